@@ -1,0 +1,1 @@
+"""The languages that users bring, and their meaning. Internal: import `lull` instead."""

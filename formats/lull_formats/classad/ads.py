@@ -1,0 +1,168 @@
+"""Parsing and evaluating whole ads, alone or against each other."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, timezone
+from functools import lru_cache
+
+from lull_formats.classad import tree
+from lull_formats.classad.compiler import BUILT_IN_NAMES, FUNCTION_NAMES, compile_tree
+from lull_formats.classad.parser import parse_tree
+from lull_formats.classad.tree import Scalar
+from lull_formats.classad.values import (
+    ERROR,
+    AbsoluteTime,
+    Ad,
+    Evaluation,
+    Expr,
+    RelativeTime,
+    Scope,
+    TooCostly,
+    Value,
+    truth,
+)
+from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
+from lull_formats.text import split_lines
+
+_CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "random"})
+_CLOCK_WHEN_BARE = frozenset({"abstime", "formattime", "splittime"})
+
+
+@lru_cache(maxsize=8192)
+def parse(text: str, old_syntax: bool = False) -> Expr:
+    plain_string = len(text) > 1 and text[0] == text[-1] == '"' and text.count('"') == 2
+    if plain_string and "\\" not in text and "\0" not in text:  # most of a job's ad
+        return literal(text[1:-1])
+    return compile_tree(parse_tree(text, old_syntax))
+
+
+def parse_checked(text: str) -> Expr:
+    """An expression in somebody's file, where a call to an unknown function can only be a slip."""
+    expr = parse(text, True)
+    for node in tree.walk(expr.tree):
+        if isinstance(node, tree.Call) and node.function.lower() not in FUNCTION_NAMES:
+            advice = did_you_mean(node.function, FUNCTION_NAMES, "Check its spelling.")
+            raise InputError(f"there is no function {excerpt(node.function)}", advice)
+    return expr
+
+
+def literal(value: Scalar) -> Expr:
+    return Expr(tree.Constant(value), lambda scope: value)
+
+
+def parse_attributes(texts: Mapping[str, str]) -> dict[str, Expr]:
+    return {name.lower(): parse(text) for name, text in texts.items()}
+
+
+def parse_ad(text: str) -> dict[str, Expr]:
+    """An ad in either syntax: `[a = 1; b = 2]`, or one `name = value` a line."""
+    if text.lstrip().startswith("["):
+        record = parse_tree(text)
+        if not isinstance(record, tree.Record):
+            raise InputError(f"{excerpt(text)} is not an ad", "Write [name = value; ...].")
+        return {name.lower(): compile_tree(value) for name, value in record.attributes}
+    ad = {}
+    for number, line in enumerate(split_lines(text), 1):
+        name, equals, value = (part.strip() for part in line.partition("="))
+        if name.startswith("#") or not line.strip():
+            continue
+        try:
+            if not (equals and name.isidentifier()):
+                raise InputError(f"{excerpt(line)} sets no attribute", "Write name = value.")
+            ad[name.lower()] = parse(value, True)
+        except InputError as error:
+            raise error.at(Origin("the ad", number)) from None
+    return ad
+
+
+def evaluate(expr: Expr, my: Ad, target: Ad | None = None, now_s: int = 0) -> Value:
+    """The clock is an argument, so that callers can stay pure."""
+    evaluation = Evaluation(now_s)
+    scope = Scope(my, evaluation)
+    if target is not None:
+        scope.target = Scope(target, evaluation)
+        scope.target.target = scope
+    try:
+        return expr.run(scope)
+    except (TooCostly, RecursionError):
+        return ERROR
+
+
+def lookup(name: str, my: Ad, target: Ad | None = None, now_s: int = 0) -> Value:
+    """The value of one of `my`'s own attributes."""
+    lowered = name.lower()
+    own = Expr(tree.Name(name), lambda scope: scope.value_of(lowered))
+    return evaluate(own, my, target, now_s)
+
+
+def is_true(value: Value) -> bool:
+    return truth(value) is True
+
+
+def accepts(my: Ad, target: Ad, now_s: int = 0) -> bool:
+    return is_true(lookup("requirements", my, target, now_s))
+
+
+def rank(my: Ad, target: Ad, now_s: int = 0) -> float:
+    value = lookup("rank", my, target, now_s)
+    return float(value) if isinstance(value, int | float) and not math.isnan(value) else 0.0
+
+
+def attributes_read(roots: Iterable[str], ad: Ad) -> frozenset[str]:
+    """The names, in either ad, on which these attributes of `ad` may depend, themselves included.
+
+    "currenttime" stands for the clock, and "*" for names that are only known while evaluating.
+    """
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        if expr := ad.get(pending.pop()):
+            new = names_in(expr) - found
+            found |= new
+            pending += new
+    return frozenset(found)
+
+
+@lru_cache(maxsize=8192)
+def names_in(expr: Expr) -> frozenset[str]:
+    """The names that stand in one expression, in the terms of `attributes_read`."""
+    names = set()
+    whole_ads = 0  # uses of MY or TARGET other than to pick one named attribute
+    for node in tree.walk(expr.tree):
+        match node:
+            case tree.Name(name) if name.lower() in BUILT_IN_NAMES.keys() - {"currenttime"}:
+                whole_ads += 1
+            case tree.Name(name):
+                names.add(name.lower())
+            case tree.Select(ad, name):
+                names.add(name.lower())
+                whole_ads -= isinstance(ad, tree.Name) and ad.name.lower() in BUILT_IN_NAMES
+            case tree.Call(function, arguments):
+                called = function.lower()
+                if called in _CLOCK_FUNCTIONS or (called in _CLOCK_WHEN_BARE and not arguments):
+                    names.add("currenttime")
+                elif called == "eval":
+                    names |= {"*", "currenttime"}
+    return frozenset(names | {"*"} if whole_ads > 0 else names)
+
+
+def to_python(value: Value) -> object:
+    """Lists and ads with everything inside them evaluated, and times as `datetime`'s types."""
+    try:
+        return _to_python(value)
+    except (TooCostly, RecursionError, OverflowError, ValueError, OSError):
+        return ERROR
+
+
+def _to_python(value: Value) -> object:
+    match value:
+        case list():
+            return [_to_python(item) for item in value]
+        case Scope():
+            return {name: _to_python(value.value_of(name)) for name in value.ad}
+        case AbsoluteTime(seconds, offset_s):
+            return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=offset_s)))
+        case RelativeTime(seconds):
+            return timedelta(seconds=seconds)
+        case _:
+            return value

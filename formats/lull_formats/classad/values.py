@@ -1,0 +1,121 @@
+"""What expressions evaluate to, and the scopes in which they do."""
+
+from collections.abc import Callable, Mapping
+from typing import Final, TypeAlias
+
+from msgspec import Struct
+
+from lull_formats.classad.tree import Node, Record, Scalar
+from lull_formats.classad.tree import Special as Special
+
+UNDEFINED: Final = Special.UNDEFINED
+ERROR: Final = Special.ERROR
+
+# Anybody's expression runs inside the scheduler, so one evaluation may cost only this much.
+MAX_STEPS = 100_000
+_CHARACTERS_PER_STEP = 20
+
+
+class AbsoluteTime(Struct, frozen=True):
+    seconds: int
+    offset_s: int
+
+
+class RelativeTime(Struct, frozen=True):
+    seconds: float
+
+
+Value: TypeAlias = "Scalar | AbsoluteTime | RelativeTime | list[Value] | Scope"
+Run: TypeAlias = Callable[["Scope"], Value]
+
+
+class Expr(Struct, frozen=True, eq=False):
+    tree: Node
+    run: Run
+    steps: int = 1  # the size of the tree, which bounds the cost of running it once
+
+
+Ad: TypeAlias = Mapping[str, Expr]  # by lower-case name
+
+
+class TooCostly(Exception):
+    """Ends an evaluation, whose result is then ERROR."""
+
+
+class Evaluation:
+    """What all the scopes of one evaluation share."""
+
+    __slots__ = ("now_s", "steps_left")
+
+    def __init__(self, now_s: int) -> None:
+        self.now_s = now_s
+        self.steps_left = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise TooCostly
+
+    def spend_on(self, value: Value) -> None:
+        if isinstance(value, str):
+            self.spend(len(value) // _CHARACTERS_PER_STEP)
+        elif isinstance(value, list):
+            self.spend(len(value))
+
+
+class Scope:
+    """An ad in its place: inside `parent`, and facing `target`. Also the value of `[a = 1]`."""
+
+    __slots__ = ("ad", "evaluation", "parent", "source", "target", "underway")
+
+    def __init__(
+        self,
+        ad: Ad,
+        evaluation: Evaluation,
+        parent: "Scope | None" = None,
+        source: Record | None = None,
+    ) -> None:
+        self.ad = ad
+        self.evaluation = evaluation
+        self.parent = parent
+        self.source = source
+        self.target: Scope | None = parent.target if parent else None
+        self.underway: set[str] = set()
+
+    @property
+    def root(self) -> "Scope":
+        return self.parent.root if self.parent else self
+
+    def holder_of(self, name: str) -> "Scope | None":
+        """The innermost ad, from this one outwards, that has the attribute."""
+        scope: Scope | None = self
+        while scope is not None and name not in scope.ad:
+            scope = scope.parent
+        return scope
+
+    def value_of(self, name: str) -> Value:
+        expr = self.ad.get(name)
+        if expr is None or name in self.underway:  # an attribute that needs itself has no value
+            return UNDEFINED
+        self.evaluation.spend(expr.steps)
+        self.underway.add(name)
+        value = expr.run(self)
+        self.underway.remove(name)
+        return value
+
+
+def truth(value: Value) -> bool | Special:
+    """A value as a condition. Numbers count; strings, lists and ads are an error."""
+    if isinstance(value, int | float):
+        return value != 0
+    return UNDEFINED if value is UNDEFINED else ERROR
+
+
+def wrap(number: int) -> int:
+    """Integers have 64 bits, and overflow wraps around."""
+    return number if -(2**63) <= number < 2**63 else (number + 2**63) % 2**64 - 2**63
+
+
+def utf8(text: str) -> bytes:
+    """Sizes, offsets, order and letter case are those of a string's bytes."""
+    return text.encode(errors="replace")

@@ -1,0 +1,6 @@
+"""HTCondor's config files, and the settings that Lull takes from them."""
+
+from lull_formats.config.reader import Config
+from lull_formats.config.settings import DesktopSettings, PoolSettings, desktop_config
+
+__all__ = ["Config", "DesktopSettings", "PoolSettings", "desktop_config"]

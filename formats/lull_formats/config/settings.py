@@ -1,0 +1,161 @@
+"""From config files to the settings of a pool and of a desktop, each checked."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from lull_formats import classad
+from lull_formats.config.reader import DEFAULTS, Config
+from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
+from lull_formats.policy import PRESENCE
+
+_ABOUT_THE_OWNER = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "KILL", "WANT_SUSPEND")
+_SOURCE_KINDS = ("terminal",)
+_PLANNED_SOURCE_KINDS = ("evdev", "x11", "wayland", "gnome", "windows", "macos")
+
+
+class PoolSettings(Struct, frozen=True):
+    lease_ms: int = 600_000
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        seconds = classad.lookup("it", {"it": _expression(config, "JOB_LEASE_DURATION")})
+        if not (isinstance(seconds, int | float) and 1 <= seconds <= 10**8):
+            raise _bad(config, "JOB_LEASE_DURATION", "Give a number of seconds, at least 1.")
+        return cls(lease_ms=int(seconds * 1000))
+
+
+class OwnerSource(Struct, frozen=True):
+    kind: str
+    argument: str
+
+
+class DesktopSettings(Struct, frozen=True):
+    ad: dict[str, str]  # the policy, the capacity, and what STARTD_ATTRS adds
+    owner_sources: tuple[OwnerSource, ...]
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        ad = {
+            "Start": _condition(config, "START"),
+            "Suspend": _condition(config, "SUSPEND"),
+            "Continue": _condition(config, "CONTINUE"),
+            "Preempt": _condition(config, "PREEMPT"),
+            "Requirements": "START",
+            "Rank": _text(config, "RANK") if _value(config, "RANK") else "0.0",
+            "Cpus": _amount(config, "NUM_CPUS", "DETECTED_CPUS"),
+            "Memory": _amount(config, "MEMORY", "DETECTED_MEMORY"),
+        }
+        # Left unset, HTCondor's default would switch off a SUSPEND that somebody meant.
+        if _is_set(config, "WANT_SUSPEND"):
+            ad["WANT_SUSPEND"] = _condition(config, "WANT_SUSPEND")
+        for listing in ("STARTD_ATTRS", "STARTD_EXPRS"):
+            for name in re.findall(r"[^,\s]+", _value(config, listing)):
+                if not (_value(config, name) and name.isidentifier()):
+                    advice = f"Add a line '{name} = ...', or take it off the list."
+                    cause = f"{listing} lists {excerpt(name)}, which is not defined"
+                    raise InputError(cause, advice, _origin(config, listing))
+                ad[name] = _text(config, name)
+        return cls(ad, _owner_sources(config))
+
+
+def desktop_config(
+    base_policy: str, files: Sequence[Path], environ: Mapping[str, str], detected: Mapping[str, str]
+) -> Config:
+    """Each file lies over those before it, unless it says itself what to do about the owner."""
+    config = Config(environ, detected)
+    config.use_policy(base_policy)
+    defaults = Config({}).macros.definitions
+    for path in files:
+        alone = Config(environ, detected)
+        alone.read(path)
+        if _speaks_of_the_owner(alone):
+            config.macros.definitions |= {n.lower(): defaults[n.lower()] for n in _ABOUT_THE_OWNER}
+        config.read(path)
+    config.read_environment()
+    return config
+
+
+def _speaks_of_the_owner(config: Config) -> bool:
+    if config.policies_used or _is_set(config, "SUSPEND"):
+        return True
+    words = re.findall(r"\w+", f"{_value(config, 'START')} {_value(config, 'NUM_CPUS')}".lower())
+    return not PRESENCE.isdisjoint(words)
+
+
+def _spelling(config: Config, name: str) -> str:
+    return f"STARTD.{name}" if config.definition(f"STARTD.{name}") else name
+
+
+def _value(config: Config, name: str) -> str:
+    return config.value(_spelling(config, name)).strip()
+
+
+def _origin(config: Config, name: str) -> Origin:
+    definition = config.definition(_spelling(config, name))
+    return definition.origin if definition else Origin(DEFAULTS)
+
+
+def _is_set(config: Config, name: str) -> bool:
+    return _origin(config, name).file != DEFAULTS
+
+
+def _bad(config: Config, name: str, suggestion: str) -> InputError:
+    cause = f"{name} cannot be {excerpt(_value(config, name))}"
+    return InputError(cause, suggestion, _origin(config, name))
+
+
+def _expression(config: Config, name: str) -> classad.Expr:
+    try:
+        return classad.parse_checked(_value(config, name))
+    except InputError as error:
+        raise error.at(_origin(config, name), name) from None
+
+
+def _text(config: Config, name: str) -> str:
+    return classad.unparse(_expression(config, name).tree)
+
+
+def _constant(expr: classad.Expr) -> "classad.Value | None":
+    return None if classad.names_in(expr) else classad.evaluate(expr, {})
+
+
+def _condition(config: Config, name: str) -> str:
+    expr = _expression(config, name)
+    if _value(config, name).lower() in ("yes", "no") or not isinstance(
+        _constant(expr), int | float | None
+    ):
+        raise _bad(config, name, "Give True, False, or a condition such as KeyboardIdle > 600.")
+    return classad.unparse(expr.tree)
+
+
+def _amount(config: Config, name: str, detected: str) -> str:
+    if _value(config, name) in ("", "0"):  # to HTCondor, both mean all there is
+        return _text(config, detected)
+    expr = _expression(config, name)
+    amount = _constant(expr)
+    if amount is None:
+        return classad.unparse(expr.tree)
+    if isinstance(amount, bool) or not (isinstance(amount, int | float) and 0 <= amount < 2**40):
+        raise _bad(config, name, "Give a number, or an expression over the machine's ad.")
+    return str(int(amount))
+
+
+def _owner_sources(config: Config) -> tuple[OwnerSource, ...]:
+    sources = []
+    for entry in (_value(config, "OWNER_SOURCES") or "auto").split(","):
+        kind, _, argument = (part.strip() for part in entry.partition(":"))
+        kind = kind.lower()
+        if kind == "auto" or (kind == "terminal" and not argument):
+            sources += [OwnerSource("terminal", glob) for glob in ("/dev/pts/[0-9]*", "/dev/tty?*")]
+        elif kind in _SOURCE_KINDS:
+            sources.append(OwnerSource(kind, argument))
+        elif kind in _PLANNED_SOURCE_KINDS:
+            raise _bad(config, "OWNER_SOURCES", "This version watches only terminal:GLOB.")
+        elif kind:
+            advice = did_you_mean(kind, ("auto", *_SOURCE_KINDS), "Write auto or terminal:GLOB.")
+            raise _bad(config, "OWNER_SOURCES", advice)
+    return tuple(sources)

@@ -1,0 +1,163 @@
+"""Definitions, and the expansion of `$(NAME)` and `$FUNCTION(...)` in them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from lull_formats.errors import InputError, Origin, excerpt
+from lull_formats.macros.functions import call, is_function
+
+MAX_NESTING = 64
+MAX_LENGTH = 2**20
+MAX_REFERENCES = 100_000  # for one value
+
+_OPENER = re.compile(r"\$\$\(|\$([A-Za-z_]*)\(")
+_NAME = re.compile(r"[\w.+]+")
+
+
+class Definition(NamedTuple):
+    name: str
+    text: str
+    origin: Origin
+
+
+class _Reference(NamedTuple):
+    function: str  # empty for a plain $(NAME)
+    body: str
+
+
+@lru_cache(maxsize=4096)
+def _pieces(text: str) -> tuple[str | _Reference, ...]:
+    def scan() -> Iterator[str | _Reference]:
+        done = position = 0
+        while opener := _OPENER.search(text, position):
+            position = opener.end()
+            function = opener[1]  # None for $$(...), which is left for the matched machine
+            if function is None or (function and not is_function(function)):
+                continue
+            end = _closing(text, position)
+            if end is None:
+                break
+            yield text[done : opener.start()]
+            yield _Reference(function, text[position:end])
+            done = position = end + 1
+        yield text[done:]
+
+    return tuple(piece for piece in scan() if piece)
+
+
+def _closing(text: str, start: int) -> int | None:
+    depth = 1
+    for bracket in re.compile("[()]").finditer(text, start):
+        depth += 1 if bracket[0] == "(" else -1
+        if depth == 0:
+            return bracket.start()
+    return None
+
+
+class Macros:
+    """Names ignore case, and a definition is expanded when it is used, not when it is made."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self.definitions: dict[str, Definition] = {}
+        self.read: set[str] = set()  # every name that was asked for, defined or not
+        self._underway: list[str] = []
+        self._references = 0
+
+    def define(self, name: str, text: str, origin: Origin) -> None:
+        """Only a reference to the name itself is replaced at once, so that `A = $(A) b` appends."""
+        key = name.lower()
+        if "$(" in text:
+            earlier = self.definitions.get(key)
+            text = _substitute(key, earlier.text if earlier else "", text, depth=0)
+        self.definitions[key] = Definition(name, text, origin)
+
+    def definition(self, name: str) -> Definition | None:
+        key = name.lower()
+        self.read.add(key)
+        return self.definitions.get(key)
+
+    def value(self, name: str) -> str:
+        """The expanded text. Empty and undefined are the same."""
+        definition = self.definition(name)
+        if definition is None:
+            return ""
+        if "$" not in definition.text:
+            return definition.text
+        key = name.lower()
+        if key in self._underway:
+            circle = " -> ".join([*self._underway[self._underway.index(key) :], key])
+            cause = f"the macros refer to each other in a circle ({circle})"
+            raise InputError(cause, "Give one of them a plain value.", definition.origin)
+        try:
+            return self.expand(definition.text, within=key)
+        except InputError as error:
+            raise error.at(definition.origin, definition.name) from None
+
+    def expand(self, text: str, within: str = "") -> str:
+        if "$" not in text:
+            return text
+        if not self._underway:
+            self._references = 0
+        if len(self._underway) >= MAX_NESTING:
+            raise _too_deep()
+        self._underway.append(within)
+        try:
+            parts, length = [], 0
+            for piece in _pieces(text):
+                parts.append(piece if isinstance(piece, str) else self._resolve(piece))
+                length += len(parts[-1])
+                if length > MAX_LENGTH or self._references > MAX_REFERENCES:
+                    raise _too_long()
+            return "".join(parts)
+        finally:
+            self._underway.pop()
+
+    def _resolve(self, reference: _Reference) -> str:
+        self._references += 1
+        if reference.function:
+            return call(reference.function, self.expand(reference.body), self.value, self.environ)
+        name, default = _split_default(reference.body)
+        name = self.expand(name)
+        if not _NAME.fullmatch(name):  # such as a shell's $(date +%F)
+            return f"$({self.expand(reference.body)})"
+        return "$" if name.upper() == "DOLLAR" else self.value(name) or self.expand(default)
+
+
+def _split_default(body: str) -> tuple[str, str]:
+    depth = 0
+    for index, char in enumerate(body):
+        depth += (char == "(") - (char == ")")
+        if char == ":" and depth == 0:
+            return body[:index], body[index + 1 :]
+    return body, ""
+
+
+def _substitute(key: str, earlier: str, text: str, depth: int) -> str:
+    if depth > MAX_NESTING:
+        raise _too_deep()
+    parts, length = [], 0
+    for piece in _pieces(text):
+        if isinstance(piece, str):
+            parts.append(piece)
+        elif not piece.function and _split_default(piece.body)[0].lower() == key:
+            parts.append(earlier or _split_default(piece.body)[1])
+        else:
+            parts.append(f"${piece.function}({_substitute(key, earlier, piece.body, depth + 1)})")
+        length += len(parts[-1])
+        if length > MAX_LENGTH:
+            raise _too_long()
+    return "".join(parts)
+
+
+def _too_deep() -> InputError:
+    return InputError(f"macros are nested over {MAX_NESTING} deep", "Use fewer steps.")
+
+
+def _too_long() -> InputError:
+    return InputError(
+        f"the value grows past {MAX_LENGTH:,} characters or {MAX_REFERENCES:,} references",
+        f"Look for a macro that repeats another, as in {excerpt('B = $(A)$(A)')}.",
+    )

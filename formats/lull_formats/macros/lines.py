@@ -1,0 +1,34 @@
+"""A file's lines, without comments, and with continued lines joined."""
+
+from lull_formats.errors import InputError, Origin
+from lull_formats.text import split_lines
+
+
+class Lines:
+    def __init__(self, text: str, file: str) -> None:
+        self._lines = enumerate(split_lines(text), 1)
+        self.origin = Origin(file)  # of the statement that was read last
+
+    def next_statement(self) -> str | None:
+        parts: list[str] = []
+        for number, raw in self._lines:
+            line = raw.strip()
+            if line.startswith("#") or (not parts and (not line or line.startswith("//"))):
+                continue
+            if not parts:
+                self.origin = self.origin._replace(line=number)
+            parts.append(line.removesuffix("\\"))
+            if not line.endswith("\\"):
+                break
+        return "".join(parts) if parts else None
+
+    def block(self, closer: str) -> list[str]:
+        """The lines up to the one that starts with `closer`, which is dropped."""
+        body = []
+        for _, raw in self._lines:
+            line = raw.strip()
+            if line == closer or line.startswith((f"{closer} ", f"{closer}#")):
+                return body
+            if not line.startswith("#"):
+                body.append(line)
+        raise InputError("this block is never closed", f"End it with a line '{closer}'.")

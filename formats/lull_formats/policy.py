@@ -1,0 +1,83 @@
+"""What a desktop's START, SUSPEND, CONTINUE and PREEMPT mean.
+
+The scheduler and the desktop both ask here, so they agree on which jobs may start.
+"""
+
+from typing import Literal
+
+from lull_formats import classad
+from lull_formats.classad import Ad, tree
+
+PRESENCE = frozenset({"keyboardidle", "consoleidle"})
+LIVE_ATTRIBUTES = (
+    "KeyboardIdle",
+    "ConsoleIdle",
+    "LoadAvg",
+    "CondorLoadAvg",
+    "TotalLoadAvg",
+    "TotalCondorLoadAvg",
+    "ClockMin",
+    "ClockDay",
+    "CurrentTime",
+    "Machine",
+    "Arch",
+    "OpSys",
+    "Disk",
+    "Mips",
+    "KFlops",
+    "DetectedCpus",
+    "DetectedMemory",
+)
+# What decides whether a job may start, and where it would rather.
+MACHINE_ROOTS = ("requirements", "rank", "suspend", "preempt", "want_suspend")
+JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory")
+
+LONGEST_PRESENCE_S = 10
+
+Step = Literal["suspend", "continue", "preempt"]
+
+
+def next_step(machine: Ad, job: Ad, suspended: bool, now_s: int) -> Step | None:
+    def holds(name: str) -> bool:
+        return classad.is_true(classad.lookup(name, machine, job, now_s))
+
+    # As in HTCondor, a WANT_SUSPEND picks which one of the two applies to a running job.
+    chosen = holds("want_suspend") if "want_suspend" in machine else None
+    if (suspended or chosen is not True) and holds("preempt"):
+        return "preempt"
+    must_freeze = chosen is not False and holds("suspend")
+    if suspended:
+        return "continue" if holds("continue") and not must_freeze else None
+    return "suspend" if must_freeze else None
+
+
+def admits(machine: Ad, job: Ad, now_s: int) -> bool:
+    """START allows the job, and the desktop would not stop it again at once."""
+    return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
+
+
+def amount(name: str, ad: Ad, other: Ad | None, now_s: int) -> int | None:
+    """A count of CPUs or megabytes, rounded up; None if the attribute gives none."""
+    value = classad.lookup(name, ad, other, now_s)
+    if isinstance(value, int | float) and 0 <= value < 2**62:
+        return -int(-value // 1)
+    return None
+
+
+def presence_lasts_s(machine: Ad) -> int:
+    """For how long after the last input a desktop still reports its owner as present.
+
+    Readers take KeyboardIdle as 0 until then. A long time keeps the rhythm of somebody's work
+    out of the log, but it may not pass the shortest one that the policy itself asks about.
+    """
+    limits = [LONGEST_PRESENCE_S]
+    for expr in machine.values():
+        for node in tree.walk(expr.tree):
+            if not (isinstance(node, tree.Chain) and node.rest[0][0] in ("<", "<=", ">", ">=")):
+                continue
+            sides = [classad.compile_tree(side) for side in (node.first, node.rest[0][1])]
+            for idle, limit in (sides, sides[::-1]):
+                seconds = amount("limit", {**machine, "limit": limit}, None, 0)
+                if classad.names_in(idle) & PRESENCE and seconds is not None:
+                    limits.append(max(seconds, 1))
+    return min(limits)

@@ -1,0 +1,252 @@
+"""What each submit command means for the job's ad.
+
+A rule reads a few commands and gives a few attributes. Rules are small so that, for a long
+queue, only those that read a job's own variables have to run again for each job.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from lull_formats import classad
+from lull_formats.classad import quote
+from lull_formats.errors import InputError, Origin, excerpt
+from lull_formats.macros import Definition, Macros
+from lull_formats.submit import values
+
+_Value = TypeVar("_Value")
+
+_OTHER_SPELLINGS = {
+    "arguments": ("args",),
+    "environment": ("env",),
+    "executable": ("cmd",),
+    "input": ("stdin",),
+    "output": ("stdout",),
+    "error": ("stderr",),
+    "log": ("userlog",),
+    "initialdir": ("initial_dir", "iwd"),
+    "priority": ("prio",),
+    "rank": ("preferences",),
+    "batch_name": ("jobbatchname",),
+}
+
+
+class Submitter(NamedTuple):
+    """Where, and on what kind of machine, the file is submitted."""
+
+    folder: Path
+    environ: Mapping[str, str]
+    arch: str
+    opsys: str
+    filesystem: str
+
+
+@cache
+def spellings(command: str) -> tuple[str, ...]:
+    return command, command.replace("_", ""), *_OTHER_SPELLINGS.get(command, ())
+
+
+class Commands:
+    """The submit commands as they stand for one job."""
+
+    def __init__(self, macros: Macros, submitter: Submitter, file: str) -> None:
+        self.macros = macros
+        self.submitter = submitter
+        self.file = file
+        self.warnings: dict[str, str] = {}  # the first one about each command
+
+    def definition(self, command: str) -> Definition | None:
+        for spelling in spellings(command):
+            if found := self.macros.definition(spelling):
+                return found
+        return None
+
+    def get(self, command: str, convert: Callable[[str], _Value], default: _Value) -> _Value:
+        found = self.definition(command)
+        text = self.macros.value(found.name).strip() if found else ""
+        if not (found and text):
+            return default
+        try:
+            if not is_unicode(text):
+                raise InputError("the value is not valid UTF-8", "Rename what it names.")
+            return convert(text)
+        except InputError as error:
+            raise error.at(found.origin, found.name) from None
+
+    def warn(self, command: str, message: str) -> None:
+        found = self.definition(command)
+        self.warnings.setdefault(command, f"{found.origin if found else self.file}: {message}")
+
+
+def is_unicode(text: str) -> bool:
+    """False for a name or a variable whose bytes Python could not decode."""
+    return text.isascii() or not any("\ud800" <= char <= "\udfff" for char in text)
+
+
+Rule = Callable[[Commands], dict[str, str]]
+
+
+def _plain(command: str, attribute: str, convert: Callable[[str], str], default: str = "") -> Rule:
+    def rule(job: Commands) -> dict[str, str]:
+        text = job.get(command, convert, default)
+        return {attribute: text} if text else {}
+
+    return rule
+
+
+def _folder(job: Commands) -> str:
+    def existing(text: str) -> str:
+        path = os.path.join(job.submitter.folder, text)
+        if not os.path.isdir(path):
+            raise InputError(f"No such directory: {path}", "Create it, or correct the path.")
+        return path
+
+    return job.get("initialdir", existing, str(job.submitter.folder))
+
+
+def _executable(job: Commands) -> dict[str, str]:
+    def checked(text: str) -> str:
+        path = os.path.join(job.submitter.folder, text)
+        if not os.path.isfile(path):
+            raise _missing_executable(text, path, job.submitter.environ.get("PATH", ""))
+        if _is_script_with_crlf(path):
+            cause = f"{text} is a script with CRLF (DOS/Windows) line endings, and cannot start"
+            raise InputError(cause, f"Run dos2unix {text}.")
+        if not os.access(path, os.X_OK):
+            job.warn("executable", f"{text} is not executable, and will be held. Run chmod +x.")
+        return path
+
+    if not (path := job.get("executable", checked, "")):
+        cause = "No 'executable' parameter was provided"
+        raise InputError(cause, "Add a line 'executable = PROGRAM'.", Origin(job.file))
+    return {"Cmd": quote(path)}
+
+
+def _missing_executable(text: str, path: str, search_path: str) -> InputError:
+    from shutil import which
+
+    reason = "Is a directory" if os.path.isdir(path) else "No such file or directory"
+    installed = which(text, path=search_path)
+    advice = f"PATH is not searched: write {installed}." if installed else f"It would be {path}."
+    return InputError(f"Can't access executable file {text}: {reason}", advice)
+
+
+def _is_script_with_crlf(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            first_line = file.readline(1024)
+    except OSError:
+        return False  # a program need not be readable to run
+    return first_line.startswith(b"#!") and first_line.endswith(b"\r\n")
+
+
+def _streams(job: Commands) -> dict[str, str]:
+    folder = _folder(job)
+    stdin, log = (job.get(command, str, "") for command in ("input", "log"))
+    kept = {os.path.normpath(os.path.join(folder, name)) for name in (stdin, log) if name}
+
+    def harmless(text: str) -> str:
+        if kept and text != os.devnull and os.path.normpath(os.path.join(folder, text)) in kept:
+            cause = f"{excerpt(text)} is also the job's input or log, which would be overwritten"
+            raise InputError(cause, "Give it another name.")
+        return text
+
+    if stdin and not os.path.exists(os.path.join(folder, stdin)):
+        job.warn("input", f"{stdin} does not exist. The job is held unless it does by then.")
+    ad = {
+        "Iwd": quote(folder),
+        "In": quote(stdin or os.devnull),
+        "Out": quote(job.get("output", harmless, os.devnull)),
+        "Err": quote(job.get("error", harmless, os.devnull)),
+    }
+    return ad | {"UserLog": quote(os.path.join(folder, log))} if log else ad
+
+
+def _arguments(job: Commands) -> dict[str, str]:
+    return job.get("arguments", values.arguments, {"Arguments": '""'})
+
+
+def _requirements(job: Commands) -> dict[str, str]:
+    """The user's own, and then that the machine can run this machine's programs on its files."""
+    own = job.get("requirements", values.expression, "")
+    mentioned = classad.names_in(classad.parse(own or "true"))
+    clauses = [f"({own})"] if own else []
+    for name, value in (("Arch", job.submitter.arch), ("OpSys", job.submitter.opsys)):
+        if name.lower() not in mentioned:
+            clauses.append(f"(TARGET.{name} == {quote(value)})")
+    clauses += [
+        "(TARGET.Disk >= RequestDisk)",
+        "(TARGET.Memory >= RequestMemory)",
+        "((TARGET.FileSystemDomain == MY.FileSystemDomain) || (TARGET.HasFileTransfer))",
+    ]
+    return {
+        "Requirements": " && ".join(clauses),
+        "FileSystemDomain": quote(job.submitter.filesystem),
+    }
+
+
+def _hold(job: Commands) -> dict[str, str]:
+    return {"JobStatus": "5" if job.get("hold", values.yes_or_no, False) else "1"}
+
+
+def _universe(job: Commands) -> dict[str, str]:
+    def known(text: str) -> str:
+        if text.lower() in ("local", "scheduler", "docker", "container", "parallel", "java", "vm"):
+            raise InputError(f"Lull has no {text} universe", "Use universe = vanilla.")
+        if text.lower() == "standard":
+            job.warn("universe", "the job runs as a vanilla one: it freezes, and does not move.")
+        return values.one_of({"vanilla": "5", "standard": "5"})(text)
+
+    return {"JobUniverse": job.get("universe", known, "5")}
+
+
+def _notification(job: Commands) -> dict[str, str]:
+    codes = {"never": "0", "always": "1", "complete": "2", "error": "3"}
+    code = job.get("notification", values.one_of(codes), "0")
+    if code != "0":
+        job.warn("notification", "this version of Lull sends no mail.")
+    return {"JobNotification": code}
+
+
+def custom_rule(definition: Definition) -> Rule | None:
+    """For `+Name = expression` and `MY.Name = expression`."""
+    for prefix in ("+", "my."):
+        if definition.name.lower().startswith(prefix):
+            name = definition.name[len(prefix) :]
+            return _plain(definition.name.lower(), name, values.expression, "undefined")
+    return None
+
+
+def environment(job: Commands) -> dict[str, str]:
+    inherited = job.get("getenv", lambda text: values.inherited(text, job.submitter.environ), {})
+    for name in [name for name, value in inherited.items() if not is_unicode(name + value)]:
+        job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
+        del inherited[name]
+    return inherited | job.get("environment", values.environment, {})
+
+
+_DEFAULT_DISK = "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024"
+_TRANSFER = values.one_of({word.lower(): quote(word) for word in ("YES", "NO", "IF_NEEDED")})
+_WHEN = values.one_of({w.lower(): quote(w) for w in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")})
+
+RULES: tuple[Rule, ...] = (
+    _universe,
+    _executable,
+    _arguments,
+    _streams,
+    _requirements,
+    _hold,
+    _notification,
+    _plain("rank", "Rank", values.expression, "0.0"),
+    _plain("request_cpus", "RequestCpus", values.amount("4", least=1), "1"),
+    _plain("request_memory", "RequestMemory", values.amount("2GB", unit="M"), "128"),
+    _plain("request_disk", "RequestDisk", values.amount("10GB", unit="K"), _DEFAULT_DISK),
+    _plain("priority", "JobPrio", values.whole_number, "0"),
+    _plain("batch_name", "JobBatchName", values.label),
+    _plain("description", "JobDescription", values.label),
+    _plain("notify_user", "NotifyUser", quote),
+    _plain("should_transfer_files", "ShouldTransferFiles", _TRANSFER, '"IF_NEEDED"'),
+    _plain("when_to_transfer_output", "WhenToTransferOutput", _WHEN, '"ON_EXIT"'),
+)

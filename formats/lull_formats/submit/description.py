@@ -1,0 +1,185 @@
+"""Reading a submit description from top to bottom, queueing jobs at each `queue`."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from lull_formats.errors import InputError, Origin, did_you_mean
+from lull_formats.macros import Definition, Lines, Macros, Script
+from lull_formats.submit.commands import (
+    RULES,
+    Commands,
+    Rule,
+    Submitter,
+    custom_rule,
+    environment,
+    is_unicode,
+)
+from lull_formats.submit.items import Queue, read_queue
+from lull_formats.table import MAX_JOBS_PER_SUBMIT, Table, TableBuilder
+
+_QUEUE = re.compile(r"queue\b(.*)", re.IGNORECASE | re.DOTALL)
+_COMMAND_LINE = "the command line"
+_BUILT_IN = Origin("<built in>")
+_CLUSTER_NAMES = frozenset({"cluster", "clusterid"})
+_COUNTERS = ("process", "procid", "step", "row", "itemindex")
+
+
+class Options(NamedTuple):
+    """What condor_submit's command line adds to the file."""
+
+    before: Sequence[str] = ()  # `name=value` words, which the file may override
+    appended: Sequence[str] = ()  # -append lines, which override the file
+    queue: str | None = None
+
+
+class Submission(NamedTuple):
+    ads: Table
+    environments: Table
+    warnings: list[str]
+    uses_cluster: bool  # the tables depend on the cluster's number
+
+
+class Description(NamedTuple):
+    text: str
+    file: str
+    submitter: Submitter
+    options: Options = Options()
+
+    def expand(self, cluster: int) -> Submission:
+        if not is_unicode(str(self.submitter.folder)):
+            raise InputError("the working folder's name is not valid UTF-8", "Rename it.")
+        return _Reader(self, cluster).read()
+
+
+class _SubmitMacros(Macros):
+    def definition(self, name: str) -> Definition | None:
+        """`+Name` and `MY.Name` are the same thing."""
+        found = super().definition(name)
+        if found is None and name[:3].lower() == "my.":
+            return super().definition("+" + name[3:])
+        return found
+
+
+class _Reader:
+    def __init__(self, description: Description, cluster: int) -> None:
+        self.description = description
+        self.macros = _SubmitMacros(description.submitter.environ)
+        self.script = Script(self.macros, description.submitter.folder)
+        self.commands = Commands(self.macros, description.submitter, description.file)
+        self.ads = TableBuilder()
+        self.environments = TableBuilder()
+        self.applied: set[Definition] = set()  # in force at some queue statement
+        self.asked: set[str] = set()
+        for name in _CLUSTER_NAMES:
+            self.macros.define(name, str(cluster), _BUILT_IN)
+        self.macros.define("SUBMIT_FILE", description.file, _BUILT_IN)
+
+    def read(self) -> Submission:
+        text, file, _, options = self.description
+        self.read_assignments(options.before)
+        queued = False
+        for statement in self.script.run(text, file):
+            found = _QUEUE.fullmatch(statement.text)
+            if not found:
+                raise statement.not_understood()
+            if options.queue is not None:
+                cause = "the file has a queue statement, and the command line has another"
+                raise InputError(cause, "Keep one of them.", statement.lines.origin)
+            self.queue(found[1], statement.lines, append=not queued)
+            queued = True
+        if misread := self.macros.definitions.get("queue"):
+            raise InputError("queue takes no =", f"Write 'queue {misread.text}'.", misread.origin)
+        if not queued:
+            if options.queue is None:
+                self.commands.warn("queue", "there is no queue statement, so one job is queued.")
+            self.queue(options.queue or "", Lines("", _COMMAND_LINE), append=True)
+        warnings = [*self.script.warnings, *self.commands.warnings.values(), *self.unused()]
+        uses_cluster = not _CLUSTER_NAMES.isdisjoint(self.asked)
+        return Submission(self.ads.build(), self.environments.build(), warnings, uses_cluster)
+
+    def read_assignments(self, lines: Sequence[str]) -> None:
+        for statement in self.script.run("\n".join(lines), _COMMAND_LINE):
+            raise statement.not_understood()
+
+    def queue(self, written: str, lines: Lines, append: bool) -> None:
+        if append:
+            self.read_assignments(self.description.options.appended)
+        try:
+            queue = read_queue(written, lines, self.macros, self.description.submitter.folder)
+            count = queue.steps * len(queue.items)
+            if self.ads.count + count > MAX_JOBS_PER_SUBMIT:
+                cause = f"one submission may hold at most {MAX_JOBS_PER_SUBMIT:,} jobs"
+                raise InputError(cause, "Submit them in several parts.")
+        except InputError as error:
+            raise error.at(lines.origin) from None
+        self.applied.update(self.macros.definitions.values())
+        self.asked |= self.macros.read
+        if count == 0:
+            self.script.warnings.append(f"{lines.origin}: this queue statement gives no jobs.")
+            return
+        written_so_far = dict(self.macros.definitions)
+        custom = [rule for found in written_so_far.values() if (rule := custom_rule(found))]
+        for rules, table in (([*RULES, *custom], self.ads), ([environment], self.environments)):
+            jobs = self.each_job(queue, table.count, lines.origin)
+            own_names = {*_COUNTERS, *(variable.lower() for variable in queue.variables)}
+            table.add(count, *self.run_rules(rules, jobs, own_names.isdisjoint))
+        self.macros.definitions = written_so_far
+
+    def each_job(self, queue: Queue, first_proc: int, origin: Origin) -> Iterator[None]:
+        """Sets one job's variables after another."""
+        definitions, proc = self.macros.definitions, first_proc
+        for row, (index, item) in enumerate(queue.items):
+            for variable, field in zip(queue.variables, queue.fields(item), strict=True):
+                definitions[variable.lower()] = Definition(variable, field, origin)
+            for step in range(queue.steps):
+                for name, number in zip(_COUNTERS, (proc, proc, step, row, index), strict=True):
+                    definitions[name] = Definition(name, str(number), _BUILT_IN)
+                yield
+                proc += 1
+
+    def run_rules(
+        self, rules: Sequence[Rule], jobs: Iterator[None], is_shared: Callable[[set[str]], bool]
+    ) -> tuple[dict[str, str], list[dict[str, str]]]:
+        """What all the jobs share, and what each has of its own."""
+        next(jobs)
+        results, varying = [], []
+        for index, rule in enumerate(rules):
+            self.macros.read = set()
+            results.append(rule(self.commands))
+            self.asked |= self.macros.read
+            if not is_shared(self.macros.read):
+                varying.append(index)
+        spelling = {name.lower(): name for result in reversed(results) for name in result}
+        # A later rule wins: that is how +Name overrides a command.
+        winner = {name.lower(): index for index, result in enumerate(results) for name in result}
+
+        def merged(indexed: Sequence[tuple[int, dict[str, str]]]) -> dict[str, str]:
+            if len(rules) == 1:  # an environment, whose names do not ignore case
+                return indexed[0][1] if indexed else {}
+            return {
+                spelling.get(name.lower(), name): text
+                for index, result in indexed
+                for name, text in result.items()
+                if winner.get(name.lower(), index) <= index
+            }
+
+        shared = merged([pair for pair in enumerate(results) if pair[0] not in varying])
+        if not varying:
+            return shared, []
+        own = [merged([(index, results[index]) for index in varying])]
+        own += (merged([(index, rules[index](self.commands)) for index in varying]) for _ in jobs)
+        self.asked |= self.macros.read
+        return shared, own
+
+    def unused(self) -> Iterator[str]:
+        """A line that changes nothing is never passed over in silence."""
+        known = {name for name in self.asked if name not in self.macros.definitions}
+        for key, found in self.macros.definitions.items():
+            if found.origin == _BUILT_IN:
+                continue
+            if found not in self.applied:
+                yield f"{found.origin}: {found.name} comes after the last queue, and has no effect."
+            elif key not in self.asked and self.ads.count:
+                advice = did_you_mean(key, known, "Lull does not honour it, and no macro uses it.")
+                yield f"{found.origin}: the line '{found.name} = {found.text}' was unused. {advice}"

@@ -1,0 +1,38 @@
+"""How to start a job, as its ad says."""
+
+import os
+from typing import Self
+
+from msgspec import Struct
+
+from lull_formats import classad, words
+from lull_formats.classad import Ad
+
+
+def text_of(name: str, job: Ad, default: str = "") -> str:
+    value = classad.lookup(name, job)
+    return value if isinstance(value, str) else default
+
+
+def argv_of(job: Ad) -> list[str]:
+    """The arguments, without the program."""
+    if "arguments" in job:
+        return words.split_new(text_of("arguments", job))
+    return words.split_old(text_of("args", job))
+
+
+class Launch(Struct, frozen=True):
+    argv: list[str]
+    folder: str
+    stdin: str
+    stdout: str
+    stderr: str
+
+    @classmethod
+    def of(cls, job: Ad) -> Self:
+        folder = text_of("iwd", job, "/")
+        program, stdin, stdout, stderr = (
+            os.path.join(folder, text_of(name, job) or os.devnull)
+            for name in ("cmd", "in", "out", "err")
+        )
+        return cls([program, *argv_of(job)], folder, stdin, stdout, stderr)

@@ -1,0 +1,108 @@
+"""The kinds of value that submit commands take, each from its text to ClassAd text."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+
+from lull_formats import classad, words
+from lull_formats.classad import quote
+from lull_formats.errors import InputError, did_you_mean, excerpt
+from lull_formats.macros import boolean
+
+_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
+_UNIT_BYTES = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+def expression(text: str) -> str:
+    return classad.unparse(classad.parse_checked(text).tree)
+
+
+def label(text: str) -> str:
+    return quote(text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text)
+
+
+def yes_or_no(text: str) -> bool:
+    if (value := boolean(text)) is None:
+        raise InputError(f"{excerpt(text)} is neither true nor false", "Write true or false.")
+    return value
+
+
+def whole_number(text: str) -> str:
+    value = classad.evaluate(classad.parse_checked(text), {})
+    if type(value) is not int:
+        raise InputError(f"{excerpt(text)} is not a whole number", "Write one, such as 5.")
+    return str(value)
+
+
+def one_of(choices: Mapping[str, str]) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if text.lower() not in choices:
+            advice = did_you_mean(text, choices, f"Choose one of {', '.join(choices)}.")
+            raise InputError(f"{excerpt(text)} is not known here", advice)
+        return choices[text.lower()]
+
+    return choose
+
+
+def amount(example: str, unit: str = "", least: int = 0) -> Callable[[str], str]:
+    """A number, with a suffix such as GB if there is a `unit` to convert to, or an expression."""
+
+    def convert(text: str) -> str:
+        if unit and (found := _QUANTITY.fullmatch(text)):
+            given = _UNIT_BYTES[(found[2] or found[3] or unit).upper()]
+            text = str(math.ceil(float(found[1]) * given / _UNIT_BYTES[unit]))
+        expr = classad.parse_checked(text)
+        if classad.names_in(expr) and not text.isidentifier():
+            return classad.unparse(expr.tree)
+        value = classad.evaluate(expr, {})
+        if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
+            cause = f"{excerpt(text)} is not an amount of at least {least}"
+            raise InputError(cause, f"Write a number such as {example}, or an expression.")
+        return classad.unparse(expr.tree)
+
+    return convert
+
+
+def _unquoted(text: str) -> str:
+    """What stands inside the double quotes of the new syntax."""
+    inner = text[1:-1]
+    if len(text) < 2 or not text.endswith('"') or '"' in inner.replace('""', ""):
+        raise InputError(
+            f"the double quotes in {excerpt(text)} do not enclose the whole value",
+            "Put one pair around everything, and single quotes around words: \"a 'b c'\".",
+        )
+    return inner.replace('""', '"')
+
+
+def arguments(text: str) -> dict[str, str]:
+    if text.startswith('"'):
+        return {"Arguments": quote(words.join_new(words.split_new(_unquoted(text))))}
+    if '"' in text.replace('\\"', ""):
+        raise InputError(
+            f"{excerpt(text)} has a double quote in the middle",
+            "Put one pair around everything, and single quotes around words: \"a 'b c'\".",
+        )
+    return {"Args": quote(" ".join(words.split_old(text.replace('\\"', '"'))))}
+
+
+def environment(text: str) -> dict[str, str]:
+    if text.startswith('"'):
+        return words.new_environment(_unquoted(text))
+    return words.old_environment(text)
+
+
+def inherited(text: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """What `getenv` takes: everything, nothing, or names with wildcards, less those after a !."""
+    everything = boolean(text)
+    if everything is not None:
+        return dict(environ) if everything else {}
+    patterns = re.findall(r"[^,;\s]+", text.lower())
+    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
+    return {
+        name: value
+        for name, value in environ.items()
+        if any(fnmatchcase(name.lower(), pattern) for pattern in wanted)
+        and not any(fnmatchcase(name.lower(), pattern) for pattern in unwanted)
+    }

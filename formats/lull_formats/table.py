@@ -1,0 +1,88 @@
+"""One row of named texts for each job of a cluster, stored without repeating what they share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+MAX_JOBS_PER_SUBMIT = 1_000_000
+_SHORTEST_PATTERN = 4  # rows; below that a column is as short
+
+Column = list[str | None]  # None where a job does not have the name
+
+
+class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    count: Annotated[int, Meta(ge=0, le=MAX_JOBS_PER_SUBMIT)] = 1
+    common: dict[str, str] = {}
+    columns: dict[str, Column] = {}
+    # Texts that differ only in the job's number, as the pieces around it. With these,
+    # `queue 100000` with `output = out.$(Process)` takes no more room than one job.
+    patterns: dict[str, list[str]] = {}
+
+    def __post_init__(self) -> None:
+        for name, column in self.columns.items():
+            if len(column) != self.count:
+                raise ValueError(f"column {name} has {len(column)} rows, not {self.count}")
+
+    def row(self, proc: int) -> dict[str, str]:
+        row = dict(self.common)
+        for name, column in self.columns.items():
+            if (text := column[proc]) is not None:
+                row[name] = text
+        for name, pieces in self.patterns.items():
+            row[name] = str(proc).join(pieces)
+        return row
+
+    def cell(self, name: str, proc: int) -> str | None:
+        if name in self.patterns:
+            return str(proc).join(self.patterns[name])
+        text = self.columns[name][proc] if name in self.columns else None
+        return self.common.get(name) if text is None else text
+
+    def varying(self) -> list[str]:
+        return [*self.columns, *self.patterns]
+
+    def samples(self) -> Iterator[tuple[str, str]]:
+        """Each distinct text with its name. A pattern is shown by its first and last row."""
+        yield from self.common.items()
+        for name, column in self.columns.items():
+            yield from ((name, text) for text in dict.fromkeys(column) if text is not None)
+        for name, pieces in self.patterns.items():
+            yield from ((name, str(proc).join(pieces)) for proc in (0, self.count - 1))
+
+
+class TableBuilder:
+    def __init__(self) -> None:
+        self.count = 0
+        self._common: dict[str, str] = {}
+        self._columns: dict[str, Column] = {}
+
+    def add(self, count: int, shared: Mapping[str, str], own: Sequence[Mapping[str, str]]) -> None:
+        """Append `count` rows that all have `shared`. `own` adds to each row, or is empty."""
+        own_names = dict.fromkeys(name for row in own for name in row)
+        if self.count == 0:
+            self._common = dict(shared)
+        for name in {**self._common, **self._columns, **shared, **own_names}:
+            text = shared.get(name)
+            if name not in own_names and name in self._common and self._common[name] == text:
+                continue
+            if name not in self._columns:
+                self._columns[name] = [self._common.pop(name, None)] * self.count
+            cells = [row.get(name, text) for row in own] if name in own_names else [text] * count
+            self._columns[name] += cells
+        self.count += count
+
+    def build(self) -> Table:
+        table = Table(self.count, dict(self._common), {}, {})
+        for name, column in self._columns.items():
+            last = column[-1]
+            pieces = (last or "").split(str(self.count - 1))
+            if last is not None and column.count(last) == self.count:
+                table.common[name] = last
+            elif self.count >= _SHORTEST_PATTERN and all(
+                text == str(proc).join(pieces) for proc, text in enumerate(column)
+            ):
+                table.patterns[name] = pieces
+            else:
+                table.columns[name] = column
+        return table

@@ -1,0 +1,40 @@
+"""Reading users' text files, however their editor saved them."""
+
+import re
+from pathlib import Path
+
+from lull_formats.errors import InputError, Origin
+
+MAX_FILE_BYTES = 64 * 2**20
+
+
+def read_text(path: Path, shown_as: str = "") -> str:
+    name = shown_as or str(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {name}: {reason}", "Check the path.") from None
+    return decode(data, name)
+
+
+def decode(data: bytes, name: str) -> str:
+    if len(data) > MAX_FILE_BYTES:
+        cause = f"the file is larger than {MAX_FILE_BYTES // 2**20} MB"
+        raise InputError(cause, "Split it into smaller ones.", Origin(name))
+    text = data.decode("utf-8-sig", errors="replace")
+    if "\ufffd" in text or "\0" in text:
+        from charset_normalizer import from_bytes  # slow to import, and seldom needed
+
+        encodings = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+        guess = from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
+        text = str(guess) if guess else "\0"
+    if "\0" in text or data.startswith(b"\x7fELF"):
+        raise InputError("this is not a text file", "Check that it is the right one.", Origin(name))
+    return text
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines under any system's line ends, with non-breaking spaces made plain."""
+    return re.split(r"\r*\n|\r", text.replace("\xa0", " "))
