@@ -1,0 +1,1 @@
+"""The protocol between clients, desktops and the server. Internal: import `lull` instead."""

@@ -56,6 +56,12 @@ def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
 
 
+def kept_for_owner(machine: Ad, now_s: int) -> bool:
+    """No job at all may start. A START that asks about the job is undefined here, not false."""
+    start = classad.lookup("start", machine, None, now_s)
+    return start is False or start == 0 or next_step(machine, {}, False, now_s) is not None
+
+
 def amount(name: str, ad: Ad, other: Ad | None, now_s: int) -> int | None:
     """A count of CPUs or megabytes, rounded up; None if the attribute gives none."""
     value = classad.lookup(name, ad, other, now_s)

@@ -39,6 +39,9 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         text = self.columns[name][proc] if name in self.columns else None
         return self.common.get(name) if text is None else text
 
+    def has(self, name: str) -> bool:
+        return name in self.common or name in self.columns or name in self.patterns
+
     def varying(self) -> list[str]:
         return [*self.columns, *self.patterns]
 

@@ -13,6 +13,7 @@ from lull_formats.classad.ads import (
     parse_attributes,
     parse_checked,
     rank,
+    string_in,
     to_python,
 )
 from lull_formats.classad.compiler import compile_tree
@@ -41,6 +42,7 @@ __all__ = [
     "quote",
     "rank",
     "show_value",
+    "string_in",
     "to_python",
     "unparse",
 ]

@@ -95,6 +95,12 @@ def lookup(name: str, my: Ad, target: Ad | None = None, now_s: int = 0) -> Value
     return evaluate(own, my, target, now_s)
 
 
+def string_in(text: str | None) -> str:
+    """The string that an attribute's text stands for, or an empty one."""
+    value = evaluate(parse(text), {}) if text else ""
+    return value if isinstance(value, str) else ""
+
+
 def is_true(value: Value) -> bool:
     return truth(value) is True
 

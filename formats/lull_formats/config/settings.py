@@ -36,6 +36,7 @@ class OwnerSource(Struct, frozen=True):
 class DesktopSettings(Struct, frozen=True):
     ad: dict[str, str]  # the policy, the capacity, and what STARTD_ATTRS adds
     owner_sources: tuple[OwnerSource, ...]
+    use_cgroups: bool
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -59,7 +60,7 @@ class DesktopSettings(Struct, frozen=True):
                     cause = f"{listing} lists {excerpt(name)}, which is not defined"
                     raise InputError(cause, advice, _origin(config, listing))
                 ad[name] = _text(config, name)
-        return cls(ad, _owner_sources(config))
+        return cls(ad, _owner_sources(config), use_cgroups=bool(_value(config, "BASE_CGROUP")))
 
 
 def desktop_config(
@@ -152,7 +153,8 @@ def _owner_sources(config: Config) -> tuple[OwnerSource, ...]:
         if kind == "auto" or (kind == "terminal" and not argument):
             sources += [OwnerSource("terminal", glob) for glob in ("/dev/pts/[0-9]*", "/dev/tty?*")]
         elif kind in _SOURCE_KINDS:
-            sources.append(OwnerSource(kind, argument))
+            beside_the_file = Path(_origin(config, "OWNER_SOURCES").file).parent.absolute()
+            sources.append(OwnerSource(kind, str(beside_the_file / argument)))
         elif kind in _PLANNED_SOURCE_KINDS:
             raise _bad(config, "OWNER_SOURCES", "This version watches only terminal:GLOB.")
         elif kind:

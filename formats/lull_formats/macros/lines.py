@@ -24,7 +24,7 @@ class Lines:
 
     def block(self, closer: str) -> list[str]:
         """The lines up to the one that starts with `closer`, which is dropped."""
-        body = []
+        body: list[str] = []
         for _, raw in self._lines:
             line = raw.strip()
             if line == closer or line.startswith((f"{closer} ", f"{closer}#")):

@@ -69,8 +69,8 @@ class Commands:
         if not (found and text):
             return default
         try:
-            if not is_unicode(text):
-                raise InputError("the value is not valid UTF-8", "Rename what it names.")
+            if "\0" in text or not is_unicode(text):
+                raise InputError("the value is not text in UTF-8", "Rename what it names.")
             return convert(text)
         except InputError as error:
             raise error.at(found.origin, found.name) from None
@@ -220,11 +220,13 @@ def custom_rule(definition: Definition) -> Rule | None:
 
 
 def environment(job: Commands) -> dict[str, str]:
-    inherited = job.get("getenv", lambda text: values.inherited(text, job.submitter.environ), {})
+    nothing: dict[str, str] = {}
+    environ = job.submitter.environ
+    inherited = job.get("getenv", lambda text: values.inherited(text, environ), nothing)
     for name in [name for name, value in inherited.items() if not is_unicode(name + value)]:
         job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
         del inherited[name]
-    return inherited | job.get("environment", values.environment, {})
+    return inherited | job.get("environment", values.environment, nothing)
 
 
 _DEFAULT_DISK = "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024"

@@ -1,7 +1,7 @@
 """Reading a submit description from top to bottom, queueing jobs at each `queue`."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lull_formats.errors import InputError, Origin, did_you_mean
@@ -26,11 +26,12 @@ _COUNTERS = ("process", "procid", "step", "row", "itemindex")
 
 
 class Options(NamedTuple):
-    """What condor_submit's command line adds to the file."""
+    """What a command line or a program adds to the file."""
 
     before: Sequence[str] = ()  # `name=value` words, which the file may override
     appended: Sequence[str] = ()  # -append lines, which override the file
     queue: str | None = None
+    commands: Mapping[str, str] = {}  # from a program: each value is whole, never further lines
 
 
 class Submission(NamedTuple):
@@ -78,6 +79,8 @@ class _Reader:
     def read(self) -> Submission:
         text, file, _, options = self.description
         self.read_assignments(options.before)
+        for name, value in options.commands.items():
+            self.macros.define(name, value, Origin(file))
         queued = False
         for statement in self.script.run(text, file):
             found = _QUEUE.fullmatch(statement.text)

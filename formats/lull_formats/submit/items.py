@@ -99,7 +99,7 @@ def _rows_from(source: str, folder: Path) -> list[str]:
 
 
 def _matching(patterns: list[str], only: str, folder: Path) -> list[str]:
-    found = {}
+    found: dict[str, None] = {}
     for pattern in patterns:
         for name in sorted(glob.glob(pattern, root_dir=folder)):
             is_folder = os.path.isdir(folder / name)

@@ -1,0 +1,154 @@
+"""What the log holds. This is a stored format: a tag or a field, once released, stays."""
+
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from lull_events.ids import Ranges, contains, split_id
+from lull_events.measures import Usage
+from lull_events.requests import PauseCause
+from lull_formats.table import Table
+
+VERSION = b"v1"  # the name of a log entry's one field
+
+
+class Tagged(Struct, frozen=True, omit_defaults=True, tag=True):
+    pass
+
+
+class ClusterReserved(Tagged, frozen=True, tag="cluster.reserved"):
+    cluster: int
+    owner: str
+
+
+class JobsSubmitted(Tagged, frozen=True, tag="job.submitted"):
+    cluster: int
+    owner: str
+    ads: Table
+
+
+class AboutJobs(Tagged, frozen=True):
+    cluster: int
+    procs: Ranges
+    reason: str
+
+
+class JobsHeld(AboutJobs, frozen=True, tag="job.held"):
+    code: int  # HTCondor's HoldReasonCode
+    subcode: int = 0
+
+
+class JobsReleased(AboutJobs, frozen=True, tag="job.released"):
+    pass
+
+
+class JobsRemoved(AboutJobs, frozen=True, tag="job.removed"):
+    """A running job leaves the queue only once its attempt has ended."""
+
+
+class AboutAttempt(Tagged, frozen=True):
+    job: str
+    attempt: int
+    machine: str
+
+
+class JobMatched(AboutAttempt, frozen=True, tag="job.matched"):
+    slot: int
+    cpus: int
+    memory_mb: int
+
+
+class JobStarted(AboutAttempt, frozen=True, tag="job.started"):
+    pass
+
+
+class JobPaused(AboutAttempt, frozen=True, tag="job.paused"):
+    pause: int
+    cause: PauseCause
+    processes: int
+    yield_us: int | None = None
+
+
+class JobResumed(AboutAttempt, frozen=True, tag="job.resumed"):
+    pass
+
+
+class JobVacating(AboutAttempt, frozen=True, tag="job.vacating"):
+    """Somebody asked for a preemption, which the desktop has yet to carry out."""
+
+    reason: str
+
+
+class JobNotStarted(AboutAttempt, frozen=True, tag="job.not_started"):
+    reason: str
+
+
+class JobPreempted(AboutAttempt, frozen=True, tag="job.preempted"):
+    reason: str
+    usage: Usage
+
+
+class JobCompleted(AboutAttempt, frozen=True, tag="job.completed"):
+    usage: Usage
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+class AboutMachine(Tagged, frozen=True):
+    machine: str
+
+
+class MachineAdvertised(AboutMachine, frozen=True, tag="machine.advertised"):
+    ad: dict[str, str]
+
+
+class MachineIdle(AboutMachine, frozen=True, tag="machine.idle"):
+    since_ms: int
+
+
+class MachineBusy(AboutMachine, frozen=True, tag="machine.busy"):
+    pass
+
+
+class MachineGone(AboutMachine, frozen=True, tag="machine.gone"):
+    reason: str
+
+
+JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved
+AttemptFact: TypeAlias = (
+    JobMatched
+    | JobStarted
+    | JobPaused
+    | JobResumed
+    | JobVacating
+    | JobNotStarted
+    | JobPreempted
+    | JobCompleted
+)
+MachineFact: TypeAlias = MachineAdvertised | MachineIdle | MachineBusy | MachineGone
+Fact: TypeAlias = ClusterReserved | JobsSubmitted | JobsFact | AttemptFact | MachineFact
+
+
+class Logged(Struct, frozen=True, omit_defaults=True):
+    position: int  # from 1, without gaps
+    at_ms: int
+    fact: Fact
+    by: str | None = None  # whose request caused it; None for the scheduler's own decisions
+    key: str | None = None  # that request's key
+
+
+decode = msgspec.json.Decoder(Logged).decode
+
+
+def concerns(fact: Fact, cluster: int, proc: int | None) -> bool:
+    """Whether a fact is part of the story of that job, or of any job of that cluster."""
+    match fact:
+        case JobsSubmitted():
+            return fact.cluster == cluster and (proc or 0) < fact.ads.count
+        case AboutJobs():
+            return fact.cluster == cluster and (proc is None or contains(fact.procs, proc))
+        case AboutAttempt():
+            its_cluster, its_proc = split_id(fact.job)
+            return its_cluster == cluster and proc in (None, its_proc)
+    return False

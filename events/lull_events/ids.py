@@ -1,0 +1,63 @@
+"""Jobs' ids, and sets of the jobs of one cluster."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+JobId = Annotated[str, Meta(pattern=r"\A(0|[1-9][0-9]{0,11})\.(0|[1-9][0-9]{0,11})\Z")]
+# A whole cluster ("5") or one job ("5.0").
+Target = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}(\.[0-9]{1,12})?\Z")]
+
+# Sorted, half-open and apart from each other. Jobs mostly end in order, so there are few.
+Ranges = list[tuple[int, int]]
+
+
+def job_id(cluster: int, proc: int) -> str:
+    return f"{cluster}.{proc}"
+
+
+def split_id(job: str) -> tuple[int, int]:
+    cluster, _, proc = job.partition(".")
+    return int(cluster), int(proc)
+
+
+def split_target(target: str) -> tuple[int, int | None]:
+    cluster, dot, proc = target.partition(".")
+    return int(cluster), int(proc) if dot else None
+
+
+def _last_starting_by(ranges: Ranges, proc: int) -> int:
+    return bisect_right(ranges, proc, key=lambda span: span[0]) - 1
+
+
+def contains(ranges: Ranges, proc: int) -> bool:
+    index = _last_starting_by(ranges, proc)
+    return index >= 0 and proc < ranges[index][1]
+
+
+def discard(ranges: Ranges, proc: int) -> None:
+    if contains(ranges, proc):
+        index = _last_starting_by(ranges, proc)
+        start, stop = ranges[index]
+        ranges[index : index + 1] = [(a, b) for a, b in ((start, proc), (proc + 1, stop)) if a < b]
+
+
+def members(ranges: Ranges) -> Iterator[int]:
+    for start, stop in ranges:
+        yield from range(start, stop)
+
+
+def size(ranges: Ranges) -> int:
+    return sum(stop - start for start, stop in ranges)
+
+
+def ranges_of(ascending: Iterable[int]) -> Ranges:
+    ranges: Ranges = []
+    for proc in ascending:
+        if ranges and ranges[-1][1] == proc:
+            ranges[-1] = (ranges[-1][0], proc + 1)
+        else:
+            ranges.append((proc, proc + 1))
+    return ranges

@@ -1,0 +1,58 @@
+"""Every name that Lull uses in Redis."""
+
+LOG = "lull:log"
+HEAD = "lull:head"  # the log's last position, which members may read
+ENVIRONMENTS = "lull:environments"  # by cluster; secret, and so beside the log
+WEB_URL = "lull:web"
+SCHEDULER_CHANNEL = "lull:scheduler"  # carries nothing: a subscriber shows that one is alive
+
+INBOXES = "lull:in:"
+VIEWS = "lull:view:"
+CLUSTERS = f"{VIEWS}clusters"
+PROCS = f"{VIEWS}procs"
+JOBS = f"{VIEWS}jobs"
+MACHINES = f"{VIEWS}machines"
+SAMPLES = f"{VIEWS}samples"
+
+QUEUE_VIEW = "queue"
+HISTORY_VIEW = "history"
+REPLAYABLE_VIEWS = (QUEUE_VIEW, HISTORY_VIEW)
+
+
+def inbox(principal: str) -> str:
+    return INBOXES + principal
+
+
+def feed(holder: str) -> str:
+    return f"lull:feed:{holder}"
+
+
+def answer(principal: str, key: str) -> str:
+    return f"lull:answer:{principal}:{key}"
+
+
+def orders(desktop: str) -> str:
+    return f"lull:q:{desktop}"
+
+
+def progress(name: str) -> str:
+    """A stream of one entry, whose id is the log position that has been reached."""
+    return f"{VIEWS}progress:{name}"
+
+
+def replay(view: str) -> str:
+    """Exists from the request for a rebuild until the view has been emptied."""
+    return f"lull:replay:{view}"
+
+
+def home(filesystem: str) -> str:
+    """Text that waits for a desktop with that file system to write it."""
+    return f"lull:home:{filesystem}:post"
+
+
+def home_writer(filesystem: str) -> str:
+    return f"lull:home:{filesystem}:writer"
+
+
+def home_progress(filesystem: str) -> str:
+    return f"lull:delivered:{filesystem}"

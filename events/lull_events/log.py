@@ -1,0 +1,43 @@
+"""Reading the log. Only the server and administrators may."""
+
+from collections.abc import Iterator
+
+from lull_events import facts, keys
+from lull_events.connection import Connection, StreamEntry
+from lull_events.facts import Logged
+from lull_formats.errors import LullError
+
+PAGE = 2000
+
+
+class LogDamaged(LullError):
+    """The log holds something that this version cannot read."""
+
+
+def head(connection: Connection) -> int:
+    return int(connection.call("GET", keys.HEAD) or 0)
+
+
+def decode_page(entries: list[StreamEntry], after: int) -> list[Logged]:
+    page = []
+    for position, (_, (version, payload, *_)) in enumerate(entries, after + 1):
+        if version != facts.VERSION:
+            raise LogDamaged(f"fact {position} is in the format {version!r}. Upgrade Lull.")
+        try:
+            page.append(facts.decode(payload))
+        except ValueError as error:
+            raise LogDamaged(f"fact {position} of the log cannot be read: {error}") from None
+        if page[-1].position != position:
+            raise LogDamaged(f"fact {position} is missing from the log.")
+    return page
+
+
+def read_page(connection: Connection, after: int, block_s: float = 0.0) -> list[Logged]:
+    return decode_page(connection.read_stream(keys.LOG, after, PAGE, block_s), after)
+
+
+def pages(connection: Connection, after: int = 0) -> Iterator[list[Logged]]:
+    """From there to the present end."""
+    while page := read_page(connection, after):
+        yield page
+        after = page[-1].position

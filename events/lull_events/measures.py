@@ -1,0 +1,36 @@
+"""Figures that desktops measure, as requests, facts and views all carry them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=0, lt=2**53)]
+Load = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    wall_ms: Count = 0  # without pauses
+    user_cpu_ms: Count = 0
+    system_cpu_ms: Count = 0
+    peak_memory_kb: Count = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        def total(first: int, second: int) -> int:
+            return min(first + second, 2**53 - 1)  # whatever is stored must decode again
+
+        return Usage(
+            total(self.wall_ms, other.wall_ms),
+            total(self.user_cpu_ms, other.user_cpu_ms),
+            total(self.system_cpu_ms, other.system_cpu_ms),
+            max(self.peak_memory_kb, other.peak_memory_kb),
+        )
+
+
+class Sample(Struct, frozen=True):
+    """What changes on a desktop all the time, and is therefore no fact."""
+
+    load: Load = 0.0
+    jobs_load: Load = 0.0
+    disk_kb: Count = 0
+    utc_offset_s: Annotated[int, Meta(ge=-86400, le=86400)] = 0
+    heard_ms: Count = 0  # set by the scheduler, in the view alone

@@ -1,0 +1,206 @@
+"""What users and desktops put into their inboxes. Each may be refused.
+
+No request names its sender: the inbox does. A docstring here is the help of `lull publish`.
+"""
+
+from typing import Annotated, ClassVar, Literal, TypeAlias, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lull_events.ids import JobId, Target
+from lull_events.measures import Count, Sample, Usage
+from lull_formats.errors import InputError, did_you_mean
+from lull_formats.table import Table
+
+VERSION = b"v1"  # the name of an inbox entry's one field
+MAX_REQUEST_BYTES = 32 * 2**20
+
+Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
+Reason = Annotated[str, Meta(max_length=2000)]
+Targets = Annotated[list[Target], Meta(min_length=1)]
+PauseCause = Literal["policy", "lease_ended", "worker_silent"]
+
+
+class Message(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag=True
+):
+    # With a key the request is answered, and sending it again changes nothing. A worker's
+    # reports go without one: they are harmless to repeat by their nature.
+    key: Key | None = None
+
+    sent_by: ClassVar[Literal["user", "desktop"]] = "user"
+
+
+class Submit(Message, frozen=True, tag="submit"):
+    """Queue a cluster of jobs. Each attribute of the ad is ClassAd text."""
+
+    ads: Table
+    environments: Table | None = None
+    cluster: Count | None = None
+
+
+class Reserve(Message, frozen=True, tag="reserve"):
+    """Take a cluster number, for jobs whose ads hold it."""
+
+
+class Remove(Message, frozen=True, tag="remove"):
+    """Take jobs out of the queue."""
+
+    jobs: Targets
+    reason: Reason = "removed on request"
+
+
+class Hold(Message, frozen=True, tag="hold"):
+    """Stop jobs, and keep them from starting."""
+
+    jobs: Targets
+    reason: Reason = "held on request"
+
+
+class Release(Message, frozen=True, tag="release"):
+    """Let held jobs start again."""
+
+    jobs: Targets
+    reason: Reason = "released on request"
+
+
+class Preempt(Message, frozen=True, tag="preempt"):
+    """Take running jobs off their machines, and put them back in the queue."""
+
+    jobs: Targets
+    reason: Reason = "preempted on request"
+
+
+class Report(Message, frozen=True):
+    sent_by = "desktop"
+
+
+class Advertise(Report, frozen=True, tag="advertise"):
+    """A desktop describes itself and its policy."""
+
+    ad: dict[str, str]
+
+
+class Heartbeat(Report, frozen=True, tag="heartbeat"):
+    """A desktop is alive, and has these attempts, by job."""
+
+    boot: Key
+    clock_ms: Count
+    sample: Sample
+    attempts: list[tuple[JobId, Count]] = []
+
+
+class OwnerLeft(Report, frozen=True, tag="machine-idle"):
+    """A desktop's owner has been away for this long."""
+
+    idle_s: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+
+
+class OwnerArrived(Report, frozen=True, tag="machine-busy"):
+    """A desktop's owner is at the machine."""
+
+
+class Leaving(Report, frozen=True, tag="machine-leaving"):
+    """A desktop leaves the pool."""
+
+
+class AttemptReport(Report, frozen=True):
+    job: JobId
+    attempt: Count
+
+
+class Started(AttemptReport, frozen=True, tag="attempt-started"):
+    """A job's program is running."""
+
+
+class Paused(AttemptReport, frozen=True, tag="attempt-paused"):
+    """A job is frozen. Pauses are numbered from 1."""
+
+    pause: Count
+    cause: PauseCause = "policy"
+    processes: Count = 0
+    yield_us: Count | None = None  # from the owner's input to the freeze
+
+
+class Resumed(AttemptReport, frozen=True, tag="attempt-resumed"):
+    """The pause of that number is over."""
+
+    pause: Count
+
+
+class Exited(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag="exited"):
+    exit_code: Count | None = None
+    signal: Count | None = None
+
+
+class Stopped(Struct, frozen=True, tag_field="kind", tag="stopped"):
+    reason: Reason
+
+
+class Declined(Struct, frozen=True, tag_field="kind", tag="declined"):
+    reason: Reason
+
+
+class Unstartable(Struct, frozen=True, tag_field="kind", tag="unstartable"):
+    reason: Reason
+    code: Count  # HTCondor's HoldReasonCode
+    subcode: Count
+
+
+Outcome: TypeAlias = Exited | Stopped | Declined | Unstartable
+
+
+class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
+    """An attempt is over, and nothing of it is left on the desktop."""
+
+    outcome: Outcome
+    usage: Usage = Usage()
+
+
+UserRequest: TypeAlias = Submit | Reserve | Remove | Hold | Release | Preempt
+AttemptNews: TypeAlias = Started | Paused | Resumed | Ended
+DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
+Request: TypeAlias = UserRequest | DesktopRequest
+
+TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}
+
+_decoder: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
+
+
+def encode(request: Request) -> bytes:
+    try:
+        payload = msgspec.json.encode(request)
+    except UnicodeError:
+        raise InputError("the request holds text that is not UTF-8", "Correct it.") from None
+    _check_size(payload)
+    return payload
+
+
+def decode(payload: bytes) -> Request:
+    _check_size(payload)
+    try:
+        return _decoder.decode(payload)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        advice = "'lull publish --help' lists the requests and their fields."
+        if str(error).endswith("`$.type`"):
+            advice = did_you_mean(str(error).split()[2].strip("'"), TYPES, advice)
+        raise InputError(f"not a valid request: {str(error)[:300]}", advice) from None
+
+
+def key_in(payload: bytes) -> str | None:
+    """The key of a request that may be broken otherwise, so that its sender gets the refusal."""
+    try:
+        return msgspec.json.decode(payload, type=_Keyed).key
+    except (msgspec.MsgspecError, UnicodeError, RecursionError):
+        return None
+
+
+class _Keyed(Struct):
+    key: Key | None = None
+
+
+def _check_size(payload: bytes) -> None:
+    if len(payload) > MAX_REQUEST_BYTES:
+        cause = f"the request is larger than {MAX_REQUEST_BYTES // 2**20} MB"
+        raise InputError(cause, "Submit the jobs in several parts.")

@@ -1,0 +1,155 @@
+"""HTCondor's job event log: writing its events, and reading them back."""
+
+import re
+import time
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+END_OF_EVENT = "...\n"
+
+_HEADER = re.compile(r"^(\d{3}) \((\d+)\.(\d+)\.\d+\) \S+ \S+ (.*)", re.MULTILINE)
+
+
+class Code(IntEnum):
+    SUBMITTED = 0
+    EXECUTING = 1
+    EVICTED = 4
+    TERMINATED = 5
+    ABORTED = 9
+    SUSPENDED = 10
+    UNSUSPENDED = 11
+    HELD = 12
+    RELEASED = 13
+
+
+class Place(NamedTuple):
+    machine: str
+    slot: int
+    cpus: int
+    memory_mb: int
+
+
+class Used(NamedTuple):
+    wall_s: int
+    user_cpu_s: int
+    system_cpu_s: int
+    memory_mb: int
+
+
+class Writer(NamedTuple):
+    """Events of one job at one moment."""
+
+    cluster: int
+    proc: int
+    at_s: int
+
+    def submitted(self, host: str) -> str:
+        return self._event(Code.SUBMITTED, f"Job submitted from host: {_address(host)}")
+
+    def executing(self, place: Place) -> str:
+        return self._event(
+            Code.EXECUTING,
+            f"Job executing on host: {_address(place.machine)}",
+            f"SlotName: slot{place.slot}@{place.machine}",
+            f"Cpus = {place.cpus}",
+            f"Memory = {place.memory_mb}",
+        )
+
+    def suspended(self, processes: int) -> str:
+        detail = f"Number of processes actually suspended: {processes}"
+        return self._event(Code.SUSPENDED, "Job was suspended.", detail)
+
+    def unsuspended(self) -> str:
+        return self._event(Code.UNSUSPENDED, "Job was unsuspended.")
+
+    def evicted(self, reason: str, place: Place, run: Used) -> str:
+        return self._event(
+            Code.EVICTED,
+            "Job was evicted.",
+            "(0) CPU times",
+            *_cpu_times("Run", run),
+            *_bytes_moved("Run"),
+            f"Reason: {_one_line(reason)}",
+            *_resources(place, run),
+        )
+
+    def terminated(
+        self, exit_code: int | None, signal: int | None, place: Place, run: Used, total: Used
+    ) -> str:
+        outcome = [f"(1) Normal termination (return value {exit_code or 0})"]
+        if signal:
+            outcome = [f"(0) Abnormal termination (signal {signal})", "(0) No core file"]
+        return self._event(
+            Code.TERMINATED,
+            "Job terminated.",
+            *outcome,
+            *_cpu_times("Run", run),
+            *_cpu_times("Total", total),
+            *_bytes_moved("Run"),
+            *_bytes_moved("Total"),
+            *_resources(place, run),
+        )
+
+    def aborted(self, reason: str) -> str:
+        return self._event(Code.ABORTED, "Job was aborted.", _one_line(reason))
+
+    def held(self, reason: str, code: int, subcode: int) -> str:
+        codes = f"Code {code} Subcode {subcode}"
+        return self._event(Code.HELD, "Job was held.", _one_line(reason), codes)
+
+    def released(self, reason: str) -> str:
+        return self._event(Code.RELEASED, "Job was released.", _one_line(reason))
+
+    def _event(self, code: Code, headline: str, *details: str) -> str:
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.at_s))
+        header = f"{code:03} ({self.cluster:03}.{self.proc:03}.000) {when} {headline}\n"
+        return header + "".join(f"\t{line}\n" for line in details) + END_OF_EVENT
+
+
+def _one_line(text: str) -> str:
+    """A reason is somebody's text, and must not be able to forge an event."""
+    return " ".join(text.split())
+
+
+def _address(host: str) -> str:
+    """In HTCondor's form. A desktop listens on no port, so only the name means anything."""
+    return f"<0.0.0.0:0?alias={_one_line(host)}>"
+
+
+def _cpu_times(span: str, used: Used) -> Iterator[str]:
+    def clock(seconds: int) -> str:
+        return f"{seconds // 86400} {time.strftime('%H:%M:%S', time.gmtime(seconds % 86400))}"
+
+    yield f"\tUsr {clock(used.user_cpu_s)}, Sys {clock(used.system_cpu_s)}  -  {span} Remote Usage"
+    yield f"\tUsr {clock(0)}, Sys {clock(0)}  -  {span} Local Usage"
+
+
+def _bytes_moved(span: str) -> Iterator[str]:
+    yield f"0  -  {span} Bytes Sent By Job"
+    yield f"0  -  {span} Bytes Received By Job"
+
+
+def _resources(place: Place, used: Used) -> Iterator[str]:
+    yield "Partitionable Resources :    Usage  Request Allocated "
+    for name, *figures in (
+        ("Cpus", "", place.cpus, place.cpus),
+        ("Memory (MB)", used.memory_mb, place.memory_mb, place.memory_mb),
+        ("TimeExecute (s)", used.wall_s, "", ""),
+    ):
+        yield "   {:<20} : {:>8} {:>8} {:>9} ".format(name, *figures)
+
+
+class Event(NamedTuple):
+    code: int
+    cluster: int
+    proc: int
+    headline: str
+
+
+def read_events(data: bytes) -> tuple[list[Event], bytes]:
+    """The whole events in the data, and the start of one that is still being written."""
+    *whole, unfinished = re.split(rb"(?m)^\.\.\.\r?\n", data)
+    headers = (_HEADER.search(block.decode(errors="replace")) for block in whole)
+    events = [Event(int(h[1]), int(h[2]), int(h[3]), h[4].rstrip()) for h in headers if h]
+    return events, unfinished
