@@ -1,0 +1,1 @@
+"""The server: scheduler, projections and web service. Internal: import `lull` instead."""

@@ -1,0 +1,49 @@
+"""What the server keeps on its disk, beside Redis's own files."""
+
+import fcntl
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from lull_events.access import Token
+
+
+class ServerFolder(NamedTuple):
+    path: Path
+
+    @property
+    def token_file(self) -> Path:
+        return self.path / "server.token"
+
+    @property
+    def settings_file(self) -> Path:
+        """The pool's settings as JSON, checked when the pool was started."""
+        return self.path / "settings.json"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history.sqlite"
+
+    def lock_file(self, role: str) -> Path:
+        return self.path / f"{role}.lock"
+
+    def token(self) -> Token:
+        return Token.decode(self.token_file.read_text())
+
+
+def begin_service(role: str) -> ServerFolder:
+    """Start of `python -m SERVICE FOLDER`: there is only ever one of each in a folder."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    folder = ServerFolder(Path(sys.argv[1]))
+    try:  # the descriptor stays open, and so locked, for as long as the process lives
+        lock = os.open(folder.lock_file(role), os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        sys.exit(f"Another {role} is already running in {folder.path}.")
+    return folder

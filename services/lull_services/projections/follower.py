@@ -1,0 +1,87 @@
+"""Keeps one projection in step with the log."""
+
+import logging
+import time
+from typing import NoReturn, Protocol
+
+from lull_events import keys, log
+from lull_events.access import Token
+from lull_events.connection import Connection, PoolDown, xread
+from lull_events.facts import Logged
+from lull_events.records import PoolState
+from lull_services.snapshots import Snapshots
+from lull_services.state import Step, apply
+
+IDLE_CHECK_S = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class Projection(Protocol):
+    name: str
+    gather_s: float  # how long to let facts gather after a write, to write fewer times
+
+    def stored_position(self, connection: Connection) -> int | None:
+        """None if nothing is stored."""
+
+    def clear(self, connection: Connection) -> None:
+        """Forget everything, and stand at position 0."""
+
+    def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
+        """Store what the steps mean together with `state.position`, in one transaction."""
+
+
+def follow_forever(projection: Projection, token: Token, snapshots: Snapshots) -> NoReturn:
+    complaint = ""
+    while True:
+        try:
+            with Connection(token, timeout_s=30) as connection:
+                follower = Follower(projection, connection, snapshots)
+                while follower.advance(IDLE_CHECK_S):
+                    complaint = ""
+        except Exception as error:  # whatever it is, the other projections go on
+            expected = isinstance(error, PoolDown)
+            if str(error) != complaint:
+                complaint = str(error)
+                logger.warning("%s: %s", projection.name, complaint, exc_info=not expected)
+            time.sleep(0.1 if expected else 1)
+
+
+class Follower:
+    def __init__(
+        self, projection: Projection, connection: Connection, snapshots: Snapshots
+    ) -> None:
+        self._projection = projection
+        self._connection = connection
+        self._replay_key = keys.replay(projection.name)
+        position = None
+        if not connection.call("EXISTS", self._replay_key):
+            position = projection.stored_position(connection)
+        if position is None or position > log.head(connection):
+            projection.clear(connection)
+            connection.call("DEL", self._replay_key)
+            position = 0
+        self._state = snapshots.load(connection, at_most=position)
+        for page in log.pages(connection, self._state.position):
+            self._apply(page[: position - self._state.position])
+            if self._state.position == position:
+                break
+        projection.write(connection, self._state, [])
+
+    def advance(self, timeout_s: float) -> bool:
+        """Write what comes within that time. False if the projection has to begin again."""
+        position = self._state.position
+        command = xread({keys.LOG: position, self._replay_key: 0}, log.PAGE, timeout_s)
+        streams = dict(self._connection.call(*command, block_s=timeout_s) or ())
+        if self._replay_key.encode() in streams:
+            return False
+        if not streams:
+            return self._projection.stored_position(self._connection) == position
+        steps = self._apply(log.decode_page(streams[keys.LOG.encode()], position))
+        self._projection.write(self._connection, self._state, steps)
+        if len(steps) < log.PAGE:
+            time.sleep(self._projection.gather_s)
+        return True
+
+    def _apply(self, page: list[Logged]) -> list[Step]:
+        return [apply(self._state, logged) for logged in page]

@@ -1,0 +1,111 @@
+"""Users' job logs. The server touches nobody's files: it posts the text to the job's home.
+
+This is an outside effect, so `lull replay` leaves its position alone.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from lull_events import facts, ids, keys, views
+from lull_events.connection import Command, Connection
+from lull_events.measures import Usage
+from lull_events.records import ClusterRecord, Delivery, PoolState
+from lull_formats import classad, joblog
+from lull_formats.table import Table
+from lull_services.state import Change, Step
+
+_EVENTS_PER_DELIVERY = 2000
+
+
+class JobLogs:
+    name = "job-logs"
+    gather_s = 0.01
+    _progress = "lull:posted"
+
+    def stored_position(self, connection: Connection) -> int | None:
+        return views.stored_progress(connection, self._progress)
+
+    def clear(self, connection: Connection) -> None:
+        connection.transaction([("DEL", self._progress), views.mark_progress(self._progress, 0)])
+
+    def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
+        texts: dict[tuple[str, str, str], list[str]] = {}
+        for step in steps:
+            if step.cluster and step.cluster.ads.has("UserLog"):
+                for proc, text in events(step, step.cluster):
+                    filesystem = _string(step.cluster.ads, "FileSystemDomain", proc)
+                    if path := _string(step.cluster.ads, "UserLog", proc):
+                        texts.setdefault((filesystem, step.cluster.owner, path), []).append(text)
+        commands: list[Command] = []
+        for (filesystem, owner, path), parts in texts.items():
+            for start in range(0, len(parts), _EVENTS_PER_DELIVERY):
+                delivery = Delivery(
+                    owner, path, "".join(parts[start : start + _EVENTS_PER_DELIVERY])
+                )
+                entry = (f"{state.position}-*", "v1", msgspec.json.encode(delivery))
+                commands.append(("XADD", keys.home(filesystem), *entry))
+        connection.transaction([*commands, views.mark_progress(self._progress, state.position)])
+
+
+def _string(table: Table, name: str, proc: int) -> str:
+    return classad.string_in(table.cell(name, proc))
+
+
+def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
+    """The text for each job that the step is about, by its proc."""
+    at_s = step.logged.at_ms // 1000
+    if isinstance(step.logged.fact, facts.JobsSubmitted):
+        for proc in range(cluster.ads.count):
+            host = _string(cluster.ads, "FileSystemDomain", proc)
+            yield proc, joblog.Writer(cluster.id, proc, at_s).submitted(host)
+    for change in step.changes:
+        proc = ids.split_id(change.after.id)[1]
+        writer = joblog.Writer(cluster.id, proc, at_s)
+        if text := _about_attempt(writer, step.logged.fact, change) + _about_fate(
+            writer, step, change
+        ):
+            yield proc, text
+
+
+def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> str:
+    attempt = change.before.attempt
+    if attempt is None:
+        return ""
+    place = joblog.Place(attempt.machine, attempt.slot, attempt.cpus, attempt.memory_mb)
+    match fact:
+        case facts.JobStarted():
+            return writer.executing(place)
+        case facts.JobPaused():
+            return writer.suspended(fact.processes)
+        case facts.JobResumed():
+            return writer.unsuspended()
+        case facts.JobPreempted():
+            thawed = writer.unsuspended() if attempt.paused else ""
+            return thawed + writer.evicted(fact.reason, place, _used(fact.usage))
+        case facts.JobCompleted():
+            run, total = _used(fact.usage), _used(change.after.usage)
+            return writer.terminated(fact.exit_code, fact.signal, place, run, total)
+    return ""
+
+
+def _about_fate(writer: joblog.Writer, step: Step, change: Change) -> str:
+    """A running job's hold or removal is written once it has stopped, as HTCondor does."""
+    before, after = change
+    fact = step.logged.fact
+    if isinstance(fact, facts.JobsReleased):
+        return "" if before.attempt else writer.released(fact.reason)
+    if after.attempt is None and after.fate == "held":
+        return writer.held(after.reason or "", *(after.hold_code or (0, 0)))
+    if after.attempt is None and after.fate == "removed":
+        return writer.aborted(after.reason or "")
+    return ""
+
+
+def _used(usage: Usage) -> joblog.Used:
+    return joblog.Used(
+        usage.wall_ms // 1000,
+        usage.user_cpu_ms // 1000,
+        usage.system_cpu_ms // 1000,
+        -(-usage.peak_memory_kb // 1024),
+    )

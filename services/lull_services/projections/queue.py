@@ -1,0 +1,57 @@
+"""The queue and the machines, in Redis, where every member can read them."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from lull_events import facts, keys, views
+from lull_events.connection import Argument, Command, Connection, PoolDown
+from lull_events.records import PoolState
+from lull_services.state import Step
+
+_Key = TypeVar("_Key", int, str)
+
+
+class QueueView:
+    name = keys.QUEUE_VIEW
+    gather_s = 0.005
+    _progress = keys.progress(name)
+
+    def stored_position(self, connection: Connection) -> int | None:
+        return views.stored_progress(connection, self._progress)
+
+    def clear(self, connection: Connection) -> None:
+        hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES)
+        connection.transaction(
+            [("DEL", self._progress, *hashes), views.mark_progress(self._progress, 0)]
+        )
+
+    def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
+        jobs = {change.after.id for step in steps for change in step.changes}
+        touched = {step.cluster.id for step in steps if step.cluster}
+        told = [step.logged.fact for step in steps]
+        submitted = {fact.cluster for fact in told if isinstance(fact, facts.JobsSubmitted)}
+        machines = {fact.machine for fact in told if isinstance(fact, facts.AboutMachine)}
+        commands = [
+            ("EXISTS", self._progress),
+            *_mirror(keys.CLUSTERS, state.clusters, submitted | (touched - state.clusters.keys())),
+            *_mirror(keys.PROCS, state.procs, touched),
+            *_mirror(keys.JOBS, state.jobs, jobs),
+            *_mirror(keys.MACHINES, state.machines, machines),
+            views.mark_progress(self._progress, state.position),
+        ]
+        if not connection.transaction(commands)[0]:
+            self.clear(connection)
+            raise PoolDown("the view was deleted, and is being rebuilt")
+
+
+def _mirror(key: str, records: Mapping[_Key, object], changed: set[_Key]) -> Iterator[Command]:
+    fields: list[Argument] = []
+    for name in changed & records.keys():
+        fields += (name, msgspec.json.encode(records[name]))
+    if fields:
+        yield ("HSET", key, *fields)
+    gone: list[Argument] = [name for name in changed if name not in records]
+    if gone:
+        yield ("HDEL", key, *gone)

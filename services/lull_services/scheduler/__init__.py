@@ -1,0 +1,1 @@
+"""The one writer of the log. `core` decides; `service` connects it to Redis."""

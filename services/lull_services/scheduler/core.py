@@ -1,0 +1,225 @@
+"""The scheduler without its I/O: requests and time go in, facts and orders come out.
+
+Each fact is applied as soon as it is decided, so that the next decision can build on it, but
+nothing leaves until the whole batch is committed. If that fails, the scheduler is thrown away
+and a new one is made from the log.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lull_events import ads, facts, ids, orders, requests
+from lull_events.access import Principal
+from lull_events.facts import Fact, Logged
+from lull_events.feed import Answer
+from lull_events.measures import Sample, Usage
+from lull_events.orders import Order
+from lull_events.records import JobRecord, PoolState
+from lull_events.store import Appended, Batch
+from lull_formats.config import PoolSettings
+from lull_formats.table import Table
+from lull_services.scheduler import desktops, users
+from lull_services.scheduler.matchmaker import Matchmaker
+from lull_services.scheduler.users import Refusal
+from lull_services.state import Step, apply
+
+RESEND_MS = 3000
+SILENCE_MS = 20_000  # four heartbeats
+LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
+MATCHES_PER_BATCH = 500
+
+
+class Now(NamedTuple):
+    wall_ms: int  # for the record, and for expressions
+    steady_ms: int  # for leases and timers, which must not follow the wall clock's jumps
+
+
+class _Contact(Struct):
+    heard_ms: int
+    lease: orders.Lease | None = None  # None until this scheduler has had a heartbeat
+    sample: Sample | None = None
+
+
+class Scheduler:
+    def __init__(
+        self, state: PoolState, environments: dict[int, Table], settings: PoolSettings, now: Now
+    ) -> None:
+        self.state = state
+        self._environments = environments
+        self._settings = settings
+        self._matchmaker = Matchmaker(state)
+        self._batch = Batch(state.position)
+        self._orders: list[tuple[str, Order]] = []
+        # Nobody knows what the last scheduler granted, so every desktop gets a full lease.
+        self._contacts = {name: _Contact(now.steady_ms) for name in state.machines}
+        self._orders += [(m.name, orders.Introduce()) for m in state.machines.values() if m.online]
+        self._unconfirmed = {job.id: now.steady_ms for job in state.jobs.values() if job.attempt}
+        self._resting: set[str] = set()  # declined a job, and gets no other until the next tick
+
+    def take_output(self) -> tuple[Batch, list[tuple[str, Order]]]:
+        output = self._batch, self._orders
+        self._batch, self._orders = Batch(self.state.position), []
+        return output
+
+    def answer(self, sender: Principal, answer: Answer) -> None:
+        self._batch.answers.append((sender, answer))
+
+    def handle(self, sender: Principal, request: requests.Request, now: Now) -> Answer:
+        try:
+            decided = self._decide(sender, request, now)
+        except Refusal as refusal:
+            return Answer(request.key, False, self.state.position, refusal.problem, refusal.message)
+        steps = self._record(decided, now, str(sender), request.key)
+        cluster: int | None
+        jobs: int | None
+        match request, decided:
+            case requests.Submit(), [facts.JobsSubmitted(cluster, _, table), *_]:
+                if request.environments:
+                    self._environments[cluster] = request.environments
+                    self._batch.environments[cluster] = request.environments
+                jobs = table.count
+            case requests.Reserve(), [facts.ClusterReserved(cluster)]:
+                jobs = None
+            case _:
+                cluster, jobs = None, sum(len(step.changes) for step in steps) or None
+        return Answer(request.key, True, self.state.position, cluster=cluster, jobs=jobs)
+
+    def _decide(self, sender: Principal, request: requests.Request, now: Now) -> list[Fact]:
+        if sender.role not in {"user": ("user", "admin"), "desktop": ("desktop",)}[request.sent_by]:
+            raise Refusal("forbidden", f"only a {request.sent_by} may send this, not {sender}.")
+        if not isinstance(request, requests.Report):
+            return users.decide(self.state, sender, request)
+        if isinstance(request, requests.Heartbeat):
+            return self._heartbeat(sender.name, request, now)
+        if isinstance(request, requests.AttemptReport):
+            return desktops.decide_attempt(self.state, sender.name, request)
+        return desktops.decide_machine(self.state, sender.name, request, now.wall_ms)
+
+    def _heartbeat(self, name: str, beat: requests.Heartbeat, now: Now) -> list[Fact]:
+        """Set the desktop's list of attempts against ours, and mend whatever differs."""
+        machine = self.state.machines.get(name)
+        if not (machine and machine.online):
+            self._orders.append((name, orders.Introduce()))
+        lease = orders.Lease(beat.boot, beat.clock_ms, self._settings.lease_ms)
+        self._contacts[name] = _Contact(now.steady_ms, lease, beat.sample)
+        self._batch.samples[name] = replace(beat.sample, heard_ms=now.wall_ms)
+        self._matchmaker.set_available(name, beat.sample)
+        jobs = self._matchmaker.jobs_on(name)
+        ours = {(job.id, job.attempt.number): job for job in jobs if job.attempt}
+        theirs = set(beat.attempts)
+        self._orders.append((name, orders.Renew(lease, sorted(theirs & ours.keys()))))
+        for job_id, number in sorted(theirs - ours.keys()):
+            self._orders.append((name, orders.StopJob(job_id, number, "the attempt is void")))
+        lost = []
+        for job in (ours[missing] for missing in sorted(ours.keys() - theirs)):
+            if job.attempt and job.attempt.started:
+                lost.append(job)
+            else:
+                self._send_order(job, now)
+        return _given_up(lost, f"{name} no longer has it")
+
+    def tick(self, now: Now) -> None:
+        """To be called about once a second."""
+        for name in self._resting:
+            self._matchmaker.set_available(name, self._contacts[name].sample)
+        self._resting.clear()
+        for name, contact in self._contacts.items():
+            silent_ms = now.steady_ms - contact.heard_ms
+            if silent_ms > min(SILENCE_MS, self._settings.lease_ms):
+                self._give_up_on(name, silent_ms, now)
+        for job_id, due_ms in list(self._unconfirmed.items()):
+            if now.steady_ms >= due_ms:
+                self._send_order(self.state.jobs[job_id], now)
+        self._matchmaker.time_passed()
+
+    def _give_up_on(self, name: str, silent_ms: int, now: Now) -> None:
+        self._contacts[name].lease = self._contacts[name].sample = None
+        self._matchmaker.set_available(name, None)
+        machine = self.state.machines.get(name)
+        if machine and machine.online:
+            self._record([facts.MachineGone(name, f"silent for {silent_ms // 1000} s")], now)
+        if silent_ms > self._settings.lease_ms + LEASE_MARGIN_MS:
+            jobs = self._matchmaker.jobs_on(name)
+            self._record(_given_up(jobs, f"the lease on {name} ran out"), now)
+
+    def match(self, now: Now) -> bool:
+        """Start what can be started. True if there may be more, once this batch is committed."""
+        for _ in range(MATCHES_PER_BATCH):
+            if not (matched := self._matchmaker.propose(now.wall_ms)):
+                return False
+            self._record([matched], now)
+        return True
+
+    def _record(
+        self, decided: list[Fact], now: Now, by: str | None = None, key: str | None = None
+    ) -> list[Step]:
+        steps = []
+        for fact in decided:
+            step = apply(self.state, Logged(self.state.position + 1, now.wall_ms, fact, by, key))
+            self._matchmaker.follow(step)
+            self._follow(step, now)
+            steps.append(step)
+        return steps
+
+    def _follow(self, step: Step, now: Now) -> None:
+        """What a fact means for the batch, and for the desktops."""
+        logged, cluster, changes = step
+        only = changes[0].after if len(changes) == 1 else None
+        final_record = only if only and only.has_left else None
+        self._batch.facts.append(Appended(logged, cluster.owner if cluster else None, final_record))
+        for before, after in changes:
+            was, attempt = before.attempt, after.attempt
+            if attempt and (was is None or was.stop_reason != attempt.stop_reason):
+                self._send_order(after, now)
+            elif not attempt:
+                self._unconfirmed.pop(after.id, None)
+        if cluster and cluster.id not in self.state.clusters and cluster.id in self._environments:
+            del self._environments[cluster.id]
+            self._batch.environments[cluster.id] = None
+        match logged.fact:
+            case facts.MachineAdvertised(name):
+                contact = self._contacts.setdefault(name, _Contact(now.steady_ms))
+                self._matchmaker.set_available(name, contact.sample)
+            case facts.JobNotStarted(machine=name):
+                self._resting.add(name)
+                self._matchmaker.set_available(name, None)
+
+    def _send_order(self, job: JobRecord, now: Now) -> None:
+        """Whatever the desktop has yet to confirm about this job. It is repeated until it does."""
+        attempt = job.attempt
+        if attempt is None or (attempt.started and attempt.stop_reason is None):
+            self._unconfirmed.pop(job.id, None)
+            return
+        self._unconfirmed[job.id] = now.steady_ms + RESEND_MS
+        lease = self._contacts[attempt.machine].lease
+        if lease is None:
+            return
+        order: Order
+        if attempt.stop_reason is not None:
+            order = orders.StopJob(job.id, attempt.number, attempt.stop_reason)
+        else:
+            cluster, proc = ids.split_id(job.id)
+            environments = self._environments.get(cluster)
+            order = orders.StartJob(
+                job.id,
+                attempt.number,
+                attempt.slot,
+                attempt.cpus,
+                attempt.memory_mb,
+                ads.job_ad(self.state.clusters[cluster], job),
+                environments.row(proc) if environments else {},
+                lease,
+            )
+        self._orders.append((attempt.machine, order))
+
+
+def _given_up(jobs: Iterable[JobRecord], reason: str) -> list[Fact]:
+    return [
+        fact
+        for job in jobs
+        if job.attempt
+        for fact in desktops.ended(job, job.attempt, requests.Stopped(reason), Usage())
+    ]

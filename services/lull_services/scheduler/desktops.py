@@ -1,0 +1,81 @@
+"""The rules for what desktops report. A report that is repeated or late changes nothing."""
+
+from typing import assert_never
+
+from lull_events import ads, facts, ids, requests
+from lull_events.facts import Fact
+from lull_events.measures import Usage
+from lull_events.records import Attempt, JobRecord, PoolState
+from lull_formats.classad import quote
+from lull_formats.table import Table
+from lull_services.scheduler.users import Refusal, check_attributes
+
+# A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
+_SAME_MOMENT_MS = 2000
+
+MachineNews = requests.Advertise | requests.OwnerLeft | requests.OwnerArrived | requests.Leaving
+
+
+def decide_machine(state: PoolState, name: str, news: MachineNews, now_ms: int) -> list[Fact]:
+    machine = state.machines.get(name)
+    if isinstance(news, requests.Advertise):
+        check_attributes(Table(common=news.ad))
+        ad = {key: text for key, text in news.ad.items() if key.lower() != "machine"}
+        ad["Machine"] = quote(name)
+        unchanged = machine and machine.online and machine.ad == ad
+        return [] if unchanged else [facts.MachineAdvertised(name, ad)]
+    if machine is None:
+        raise Refusal("not_found", f"desktop {name} has not advertised itself yet.")
+    match news:
+        case requests.OwnerArrived():
+            return [] if machine.away_since_ms is None else [facts.MachineBusy(name)]
+        case requests.OwnerLeft():
+            since_ms, known_ms = now_ms - int(news.idle_s * 1000), machine.away_since_ms
+            unchanged = known_ms is not None and abs(since_ms - known_ms) < _SAME_MOMENT_MS
+            return [] if unchanged else [facts.MachineIdle(name, since_ms)]
+        case requests.Leaving():
+            return [facts.MachineGone(name, "its worker was stopped")] if machine.online else []
+        case _:
+            assert_never(news)
+
+
+def decide_attempt(state: PoolState, name: str, news: requests.AttemptNews) -> list[Fact]:
+    job = state.jobs.get(news.job)
+    attempt = job and job.attempt
+    if not (job and attempt and (attempt.number, attempt.machine) == (news.attempt, name)):
+        raise Refusal("not_found", f"attempt {news.attempt} of {news.job} is not live on {name}.")
+    about = (job.id, attempt.number, name)
+    match news:
+        case requests.Started():
+            return [] if attempt.started else [facts.JobStarted(*about)]
+        case requests.Paused():
+            if news.pause <= attempt.pauses:
+                return []
+            return [facts.JobPaused(*about, news.pause, news.cause, news.processes, news.yield_us)]
+        case requests.Resumed():
+            is_current = attempt.paused and news.pause == attempt.pauses
+            return [facts.JobResumed(*about)] if is_current else []
+        case requests.Ended():
+            return ended(job, attempt, news.outcome, news.usage)
+        case _:
+            assert_never(news)
+
+
+def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Usage) -> list[Fact]:
+    about = (job.id, attempt.number, attempt.machine)
+    if isinstance(outcome, requests.Exited):
+        started: list[Fact] = [] if attempt.started else [facts.JobStarted(*about)]
+        if job.fate == "queued":
+            return [*started, facts.JobCompleted(*about, usage, outcome.exit_code, outcome.signal)]
+        # Its user has already been told that it is held or removed.
+        return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage)]
+    reason = attempt.stop_reason or outcome.reason
+    if attempt.started:
+        return [facts.JobPreempted(*about, reason, usage)]
+    decided: list[Fact] = [facts.JobNotStarted(*about, reason)]
+    if isinstance(outcome, requests.Unstartable) and job.fate == "queued":
+        cluster, proc = ids.split_id(job.id)
+        reason = f"Error from {ads.slot_name(attempt.machine, attempt.slot)}: {outcome.reason}"
+        held = facts.JobsHeld(cluster, [(proc, proc + 1)], reason, outcome.code, outcome.subcode)
+        decided.append(held)
+    return decided

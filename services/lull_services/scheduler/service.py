@@ -1,0 +1,136 @@
+"""The scheduler's loop: read the inboxes, decide, commit."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from lull_events import log, requests
+from lull_events.access import Principal, Token
+from lull_events.connection import PoolDown
+from lull_events.feed import Answer
+from lull_events.store import ENTRIES_PER_INBOX, Fenced, InboxEntry, Store
+from lull_formats.config import PoolSettings
+from lull_formats.errors import InputError
+from lull_services.scheduler.celery_messages import CeleryMessages
+from lull_services.scheduler.core import Now, Scheduler
+from lull_services.snapshots import Snapshots
+from lull_services.state import apply
+
+TICK_S = 1.0
+SWEEP_S = 30.0  # the doorbell keeps nothing, so all inboxes are looked at now and then
+FACTS_PER_SNAPSHOT = 20_000
+
+logger = logging.getLogger(__name__)
+
+
+def _now() -> Now:
+    return Now(time.time_ns() // 10**6, time.monotonic_ns() // 10**6)
+
+
+def serve(
+    token: Token, settings: PoolSettings, snapshots: Snapshots, show_alive: Callable[[], None]
+) -> None:
+    messages = CeleryMessages()
+    complaint = ""
+    while True:
+        store = Store(token)
+        try:
+            loop = Loop(store, settings, snapshots, messages, show_alive)
+            complaint = ""
+            while True:
+                loop.turn()
+        except (PoolDown, Fenced) as trouble:
+            if str(trouble) != complaint:
+                logger.warning("%s", complaint := str(trouble))
+            store.close()
+            show_alive()
+            time.sleep(0.1)
+
+
+class Loop:
+    def __init__(
+        self,
+        store: Store,
+        settings: PoolSettings,
+        snapshots: Snapshots,
+        messages: CeleryMessages,
+        show_alive: Callable[[], None],
+    ) -> None:
+        self._store = store
+        self._snapshots = snapshots
+        self._messages = messages
+        self._show_alive = show_alive
+        store.listen()
+        state = snapshots.load(store.connection)
+        self._snapshot_position = state.position
+        for page in log.pages(store.connection, state.position):
+            for logged in page:
+                apply(state, logged)
+            show_alive()
+        logger.info("at fact %d, from the snapshot at %d", state.position, self._snapshot_position)
+        self.scheduler = Scheduler(state, store.environments(), settings, _now())
+        self._unread: set[Principal] = set()
+        self._more_to_match = False
+        self._tick_at = self._sweep_at = time.monotonic()
+
+    def turn(self) -> None:
+        has_work = self._unread or self._more_to_match
+        self._unread |= self._store.rung(
+            0 if has_work else max(self._tick_at - time.monotonic(), 0)
+        )
+        if time.monotonic() >= self._sweep_at:
+            self._unread |= self._store.principals()
+            self._sweep_at = time.monotonic() + SWEEP_S
+        entries = self._store.read_inboxes(self._unread)
+        read = Counter(entry.sender for entry in entries)
+        self._unread = {sender for sender in read if read[sender] == ENTRIES_PER_INBOX}
+
+        now = _now()
+        self._handle(entries, now)
+        if time.monotonic() >= self._tick_at:
+            self.scheduler.tick(now)
+            self._tick_at = time.monotonic() + TICK_S
+            self._show_alive()
+        self._more_to_match = self.scheduler.match(now)
+
+        batch, orders = self.scheduler.take_output()
+        if entries or batch.facts or orders:
+            messages = [(desktop, self._messages.of(desktop, order)) for desktop, order in orders]
+            self._store.commit(batch, entries, messages)
+        if self.scheduler.state.position >= self._snapshot_position + FACTS_PER_SNAPSHOT:
+            self._save_snapshot()
+
+    def _handle(self, entries: list[InboxEntry], now: Now) -> None:
+        decoded = [(entry.sender, self._decode(entry)) for entry in entries]
+        valid = [(sender, request) for sender, request in decoded if request]
+        answered = self._store.answers_given([(who, sent.key) for who, sent in valid if sent.key])
+        for sender, request in valid:
+            if request.key is None:
+                self.scheduler.handle(sender, request, now)
+                continue
+            question = (sender, request.key)
+            if question not in answered:
+                answered[question] = self.scheduler.handle(sender, request, now)
+            self.scheduler.answer(sender, answered[question])
+
+    def _decode(self, entry: InboxEntry) -> requests.Request | None:
+        version, payload, *extra = entry.fields
+        try:
+            if version != requests.VERSION or extra:
+                advice = f"An entry has one field, '{requests.VERSION.decode()}', holding JSON."
+                raise InputError("the entry is not in a protocol that this pool knows", advice)
+            return requests.decode(payload)
+        except InputError as error:
+            logger.warning("refused an entry from %s: %s", entry.sender, error.cause)
+            position = self.scheduler.state.position
+            refusal = Answer(requests.key_in(payload), False, position, "invalid", str(error))
+            self.scheduler.answer(entry.sender, refusal)
+            return None
+
+    def _save_snapshot(self) -> None:
+        self._snapshot_position = self.scheduler.state.position
+        try:
+            self._snapshots.save(self.scheduler.state, self._store.connection)
+        except OSError as error:
+            logger.warning("cannot save a snapshot, so a restart will be slower: %s", error)

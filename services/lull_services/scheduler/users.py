@@ -1,0 +1,141 @@
+"""The rules for what users ask: from the state and a request to facts, or to a refusal."""
+
+from collections.abc import Callable, Iterator
+
+from lull_events import facts, ids, requests
+from lull_events.access import Principal
+from lull_events.facts import Fact
+from lull_events.feed import Problem
+from lull_events.records import JobRecord, PoolState
+from lull_formats import classad
+from lull_formats.errors import InputError, excerpt
+from lull_formats.submit import Launch
+from lull_formats.table import Table
+
+HELD_BY_USER, SUBMITTED_ON_HOLD = 1, 15  # HTCondor's HoldReasonCode
+MAX_ATTRIBUTES = 2000
+
+JobsRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
+
+
+class Refusal(Exception):
+    def __init__(self, problem: Problem, message: str) -> None:
+        self.problem = problem
+        self.message = message
+
+
+def decide(state: PoolState, sender: Principal, request: requests.UserRequest) -> list[Fact]:
+    match request:
+        case requests.Reserve():
+            return [facts.ClusterReserved(state.last_cluster + 1, sender.name)]
+        case requests.Submit():
+            return _submit(state, sender, request)
+        case _:
+            return _change(state, sender, request)
+
+
+def check_attributes(table: Table) -> None:
+    if len(table.common) + len(table.varying()) > MAX_ATTRIBUTES:
+        raise Refusal("invalid", f"an ad may have at most {MAX_ATTRIBUTES} attributes.")
+    for name, text in table.samples():
+        try:
+            if not (name.isascii() and name.isidentifier()):
+                raise InputError("this is not an attribute's name", "Use letters and digits.")
+            classad.parse(text)
+        except InputError as error:
+            raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
+
+
+def _submit(state: PoolState, sender: Principal, request: requests.Submit) -> list[Fact]:
+    ads, environments = request.ads, request.environments
+    if request.cluster is not None and state.reserved.get(request.cluster) != sender.name:
+        raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
+    if ads.count == 0:
+        raise Refusal("invalid", "a cluster needs at least one job.")
+    if environments and environments.columns and environments.count != ads.count:
+        raise Refusal("invalid", "the environments and the ads are not for the same jobs.")
+    check_attributes(ads)
+    _check_program(ads)
+    cluster = request.cluster or state.last_cluster + 1
+    decided: list[Fact] = [facts.JobsSubmitted(cluster, sender.name, ads)]
+    if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.columns:
+        held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
+        reason = "submitted on hold at user's request"
+        decided += [facts.JobsHeld(cluster, held, reason, SUBMITTED_ON_HOLD)] if held else []
+    return decided
+
+
+def _check_program(ads: Table) -> None:
+    first = classad.parse_attributes(ads.row(0))
+    if not isinstance(classad.lookup("cmd", first), str):
+        advice = 'Give it as a string in double quotes, such as Cmd="/bin/date".'
+        raise Refusal("invalid", f"the ad names no program. {advice}")
+    try:
+        Launch.of(first)
+    except InputError as error:
+        raise Refusal("invalid", f"attribute 'Arguments': {error}") from None
+
+
+_APPLIES_TO: dict[type[JobsRequest], tuple[Callable[[JobRecord], bool], str]] = {
+    requests.Remove: (lambda job: job.fate != "removed", "already removed"),
+    requests.Hold: (lambda job: job.fate == "queued", "already held or removed"),
+    requests.Release: (lambda job: job.fate == "held", "not held"),
+    requests.Preempt: (
+        lambda job: job.attempt is not None and job.attempt.stop_reason is None,
+        "not running",
+    ),
+}
+
+
+def _change(state: PoolState, sender: Principal, request: JobsRequest) -> list[Fact]:
+    """Acts on those of the named jobs that it can, and is refused if that is none."""
+    applies, otherwise = _APPLIES_TO[type(request)]
+    named = _named_jobs(state, sender, request.jobs)
+    subject = f"job {request.jobs[0]} is" if len(request.jobs) == 1 else "the jobs are"
+    if not named:
+        raise Refusal("not_found", f"{subject} not in the queue.")
+    reason = f"{request.reason} (by user {sender.name})"
+    decided = [
+        fact
+        for cluster, jobs in named.items()
+        for fact in _facts_for(request, cluster, [job for job in jobs if applies(job)], reason)
+    ]
+    if not decided:
+        raise Refusal("wrong_state", f"{subject} {otherwise}.")
+    return decided
+
+
+def _named_jobs(
+    state: PoolState, sender: Principal, targets: list[str]
+) -> dict[int, list[JobRecord]]:
+    wanted: dict[int, set[int | None]] = {}
+    for cluster, proc in map(ids.split_target, targets):
+        wanted.setdefault(cluster, set()).add(proc)
+    named = {}
+    for cluster in sorted(wanted.keys() & state.clusters.keys()):
+        owner = state.clusters[cluster].owner
+        if owner != sender.name and sender.role != "admin":
+            raise Refusal("forbidden", f"cluster {cluster} belongs to {owner}, not to you.")
+        procs = sorted(proc for proc in wanted[cluster] if proc is not None)
+        whole = None in wanted[cluster]
+        jobs = state.jobs_of(cluster) if whole else (state.job(cluster, proc) for proc in procs)
+        if found := [job for job in jobs if job]:
+            named[cluster] = found
+    return named
+
+
+def _facts_for(
+    request: JobsRequest, cluster: int, jobs: list[JobRecord], reason: str
+) -> Iterator[Fact]:
+    procs = ids.ranges_of(ids.split_id(job.id)[1] for job in jobs)
+    match request:
+        case requests.Preempt():
+            for job in jobs:
+                if job.attempt:
+                    yield facts.JobVacating(job.id, job.attempt.number, job.attempt.machine, reason)
+        case requests.Remove() if procs:
+            yield facts.JobsRemoved(cluster, procs, reason)
+        case requests.Hold() if procs:
+            yield facts.JobsHeld(cluster, procs, reason, HELD_BY_USER)
+        case requests.Release() if procs:
+            yield facts.JobsReleased(cluster, procs, reason)

@@ -1,0 +1,60 @@
+"""Snapshots of the pool's state, which bound how much of the log a restart has to read.
+
+They are only a short cut. One that is damaged, or belongs to another log, is passed over.
+"""
+
+import hashlib
+import logging
+import os
+from pathlib import Path
+
+import msgspec
+
+from lull_events import keys
+from lull_events.connection import Connection
+from lull_events.records import PoolState
+
+KEPT = 3
+_FORMAT = b"lull-snapshot-v1"
+
+logger = logging.getLogger(__name__)
+
+
+class Snapshots:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def save(self, state: PoolState, connection: Connection) -> None:
+        body = msgspec.json.encode(state)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        unfinished = self._folder / "unfinished"
+        unfinished.write_bytes(_header(body, state.position, connection) + b"\n" + body)
+        os.replace(unfinished, self._folder / f"{state.position:016}.snapshot")
+        for old in self._newest_first()[KEPT:]:
+            old.unlink()
+
+    def load(self, connection: Connection, at_most: int | None = None) -> PoolState:
+        """The latest sound one that is not past that position, or else the empty state."""
+        for path in self._newest_first():
+            position = int(path.stem)
+            if at_most is not None and position > at_most:
+                continue
+            try:
+                header, _, body = path.read_bytes().partition(b"\n")
+            except OSError:
+                continue  # the scheduler has just replaced it
+            if header == _header(body, position, connection):
+                return msgspec.json.decode(body, type=PoolState)
+            logger.warning("%s is damaged, or is not of this log, and is passed over", path)
+        return PoolState()
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self._folder.glob("[0-9]" * 16 + ".snapshot"), reverse=True)
+
+
+def _header(body: bytes, position: int, connection: Connection) -> bytes:
+    """The checksum covers the last fact too, which ties the snapshot to its log."""
+    digest = hashlib.sha256(body)
+    for _, fields in connection.call("XRANGE", keys.LOG, position, position):
+        digest.update(b"".join(fields))
+    return _FORMAT + b" " + digest.hexdigest().encode()

@@ -1,0 +1,145 @@
+"""How each fact changes the pool's state.
+
+This never refuses, and reads no clock and no settings, so an old log always replays the same.
+The scheduler and every projection run it.
+"""
+
+from typing import NamedTuple, assert_never
+
+from msgspec.structs import replace
+
+from lull_events import facts, ids
+from lull_events.facts import Logged
+from lull_events.measures import Usage
+from lull_events.records import Attempt, ClusterRecord, JobRecord, MachineRecord, PoolState
+
+
+class Change(NamedTuple):
+    before: JobRecord
+    after: JobRecord
+
+
+class Step(NamedTuple):
+    """A fact and what it did."""
+
+    logged: Logged
+    cluster: ClusterRecord | None = None  # of the jobs that it is about
+    changes: tuple[Change, ...] = ()
+
+
+def apply(state: PoolState, logged: Logged) -> Step:
+    state.position = logged.position
+    fact, at_ms = logged.fact, logged.at_ms
+    match fact:
+        case facts.ClusterReserved(cluster, owner):
+            state.last_cluster = cluster
+            state.reserved[cluster] = owner
+            return Step(logged)
+        case facts.JobsSubmitted(cluster, owner, ads):
+            state.last_cluster = max(state.last_cluster, cluster)
+            state.reserved.pop(cluster, None)
+            state.clusters[cluster] = ClusterRecord(cluster, owner, at_ms, ads)
+            state.procs[cluster] = [(0, ads.count)]
+            return Step(logged, state.clusters[cluster])
+        case facts.AboutMachine():
+            state.machines[fact.machine] = _machine(state.machines.get(fact.machine), fact, at_ms)
+            return Step(logged)
+        case facts.AboutJobs():
+            cluster = fact.cluster
+            jobs = state.jobs_of(cluster, fact.procs)
+            changes = tuple(Change(job, _with_fate(_stamped(job, logged), fact)) for job in jobs)
+        case facts.AboutAttempt():
+            cluster, proc = ids.split_id(fact.job)
+            jobs = state.jobs_of(cluster, [(proc, proc + 1)])
+            changes = tuple(Change(job, _with_attempt(_stamped(job, logged), fact)) for job in jobs)
+        case _:
+            assert_never(fact)
+    step = Step(logged, state.clusters[cluster], changes)
+    _store(state, cluster, changes)
+    return step
+
+
+def _store(state: PoolState, cluster: int, changes: tuple[Change, ...]) -> None:
+    for _, job in changes:
+        if job.has_left:
+            state.jobs.pop(job.id, None)
+            ids.discard(state.procs[cluster], ids.split_id(job.id)[1])
+        else:
+            state.jobs[job.id] = job
+    if not state.procs[cluster]:
+        del state.procs[cluster], state.clusters[cluster]
+
+
+def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -> MachineRecord:
+    machine = replace(known or MachineRecord(fact.machine, {}, at_ms), changed_ms=at_ms)
+    match fact:
+        case facts.MachineAdvertised():
+            return replace(machine, ad=fact.ad, online=True)
+        case facts.MachineIdle():
+            return replace(machine, away_since_ms=fact.since_ms)
+        case facts.MachineBusy():
+            return replace(machine, away_since_ms=None)
+        case facts.MachineGone():
+            return replace(machine, online=False)
+        case _:
+            assert_never(fact)
+
+
+def _stamped(job: JobRecord, logged: Logged) -> JobRecord:
+    return replace(job, changed_ms=logged.at_ms, position=logged.position)
+
+
+def _with_fate(job: JobRecord, fact: facts.JobsFact) -> JobRecord:
+    if isinstance(fact, facts.JobsReleased):
+        return replace(job, fate="queued", reason=None, hold_code=None)
+    held = isinstance(fact, facts.JobsHeld)
+    return replace(
+        job,
+        fate="held" if held else "removed",
+        reason=fact.reason,
+        hold_code=(fact.code, fact.subcode) if isinstance(fact, facts.JobsHeld) else None,
+        attempt=job.attempt and replace(job.attempt, stop_reason=fact.reason),
+    )
+
+
+def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
+    at_ms = job.changed_ms
+    if isinstance(fact, facts.JobMatched):
+        matched = Attempt(fact.attempt, fact.machine, fact.slot, fact.cpus, fact.memory_mb, at_ms)
+        return replace(job, attempt=matched, attempts=fact.attempt)
+    attempt = job.attempt
+    assert attempt, "the scheduler records nothing about an attempt that is not live"
+    match fact:
+        case facts.JobStarted():
+            return replace(
+                job,
+                attempt=replace(attempt, started=True),
+                starts=job.starts + 1,
+                first_started_ms=job.first_started_ms or at_ms,
+            )
+        case facts.JobPaused():
+            paused = replace(attempt, paused=True, pauses=fact.pause)
+            return replace(job, attempt=paused, pauses=job.pauses + 1)
+        case facts.JobResumed():
+            return replace(job, attempt=replace(attempt, paused=False))
+        case facts.JobVacating():
+            return replace(job, attempt=replace(attempt, stop_reason=fact.reason))
+        case facts.JobNotStarted():
+            return replace(job, attempt=None)
+        case facts.JobPreempted():
+            return _ended(job, attempt, fact.usage, at_ms)
+        case facts.JobCompleted():
+            ended = _ended(job, attempt, fact.usage, at_ms)
+            return replace(ended, fate="completed", exit_code=fact.exit_code, signal=fact.signal)
+        case _:
+            assert_never(fact)
+
+
+def _ended(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:
+    return replace(
+        job,
+        attempt=None,
+        last_place=(attempt.machine, attempt.slot),
+        occupied_ms=job.occupied_ms + max(at_ms - attempt.matched_ms, 0),
+        usage=job.usage + usage,
+    )
