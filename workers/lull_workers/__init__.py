@@ -1,0 +1,1 @@
+"""The desktop: it runs jobs, and gives way to its owner. Internal: import `lull` instead."""

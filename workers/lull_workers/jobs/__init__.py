@@ -1,0 +1,1 @@
+"""Running jobs. Each attempt has a supervisor process, which outlives the worker."""

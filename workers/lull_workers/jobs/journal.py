@@ -1,0 +1,105 @@
+"""An attempt's file on the desktop: what was ordered, then the supervisor's news, a line each.
+
+It is the attempt's outbox, and goes once the end has reached the pool. The supervisor holds a
+lock on it, which shows that it is alive without trusting a process id.
+"""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import psutil
+from msgspec import Struct
+
+from lull_events.requests import AttemptNews
+from lull_workers.jobs import protocol
+from lull_workers.jobs.enclosure import Cgroup
+
+
+class Assignment(Struct, frozen=True):
+    job: str
+    attempt: int
+    slot: int
+    cpus: int
+    memory_mb: int
+    ad: dict[str, str]
+
+
+class _Header(Struct, frozen=True):
+    assignment: Assignment
+    cgroup: str | None
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def of(cls, desktop_folder: Path, job: str, attempt: int) -> Self:
+        return cls(desktop_folder / "attempts" / f"{job}-{attempt}")
+
+    @classmethod
+    def all_in(cls, desktop_folder: Path) -> list[Self]:
+        return [cls(path) for path in sorted((desktop_folder / "attempts").glob("*"))]
+
+    def create(self, assignment: Assignment, cgroup: str | None) -> int:
+        """A descriptor that holds the lock, and takes it along to whoever it is passed to."""
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            os.write(descriptor, protocol.encode(_Header(assignment, cgroup)) + b"\n")
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def is_supervised(self) -> bool:
+        try:
+            with self.path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def _header(self) -> _Header | None:
+        try:
+            return msgspec.json.decode(self.path.read_bytes().split(b"\n")[0], type=_Header)
+        except (OSError, ValueError):
+            return None
+
+    def assignment(self) -> Assignment | None:
+        header = self._header()
+        return header.assignment if header else None
+
+    def news(self) -> list[AttemptNews]:
+        """Up to the first line that a power cut or a full disk has damaged."""
+        found = []
+        with contextlib.suppress(OSError, ValueError):
+            for line in self.path.read_bytes().splitlines()[1:]:
+                if not isinstance(news := protocol.news.decode(line), protocol.Hello):
+                    found.append(news)
+        return found
+
+    def kill_remains(self) -> None:
+        """End a job whose supervisor has died."""
+        header = self._header()
+        if header and header.cgroup:
+            Cgroup(header.cgroup).dispose()
+            return
+        while marked := [p for p in psutil.process_iter() if self._marks(p)]:
+            for process in marked:
+                with contextlib.suppress(psutil.Error):
+                    for member in (*process.children(recursive=True), process):
+                        member.kill()
+
+    def _marks(self, process: psutil.Process) -> bool:
+        try:
+            return process.environ().get(protocol.MARKER) == str(self.path)
+        except (psutil.Error, OSError):
+            return False
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,102 @@
+"""The last steps of a forked process before it becomes the job's program.
+
+Users' files are opened here, so a path that hangs stops nothing but this one job.
+"""
+
+import contextlib
+import ctypes
+import errno
+import os
+import signal
+import stat
+from typing import NoReturn
+
+from lull_events.requests import Declined, Unstartable
+from lull_workers.jobs import protocol
+from lull_workers.jobs.enclosure import Enclosure
+from lull_workers.jobs.protocol import Plan
+
+# HTCondor's HoldReasonCode for each.
+CANNOT_EXECUTE, CANNOT_OPEN_OUTPUT, CANNOT_OPEN_INPUT, BAD_FOLDER = 6, 7, 8, 14
+
+prctl = ctypes.CDLL(None).prctl
+_SET_PARENT_DEATH_SIGNAL = 1
+# By Python, or by a shell that started the pool in the background. It would outlast exec.
+_MAYBE_IGNORED = (
+    signal.SIGPIPE,
+    signal.SIGXFSZ,
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+)
+
+
+def become_program(plan: Plan, enclosure: Enclosure, failures: int) -> NoReturn:
+    """`failures` is a pipe: it closes on success, and carries the reason otherwise."""
+    code, doing = 0, "prepare the job"
+    try:
+        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        signal.set_wakeup_fd(-1)
+        for ignored in _MAYBE_IGNORED:
+            signal.signal(ignored, signal.SIG_DFL)
+        os.setsid()
+        enclosure.enter()
+
+        code, doing = BAD_FOLDER, f"enter the initial directory '{plan.folder}'"
+        os.chdir(plan.folder)
+        code, doing = CANNOT_OPEN_INPUT, f"open '{plan.stdin}' as standard input"
+        stdin = os.open(plan.stdin, os.O_RDONLY | os.O_NOCTTY)
+        if stat.S_ISDIR(os.fstat(stdin).st_mode):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        code, doing = CANNOT_OPEN_OUTPUT, f"open '{plan.stdout}' as standard output"
+        stdout = _open_output(plan.stdout)
+        doing = f"open '{plan.stderr}' as standard error"
+        stderr = _open_output(plan.stderr)
+        for number, descriptor in enumerate((stdin, stdout, stderr)):
+            os.dup2(descriptor, number)
+
+        code, doing = CANNOT_EXECUTE, f"execute '{plan.argv[0]}'"
+        _stand_back()
+        os.execve(plan.argv[0], plan.argv, plan.environment)
+    except BaseException as error:
+        number = getattr(error, "errno", None) or 0
+        cause = f"{os.strerror(number)} (errno {number})" if number else str(error)
+        if code == CANNOT_EXECUTE:
+            cause += _advice(plan.argv[0], number)
+        reason = f"Failed to {doing[:1500]}: {cause[:400]}"
+        # Up to the first code, the fault is the machine's and not the job's.
+        os.write(
+            failures,
+            protocol.encode(Unstartable(reason, code, number) if code else Declined(reason)),
+        )
+    finally:
+        os._exit(127)
+
+
+def _open_output(path: str) -> int:
+    """Appending, so that two streams into one file interleave and overwrite nothing."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, flags, 0o666)
+
+
+def _advice(program: str, number: int) -> str:
+    if number == errno.ENOEXEC:
+        return ". A script needs a first line such as #!/bin/sh"
+    if number == errno.ENOENT and os.path.exists(program):
+        return ". The file is there, but the interpreter that it names is not"
+    return ". Make it executable with chmod +x" if number == errno.EACCES else ""
+
+
+def _stand_back() -> None:
+    """Idle priority, as far as this machine allows it."""
+    with contextlib.suppress(OSError):
+        os.nice(19)
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    # With autogroups, the new session would get an equal share whatever its processes' priority.
+    with contextlib.suppress(OSError):
+        os.write(os.open("/proc/self/autogroup", os.O_WRONLY), b"19")

@@ -1,0 +1,197 @@
+"""One attempt's supervisor: it starts the job, freezes it when told to or left alone, reaps it,
+and writes down what happened. It needs no worker for any of that but the telling.
+"""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import socket
+
+import msgspec
+
+from lull_events import requests
+from lull_events.measures import Usage
+from lull_events.requests import AttemptNews, Outcome, PauseCause
+from lull_workers.clock import steady_ms, steady_us
+from lull_workers.jobs import protocol
+from lull_workers.jobs.enclosure import Cgroup, Descendants, Enclosure, send
+from lull_workers.jobs.program import become_program, prctl
+from lull_workers.jobs.protocol import Plan, Steer, Stop
+
+_SET_CHILD_SUBREAPER = 36
+_LOOK_AROUND_S = 0.25
+_failures: msgspec.json.Decoder[Outcome] = msgspec.json.Decoder(Outcome)
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, link: socket.socket, journal: int) -> None:
+        self.plan = plan
+        self.about = (plan.job, plan.attempt)
+        self.link: socket.socket | None = link
+        self.journal = journal
+        self.told: list[bytes] = []
+        self.enclosure: Enclosure = Cgroup(plan.cgroup) if plan.cgroup else Descendants()
+        self.steer = Steer(pause=False, lease_until_ms=plan.lease_until_ms)
+        self.heard_ms = self.began_ms = steady_ms()
+        self.frozen_since_ms: int | None = None
+        self.frozen_ms = 0
+        self.pauses = 0
+        self.started = False
+        self.stop_reason: str | None = None
+        self.kill_at_ms: int | None = None
+        self.outcome: Outcome | None = None
+
+    def run(self) -> None:
+        prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        failures, failures_in = os.pipe()
+        self.leader = os.fork()
+        if self.leader == 0:
+            # Should it hang before exec, it must not keep this supervisor looking alive.
+            os.close(self.journal)
+            self.hang_up()
+            become_program(self.plan, self.enclosure, failures_in)
+        os.close(failures_in)
+
+        waiting_for = [signals, failures]
+        while self.outcome is None:
+            link = [self.link.fileno()] if self.link else []
+            ready = select.select(waiting_for + link, [], [], _LOOK_AROUND_S)[0]
+            if failures in ready:
+                waiting_for.remove(failures)
+                self.learn_of_start(os.read(failures, protocol.MAX_MESSAGE_BYTES))
+            if signals in ready and signal.SIGTERM in os.read(signals, 4096):
+                self.stop(Stop("its supervisor was told to stop", grace_ms=0))
+            if link and link[0] in ready:
+                self.listen()
+            if failures not in waiting_for:
+                self.reap()
+            if self.outcome is None:
+                self.keep_watch()
+        self.finish(self.outcome)
+
+    def learn_of_start(self, failure: bytes) -> None:
+        if failure:
+            self.outcome = _failures.decode(failure)
+        elif self.stop_reason is None:
+            self.started = True
+            self.tell(requests.Started(*self.about))
+
+    def listen(self) -> None:
+        try:
+            data = self.link.recv(protocol.MAX_MESSAGE_BYTES) if self.link else b""
+        except OSError:
+            data = b""
+        if not data:
+            return self.hang_up()
+        self.heard_ms = steady_ms()
+        instruction = protocol.instructions.decode(data)
+        if isinstance(instruction, Stop):
+            return self.stop(instruction)
+        # A new worker knows no lease until the scheduler has renewed it.
+        lease_until_ms = max(instruction.lease_until_ms, self.steer.lease_until_ms)
+        self.steer = Steer(instruction.pause, lease_until_ms, instruction.input_us)
+        return None
+
+    def stop(self, stop: Stop) -> None:
+        if self.stop_reason is None:
+            self.stop_reason = stop.reason
+            for pid in self.enclosure.pids() | {self.leader}:
+                send(pid, signal.SIGTERM)
+        due_ms = steady_ms() + stop.grace_ms
+        self.kill_at_ms = min(due_ms, self.kill_at_ms or due_ms)
+
+    def reason_to_freeze(self) -> PauseCause | None:
+        now_ms = steady_ms()
+        if self.steer.pause:
+            return "policy"
+        if self.link is None or now_ms - self.heard_ms > protocol.SILENCE_MS:
+            return "worker_silent"
+        return "lease_ended" if now_ms >= self.steer.lease_until_ms else None
+
+    def keep_watch(self) -> None:
+        cause = self.reason_to_freeze()
+        if self.kill_at_ms is not None:
+            # A job gets its time to clean up only while it would be allowed to run anyway.
+            if cause or self.frozen_since_ms or steady_ms() >= self.kill_at_ms:
+                send(self.leader, signal.SIGKILL)
+                self.enclosure.kill()
+        elif cause and self.frozen_since_ms is None and self.started:
+            self.freeze(cause)
+        elif not cause and self.frozen_since_ms is not None:
+            self.enclosure.thaw()
+            self.frozen_ms += steady_ms() - self.frozen_since_ms
+            self.frozen_since_ms = None
+            self.tell(requests.Resumed(*self.about, self.pauses))
+        if self.link is None:
+            self.call_worker()
+
+    def freeze(self, cause: PauseCause) -> None:
+        self.enclosure.freeze(self.leader)
+        input_us = self.steer.input_us if cause == "policy" else None
+        yield_us = None if input_us is None else max(steady_us() - input_us, 0)
+        self.frozen_since_ms = steady_ms()
+        self.pauses += 1
+        processes = len(self.enclosure.pids())
+        self.tell(requests.Paused(*self.about, self.pauses, cause, processes, yield_us))
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self.leader and self.outcome is None:
+                    self.outcome = self.outcome_of(os.waitstatus_to_exitcode(child[1]))
+
+    def outcome_of(self, code: int) -> Outcome:
+        if self.stop_reason is not None:
+            return requests.Stopped(self.stop_reason)
+        return requests.Exited(signal=-code) if code < 0 else requests.Exited(exit_code=code)
+
+    def finish(self, outcome: Outcome) -> None:
+        """The job ends with its first process. Whatever it left behind goes too."""
+        wall_ms = (self.frozen_since_ms or steady_ms()) - self.began_ms - self.frozen_ms
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                    self.enclosure.kill()
+                    os.waitpid(-1, 0)
+        self.enclosure.dispose()
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        usage = Usage(wall_ms, int(used.ru_utime * 1000), int(used.ru_stime * 1000), used.ru_maxrss)
+        self.tell(requests.Ended(*self.about, outcome, usage))
+
+    def tell(self, news: AttemptNews) -> None:
+        """On disk for a later worker, and to this one. Either is enough."""
+        message = protocol.encode(news)
+        self.told.append(message)
+        with contextlib.suppress(OSError):
+            os.write(self.journal, message + b"\n")
+        self.send(message)
+
+    def send(self, message: bytes) -> None:
+        try:
+            if self.link:
+                self.link.send(message)
+        except OSError:
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        if self.link:
+            self.link.close()
+            self.link = None
+
+    def call_worker(self) -> None:
+        self.link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.link.settimeout(1)
+        try:
+            self.link.connect(protocol.SOCKET_NAME)
+        except OSError:
+            return self.hang_up()
+        self.heard_ms = 0  # the job stays frozen until the new worker has had its say
+        for message in (protocol.encode(protocol.Hello(*self.about)), *self.told):
+            self.send(message)
+        return None

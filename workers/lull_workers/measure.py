@@ -1,0 +1,69 @@
+"""Measuring the machine for its ad."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from operator import mul
+from pathlib import Path
+
+from lull_events import host
+from lull_events.measures import Sample
+from lull_formats.classad import quote
+
+_ROUNDS = 5
+_OPERATIONS = 20_000
+
+
+def fixed_attributes(filesystem: str) -> dict[str, str]:
+    detected = host.detected()
+    return {
+        "MyType": '"Machine"',
+        "TargetType": '"Job"',
+        "Arch": quote(host.arch()),
+        "OpSys": quote(host.opsys()),
+        "FileSystemDomain": quote(filesystem),
+        "DetectedCpus": detected["DETECTED_CPUS"],
+        "DetectedMemory": detected["DETECTED_MEMORY"],
+        **_speed(),
+    }
+
+
+def sample(folder: Path, cpus_running: int) -> Sample:
+    load = round(os.getloadavg()[0], 2)
+    return Sample(
+        load=load,
+        jobs_load=min(load, float(cpus_running)),
+        disk_kb=shutil.disk_usage(folder).free // 1024,
+        utc_offset_s=time.localtime().tm_gmtoff,
+    )
+
+
+def _speed() -> dict[str, str]:
+    """Two short loops. They rank a pool's machines against each other, not against HTCondor's.
+
+    The factors bring a current desktop to the size of figure that HTCondor reports, so that
+    thresholds in existing submit files keep their rough meaning.
+    """
+    reals = [1 + index / _OPERATIONS for index in range(_OPERATIONS)]
+
+    def integer_work() -> object:
+        value = 1
+        for index in range(_OPERATIONS):
+            value = (value * 31 + index) & 0xFFFF
+        return value
+
+    return {
+        "Mips": str(round(_per_second(integer_work) / 1000)),
+        "KFlops": str(round(_per_second(lambda: sum(map(mul, reals, reals))) / 10)),
+    }
+
+
+def _per_second(work: Callable[[], object]) -> float:
+    """By this thread's CPU time, and the best of several, so that load does not count."""
+    durations = []
+    for _ in range(_ROUNDS):
+        began = time.thread_time()
+        work()
+        durations.append(time.thread_time() - began)
+    return _OPERATIONS / max(min(durations), 1e-6)

@@ -1,0 +1,63 @@
+"""Publishes the desktop's reports in order, from its own thread, whenever Redis is there."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from lull_events import requests
+from lull_events.access import Token
+from lull_events.connection import Connection
+from lull_events.requests import DesktopRequest
+from lull_formats.errors import LullError
+
+_PER_ROUND_TRIP = 200
+
+logger = logging.getLogger(__name__)
+
+
+class Outbox:
+    def __init__(self, token: Token, on_stored: Callable[[DesktopRequest], None]) -> None:
+        self._connection = Connection(token, timeout_s=10)
+        self._on_stored = on_stored
+        self._waiting: list[DesktopRequest] = []
+        self._sending: list[DesktopRequest] = []
+        self._changed = threading.Condition()
+
+    def put(self, report: DesktopRequest) -> None:
+        with self._changed:
+            if isinstance(report, requests.Heartbeat):  # only the latest means anything
+                self._waiting = [r for r in self._waiting if not isinstance(r, requests.Heartbeat)]
+            self._waiting.append(report)
+            self._changed.notify_all()
+
+    def flush(self, timeout_s: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._waiting or self._sending), timeout_s)
+
+    def publish_forever(self) -> None:
+        while True:
+            with self._changed:
+                self._sending = []
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._waiting)
+                self._sending = self._waiting[:_PER_ROUND_TRIP]
+                del self._waiting[:_PER_ROUND_TRIP]
+            self._store(self._sending)
+            for report in self._sending:
+                self._on_stored(report)
+
+    def _store(self, reports: list[DesktopRequest]) -> None:
+        inbox = self._connection.token.principal.inbox
+        commands = [("XADD", inbox, "*", requests.VERSION, requests.encode(r)) for r in reports]
+        complained = False
+        while True:
+            try:
+                # All or none: a later report must not get in where an earlier one did not.
+                self._connection.transaction(commands)
+                return
+            except LullError as error:
+                if not complained:
+                    logger.warning("reports are waiting: %s", error)
+                    complained = True
+                time.sleep(0.2)

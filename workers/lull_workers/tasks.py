@@ -1,0 +1,60 @@
+"""The Celery worker. Its tasks only hand orders to the desk's loop, so none of them blocks."""
+
+import os
+from collections.abc import Callable
+from typing import Any, get_args
+from urllib.parse import quote
+
+import msgspec
+from celery import Celery
+from celery.worker.consumer import Consumer
+from kombu import Queue
+
+from lull_events import keys
+from lull_events.access import Token
+from lull_events.orders import Order
+
+
+class LeanConsumer(Consumer):
+    """No talk between workers, which the ACL forbids, and a quick return after an outage."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options.update(without_mingle=True, without_gossip=True, without_heartbeat=True)
+        super().__init__(*args, **options)
+
+    def ensure_connected(self, conn: Any) -> Any:
+        conn.ensure_connection(interval_start=0.2, interval_step=0.2, interval_max=1)
+        self.first_connection_attempt = False
+        return conn
+
+
+def consume_forever(token: Token, deliver: Callable[[Order], None]) -> None:
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]  # they would beat the settings below
+    queue = keys.orders(token.principal.name)
+    login = f"{quote(str(token.principal), safe='')}:{quote(token.secret, safe='')}"
+    app = Celery("lull", broker=f"redis://{login}@{token.host}:{token.port}/0")
+    app.conf.update(
+        worker_pool="solo",
+        worker_consumer=f"{__name__}:{LeanConsumer.__name__}",
+        worker_enable_remote_control=False,
+        task_ignore_result=True,
+        task_default_queue=queue,
+        task_queues=[Queue(queue, no_declare=True)],
+        broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
+        broker_transport_options={
+            "ack_emulation": False,
+            "priority_steps": [0],
+            "health_check_interval": 3,
+            "socket_timeout": 5,
+            "socket_connect_timeout": 3,
+        },
+    )
+
+    def take_order(order: dict[str, Any]) -> None:
+        deliver(msgspec.convert(order, Order))
+
+    for kind in get_args(Order):
+        app.task(name=kind.__struct_config__.tag)(take_order)
+    app.WorkController(concurrency=1).start()
