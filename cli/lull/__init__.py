@@ -1,0 +1,33 @@
+"""Lull's Python client. What this module exports is the whole public surface.
+
+pool = lull.connect()
+cluster = pool.submit({"executable": "sim", "arguments": "$(Process)"}, count=100)
+for job in cluster.wait(timeout=600):
+    print(job.id, job.exit_code)
+"""
+
+from lull.client import Pool, connect
+from lull.cluster import Cluster, WaitTimeout
+from lull.expressions import evaluate
+from lull.records import Job, Machine
+from lull.session import Refused
+from lull_events.connection import NotAllowed, PoolDown
+from lull_formats.classad import ERROR, UNDEFINED
+from lull_formats.errors import InputError, LullError
+
+__all__ = [
+    "ERROR",
+    "UNDEFINED",
+    "Cluster",
+    "InputError",
+    "Job",
+    "LullError",
+    "Machine",
+    "NotAllowed",
+    "Pool",
+    "PoolDown",
+    "Refused",
+    "WaitTimeout",
+    "connect",
+    "evaluate",
+]

@@ -1,0 +1,3 @@
+from lull.commands import main
+
+main()

@@ -1,0 +1,93 @@
+"""The Python face of a pool."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+
+from lull import submitting
+from lull.cluster import Cluster
+from lull.expressions import condition
+from lull.home import Home
+from lull.records import Job, Machine, parsed_ad
+from lull.selection import Selection, checked_target
+from lull.session import Session
+from lull_events import requests
+from lull_formats.submit import Description, Options
+
+JobsRequest = Callable[..., requests.Request]
+
+
+def connect(name: str | None = None) -> "Pool":
+    """The pool of that name, or of LULL_POOL, or the only one known. Raises PoolDown."""
+    session = Session(Home.default().token(name))
+    session.read(lambda connection: connection.call("PING"))
+    return Pool(session)
+
+
+class Pool:
+    """Made by `connect`. Threads may share one.
+
+    A job is named by its id ("5.0"), by its cluster's ("5" or 5), or by a Job or a Cluster.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.name = session.token.pool
+
+    def __repr__(self) -> str:
+        return f"<Pool {self.name} as {self._session.token.principal}>"
+
+    def submit(self, description: Mapping[str, object], count: int = 1) -> Cluster:
+        """Queue jobs from submit commands. `arguments` may be a list, and `environment` a dict."""
+        return self._submit(submitting.from_commands(description, count))
+
+    def submit_file(self, path: str | os.PathLike[str]) -> Cluster:
+        return self._submit(submitting.from_file(os.fspath(path), Options()))
+
+    def _submit(self, description: Description) -> Cluster:
+        checked = description.expand(cluster=1)
+        for warning in checked.warnings:
+            self._session.notify(f"warning: {warning}")
+        return submitting.submit(self._session, description, checked)
+
+    def cluster(self, number: int) -> Cluster:
+        """One that was submitted earlier, to wait for."""
+        return Cluster(self._session, int(checked_target(number).partition(".")[0]))
+
+    def queue(self, *which: object, constraint: str | None = None) -> list[Job]:
+        """The jobs in the queue. `which` may name jobs and users; the default is all."""
+        selection = Selection.of(_ids(which), constraint)
+        return list(selection.in_queue(self._session.view().state))
+
+    def history(
+        self, *which: object, constraint: str | None = None, limit: int | None = None
+    ) -> list[Job]:
+        """The jobs that have left the queue, the latest first."""
+        return list(islice(self._session.history(Selection.of(_ids(which), constraint)), limit))
+
+    def machines(self, constraint: str | None = None) -> list[Machine]:
+        holds = condition(constraint or "true")
+        machines = map(Machine, self._session.view().machine_ads())
+        return [machine for machine in machines if holds(parsed_ad(machine))]
+
+    def remove(self, *jobs: object) -> int:
+        """Like the next three, returns how many jobs it changed, and raises Refused for none."""
+        return self._change(requests.Remove, jobs)
+
+    def hold(self, *jobs: object) -> int:
+        return self._change(requests.Hold, jobs)
+
+    def release(self, *jobs: object) -> int:
+        return self._change(requests.Release, jobs)
+
+    def preempt(self, *jobs: object) -> int:
+        """Take running jobs off their machines. They start again from the beginning."""
+        return self._change(requests.Preempt, jobs)
+
+    def _change(self, request: JobsRequest, jobs: Iterable[object]) -> int:
+        targets = [checked_target(job) for job in _ids(jobs)]
+        return self._session.demand(request(targets))[0].jobs or 0
+
+
+def _ids(jobs: Iterable[object]) -> list[object]:
+    return [job.id if isinstance(job, Job | Cluster) else job for job in jobs]

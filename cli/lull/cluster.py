@@ -1,0 +1,160 @@
+"""The jobs of one submission, and waiting for them."""
+
+import math
+import time
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from lull.records import Job
+from lull.selection import Selection
+from lull.session import Session
+from lull_events import facts, feed, ids
+from lull_events.connection import PoolDown
+from lull_events.records import ClusterRecord
+from lull_formats.errors import LullError
+
+_LOOK_AGAIN_S = 1.0
+
+
+class WaitTimeout(LullError, TimeoutError):
+    """The time ran out. The jobs stay in the queue."""
+
+
+class Cluster:
+    def __init__(
+        self, session: Session, number: int, submitted: tuple[ClusterRecord, bytes] | None = None
+    ) -> None:
+        self.id = number
+        self._watch = Watch(session, number, None, submitted)
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.id}>"
+
+    def __len__(self) -> int:
+        return self._watch.total
+
+    def wait(self, timeout: float | None = None) -> list[Job]:
+        """Every job, in order, once all have completed or been removed. A held job is waited for.
+
+        Raises WaitTimeout after that many seconds. An outage of the pool is sat out.
+        """
+        return self._watch.wait(timeout)
+
+
+def watch_of(cluster: Cluster) -> "Watch":
+    return cluster._watch
+
+
+class Watch:
+    """Follows the user's feed. The views are read only where the feed may have missed something."""
+
+    def __init__(
+        self,
+        session: Session,
+        cluster: int,
+        procs: Collection[int] | None,
+        submitted: tuple[ClusterRecord, bytes] | None = None,
+    ) -> None:
+        self.left: dict[int, Job] = {}
+        self.held: dict[int, str] = {}  # the reasons
+        self._session = session
+        self._cluster = cluster
+        self._procs = procs
+        self._record = submitted[0] if submitted else None
+        self._cursor = submitted[1] if submitted else b""
+        self._in_doubt = submitted is None
+        self._last_position = 0
+        self._down_since: float | None = None
+        if self._in_doubt:
+            self._look_up()
+
+    @property
+    def total(self) -> int:
+        return len(self._procs) if self._procs else self._record.ads.count if self._record else 0
+
+    def wait(self, timeout_s: float | None) -> list[Job]:
+        deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
+        while not self.advance(min(deadline - time.monotonic(), _LOOK_AGAIN_S)):
+            if time.monotonic() >= deadline:
+                raise WaitTimeout(self.what_remains(timeout_s))
+        return [job for _, job in sorted(self.left.items())]
+
+    def what_remains(self, timeout_s: float | None) -> str:
+        remaining = f"{self.total - len(self.left)} of {self.total} jobs of cluster {self._cluster}"
+        message = f"{remaining} are not done after {timeout_s:g} s."
+        if self._down_since is not None:
+            return f"{message} The pool is not running."
+        proc, reason = next(iter(self.held.items()), (None, ""))
+        return message if proc is None else f"{message} {self._cluster}.{proc} is held: {reason}"
+
+    def advance(self, timeout_s: float) -> bool:
+        """Take in what happens within that time. True once every job has left the queue."""
+        try:
+            if len(self.left) < self.total:
+                self._listen(timeout_s)
+            if self._in_doubt and len(self.left) < self.total:
+                self._look_up()
+        except PoolDown as down:
+            self._sit_out(down)
+            return False
+        self._down_since = None
+        if len(self.left) < self.total:
+            return False
+        if self._record and self._last_position:
+            self._session.wait_for_job_log(self._record.ads, self._last_position)
+            self._last_position = 0
+        return True
+
+    def _sit_out(self, down: PoolDown) -> None:
+        self._down_since = self._down_since or time.monotonic()
+        if time.monotonic() - self._down_since > feed.RESTART_S:
+            self._session.notify(f"{down} Still waiting.")
+            self._down_since = math.inf
+        time.sleep(0.05)
+
+    def _listen(self, timeout_s: float) -> None:
+        notices, self._cursor, may_have_gap = feed.read(
+            self._session.connection, self._cursor, timeout_s
+        )
+        is_ours = self._record and self._record.owner == self._session.token.principal.name
+        self._in_doubt = self._in_doubt or may_have_gap or not is_ours
+        for logged, final_record in notices:
+            if self._record and facts.concerns(logged.fact, self._cluster, None):
+                if isinstance(logged.fact, facts.JobsSubmitted):
+                    self._record = replace(self._record, submitted_ms=logged.at_ms)
+                elif final_record:
+                    self._note(Job(self._record, final_record))
+                elif isinstance(logged.fact, facts.AboutJobs):
+                    self._in_doubt = True
+
+    def _note(self, job: Job) -> None:
+        if self._procs is None or job.proc in self._procs:
+            self.left[job.proc] = job
+            self.held.pop(job.proc, None)
+            self._last_position = max(self._last_position, job._record.position)
+
+    def _look_up(self) -> None:
+        cursor = self._session.read(feed.tip)
+        state = self._session.view().state
+        whole = Selection(frozenset({(self._cluster, None)}))
+        queued = state.procs.get(self._cluster, [])
+        self._record = state.clusters.get(self._cluster, self._record)
+        wanted = self._procs or range(self.total)
+        still_here = (
+            sum(ids.contains(queued, p) for p in wanted) if self._procs else ids.size(queued)
+        )
+        if self._record is None or len(self.left) + still_here < len(wanted):
+            for job in self._session.history(whole):
+                self._record = self._record or job._cluster
+                self._note(job)
+        if self._record is None or max(self._procs or [0]) >= self._record.ads.count:
+            name = ids.job_id(self._cluster, max(self._procs)) if self._procs else self._cluster
+            raise LullError(f"there is no job {name} in the queue or the history. See 'lull q'.")
+        self.held = {
+            proc: job.reason or ""
+            for job in state.jobs.values()
+            for cluster, proc in [ids.split_id(job.id)]
+            if cluster == self._cluster and job.fate == "held" and proc in (self._procs or [proc])
+        }
+        self._cursor, self._in_doubt = cursor, False

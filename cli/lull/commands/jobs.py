@@ -1,0 +1,203 @@
+"""lull run, submit, q, history, wait, rm, hold and release"""
+
+import math
+import shlex
+import time
+from collections.abc import Sequence
+
+import click
+
+from lull import running, submitting
+from lull.changing import JobsRequest, change
+from lull.client import Pool
+from lull.cluster import WaitTimeout, Watch
+from lull.commands.shared import (
+    constraint_option,
+    json_option,
+    pool_option,
+    print_json,
+    print_table,
+    session,
+)
+from lull.condor import flags
+from lull.condor import submit as condor_submit
+from lull.condor.output import ad_as_json
+from lull.console import duration, printable
+from lull.records import Job
+from lull.selection import Selection, checked_target
+from lull.session import tell_on_stderr
+from lull_events import ids, requests
+from lull_formats import classad
+from lull_formats.submit import argv_of
+
+which_argument = click.argument("which", nargs=-1, metavar="[CLUSTER|JOB|USER]...")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--append", "-a", multiple=True, metavar="COMMAND", help="Such as request_cpus=4.")
+@pool_option
+@click.argument("command", nargs=-1, required=True)
+def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
+    """Run a command in the pool, as if it ran here.
+
+    One word is a shell command; several are a program and its arguments. Output is shown as it
+    comes, the exit status is passed on, and Ctrl-C removes the job.
+    """
+    return running.run(session(), command[0] if len(command) == 1 else shlex.join(command), append)
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.option("--dry-run", is_flag=True, help="Show the jobs and queue nothing. Needs no pool.")
+@json_option
+@pool_option
+@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="FILE [ARGS]...")
+def submit(dry_run: bool, as_json: bool, words: tuple[str, ...]) -> None:
+    """Queue the jobs of an HTCondor submit file.
+
+    ARGS are condor_submit's: name=value, -append, -queue and -batch-name.
+    """
+    try:
+        line = flags.parse(words, condor_submit.DESCRIBING_FLAGS)
+        description = condor_submit.description_from(line)
+    except flags.UsageError as error:
+        raise click.UsageError(str(error)) from None
+    checked = description.expand(cluster=1)
+    for warning in checked.warnings:
+        tell_on_stderr(f"warning: {warning}")
+    if dry_run:
+        jobs = [
+            {
+                "ad": ad,
+                "argv": argv_of(classad.parse_attributes(checked.ads.row(proc))),
+                "env": checked.environments.row(proc),
+            }
+            for proc, ad in enumerate(condor_submit.dry_run_ads(checked))
+        ]
+        return print_json(jobs) if as_json else print(condor_submit.dry_run_text(checked))
+    cluster, count = submitting.submit(session(), description, checked).id, checked.ads.count
+    if as_json:
+        return print_json({"cluster": cluster, "jobs": count})
+    return print(f"{count} job(s) submitted to cluster {cluster}. See 'lull wait {cluster}'.")
+
+
+def _as_json(job: Job) -> dict[str, object]:
+    names = ("id", "owner", "status", "machine", "exit_code", "signal", "reason", "command")
+    return {name: getattr(job, name) for name in names} | {"ad": ad_as_json(job)}
+
+
+def _outcome(job: Job) -> str:
+    if job.status != "completed":
+        return job.status
+    return f"signal {job.signal}" if job.signal else f"exit {job.exit_code}"
+
+
+def _show(jobs: Sequence[Job], as_json: bool, if_empty: str) -> None:
+    if as_json:
+        return print_json([_as_json(job) for job in jobs])
+    rows = [
+        (
+            job.id,
+            job.owner,
+            _outcome(job),
+            None if job.status == "idle" else job.machine,
+            duration(job.run_time_s),
+            f"{job.command}  ({job.reason})" if job.reason else job.command,
+        )
+        for job in jobs
+    ]
+    return print_table(("ID", "OWNER", "STATE", "MACHINE", "RUN TIME", "COMMAND"), rows, if_empty)
+
+
+@click.command()
+@which_argument
+@constraint_option
+@json_option
+@pool_option
+def q(which: tuple[str, ...], constraint: str | None, as_json: bool) -> None:
+    """List the jobs in the queue."""
+    _show(Pool(session()).queue(*which, constraint=constraint), as_json, "No jobs are queued.")
+
+
+@click.command()
+@which_argument
+@constraint_option
+@click.option("--limit", "-n", type=click.IntRange(min=0), help="At most this many.")
+@json_option
+@pool_option
+def history(
+    which: tuple[str, ...], constraint: str | None, limit: int | None, as_json: bool
+) -> None:
+    """List the jobs that have left the queue, the latest first."""
+    jobs = Pool(session()).history(*which, constraint=constraint, limit=limit)
+    _show(jobs, as_json, "No jobs have finished.")
+
+
+@click.command()
+@click.argument("targets", nargs=-1, metavar="[CLUSTER|JOB]...")
+@click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up then.")
+@json_option
+@pool_option
+def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
+    """Wait for jobs to end (default: all of yours). Fails if one of them failed."""
+    line = session()
+    wanted: dict[int, set[int | None]] = {}
+    for cluster, proc in (ids.split_target(checked_target(target)) for target in targets):
+        wanted.setdefault(cluster, set()).add(proc)
+    if not targets:
+        queued = line.view().state.clusters.values()
+        wanted = {c.id: {None} for c in queued if c.owner == line.token.principal.name}
+    watches = {
+        cluster: Watch(line, cluster, None if None in procs else {p or 0 for p in procs})
+        for cluster, procs in sorted(wanted.items())
+    }
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    for cluster, watch in watches.items():
+        told: set[str] = set()
+        while not watch.advance(min(deadline - time.monotonic(), 1)):
+            for proc, reason in watch.held.items():
+                if reason not in told:
+                    tell_on_stderr(printable(f"{cluster}.{proc} is held, and waited for: {reason}"))
+                    told.add(reason)
+            if time.monotonic() >= deadline:
+                raise WaitTimeout(watch.what_remains(timeout))
+    jobs = [job for watch in watches.values() for _, job in sorted(watch.left.items())]
+    failed = [job for job in jobs if not job.succeeded]
+    if as_json:
+        print_json([_as_json(job) for job in jobs])
+    else:
+        print(f"{len(jobs) - len(failed)} of {len(jobs)} job(s) succeeded.")
+    if failed:
+        shown = ", ".join(f"{job.id} ({_outcome(job)})" for job in failed[:10])
+        tell_on_stderr(f"failed: {shown}{', ...' * (len(failed) > 10)}. See 'lull history'.")
+    return 1 if failed else 0
+
+
+def _changing(name: str, request: JobsRequest, done: str, summary: str) -> click.Command:
+    @click.command(name, help=summary)
+    @which_argument
+    @click.option("--all", "everything", is_flag=True, help="All that you may change.")
+    @constraint_option
+    @click.option("--reason", default=f"via lull {name}", metavar="TEXT", help="For the job log.")
+    @json_option
+    @pool_option
+    def command(
+        which: tuple[str, ...], everything: bool, constraint: str | None, reason: str, as_json: bool
+    ) -> None:
+        if bool(which or constraint) == everything:
+            raise click.UsageError("Name jobs or give --constraint, or else give --all.")
+        count = change(session(), request, Selection.of(which, constraint), reason)
+        print_json({"jobs": count}) if as_json else print(f"{count} job(s) {done}.")
+
+    return command
+
+
+COMMANDS = (
+    run,
+    submit,
+    q,
+    history,
+    wait,
+    _changing("rm", requests.Remove, "removed", "Take jobs out of the queue."),
+    _changing("hold", requests.Hold, "held", "Stop jobs, and keep them from starting."),
+    _changing("release", requests.Release, "released", "Let held jobs start again."),
+)

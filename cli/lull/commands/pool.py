@@ -1,0 +1,124 @@
+"""lull up, down, info, status and demo"""
+
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from lull.client import Pool
+from lull.commands.shared import (
+    constraint_option,
+    json_option,
+    pool_option,
+    print_json,
+    print_table,
+    session,
+)
+from lull.condor.output import ad_as_json
+from lull.console import duration
+from lull.home import LOCAL_POOL, Home
+from lull.session import tell_on_stderr
+
+if TYPE_CHECKING:
+    from lull.local.pool import LocalPool
+
+
+def local_pool() -> "LocalPool":
+    from lull.local.pool import LocalPool  # it brings in the server and the worker
+
+    return LocalPool(Home.default(), tell_on_stderr)
+
+
+@click.command()
+@click.option("--detach", "-d", is_flag=True, help="Return once every desktop is listed.")
+@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The pool's file.")
+@click.option(
+    "--desktop",
+    "desktops",
+    multiple=True,
+    metavar="NAME[=FILE]",
+    help="A desktop, with its config file. Default: one, named after this host.",
+)
+def up(detach: bool, config: Path | None, desktops: tuple[str, ...]) -> None:
+    """Start a pool on this machine.
+
+    It listens on loopback only, and runs jobs as you. Run it again to start what is missing, add
+    a desktop or take up changed files; the queue and the earlier arguments are kept.
+    """
+    pairs = [desktop.partition("=") for desktop in desktops]
+    files = {name: Path(file).expanduser() if file else None for name, _, file in pairs}
+    if len(files) < len(pairs):
+        raise click.UsageError("Each --desktop needs a name of its own.")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    pool = local_pool()
+    pool.up(config, files)
+    info = pool.info()
+    names = [part.name for part in info.pids if part.role == "worker"]
+    print(f"Pool '{LOCAL_POOL}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
+    print("Stop it with 'lull down'." if detach else "Stop it with Ctrl-C.", flush=True)
+    if not detach:
+        try:
+            while pool.keep_alive():
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            pool.down()
+
+
+@click.command()
+def down() -> None:
+    """Stop the pool on this machine. Running jobs go back to the queue, which is kept."""
+    was_running = local_pool().down()
+    print(f"Pool '{LOCAL_POOL}' {'has stopped' if was_running else 'was not running'}.")
+
+
+@click.command()
+@json_option
+def info(as_json: bool) -> None:
+    """Show the addresses and the processes of the pool on this machine."""
+    web_url, metrics_url, pids = local_pool().info()
+    if as_json:
+        processes = [{"role": role, "name": name, "pid": pid} for (role, name), pid in pids.items()]
+        addresses = {"web_url": web_url, "metrics_url": metrics_url}
+        print_json({"pool": LOCAL_POOL, **addresses, "processes": processes})
+    else:
+        print(f"Pool:        {LOCAL_POOL}\nStatus page: {web_url}\nMetrics:     {metrics_url}\n")
+        print_table(("ROLE", "NAME", "PID"), [(*part, pid) for part, pid in pids.items()], "")
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[MACHINE]...")
+@constraint_option
+@json_option
+@pool_option
+def status(names: tuple[str, ...], constraint: str | None, as_json: bool) -> None:
+    """List the pool's desktops."""
+    machines = [m for m in Pool(session()).machines(constraint) if not names or m.name in names]
+    if as_json:
+        return print_json([ad_as_json(machine) for machine in machines])
+    rows = [
+        (
+            *(machine[name] for name in ("Machine", "State", "Activity", "NumJobs")),
+            f"{machine['FreeCpus']} of {machine['Cpus']}",
+            f"{machine['FreeMemory']} of {machine['Memory']} MB",
+            machine["LoadAvg"],
+            duration(idle_s) if (idle_s := float(str(machine["KeyboardIdle"]))) else "present",
+        )
+        for machine in machines
+    ]
+    headings = ("MACHINE", "STATE", "ACTIVITY", "JOBS", "FREE CPUS", "FREE MEMORY", "LOAD")
+    return print_table((*headings, "OWNER AWAY"), rows, "No desktop is listed.")
+
+
+@click.command()
+def demo() -> None:
+    """Watch a small pool compute, and give way to an owner. It leaves nothing behind."""
+    from lull.demo import run_demo
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_demo()
+
+
+COMMANDS = (up, down, info, status, demo)

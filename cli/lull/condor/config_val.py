@@ -1,0 +1,45 @@
+"""condor_config_val: it reads the file in CONDOR_CONFIG, and needs no pool."""
+
+import os
+import sys
+from pathlib import Path
+
+from lull.condor import flags
+from lull.condor.flags import CommandLine, Flag, UsageError
+from lull_events import host
+from lull_formats.config import Config
+
+FLAGS = (
+    Flag("verbose", "Also show where each value is set"),
+    Flag("raw", "Do not expand macros"),
+    Flag("dump", "Show every setting whose name holds one of the words"),
+)
+
+
+def main() -> None:
+    flags.run("condor_config_val [options] name ...", FLAGS, _show)
+
+
+def _show(line: CommandLine) -> int:
+    if not (line.words or line.has("dump")):
+        raise UsageError("no setting is named. Try: condor_config_val START")
+    config = Config(os.environ, host.detected())
+    if (file := os.environ.get("CONDOR_CONFIG", "ONLY_ENV")) != "ONLY_ENV":
+        config.read(Path(file))
+    config.read_environment()
+    names = line.words
+    if line.has("dump"):
+        defined = sorted(config.macros.definitions.items())
+        names = [d.name for key, d in defined if any(w.lower() in key for w in names or [""])]
+    status = 0
+    for name in names:
+        definition = config.definition(name)
+        value = definition.text if definition and line.has("raw") else config.value(name)
+        if not (definition and (value or line.has("dump"))):
+            print(f"Not defined: {name}", file=sys.stderr)
+            status = 1
+            continue
+        print(f"{definition.name} = {value}" if line.has("verbose", "dump") else value)
+        if line.has("verbose"):
+            print(f" # at: {definition.origin}\n # raw: {definition.name} = {definition.text}\n")
+    return status

@@ -1,0 +1,118 @@
+"""HTCondor's command lines: one dash, and any long enough start of a flag's name."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, NoReturn
+
+from lull.console import finish
+from lull.home import Home
+from lull.session import Session
+from lull_formats.errors import LullError, did_you_mean
+
+
+class Flag(NamedTuple):
+    name: str
+    help: str
+    values: tuple[str, ...] | Literal["several"] = ()  # the names of what follows it
+    shortest: int = 1  # of two flags that fit, the one listed first wins
+
+
+HELP = Flag("help", "Show this text")
+POOL = Flag("pool", "Use this known pool", ("name",))
+CONSTRAINT = Flag("constraint", "Only those for which this holds", ("expr",))
+
+
+class Given(NamedTuple):
+    name: str
+    options: str  # what follows a colon, as in -af:h
+    values: list[str]
+
+
+class UsageError(LullError):
+    pass
+
+
+class CommandLine(NamedTuple):
+    flags: list[Given]
+    words: list[str]
+
+    def has(self, *names: str) -> bool:
+        return any(given.name in names for given in self.flags)
+
+    def all(self, name: str) -> list[str]:
+        return [value for given in self.flags if given.name == name for value in given.values]
+
+    def value(self, name: str) -> str | None:
+        return next(reversed(self.all(name)), None)
+
+    def number(self, name: str) -> int | None:
+        text = self.value(name)
+        if text is not None and not (text.isascii() and text.isdigit() and len(text) < 16):
+            raise UsageError(f"-{name} needs a whole number, not '{text}'.")
+        return None if text is None else int(text)
+
+    @property
+    def constraint(self) -> str | None:
+        given = self.all("constraint")
+        return (
+            " && ".join(f"({text})" for text in given)
+            if len(given) > 1
+            else self.value("constraint")
+        )
+
+    def session(self) -> Session:
+        return Session(Home.default().token(self.value("pool")))
+
+
+def parse(
+    arguments: Sequence[str], known: Sequence[Flag], words_end_flags: bool = False
+) -> CommandLine:
+    line, pending = CommandLine([], []), list(arguments)
+    while pending:
+        word = pending.pop(0)
+        if not word.startswith("-") or word == "-" or (words_end_flags and line.words):
+            line.words.append(word)
+            continue
+        name, _, options = word.removeprefix("-").removeprefix("-").partition(":")
+        fitting = [flag for flag in known if flag.name == name] + [
+            flag for flag in known if flag.name.startswith(name) and len(name) >= flag.shortest
+        ]
+        if not fitting:
+            advice = did_you_mean(f"-{name}", [f"-{flag.name}" for flag in known], "See -help.")
+            raise UsageError(f"unrecognized argument {word}. {advice}")
+        flag = fitting[0]
+        if flag.values == "several":
+            count = next((i for i, w in enumerate(pending) if w.startswith("-")), len(pending))
+        else:
+            count = len(flag.values)
+        if count > len(pending) or (flag.values and not count):
+            raise UsageError(f"-{flag.name} must be followed by {_placeholders(flag)}.")
+        line.flags.append(Given(flag.name, options, pending[:count]))
+        del pending[:count]
+    return line
+
+
+def _placeholders(flag: Flag) -> str:
+    return "<attr> ..." if flag.values == "several" else " ".join(f"<{v}>" for v in flag.values)
+
+
+def usage(synopsis: str, known: Sequence[Flag]) -> str:
+    rows = [f"    {f'-{flag.name} {_placeholders(flag)}':<28} {flag.help}" for flag in known]
+    return "\n".join([f"Usage: {synopsis}", *rows])
+
+
+def run(
+    synopsis: str,
+    flags: Sequence[Flag],
+    command: Callable[[CommandLine], int | None],
+    prefix: str = "Error: ",
+    words_end_flags: bool = False,
+) -> NoReturn:
+    """As in HTCondor, every failure exits 1, wrong usage included."""
+    known = [HELP, *flags]
+
+    def parse_and_run() -> int | None:
+        line = parse(sys.argv[1:], known, words_end_flags)
+        return print(usage(synopsis, known)) if line.has("help") else command(line)
+
+    finish(parse_and_run, prefix)

@@ -1,0 +1,39 @@
+"""What every command does the same way: failing, and showing other people's text."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from lull_formats.errors import LullError
+
+
+def finish(command: Callable[[], int | None], prefix: str) -> NoReturn:
+    """Run a command to the process's exit. No expected failure shows a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        status = command() or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `condor_q | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except (LullError, OSError) as error:
+        sys.stdout.flush()
+        print(f"{prefix}{error}", file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status)
+
+
+def printable(text: str) -> str:
+    """A job's name or reason must not move the cursor of whoever lists it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"

@@ -1,0 +1,1 @@
+"""A whole pool on this machine: `lull up`, `lull down` and `lull info`."""

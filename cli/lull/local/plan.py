@@ -1,0 +1,87 @@
+"""What a local pool consists of. `lull up` writes it down, and the keeper keeps it so."""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+from msgspec import Struct, field
+
+from lull.home import LOCAL_POOL, write_private
+from lull_events.access import Principal, Token
+
+LOOPBACK = "127.0.0.1"
+SERVER = Principal("server", "lull")
+VIEWER = Principal("viewer", "web")
+
+
+class Part(NamedTuple):
+    role: str  # redis, scheduler, projections, web, worker or keeper
+    name: str
+
+    def __str__(self) -> str:
+        return self.role if self.role == self.name else f"{self.role}-{self.name}"
+
+
+KEEPER, REDIS, SCHEDULER, PROJECTIONS, WEB = (
+    Part(role, role) for role in ("keeper", "redis", "scheduler", "projections", "web")
+)
+
+
+class Folders(NamedTuple):
+    root: Path
+
+    @property
+    def redis(self) -> Path:
+        return self.root / "redis"
+
+    @property
+    def server(self) -> Path:
+        return self.root / "server"
+
+    def desktop(self, name: str) -> Path:
+        return self.root / "desktops" / name
+
+    def log(self, part: Part) -> Path:
+        return self.root / "logs" / f"{part}.log"
+
+    def failing(self, part: Part) -> Path:
+        """Exists while the part ends as soon as it is started."""
+        return self.root / "logs" / f"{part}.failing"
+
+
+class Plan(Struct):
+    redis_program: str = ""
+    redis_port: int = 0
+    web_port: int = 0
+    config_file: str | None = None
+    desktops: dict[str, str | None] = field(default_factory=dict)  # with their config files
+    secrets: dict[str, str] = field(default_factory=dict)  # by principal
+
+    @classmethod
+    def read(cls, folders: Folders) -> Self:
+        path = folders.root / "pool.json"
+        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+
+    def write(self, folders: Folders) -> None:
+        write_private(folders.root / "pool.json", msgspec.json.format(msgspec.json.encode(self)))
+
+    def token(self, principal: Principal) -> Token:
+        return Token(LOCAL_POOL, LOOPBACK, self.redis_port, principal, self.secrets[str(principal)])
+
+    def commands(self, folders: Folders) -> dict[Part, list[str]]:
+        server = str(folders.server)
+        addresses = [LOCAL_POOL, str(self.redis_port), str(self.web_port)]
+        return {
+            REDIS: [self.redis_program, str(folders.redis / "redis.conf")],
+            SCHEDULER: python("lull_services.scheduler", server),
+            PROJECTIONS: python("lull_services.projections", server),
+            WEB: python("lull_services.web", server, *addresses),
+        } | {
+            Part("worker", name): python("lull_workers", str(folders.desktop(name)))
+            for name in self.desktops
+        }
+
+
+def python(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module, *arguments]

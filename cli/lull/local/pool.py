@@ -1,0 +1,176 @@
+"""Bringing a local pool up and down."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from lull.home import LOCAL_POOL, Home
+from lull.local import processes, redis_server, setup
+from lull.local.plan import KEEPER, LOOPBACK, REDIS, SERVER, VIEWER, Folders, Part, Plan, python
+from lull.selection import Selection
+from lull.session import Session
+from lull_events import host, keys
+from lull_events.access import Principal, Token, checked_name, enrolment
+from lull_events.connection import Connection, PoolDown
+from lull_formats.errors import LullError, did_you_mean
+
+START_TIME_LIMIT_S = 120
+
+
+class Info(NamedTuple):
+    web_url: str
+    metrics_url: str
+    pids: dict[Part, int]
+
+
+class LocalPool:
+    def __init__(self, home: Home, notify: Callable[[str], None]) -> None:
+        self.home = home
+        self.folders = Folders(home.local_pool)
+        self._notify = notify
+        self._keeper: psutil.Process | None = None
+
+    def up(self, config_file: Path | None, desktops: Mapping[str, Path | None]) -> None:
+        """Returns once every desktop is listed. What was given earlier still holds."""
+        with self._one_at_a_time():
+            plan = Plan.read(self.folders)
+            if config_file:
+                plan.config_file = str(config_file.absolute())
+            for name, file in desktops.items():
+                earlier = plan.desktops.get(checked_name(name))
+                plan.desktops[name] = str(file.absolute()) if file else earlier
+            plan.desktops = plan.desktops or {host.name(): None}
+            settings = setup.read_settings(plan)
+            for warning in settings.warnings:
+                self._notify(f"warning: {warning}")
+
+            running = processes.running(self.folders)
+            if REDIS not in running:
+                plan.redis_program = str(redis_server.find(self._notify))
+            setup.complete(plan, running)
+            changed = setup.write_files(self.home, plan, settings)
+            # Killed, not asked: a worker's jobs then go on, and the next one adopts them.
+            processes.end([running[part] for part in changed & running.keys()], grace_s=0)
+            try:
+                self._start(plan)
+            except BaseException:
+                if not running:
+                    self._stop()
+                raise
+
+    def _start(self, plan: Plan) -> None:
+        began_ms = time.time_ns() // 10**6
+        before = processes.running(self.folders)
+        for part in plan.commands(self.folders):
+            self.folders.failing(part).unlink(missing_ok=True)
+        if keeper := before.get(KEEPER):
+            keeper.send_signal(signal.SIGHUP)
+        else:
+            self._start_keeper()
+        self._wait_until(plan, lambda: self._enrol(plan))
+        self.home.stopped_marker(LOCAL_POOL).unlink(missing_ok=True)
+        fresh = [name for name in plan.desktops if Part("worker", name) not in before]
+        self._wait_until(plan, lambda: self._check_ready(plan, fresh, began_ms))
+
+    def keep_alive(self) -> bool:
+        """Replace a keeper that has died. False once the pool has been stopped."""
+        with self._one_at_a_time():
+            if self.home.stopped_marker(LOCAL_POOL).exists():
+                return False
+            if not (self._keeper and processes.is_alive(self._keeper)):
+                self._keeper = processes.running(self.folders).get(KEEPER)
+                if self._keeper is None:
+                    self._start_keeper()
+        return True
+
+    def _start_keeper(self) -> None:
+        processes.start(self.folders, KEEPER, python("lull.local.keeper", str(self.folders.root)))
+
+    def _enrol(self, plan: Plan) -> None:
+        with Connection(plan.token(SERVER)) as redis:
+            tokens = map(plan.token, setup.members(plan))
+            redis.pipeline([enrolment(token, filesystem=host.name()) for token in tokens])
+            redis.pipeline([("ACL", "SAVE"), ("SET", keys.WEB_URL, self._web_url(plan))])
+
+    def _check_ready(self, plan: Plan, fresh: list[str], began_ms: int) -> None:
+        session = Session(plan.token(VIEWER))
+        if not session.connection.call("PUBSUB", "NUMSUB", keys.SCHEDULER_CHANNEL)[1]:
+            raise PoolDown("the scheduler has not started.")
+        view = session.view()
+        for name in plan.desktops:
+            machine, sample = view.state.machines.get(name), view.samples.get(name)
+            # After a crash, the views still show what the last worker said.
+            is_heard = sample and (name not in fresh or sample.heard_ms >= began_ms)
+            if not (machine and machine.online and is_heard):
+                raise PoolDown(f"desktop {name} has not joined.")
+        next(session.history(Selection()), None)  # the web service and the history are there
+
+    def _wait_until(self, plan: Plan, succeeds: Callable[[], None]) -> None:
+        deadline = time.monotonic() + START_TIME_LIMIT_S
+        while True:
+            try:
+                return succeeds()
+            except PoolDown as error:
+                if time.monotonic() > deadline:
+                    logs = self.folders.log(KEEPER).parent
+                    raise LullError(f"the pool did not start: {error} See {logs}.") from None
+            for part in plan.commands(self.folders):
+                if self.folders.failing(part).exists():
+                    log = self.folders.log(part)
+                    last = log.read_text(errors="replace").splitlines()[-1:]
+                    raise LullError(f"{part} cannot start: {''.join(last)} See {log}.")
+            time.sleep(0.02)
+
+    def down(self) -> bool:
+        """Running jobs go back to the queue. False if nothing was running."""
+        if not self.folders.root.exists():
+            return False
+        with self._one_at_a_time():
+            return self._stop()
+
+    def _stop(self) -> bool:
+        running = processes.running(self.folders)
+        marker = self.home.stopped_marker(LOCAL_POOL)
+        if marker.parent.exists():
+            marker.touch()
+        processes.end([running[KEEPER]] if KEEPER in running else [], grace_s=40)
+        processes.end_all(self.folders)
+        return bool(running)
+
+    def info(self) -> Info:
+        running, plan = processes.running(self.folders), Plan.read(self.folders)
+        if not running:
+            raise PoolDown(f"pool '{LOCAL_POOL}' is not running. Start it with 'lull up --detach'.")
+        url, query = self._web_url(plan), f"?token={plan.token(VIEWER).for_web}"
+        pids = {part: running[part].pid for part in plan.commands(self.folders) if part in running}
+        return Info(f"{url}/{query}", f"{url}/metrics{query}", pids)
+
+    def desktop_token(self, name: str) -> Token:
+        """Whoever started the pool holds the token of each of its desktops."""
+        self.home.token(LOCAL_POOL)  # says so if the pool is down
+        plan = Plan.read(self.folders)
+        if name not in plan.desktops:
+            advice = did_you_mean(name, plan.desktops, f"It has {', '.join(plan.desktops)}.")
+            raise LullError(f"the local pool has no desktop '{name}'. {advice}")
+        return plan.token(Principal("desktop", name))
+
+    @staticmethod
+    def _web_url(plan: Plan) -> str:
+        return f"http://{LOOPBACK}:{plan.web_port}"
+
+    @contextlib.contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        self.folders.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(self.folders.root, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)

@@ -1,0 +1,92 @@
+"""Starting, finding and ending a local pool's processes.
+
+Each carries the pool's folder in its environment. Unlike a pid file, that cannot go stale or
+come to mean somebody else's process.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Collection, Iterator
+
+import psutil
+
+from lull.local.plan import KEEPER, REDIS, Folders, Part
+
+_FOLDER, _PART = "LULL_POOL_FOLDER", "LULL_POOL_PART"
+_MAX_LOG_BYTES = 10 * 2**20
+
+
+def start(folders: Folders, part: Part, command: list[str]) -> subprocess.Popen[bytes]:
+    log = folders.log(part)
+    log.parent.mkdir(exist_ok=True)
+    if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
+        log.replace(log.with_suffix(".old"))
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            cwd=folders.redis if part == REDIS else folders.root,
+            env=os.environ | {_FOLDER: str(folders.root), _PART: f"{part.role}:{part.name}"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
+def _marked(folders: Folders) -> Iterator[tuple[Part, psutil.Process]]:
+    """The parts themselves, and whatever they have forked, except jobs."""
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            environment = process.environ()
+            if environment.get(_FOLDER) == str(folders.root):
+                role, _, name = environment.get(_PART, "").partition(":")
+                yield Part(role, name), process
+
+
+def running(folders: Folders) -> dict[Part, psutil.Process]:
+    found = {}
+    for part, process in _marked(folders):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(process.pid) == process.pid:
+                found[part] = process
+    return found
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def end(processes: Collection[psutil.Process], grace_s: float) -> None:
+    """Ask, wait, and then insist. With no grace, only insist."""
+    asking = [((signal.SIGTERM, signal.SIGCONT), grace_s)] if grace_s else []
+    for signals, wait_s in (*asking, ((signal.SIGKILL,), 5)):
+        for process in filter(is_alive, processes):
+            for number in signals:
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(number)
+        deadline = time.monotonic() + wait_s
+        while any(map(is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def end_all(folders: Folders) -> None:
+    """The workers first, so that the jobs that they evict are recorded; Redis last."""
+    from lull_workers.jobs import cgroups
+    from lull_workers.jobs.journal import Journal
+
+    end([p for part, p in running(folders).items() if part.role == "worker"], grace_s=8)
+    # Supervisors whose worker had died end their jobs, and leave a note for the next one.
+    end([p for part, p in _marked(folders) if part.role == "worker"], grace_s=3)
+    for desktop in (folders.root / "desktops").glob("*"):
+        for journal in Journal.all_in(desktop):
+            journal.kill_remains()
+        cgroups.clean_up(desktop)
+    end([p for part, p in _marked(folders) if part not in (KEEPER, REDIS)], grace_s=2)
+    end([p for part, p in _marked(folders) if part == REDIS], grace_s=10)

@@ -1,0 +1,82 @@
+"""Finding a redis-server that is new enough, or fetching one."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from lull_formats.errors import LullError
+
+OLDEST = (7, 0)  # the first with ACL selectors
+FETCH_TIME_LIMIT_S = 300
+_WHAT_TO_INSTALL = (
+    "Install redis-server 7 or later (apt install redis-server, dnf install redis, "
+    "zypper install redis), or let Lull fetch one: pip install py-rattler."
+)
+
+
+def version_of(program: str | Path) -> tuple[int, ...] | None:
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.search(rb"v=(\d+)\.(\d+)\.(\d+)", said)
+    return tuple(map(int, found.groups())) if found else None
+
+
+def find(notify: Callable[[str], None]) -> Path:
+    problem = "there is no redis-server on PATH"
+    for program in filter(None, map(shutil.which, ("redis-server", "valkey-server"))):
+        version = version_of(program)
+        if version and version >= OLDEST:
+            return Path(program).absolute()
+        shown = f"is version {'.'.join(map(str, version))}" if version else "does not run"
+        problem = f"{program} {shown}, and Lull needs Redis 7 or later"
+    prefix = user_cache_path("lull") / "redis"
+    fetched = prefix / "bin" / "redis-server"
+    if (prefix / "complete").exists() and version_of(fetched):
+        return fetched
+    if find_spec("rattler") is None:
+        raise LullError(f"{problem}. {_WHAT_TO_INSTALL}")
+    notify(f"{problem}, so one is fetched from conda-forge into {prefix}.")
+    try:
+        _fetch(prefix)
+    except Exception as error:  # py-rattler's errors have no common base
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise LullError(
+            f"{problem}, and fetching one failed ({cause}). {_WHAT_TO_INSTALL}"
+        ) from None
+    return fetched
+
+
+def _fetch(prefix: Path) -> None:
+    import asyncio
+
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    cache = prefix.parent / "downloads"
+
+    async def fetch() -> None:
+        records = await solve(
+            ["conda-forge"],
+            ["redis-server>=7"],
+            gateway=Gateway(cache_dir=cache / "index"),
+            virtual_packages=VirtualPackage.detect(),
+        )
+        await install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+
+    prefix.mkdir(parents=True, exist_ok=True)
+    lock = os.open(prefix, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another pool may be starting at the same moment
+        asyncio.run(asyncio.wait_for(fetch(), FETCH_TIME_LIMIT_S))
+        (prefix / "complete").touch()
+        shutil.rmtree(cache, ignore_errors=True)
+    finally:
+        os.close(lock)

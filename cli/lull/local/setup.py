@@ -1,0 +1,126 @@
+"""Checking a local pool's config files, and writing the files that its parts start from."""
+
+import hashlib
+import os
+import pwd
+import random
+import secrets
+import socket
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from lull.home import LOCAL_POOL, Home, write_private
+from lull.local.plan import (
+    LOOPBACK,
+    PROJECTIONS,
+    REDIS,
+    SCHEDULER,
+    SERVER,
+    VIEWER,
+    WEB,
+    Folders,
+    Part,
+    Plan,
+)
+from lull_events import host
+from lull_events.access import Principal, acl_rules
+from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
+from lull_services.folder import ServerFolder
+from lull_workers import setup as worker
+
+BASE_POLICY = "Personal"  # the owner of these desktops is the one who waits for the jobs
+
+# Below the kernel's range for outgoing connections, which could take a port during a restart.
+_PORTS = range(20000, 32000)
+
+
+class Settings(NamedTuple):
+    pool: PoolSettings
+    desktops: dict[str, DesktopSettings]
+    warnings: list[str]
+
+
+def read_settings(plan: Plan) -> Settings:
+    """The pool's file holds for every desktop too, under the desktop's own."""
+    shared = [Path(plan.config_file)] if plan.config_file else []
+    configs = {
+        name: desktop_config(
+            BASE_POLICY, [*shared, Path(file)] if file else shared, os.environ, host.detected()
+        )
+        for name, file in plan.desktops.items()
+    }
+    return Settings(
+        PoolSettings.of(desktop_config(BASE_POLICY, shared, os.environ, host.detected())),
+        {name: DesktopSettings.of(config) for name, config in configs.items()},
+        list(dict.fromkeys(warning for config in configs.values() for warning in config.warnings)),
+    )
+
+
+def administrator() -> Principal:
+    try:
+        return Principal("admin", host.as_name(pwd.getpwuid(os.getuid()).pw_name))
+    except KeyError:  # an id without an account, as in some containers
+        return Principal("admin", host.as_name(os.environ.get("USER") or f"uid{os.getuid()}"))
+
+
+def members(plan: Plan) -> list[Principal]:
+    return [administrator(), VIEWER, *(Principal("desktop", name) for name in plan.desktops)]
+
+
+def complete(plan: Plan, running: Collection[Part]) -> None:
+    """Give the plan the ports and the secrets that it lacks."""
+    if REDIS not in running:
+        plan.redis_port = _free_port(plan.redis_port, other=plan.web_port)
+    if WEB not in running:
+        plan.web_port = _free_port(plan.web_port, other=plan.redis_port)
+    for principal in (SERVER, *members(plan)):
+        plan.secrets.setdefault(str(principal), secrets.token_hex(24))
+
+
+def _free_port(preferred: int, other: int) -> int:
+    port = preferred
+    while port in (0, other) or not _is_free(port):
+        port = random.SystemRandom().choice(_PORTS)
+    return port
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def write_files(home: Home, plan: Plan, settings: Settings) -> set[Part]:
+    """Returns the parts whose files have changed."""
+    folders = Folders(home.local_pool)
+    server = ServerFolder(folders.server)
+    plan.write(folders)
+    _write_redis_files(folders, plan)
+    write_private(home.token_file(LOCAL_POOL), plan.token(administrator()).encode().encode())
+    changed = set()
+    if write_private(server.token_file, plan.token(SERVER).encode().encode()):
+        changed |= {SCHEDULER, PROJECTIONS, WEB}
+    if write_private(server.settings_file, msgspec.json.encode(settings.pool)):
+        changed.add(SCHEDULER)
+    for name, desktop in settings.desktops.items():
+        setup = worker.Setup(plan.token(Principal("desktop", name)), host.name(), desktop)
+        if write_private(folders.desktop(name) / worker.FILE_NAME, msgspec.json.encode(setup)):
+            changed.add(Part("worker", name))
+    return changed
+
+
+def _write_redis_files(folders: Folders, plan: Plan) -> None:
+    """Redis starts in its folder, so no path has to be quoted for it."""
+    local = f"\nbind {LOOPBACK}\nport {plan.redis_port}\naclfile users.acl\n"
+    shipped = (Path(__file__).parent / "redis.conf").read_bytes()
+    write_private(folders.redis / "redis.conf", shipped + local.encode())
+    acl = folders.redis / "users.acl"
+    if not acl.exists():  # from here on Redis itself writes the file
+        digest = hashlib.sha256(plan.token(SERVER).secret.encode()).hexdigest()
+        rules = " ".join(acl_rules(SERVER))
+        write_private(acl, f"user default off\nuser {SERVER} on #{digest} {rules}\n".encode())

@@ -1,0 +1,95 @@
+"""Jobs and machines as the client hands them out: each as it was when it was read."""
+
+import os
+import time
+from functools import cached_property
+
+from lull_events import ads, ids
+from lull_events.records import ClusterRecord, JobRecord
+from lull_formats import classad
+from lull_formats.errors import InputError
+from lull_formats.submit import argv_of
+
+
+class Advertised:
+    """Something with an ad. `thing["Memory"]` is the value of an attribute."""
+
+    _texts: dict[str, str]
+
+    @property
+    def ad(self) -> dict[str, str]:
+        """Every attribute, as ClassAd text."""
+        return dict(self._texts)
+
+    @cached_property
+    def _parsed(self) -> classad.Ad:
+        return classad.parse_attributes(self._texts)
+
+    def __getitem__(self, attribute: str) -> object:
+        return classad.to_python(classad.lookup(attribute, self._parsed, None, int(time.time())))
+
+
+def parsed_ad(thing: Advertised) -> classad.Ad:
+    return thing._parsed
+
+
+class Machine(Advertised):
+    def __init__(self, ad: dict[str, str]) -> None:
+        self._texts = ad
+
+    def __repr__(self) -> str:
+        return f"<Machine {self.name} {self['State']}/{self['Activity']}>"
+
+    @property
+    def name(self) -> str:
+        return str(self["Machine"])
+
+
+class Job(Advertised):
+    def __init__(self, cluster: ClusterRecord, record: JobRecord) -> None:
+        self._cluster = cluster
+        self._record = record
+        self.id = record.id
+        self.cluster, self.proc = ids.split_id(record.id)
+        self.owner = cluster.owner
+        self.status: str = record.status  # idle, running, suspended, held, removed or completed
+        self.exit_code = record.exit_code  # None unless it completed without a signal
+        self.signal = record.signal
+        self.reason = record.reason  # why it is held, or was removed
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} {self.status}>"
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:  # type: ignore[override]
+        return ads.job_ad(self._cluster, self._record)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def machine(self) -> str | None:
+        """Where it is, or where it last was."""
+        attempt, last = self._record.attempt, self._record.last_place
+        return attempt.machine if attempt else last[0] if last else None
+
+    @property
+    def submitted_at(self) -> float:
+        return self._cluster.submitted_ms / 1000
+
+    @property
+    def run_time_s(self) -> float:
+        """Time on a machine, frozen or not, over all its attempts."""
+        attempt = self._record.attempt
+        current_s = max(time.time() - attempt.matched_ms / 1000, 0) if attempt else 0
+        return self._record.occupied_ms / 1000 + current_s
+
+    @property
+    def command(self) -> str:
+        """The program's name and its arguments, for showing."""
+        try:
+            arguments = argv_of(self._parsed)
+        except InputError:
+            arguments = []
+        return " ".join([os.path.basename(str(self["Cmd"])), *arguments])

@@ -1,0 +1,110 @@
+"""Running one shell command in the pool as if it ran here."""
+
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from lull import submitting
+from lull.cluster import Watch, watch_of
+from lull.home import Home
+from lull.session import Refused, Session
+from lull_events import requests
+from lull_formats.errors import LullError
+
+_OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
+_QUIET_S = 5.0
+
+
+def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
+    """Returns the command's exit status. `appended` are further submit commands."""
+    # In the user's home, which the desktops share. The working folder may be read-only.
+    with tempfile.TemporaryDirectory(prefix="run-", dir=Home.default().path) as scratch:
+        out = _Relay(Path(scratch, "out"), sys.stdout.buffer)
+        err = _Relay(Path(scratch, "err"), sys.stderr.buffer)
+        shell = os.environ.get("SHELL", "")
+        commands = {
+            "executable": submitting.literally(shell if os.path.isfile(shell) else "/bin/sh"),
+            "arguments": ["-c", submitting.literally(command)],
+            "output": submitting.literally(str(out.path)),
+            "error": submitting.literally(str(err.path)),
+            "getenv": "true",
+        }
+        description = submitting.from_commands(commands, count=1)
+        description = description._replace(options=description.options._replace(appended=appended))
+        checked = description.expand(cluster=1)
+        for warning in checked.warnings:
+            session.notify(f"warning: {warning}")
+        with _signals_noted() as signals:
+            cluster = submitting.submit(session, description, checked)
+            watch = watch_of(cluster)
+            try:
+                return _follow(session, watch, (out, err), signals)
+            finally:
+                if not watch.left:
+                    _remove(session, cluster.id, watch)
+
+
+def _follow(session: Session, watch: Watch, relays: Sequence["_Relay"], signals: list[int]) -> int:
+    speak_at = time.monotonic() + _QUIET_S if sys.stderr.isatty() else None
+    while not signals:
+        done = watch.advance(_OUTPUT_DELAY_S)
+        for relay in relays:
+            relay.pass_on()
+        if watch.held:
+            raise LullError(f"the job cannot run, and is removed: {watch.held[0]}")
+        if done:
+            job = watch.left[0]
+            if job.status == "removed":
+                raise LullError(f"the job was removed: {job.reason}")
+            return 128 + job.signal if job.signal else job.exit_code or 0
+        if speak_at and time.monotonic() > speak_at:
+            speak_at = None
+            if not relays[0].path.exists():
+                session.notify("no desktop has taken the job yet. Ctrl-C removes it.")
+    return 128 + signals[0]
+
+
+def _remove(session: Session, cluster: int, watch: Watch) -> None:
+    """Waits a moment for it to go, or it would make its output's folder anew."""
+    with contextlib.suppress(Refused):
+        session.demand(requests.Remove([str(cluster)], "its condor_run ended"))
+    with contextlib.suppress(TimeoutError):
+        watch.wait(timeout_s=2)
+
+
+@contextlib.contextmanager
+def _signals_noted() -> Iterator[list[int]]:
+    """Noted rather than raised: an exception in mid-submit would leave the job's id unknown."""
+    noted: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {n: signal.signal(n, lambda number, _: noted.append(number)) for n in numbers}
+    try:
+        yield noted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Relay:
+    """Copies a growing file to one of this process's streams."""
+
+    def __init__(self, path: Path, stream: BinaryIO) -> None:
+        self.path = path
+        self._stream = stream
+        self._offset = 0
+
+    def pass_on(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size < self._offset:
+                self._offset = 0  # the job was preempted, and has begun again
+            file.seek(self._offset)
+            while chunk := file.read(2**16):
+                self._stream.write(chunk)
+                self._offset += len(chunk)
+        self._stream.flush()

@@ -1,0 +1,154 @@
+"""One principal's line to a pool. The client and the commands are built on it."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from lull.records import Job
+from lull.selection import Selection
+from lull_events import feed, keys, log, views
+from lull_events.access import Token
+from lull_events.connection import TIMEOUT_S, Connection, PoolDown
+from lull_events.feed import Answer
+from lull_events.records import HistoryPage
+from lull_events.requests import Request
+from lull_formats import classad
+from lull_formats.errors import LullError
+from lull_formats.table import Table
+
+_Result = TypeVar("_Result")
+
+_VIEW_WAIT_S = 0.5
+_JOB_LOG_WAIT_S = 2.0
+
+
+class Refused(LullError):
+    """The scheduler refused a request, and nothing was changed."""
+
+    def __init__(self, message: str, problem: str | None = None) -> None:
+        super().__init__(message)
+        self.problem = problem  # invalid, forbidden, not_found or wrong_state
+
+
+def tell_on_stderr(message: str) -> None:
+    print(f"lull: {message}", file=sys.stderr, flush=True)
+
+
+class Session:
+    def __init__(self, token: Token, notify: Callable[[str], None] = tell_on_stderr) -> None:
+        self.token = token
+        self.notify = notify  # for what is worth saying, but is no failure
+        self._of_thread = threading.local()
+
+    @property
+    def connection(self) -> Connection:
+        if not hasattr(self._of_thread, "connection"):
+            self._of_thread.connection = Connection(self.token)
+        connection: Connection = self._of_thread.connection
+        return connection
+
+    def read(self, reading: Callable[[Connection], _Result]) -> _Result:
+        """Reading is safe to repeat, so the restart of one of the pool's parts goes unnoticed."""
+        deadline = time.monotonic() + feed.RESTART_S
+        while True:
+            try:
+                return reading(self.connection)
+            except PoolDown:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.05)
+
+    def view(self) -> views.PoolView:
+        return self.read(views.read_pool)
+
+    def ask(self, request: Request) -> tuple[Answer, bytes]:
+        """Any answer, with a cursor into the feed from just before the request's facts."""
+        answer, cursor = feed.ask(self.connection, request, self.notify)
+        self._wait_for(keys.progress(keys.QUEUE_VIEW), answer.position, _VIEW_WAIT_S)
+        return answer, cursor
+
+    def demand(self, request: Request) -> tuple[Answer, bytes]:
+        answer, cursor = self.ask(request)
+        if not answer.ok:
+            raise Refused(answer.message, answer.problem)
+        return answer, cursor
+
+    def wait_for_job_log(self, ads: Table, position: int) -> None:
+        """Until the events up to that position are in the jobs' logs, if they have any."""
+        if ads.has("UserLog"):
+            filesystem = classad.string_in(ads.cell("FileSystemDomain", 0))
+            self._wait_for(keys.home_progress(filesystem), position, _JOB_LOG_WAIT_S)
+
+    def _wait_for(self, progress: str, position: int, timeout_s: float) -> None:
+        try:
+            views.reaches(self.connection, progress, position, timeout_s)
+        except PoolDown:
+            return  # the request is durable, and that is what the caller is told
+
+    def history(self, selection: Selection) -> Iterator[Job]:
+        """The latest first."""
+        wanted = selection.filter()
+        clusters = {cluster for cluster, _ in selection.targets}
+        query: dict[str, object] = {"limit": 200}
+        if len(clusters) == 1 and not selection.owners:
+            query["cluster"] = min(clusters)
+        elif len(selection.owners) == 1 and not clusters:
+            query["owner"] = min(selection.owners)
+        while True:
+            body = self.read(partial(self._get, "/api/history", query))
+            page = msgspec.json.decode(body, type=HistoryPage)
+            for record in page.jobs:
+                cluster = page.clusters[int(record.id.partition(".")[0])]
+                if wanted(cluster, job := Job(cluster, record)):
+                    yield job
+            if page.before is None:
+                return
+            query |= {"before": page.before, "limit": 10_000}
+
+    def _get(self, path: str, query: dict[str, object], connection: Connection) -> bytes:
+        from http.client import HTTPConnection, HTTPException
+        from urllib.parse import urlencode, urlsplit
+
+        address = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()).netloc
+        web = HTTPConnection(address, timeout=TIMEOUT_S + 0.5)
+        try:
+            headers = {"Authorization": f"Bearer {self.token.for_web}"}
+            web.request("GET", f"{path}?{urlencode(query)}", headers=headers)
+            response = web.getresponse()
+            body = response.read()
+        except (OSError, HTTPException) as error:
+            raise PoolDown(
+                f"the web service of pool '{self.token.pool}', which serves the history, is not "
+                f"running ({error}). Start it with 'lull up --detach'."
+            ) from None
+        finally:
+            web.close()
+        if response.status != 200:
+            raise PoolDown(body.decode(errors="replace").strip())
+        return body
+
+    def replay(self, timeout_s: float) -> int:
+        """Empty the views, and return once they have been rebuilt up to that position."""
+        asked = [keys.replay(view) for view in keys.REPLAYABLE_VIEWS]
+        head = self.read(log.head)
+        self.connection.transaction([("XADD", key, "*", "", "") for key in asked])
+        deadline = time.monotonic() + timeout_s
+
+        def has_begun(connection: Connection) -> None:
+            if connection.call("EXISTS", *asked):
+                raise PoolDown(
+                    f"the projections of pool '{self.token.pool}' are not running. They will "
+                    "rebuild the views when 'lull up --detach' starts them."
+                )
+
+        self.read(has_begun)
+        for view in keys.REPLAYABLE_VIEWS:
+            while not views.reaches(self.connection, keys.progress(view), head, 1):
+                if time.monotonic() > deadline:
+                    raise LullError(f"the {view} view is still being rebuilt. It will go on.")
+        return head

@@ -1,0 +1,120 @@
+"""Reading facts, and putting each into words."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import assert_never
+
+import msgspec
+
+from lull.session import Session
+from lull_events import facts, feed, ids, log
+from lull_events.connection import PoolDown
+from lull_events.facts import Fact, Logged
+from lull_events.measures import Usage
+from lull_formats import classad
+
+_BLOCK_S = 1.0
+_CAUSES = {
+    "policy": "for the owner",
+    "lease_ended": "because its lease ran out",
+    "worker_silent": "because its worker fell silent",
+}
+
+
+def read_facts(session: Session, job: str | None, follow: bool) -> Iterator[Logged]:
+    """The whole log for an administrator, and for anybody else their own feed."""
+    target = ids.split_target(job) if job else None
+    for page in _pages(session, follow):
+        yield from (one for one in page if target is None or facts.concerns(one.fact, *target))
+
+
+def _pages(session: Session, follow: bool) -> Iterator[list[Logged]]:
+    position, cursor, block_s, down = 0, b"0-0", 0.0, False
+    while True:
+        try:
+            if session.token.principal.role == "admin":
+                page = session.read(lambda c: log.read_page(c, position, block_s))  # noqa: B023
+                at_end = not page
+            else:
+                notices, after, _ = session.read(lambda c: feed.read(c, cursor, block_s))  # noqa: B023
+                page, at_end, cursor = [notice.logged for notice in notices], after == cursor, after
+        except PoolDown as error:
+            if not block_s:
+                raise
+            if not down:
+                session.notify(f"{error} Still following.")
+            down = True
+            continue
+        if at_end and not follow:
+            return
+        position, block_s, down = page[-1].position if page else position, follow * _BLOCK_S, False
+        yield page
+
+
+def as_json(logged: Logged) -> dict[str, object]:
+    fields = msgspec.to_builtins(logged.fact)
+    at = datetime.fromtimestamp(logged.at_ms / 1000, UTC).isoformat(timespec="milliseconds")
+    cause = {name: value for name, value in (("by", logged.by), ("key", logged.key)) if value}
+    return {"id": logged.position, "type": fields.pop("type"), "at": at, **fields, **cause}
+
+
+def as_line(logged: Logged, with_date: bool = True) -> str:
+    moment = datetime.fromtimestamp(logged.at_ms / 1000).isoformat(" ", "milliseconds")
+    kind = logged.fact.__struct_config__.tag
+    when = moment if with_date else moment.partition(" ")[2]
+    return f"{logged.position:>6}  {when}  {kind:<18}  {in_words(logged.fact)}"
+
+
+def _jobs(cluster: int, procs: ids.Ranges) -> str:
+    spans = [str(start) if stop == start + 1 else f"{start}-{stop - 1}" for start, stop in procs]
+    return f"{cluster}.{','.join(spans[:8])}{',...' * (len(spans) > 8)}"
+
+
+def _used(usage: Usage) -> str:
+    cpu_s = (usage.user_cpu_ms + usage.system_cpu_ms) / 1000
+    return f"{usage.wall_ms / 1000:.1f} s running, {cpu_s:.1f} s of CPU"
+
+
+def in_words(fact: Fact) -> str:
+    match fact:
+        case facts.ClusterReserved(cluster, owner):
+            return f"{cluster} for {owner}"
+        case facts.JobsSubmitted(cluster, owner, ads):
+            program = classad.string_in(ads.cell("Cmd", 0))
+            return f"{_jobs(cluster, [(0, ads.count)])} by {owner} {program}".rstrip()
+        case facts.AboutJobs():
+            return f"{_jobs(fact.cluster, fact.procs)}: {fact.reason}"
+        case facts.AboutAttempt():
+            return f"{fact.job} on {fact.machine}{_about_attempt(fact)}"
+        case facts.MachineAdvertised(machine):
+            return machine
+        case facts.MachineIdle(machine, since_ms):
+            return f"{machine}: no input since {datetime.fromtimestamp(since_ms // 1000)}"
+        case facts.MachineBusy(machine):
+            return f"{machine}: the owner is at the machine"
+        case facts.MachineGone(machine, reason):
+            return f"{machine}: {reason}"
+        case _:
+            assert_never(fact)
+
+
+def _about_attempt(fact: facts.AttemptFact) -> str:
+    match fact:
+        case facts.JobMatched():
+            return f", slot {fact.slot}, attempt {fact.attempt}"
+        case facts.JobStarted() | facts.JobResumed():
+            return ""
+        case facts.JobPaused():
+            delay = (
+                f", {fact.yield_us / 1000:.1f} ms after input was noticed" if fact.yield_us else ""
+            )
+            return f" {_CAUSES[fact.cause]}{delay}"
+        case facts.JobVacating() | facts.JobNotStarted():
+            return f": {fact.reason}"
+        case facts.JobPreempted():
+            return f": {fact.reason} ({_used(fact.usage)})"
+        case facts.JobCompleted():
+            outcome = f"signal {fact.signal}" if fact.signal else f"exit {fact.exit_code}"
+            return f": {outcome} ({_used(fact.usage)})"
+        case _:
+            assert_never(fact)

@@ -1,0 +1,90 @@
+"""From a file, a command line or a dict to a description, and from that to a cluster."""
+
+import errno
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from lull.cluster import Cluster
+from lull.session import Session
+from lull_events import host, requests
+from lull_events.records import ClusterRecord
+from lull_formats import classad, words
+from lull_formats.errors import InputError
+from lull_formats.submit import Description, Options, Submission, Submitter
+from lull_formats.table import Table
+from lull_formats.text import MAX_FILE_BYTES, decode, read_text
+
+_LOGS_CREATED_AT_ONCE = 100
+
+
+def _here() -> Submitter:
+    try:
+        folder = Path.cwd()
+    except OSError:
+        raise InputError("the working folder no longer exists", "Change to another.") from None
+    return Submitter(folder, os.environ, host.arch(), host.opsys(), host.name())
+
+
+def from_file(file: str, options: Options) -> Description:
+    """The name `-` is standard input."""
+    if file == "-":
+        text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input")
+        return Description(text, "standard input", _here(), options)
+    return Description(read_text(Path(file)), file, _here(), options)
+
+
+def from_commands(commands: Mapping[str, object], count: int) -> Description:
+    if not isinstance(commands, Mapping):
+        advice = 'Pass a dict such as {"executable": "sim"}, or use submit_file.'
+        raise InputError("the description is not a dict", advice)
+    if type(count) is not int or count < 1:
+        raise InputError(f"{count!r} is not a number of jobs", "Give 1 or more.")
+    texts = {str(name): _as_text(value) for name, value in commands.items() if value is not None}
+    return Description("", "the description", _here(), Options(queue=str(count), commands=texts))
+
+
+def _as_text(value: object) -> str:
+    """A list is arguments and a dict is an environment, each quoted so that it arrives whole."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={text}" for name, text in value.items()]
+    if isinstance(value, list | tuple):
+        return '"' + words.join_new(map(str, value)).replace('"', '""') + '"'
+    return str(value)
+
+
+def literally(text: str) -> str:
+    """Protects text from macro expansion."""
+    return text.replace("$", "$(DOLLAR)")
+
+
+def submit(session: Session, description: Description, checked: Submission) -> Cluster:
+    """`checked` is the description expanded for any cluster, which showed that it is sound."""
+    if checked.ads.count == 0:
+        raise InputError(f"{description.file} queues no jobs", "Check its queue statement.")
+    reserved = None
+    if checked.uses_cluster:
+        reserved = session.demand(requests.Reserve())[0].cluster
+        checked = description.expand(reserved or 0)
+    ads, environments = checked.ads, checked.environments
+    _create_logs(ads)
+    has_environment = environments.common or environments.varying()
+    request = requests.Submit(ads, environments if has_environment else None, reserved)
+    answer, cursor = session.demand(request)
+    session.wait_for_job_log(ads, answer.position)
+    record = ClusterRecord(answer.cluster or 0, session.token.principal.name, 0, ads)
+    return Cluster(session, record.id, submitted=(record, cursor))
+
+
+def _create_logs(ads: Table) -> None:
+    """Now, while a path that cannot be written can still be refused."""
+    cells = {ads.cell("UserLog", proc) for proc in range(min(ads.count, _LOGS_CREATED_AT_ONCE))}
+    for path in filter(None, map(classad.string_in, cells)):
+        try:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
+        except OSError as error:
+            if error.errno != errno.ENXIO:  # a FIFO whose reader is yet to come
+                cause = f"cannot write the log {path}: {error.strerror}"
+                raise InputError(cause, "Choose another path for 'log'.") from None

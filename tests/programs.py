@@ -1,0 +1,42 @@
+"""What tests need besides Lull. With CI=true a missing one fails the test, and is not skipped."""
+
+import importlib
+import os
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from lull.local import redis_server
+from lull_formats.errors import LullError
+
+SCRIPTS = Path(sys.executable).parent  # where lull and the condor_* commands are installed
+
+
+def missing(name):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing")
+
+
+def require(program):
+    return shutil.which(program) or missing(program)
+
+
+def require_module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        missing(name)
+
+
+@cache
+def _redis():
+    try:
+        return redis_server.find(print)
+    except LullError:
+        return None
+
+
+def require_redis():
+    return _redis() or missing("redis-server")

@@ -1,0 +1,69 @@
+"""A user's machine with Lull installed: their home, their folder, and the commands they type."""
+
+import json
+import os
+import subprocess
+
+import lull
+from tests.programs import SCRIPTS, require_redis
+
+
+class Site:
+    def __init__(self, root):
+        self.home = root / "home"
+        self.folder = root / "work"
+        self.folder.mkdir()
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("LULL_", "CONDOR_"))}
+        search_path = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
+        self.environ = inherited | {"LULL_HOME": str(self.home), "PATH": search_path}
+
+    def start(self, *command, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults = {"cwd": self.folder, "env": self.environ, "text": True, **pipes}
+        return subprocess.Popen([str(word) for word in command], **defaults | options)
+
+    def run(self, *command, status=0, stdin=None):
+        """Runs a command, which must exit with `status` and show no traceback."""
+        with self.start(*command, stdin=subprocess.PIPE) as process:
+            try:
+                out, err = process.communicate(stdin, timeout=90)
+            finally:
+                process.kill()
+        assert "Traceback" not in err, err
+        assert process.returncode == status, f"{command}: {out}{err}"
+        return subprocess.CompletedProcess(command, status, out, err)
+
+    def json(self, *words):
+        return json.loads(self.run("lull", *words, "--json").stdout)
+
+    def write(self, name, text):
+        """A file in the working folder, executable if it starts with #!."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755 if text.startswith("#!") else 0o644)
+        return path
+
+    def up(self, config="", **desktops):
+        """Each desktop is given by its config's text. It watches no terminal that is not named."""
+        require_redis()
+        quiet = f"OWNER_SOURCES = terminal:{self.folder}/no-terminal\n"
+        words = ["--config", self.write("pool.conf", quiet + config)]
+        for name, text in (desktops or {"desk1": "NUM_CPUS = 2"}).items():
+            words += ["--desktop", f"{name}={self.write(f'{name}.conf', text)}"]
+        self.run("lull", "up", "--detach", *words)
+
+    def connect(self, monkeypatch):
+        """The Python client, used from the working folder."""
+        monkeypatch.setenv("LULL_HOME", str(self.home))
+        monkeypatch.chdir(self.folder)
+        return lull.connect()
+
+    def events(self, *words):
+        lines = self.run("lull", "events", "--json", *words).stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def pid(self, role, name=None):
+        """None while that part is not running."""
+        found = (p for p in self.json("info")["processes"] if p["role"] == role)
+        return next((p["pid"] for p in found if name in (None, p["name"])), None)
