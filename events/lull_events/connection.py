@@ -142,7 +142,8 @@ class Connection:
 
 
 def _pack(command: Command) -> bytes:
-    return hiredis.pack_command(tuple(command))  # type: ignore[arg-type]  # its stub is too narrow
+    words: Any = tuple(command)  # the library's stub allows only one
+    return hiredis.pack_command(words)
 
 
 def xread(cursors: dict[str, Argument], count: int, block_s: float = 0.0) -> Command:
