@@ -123,4 +123,7 @@ def _write_redis_files(folders: Folders, plan: Plan) -> None:
     if not acl.exists():  # from here on Redis itself writes the file
         digest = hashlib.sha256(plan.token(SERVER).secret.encode()).hexdigest()
         rules = " ".join(acl_rules(SERVER))
-        write_private(acl, f"user default off\nuser {SERVER} on #{digest} {rules}\n".encode())
+        # Nobody can log in as `default`, but it needs every right all the same: Redis 7.0 replays
+        # its file as that user, and silently drops each transaction and script that it may not run.
+        users = f"user default off {rules}\nuser {SERVER} on #{digest} {rules}\n"
+        write_private(acl, users.encode())
