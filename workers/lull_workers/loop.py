@@ -90,6 +90,7 @@ class Worker:
         if time.monotonic() >= self._tick_at:
             self._tick_at = time.monotonic() + TICK_S
             self._supervisors.bury_the_dead()
+            self._supervisors.dismiss_the_idle()
             if self._desk.heartbeat_is_due(now := _now()):
                 self._desk.sample = measure.sample(self._folder, self._desk.cpus_running)
             self._carry_out(self._desk.tick(now))

@@ -12,6 +12,8 @@ from lull_events.requests import DesktopRequest
 from lull_formats.errors import LullError
 
 _PER_ROUND_TRIP = 200
+# A short job's start then travels with its end, which halves the syncs of the server's disk.
+_STARTS_LINGER_S = 0.02
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +43,15 @@ class Outbox:
                 self._sending = []
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._waiting)
+                self._changed.wait_for(self._has_urgent, _STARTS_LINGER_S)
                 self._sending = self._waiting[:_PER_ROUND_TRIP]
                 del self._waiting[:_PER_ROUND_TRIP]
             self._store(self._sending)
             for report in self._sending:
                 self._on_stored(report)
+
+    def _has_urgent(self) -> bool:
+        return not all(isinstance(report, requests.Started) for report in self._waiting)
 
     def _store(self, reports: list[DesktopRequest]) -> None:
         inbox = self._connection.token.principal.inbox

@@ -1,1 +1,1 @@
-"""Running jobs. Each attempt has a supervisor process, which outlives the worker."""
+"""Running jobs. Each has a supervisor process to itself, which outlives the worker."""

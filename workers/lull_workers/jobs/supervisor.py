@@ -1,10 +1,9 @@
-"""One attempt's supervisor: it starts the job, freezes it when told to or left alone, reaps it,
-and writes down what happened. It needs no worker for any of that but the telling.
+"""A supervisor starts a job, freezes it when told to or left alone, reaps it, and writes down
+what happened. It needs no worker for any of that but the telling.
 """
 
 import contextlib
 import os
-import resource
 import select
 import signal
 import socket
@@ -25,7 +24,44 @@ _LOOK_AROUND_S = 0.25
 _failures: msgspec.json.Decoder[Outcome] = msgspec.json.Decoder(Outcome)
 
 
-class Supervisor:
+def supervise(first_link: socket.socket) -> None:
+    """One attempt after another while the worker has any: a fresh fork costs a third more."""
+    prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    first_link.set_inheritable(False)
+    first_link.settimeout(1)
+    link: socket.socket | None = first_link
+    while link and (assigned := _next_attempt(link, signals)):
+        plan, journal = assigned
+        supervisor = _Supervisor(plan, link, journal)
+        supervisor.run(signals)
+        os.close(journal)
+        link = supervisor.link
+
+
+def _next_attempt(link: socket.socket, signals: int) -> tuple[Plan, int] | None:
+    """An attempt comes as two descriptors: its plan and its journal."""
+    while True:
+        ready = select.select([link.fileno(), signals], [], [])[0]
+        if signals in ready and signal.SIGTERM in os.read(signals, 4096):
+            return None
+        if link.fileno() in ready:
+            try:
+                message, descriptors, *_ = socket.recv_fds(link, protocol.MAX_MESSAGE_BYTES, 2)
+            except OSError:
+                return None
+            if descriptors:
+                plan_file, journal = descriptors
+                with open(plan_file, "rb", buffering=0) as file:
+                    return protocol.decode_plan(file.readall()), journal
+            if not message:
+                return None  # anything else is a late instruction for the last attempt
+
+
+class _Supervisor:
     def __init__(self, plan: Plan, link: socket.socket, journal: int) -> None:
         self.plan = plan
         self.about = (plan.job, plan.attempt)
@@ -42,13 +78,9 @@ class Supervisor:
         self.stop_reason: str | None = None
         self.kill_at_ms: int | None = None
         self.outcome: Outcome | None = None
+        self.usage = Usage()
 
-    def run(self) -> None:
-        prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
+    def run(self, signals: int) -> None:
         failures, failures_in = os.pipe()
         self.leader = os.fork()
         if self.leader == 0:
@@ -73,6 +105,7 @@ class Supervisor:
                 self.reap()
             if self.outcome is None:
                 self.keep_watch()
+        os.close(failures)
         self.finish(self.outcome)
 
     def learn_of_start(self, failure: bytes) -> None:
@@ -142,9 +175,17 @@ class Supervisor:
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self.leader and self.outcome is None:
-                    self.outcome = self.outcome_of(os.waitstatus_to_exitcode(child[1]))
+            while self.reap_one(os.WNOHANG):
+                pass
+
+    def reap_one(self, options: int) -> bool:
+        pid, status, used = os.wait4(-1, options)
+        if pid == self.leader and self.outcome is None:
+            self.outcome = self.outcome_of(os.waitstatus_to_exitcode(status))
+        if pid:
+            user_ms, system_ms = round(used.ru_utime * 1000), round(used.ru_stime * 1000)
+            self.usage += Usage(0, user_ms, system_ms, used.ru_maxrss)
+        return pid != 0
 
     def outcome_of(self, code: int) -> Outcome:
         if self.stop_reason is not None:
@@ -156,13 +197,11 @@ class Supervisor:
         wall_ms = (self.frozen_since_ms or steady_ms()) - self.began_ms - self.frozen_ms
         with contextlib.suppress(ChildProcessError):
             while True:
-                if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                if not self.reap_one(os.WNOHANG):
                     self.enclosure.kill()
-                    os.waitpid(-1, 0)
+                    self.reap_one(0)
         self.enclosure.dispose()
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        usage = Usage(wall_ms, int(used.ru_utime * 1000), int(used.ru_stime * 1000), used.ru_maxrss)
-        self.tell(requests.Ended(*self.about, outcome, usage))
+        self.tell(requests.Ended(*self.about, outcome, self.usage + Usage(wall_ms)))
 
     def tell(self, news: AttemptNews) -> None:
         """On disk for a later worker, and to this one. Either is enough."""

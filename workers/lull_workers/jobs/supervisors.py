@@ -6,6 +6,7 @@ import selectors
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,8 @@ from lull_formats.submit import Launch
 from lull_workers.jobs import protocol
 from lull_workers.jobs.journal import Assignment, Journal
 from lull_workers.jobs.protocol import Hello, Instruction, Plan
+
+IDLE_S = 2.0  # a supervisor without a job is kept this long
 
 Key = tuple[str, int]  # job and attempt
 
@@ -35,6 +38,7 @@ class Supervisors:
         self._selector = selector
         self._on_news = on_news
         self._links: dict[Key, socket.socket] = {}
+        self._idle: list[tuple[socket.socket, float]] = []  # each with since when
         self._unlinked: set[Key] = set()  # alive or dead, which their journals' locks tell
         (folder / "attempts").mkdir(exist_ok=True)
         Path(protocol.SOCKET_NAME).unlink(missing_ok=True)
@@ -76,14 +80,29 @@ class Supervisors:
             closing.callback(os.close, journal_file)
             plan_file = closing.enter_context(open(os.memfd_create("plan"), "wb"))  # not on disk
             plan_file.write(protocol.encode(plan))
-            plan_file.flush()
-            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            closing.enter_context(theirs)
+            plan_file.seek(0)
+            self._link(key, self._hand_over([plan_file.fileno(), journal_file]))
+
+    def _hand_over(self, descriptors: list[int]) -> socket.socket:
+        """To a supervisor that has just finished, or else to a new one. Returns its link."""
+        while self._idle:
+            link, _ = self._idle.pop()
+            try:
+                socket.send_fds(link, [b"."], descriptors)
+                return link
+            except OSError:
+                link.close()  # it has died in the meantime
+        link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            socket.send_fds(link, [b"."], descriptors)
             if self._spawner.poll() is not None:
                 self._start_spawner()
-            descriptors = [plan_file.fileno(), theirs.fileno(), journal_file]
-            socket.send_fds(self._to_spawner, [b"."], descriptors)
-        self._link(key, ours)
+            socket.send_fds(self._to_spawner, [b"."], [theirs.fileno()])
+        return link
+
+    def dismiss_the_idle(self) -> None:
+        while self._idle and time.monotonic() > self._idle[0][1] + IDLE_S:
+            self._idle.pop(0)[0].close()
 
     def instruct(self, key: Key, instruction: Instruction) -> None:
         """Never waits. The desk repeats its instructions, and an unheard supervisor freezes."""
@@ -144,7 +163,8 @@ class Supervisors:
             self.bury_the_dead()
         elif not isinstance(news, Hello):
             if isinstance(news, requests.Ended):
-                self._unlink(key)
+                self._selector.unregister(self._links.pop(key))
+                self._idle.append((link, time.monotonic()))
             self._on_news(news)
 
 
