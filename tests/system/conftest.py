@@ -9,3 +9,30 @@ def site(tmp_path):
     site = Site(tmp_path)
     yield site
     site.run("lull", "down")
+
+
+@pytest.fixture(scope="module")
+def module_site(tmp_path_factory):
+    """As `site`, for the tests of one file to share."""
+    site = Site(tmp_path_factory.mktemp("site"))
+    yield site
+    site.run("lull", "down")
+
+
+@pytest.fixture(scope="module")
+def _running_site(module_site, request):
+    module_site.up(**getattr(request.module, "DESKTOPS", {}))
+    return module_site
+
+
+@pytest.fixture
+def shared(_running_site):
+    """A running pool with an empty queue, shared by a file. Its DESKTOPS are those of `Site.up`."""
+    yield _running_site
+    _running_site.empty_queue()
+
+
+@pytest.fixture
+def pool(shared, monkeypatch):
+    """The Python client of the shared pool."""
+    return shared.connect(monkeypatch)

@@ -1,11 +1,17 @@
 """A user's machine with Lull installed: their home, their folder, and the commands they type."""
 
+import contextlib
 import json
 import os
 import subprocess
 
+import redis
+
 import lull
+from lull.home import Home
+from lull.session import Session
 from tests.programs import SCRIPTS, require_redis
+from tests.waiting import wait_until
 
 
 class Site:
@@ -67,3 +73,23 @@ class Site:
         """None while that part is not running."""
         found = (p for p in self.json("info")["processes"] if p["role"] == role)
         return next((p["pid"] for p in found if name in (None, p["name"])), None)
+
+    def session(self):
+        return Session(Home(self.home).token("local"))
+
+    def empty_queue(self):
+        pool = lull.Pool(self.session())
+        with contextlib.suppress(lull.LullError):  # if there is nothing to remove
+            pool.remove(*pool.queue())
+        wait_until(lambda: not pool.queue())
+
+    def redis(self):
+        """A client that is not Lull's, with the user's own token."""
+        token = self.session().token
+        login = {"username": str(token.principal), "password": token.secret}
+        return redis.Redis(token.host, token.port, protocol=2, **login)
+
+    def submit(self, text, *words):
+        """Queues a submit file's jobs with condor_submit, and returns their cluster."""
+        said = self.run("condor_submit", "-terse", self.write("job.sub", text), *words).stdout
+        return int(said.partition(".")[0])
