@@ -1,10 +1,11 @@
 """The Python face of a pool."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from lull import submitting
 from lull.cluster import Cluster
 from lull.expressions import condition
 from lull.home import Home
@@ -12,7 +13,11 @@ from lull.records import Job, Machine, parsed_ad
 from lull.selection import Selection, checked_target
 from lull.session import Session
 from lull_events import requests
-from lull_formats.submit import Description, Options
+from lull_formats.errors import InputError
+
+# Every command imports this module, and few read a submit description: that code loads late.
+if TYPE_CHECKING:
+    from lull_formats.submit import Description
 
 JobsRequest = Callable[..., requests.Request]
 
@@ -39,12 +44,20 @@ class Pool:
 
     def submit(self, description: Mapping[str, object], count: int = 1) -> Cluster:
         """Queue jobs from submit commands. `arguments` may be a list, and `environment` a dict."""
+        from lull import submitting
+
         return self._submit(submitting.from_commands(description, count))
 
     def submit_file(self, path: str | os.PathLike[str]) -> Cluster:
-        return self._submit(submitting.from_file(os.fspath(path), Options()))
+        from lull import submitting
 
-    def _submit(self, description: Description) -> Cluster:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"a {type(path).__name__} is not a path", "For a dict, use submit.")
+        return self._submit(submitting.from_file(os.fspath(path)))
+
+    def _submit(self, description: "Description") -> Cluster:
+        from lull import submitting
+
         checked = description.expand(cluster=1)
         for warning in checked.warnings:
             self._session.notify(f"warning: {warning}")
@@ -63,6 +76,9 @@ class Pool:
         self, *which: object, constraint: str | None = None, limit: int | None = None
     ) -> list[Job]:
         """The jobs that have left the queue, the latest first."""
+        if not (limit is None or (isinstance(limit, int) and limit >= 0)):
+            raise InputError(f"{limit!r} is not a limit", "Give a number of jobs, or None.")
+        limit = limit and min(limit, sys.maxsize)
         return list(islice(self._session.history(Selection.of(_ids(which), constraint)), limit))
 
     def machines(self, constraint: str | None = None) -> list[Machine]:
@@ -86,6 +102,8 @@ class Pool:
 
     def _change(self, request: JobsRequest, jobs: Iterable[object]) -> int:
         targets = [checked_target(job) for job in _ids(jobs)]
+        if not targets:
+            raise InputError("no job is named", "Pass ids, Jobs or Clusters.")
         return self._session.demand(request(targets))[0].jobs or 0
 
 

@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from lull.console import printable
 from lull.records import Job
-from lull.selection import Selection
+from lull.selection import Selection, checked_target
 from lull.session import Session
 from lull_events import facts, feed, ids
 from lull_events.connection import PoolDown
 from lull_events.records import ClusterRecord
-from lull_formats.errors import LullError
+from lull_formats.errors import InputError, LullError
 
 _LOOK_AGAIN_S = 1.0
 
@@ -46,6 +47,30 @@ def watch_of(cluster: Cluster) -> "Watch":
     return cluster._watch
 
 
+def wait_for(session: Session, targets: Iterable[str], timeout_s: float | None) -> list[Job]:
+    """The jobs and clusters named, or else all one's own. Tells of each reason for a hold once."""
+    deadline = _deadline(timeout_s)
+    wanted: dict[int, set[int | None]] = {}
+    for cluster, proc in (ids.split_target(checked_target(target)) for target in targets):
+        wanted.setdefault(cluster, set()).add(proc)
+    if not wanted:
+        queued = session.view().state.clusters.values()
+        wanted = {c.id: {None} for c in queued if c.owner == session.token.principal.name}
+    watches = [
+        Watch(session, cluster, None if None in procs else {proc or 0 for proc in procs})
+        for cluster, procs in sorted(wanted.items())
+    ]
+    return [job for watch in watches for job in watch.wait_until(deadline, tell_of_holds=True)]
+
+
+def _deadline(timeout_s: float | None) -> float:
+    if timeout_s is None:
+        return math.inf
+    if not isinstance(timeout_s, int | float) or math.isnan(timeout_s):
+        raise InputError(f"{timeout_s!r} is not a timeout", "Give a number of seconds.")
+    return time.monotonic() + timeout_s
+
+
 class Watch:
     """Follows the user's feed. The views are read only where the feed may have missed something."""
 
@@ -74,15 +99,27 @@ class Watch:
         return len(self._procs) if self._procs else self._record.ads.count if self._record else 0
 
     def wait(self, timeout_s: float | None) -> list[Job]:
-        deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
-        while not self.advance(min(deadline - time.monotonic(), _LOOK_AGAIN_S)):
-            if time.monotonic() >= deadline:
-                raise WaitTimeout(self.what_remains(timeout_s))
-        return [job for _, job in sorted(self.left.items())]
+        return self.wait_until(_deadline(timeout_s))
 
-    def what_remains(self, timeout_s: float | None) -> str:
+    def wait_until(self, deadline: float, tell_of_holds: bool = False) -> list[Job]:
+        told: set[str] = set()
+        while True:
+            remaining_s = max(deadline - time.monotonic(), 0)
+            # The last look goes to the views: the end may lie behind many pages of the feed.
+            self._in_doubt |= remaining_s == 0 and self._down_since is None
+            if self.advance(min(remaining_s, _LOOK_AGAIN_S)):
+                return [job for _, job in sorted(self.left.items())]
+            if remaining_s == 0:
+                raise WaitTimeout(self._what_remains())
+            for proc, reason in self.held.items() if tell_of_holds else ():
+                if reason not in told:
+                    told.add(reason)
+                    job = ids.job_id(self._cluster, proc)
+                    self._session.notify(f"{job} is held, and waited for: {printable(reason)}")
+
+    def _what_remains(self) -> str:
         remaining = f"{self.total - len(self.left)} of {self.total} jobs of cluster {self._cluster}"
-        message = f"{remaining} are not done after {timeout_s:g} s."
+        message = f"the time ran out, and {remaining} are not done."
         if self._down_since is not None:
             return f"{message} The pool is not running."
         proc, reason = next(iter(self.held.items()), (None, ""))

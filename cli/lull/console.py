@@ -1,6 +1,7 @@
 """What every command does the same way: failing, and showing other people's text."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -17,15 +18,29 @@ def finish(command: Callable[[], int | None], prefix: str) -> NoReturn:
         status = command() or 0
         sys.stdout.flush()
     except BrokenPipeError:  # as in `condor_q | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         status = 141
     except (LullError, OSError) as error:
-        sys.stdout.flush()
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_output()
         print(f"{prefix}{error}", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)
+
+
+def _drop_output() -> None:
+    """Or Python would try again as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def ending_signals() -> list[signal.Signals]:
+    """Those by which a user ends a command. Under nohup a hangup is not one of them."""
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup)
 
 
 def printable(text: str) -> str:

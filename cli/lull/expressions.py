@@ -26,5 +26,7 @@ def value_of(expression: str, my: str | None, target: str | None) -> Value:
 
 
 def condition(constraint: str) -> Callable[[Ad], bool]:
+    if not isinstance(constraint, str):
+        raise InputError("a constraint is text", 'Write one such as "Memory > 1024".')
     expr, now_s = classad.parse_checked(constraint), int(time.time())
     return lambda ad: classad.is_true(classad.evaluate(expr, ad, None, now_s))

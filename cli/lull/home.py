@@ -46,7 +46,7 @@ class Home(NamedTuple):
             )
         name = pool or os.environ.get("LULL_POOL") or (known[0] if len(known) == 1 else LOCAL_POOL)
         if name not in known:
-            advice = did_you_mean(name, known, f"Choose one of: {', '.join(known)}.")
+            advice = did_you_mean(str(name), known, f"Choose one of: {', '.join(known)}.")
             raise LullError(f"no pool is called '{name}'. {advice}")
         if self.stopped_marker(name).exists():
             raise PoolDown(f"pool '{name}' is not running. Start it with 'lull up --detach'.")

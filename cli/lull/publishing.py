@@ -54,6 +54,7 @@ def advice_on_type(word: str) -> str:
 def from_flags(tag: str, words: Sequence[str]) -> Request:
     fields, given, pending = _fields(tag), dict[str, Any](type=tag), list(words)
     count = None
+    rows: dict[str, dict[str, str]] = {}
     while pending:
         flag, equals, value = pending.pop(0).partition("=")
         name = flag.removeprefix("--").replace("-", "_")
@@ -67,9 +68,13 @@ def from_flags(tag: str, words: Sequence[str]) -> Request:
         if name == "count":
             count = _json_or_text(value)
         elif name in _TABLE_FLAGS and tag == "submit":
-            given.setdefault(_TABLE_FLAGS[name], {}).setdefault("common", {}).update(_pair(value))
+            rows.setdefault(_TABLE_FLAGS[name], {}).update(_pair(value))
         else:
             _put(given, fields[name], value)
+    for name, row in rows.items():
+        if name in given:
+            raise WrongFlags(f"--{name} is a whole table. Give that, or single values, not both.")
+        given[name] = {"common": row}
     if missing := [name for name, field in fields.items() if field.required and name not in given]:
         raise WrongFlags(f"{tag} lacks its {missing[0]}. It takes: {_synopsis(tag)}")
     if count is not None and isinstance(given["ads"], dict):

@@ -8,7 +8,6 @@ from lull_events import ads, ids
 from lull_events.records import ClusterRecord, JobRecord
 from lull_formats import classad
 from lull_formats.errors import InputError
-from lull_formats.submit import argv_of
 
 
 class Advertised:
@@ -24,6 +23,9 @@ class Advertised:
     @cached_property
     def _parsed(self) -> classad.Ad:
         return classad.parse_attributes(self._texts)
+
+    def __contains__(self, attribute: str) -> bool:
+        return attribute.lower() in self._parsed
 
     def __getitem__(self, attribute: str) -> object:
         return classad.to_python(classad.lookup(attribute, self._parsed, None, int(time.time())))
@@ -43,6 +45,12 @@ class Machine(Advertised):
     @property
     def name(self) -> str:
         return str(self["Machine"])
+
+    def is_called(self, word: str) -> bool:
+        """In any letter case, with or without its domain, and with or without a slot."""
+        name = self.name.lower()
+        spellings = {word.lower(), word.lower().partition("@")[2]}
+        return not spellings.isdisjoint({name, name.partition(".")[0]})
 
 
 class Job(Advertised):
@@ -88,6 +96,8 @@ class Job(Advertised):
     @property
     def command(self) -> str:
         """The program's name and its arguments, for showing."""
+        from lull_formats.submit import argv_of  # slow to import, and few listings show it
+
         try:
             arguments = argv_of(self._parsed)
         except InputError:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from lull import submitting
 from lull.cluster import Watch, watch_of
+from lull.console import ending_signals, printable
 from lull.home import Home
 from lull.session import Refused, Session
 from lull_events import requests
@@ -55,13 +56,13 @@ def _follow(session: Session, watch: Watch, relays: Sequence["_Relay"], signals:
     while not signals:
         done = watch.advance(_OUTPUT_DELAY_S)
         for relay in relays:
-            relay.pass_on()
+            relay.pass_on(signals)
         if watch.held:
-            raise LullError(f"the job cannot run, and is removed: {watch.held[0]}")
-        if done:
+            raise LullError(f"the job was held, and so is removed: {printable(watch.held[0])}")
+        if done and not signals:
             job = watch.left[0]
             if job.status == "removed":
-                raise LullError(f"the job was removed: {job.reason}")
+                raise LullError(f"the job was removed: {printable(job.reason or '')}")
             return 128 + job.signal if job.signal else job.exit_code or 0
         if speak_at and time.monotonic() > speak_at:
             speak_at = None
@@ -82,8 +83,7 @@ def _remove(session: Session, cluster: int, watch: Watch) -> None:
 def _signals_noted() -> Iterator[list[int]]:
     """Noted rather than raised: an exception in mid-submit would leave the job's id unknown."""
     noted: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    before = {n: signal.signal(n, lambda number, _: noted.append(number)) for n in numbers}
+    before = {n: signal.signal(n, lambda number, _: noted.append(number)) for n in ending_signals()}
     try:
         yield noted
     finally:
@@ -99,12 +99,14 @@ class _Relay:
         self._stream = stream
         self._offset = 0
 
-    def pass_on(self) -> None:
+    def pass_on(self, signals: Sequence[int]) -> None:
+        """What is there now, and no more: a job may write faster than this can copy."""
         with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size < self._offset:
+            size = os.fstat(file.fileno()).st_size
+            if size < self._offset:
                 self._offset = 0  # the job was preempted, and has begun again
             file.seek(self._offset)
-            while chunk := file.read(2**16):
+            while self._offset < size and not signals and (chunk := file.read(2**16)):
                 self._stream.write(chunk)
                 self._offset += len(chunk)
         self._stream.flush()

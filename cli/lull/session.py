@@ -1,5 +1,6 @@
 """One principal's line to a pool. The client and the commands are built on it."""
 
+import os
 import sys
 import threading
 import time
@@ -47,8 +48,9 @@ class Session:
 
     @property
     def connection(self) -> Connection:
-        if not hasattr(self._of_thread, "connection"):
-            self._of_thread.connection = Connection(self.token)
+        # A forked child that used its parent's socket would take the parent's replies.
+        if getattr(self._of_thread, "pid", None) != os.getpid():
+            self._of_thread.connection, self._of_thread.pid = Connection(self.token), os.getpid()
         connection: Connection = self._of_thread.connection
         return connection
 
@@ -118,7 +120,7 @@ class Session:
         web = HTTPConnection(address, timeout=TIMEOUT_S + 0.5)
         try:
             headers = {"Authorization": f"Bearer {self.token.for_web}"}
-            web.request("GET", f"{path}?{urlencode(query)}", headers=headers)
+            web.request("GET", f"{path}?{urlencode(query, errors='replace')}", headers=headers)
             response = web.getresponse()
             body = response.read()
         except (OSError, HTTPException) as error:

@@ -17,6 +17,7 @@ from lull_formats.table import Table
 from lull_formats.text import MAX_FILE_BYTES, decode, read_text
 
 _LOGS_CREATED_AT_ONCE = 100
+_NO_OPTIONS = Options()
 
 
 def _here() -> Submitter:
@@ -27,7 +28,7 @@ def _here() -> Submitter:
     return Submitter(folder, os.environ, host.arch(), host.opsys(), host.name())
 
 
-def from_file(file: str, options: Options) -> Description:
+def from_file(file: str, options: Options = _NO_OPTIONS) -> Description:
     """The name `-` is standard input."""
     if file == "-":
         text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input")

@@ -26,7 +26,7 @@ def events(follow: bool, job: str | None, as_json: bool) -> None:
 
     An administrator sees all of it, and anybody else the latest facts about their own jobs.
     """
-    for logged in story.read_facts(session(), job and checked_target(job), follow):
+    for logged in story.read_facts(session(), None if job is None else checked_target(job), follow):
         line = json.dumps(story.as_json(logged)) if as_json else printable(story.as_line(logged))
         print(line, flush=follow)
 
@@ -94,9 +94,9 @@ def replay(timeout: float, as_json: bool) -> None:
     For administrators. Jobs go on meanwhile, and no job log is written again.
     """
     position = session().replay(timeout)
-    print_json({"facts": position}) if as_json else print(
-        f"Rebuilt the views from {position} facts."
-    )
+    if as_json:
+        return print_json({"facts": position})
+    return print(f"Rebuilt the views from {position} facts.")
 
 
 COMMANDS = (events, publish, replay)

@@ -1,16 +1,13 @@
 """lull run, submit, q, history, wait, rm, hold and release"""
 
-import math
 import shlex
-import time
 from collections.abc import Sequence
 
 import click
 
-from lull import running, submitting
 from lull.changing import JobsRequest, change
 from lull.client import Pool
-from lull.cluster import WaitTimeout, Watch
+from lull.cluster import wait_for
 from lull.commands.shared import (
     constraint_option,
     json_option,
@@ -19,16 +16,12 @@ from lull.commands.shared import (
     print_table,
     session,
 )
-from lull.condor import flags
-from lull.condor import submit as condor_submit
 from lull.condor.output import ad_as_json
-from lull.console import duration, printable
+from lull.console import duration
 from lull.records import Job
-from lull.selection import Selection, checked_target
+from lull.selection import Selection
 from lull.session import tell_on_stderr
-from lull_events import ids, requests
-from lull_formats import classad
-from lull_formats.submit import argv_of
+from lull_events import requests
 
 which_argument = click.argument("which", nargs=-1, metavar="[CLUSTER|JOB|USER]...")
 
@@ -43,37 +36,36 @@ def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
     One word is a shell command; several are a program and its arguments. Output is shown as it
     comes, the exit status is passed on, and Ctrl-C removes the job.
     """
+    from lull import running
+
     return running.run(session(), command[0] if len(command) == 1 else shlex.join(command), append)
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.option("--dry-run", is_flag=True, help="Show the jobs and queue nothing. Needs no pool.")
+@click.option(
+    "--dry-run", "only_show", is_flag=True, help="Show the jobs and queue nothing. Needs no pool."
+)
 @json_option
 @pool_option
 @click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="FILE [ARGS]...")
-def submit(dry_run: bool, as_json: bool, words: tuple[str, ...]) -> None:
+def submit(only_show: bool, as_json: bool, words: tuple[str, ...]) -> None:
     """Queue the jobs of an HTCondor submit file.
 
     ARGS are condor_submit's: name=value, -append, -queue and -batch-name.
     """
+    from lull import dry_run, submitting
+    from lull.condor import flags
+    from lull.condor.submit import DESCRIBING_FLAGS, description_from
+
     try:
-        line = flags.parse(words, condor_submit.DESCRIBING_FLAGS)
-        description = condor_submit.description_from(line)
+        description = description_from(flags.parse(words, DESCRIBING_FLAGS))
     except flags.UsageError as error:
         raise click.UsageError(str(error)) from None
     checked = description.expand(cluster=1)
     for warning in checked.warnings:
         tell_on_stderr(f"warning: {warning}")
-    if dry_run:
-        jobs = [
-            {
-                "ad": ad,
-                "argv": argv_of(classad.parse_attributes(checked.ads.row(proc))),
-                "env": checked.environments.row(proc),
-            }
-            for proc, ad in enumerate(condor_submit.dry_run_ads(checked))
-        ]
-        return print_json(jobs) if as_json else print(condor_submit.dry_run_text(checked))
+    if only_show:
+        return print_json(dry_run.jobs(checked)) if as_json else print(dry_run.text(checked))
     cluster, count = submitting.submit(session(), description, checked).id, checked.ads.count
     if as_json:
         return print_json({"cluster": cluster, "jobs": count})
@@ -139,28 +131,7 @@ def history(
 @pool_option
 def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Wait for jobs to end (default: all of yours). Fails if one of them failed."""
-    line = session()
-    wanted: dict[int, set[int | None]] = {}
-    for cluster, proc in (ids.split_target(checked_target(target)) for target in targets):
-        wanted.setdefault(cluster, set()).add(proc)
-    if not targets:
-        queued = line.view().state.clusters.values()
-        wanted = {c.id: {None} for c in queued if c.owner == line.token.principal.name}
-    watches = {
-        cluster: Watch(line, cluster, None if None in procs else {p or 0 for p in procs})
-        for cluster, procs in sorted(wanted.items())
-    }
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
-    for cluster, watch in watches.items():
-        told: set[str] = set()
-        while not watch.advance(min(deadline - time.monotonic(), 1)):
-            for proc, reason in watch.held.items():
-                if reason not in told:
-                    tell_on_stderr(printable(f"{cluster}.{proc} is held, and waited for: {reason}"))
-                    told.add(reason)
-            if time.monotonic() >= deadline:
-                raise WaitTimeout(watch.what_remains(timeout))
-    jobs = [job for watch in watches.values() for _, job in sorted(watch.left.items())]
+    jobs = wait_for(session(), targets, timeout)
     failed = [job for job in jobs if not job.succeeded]
     if as_json:
         print_json([_as_json(job) for job in jobs])

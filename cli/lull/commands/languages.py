@@ -13,7 +13,6 @@ from lull.session import tell_on_stderr
 from lull_events import ads, host
 from lull_events.measures import Sample
 from lull_formats import classad, policy
-from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
 
 _PLAIN_JOB = {"JobUniverse": "5", "RequestCpus": "1", "RequestMemory": "128", "ImageSize": "0"}
 _LONG_AWAY_S = 24 * 3600
@@ -50,6 +49,8 @@ def config() -> None:
 @json_option
 def check(file: Path, as_json: bool) -> None:
     """Check a config file, and show what it does with the owner present and away."""
+    from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
+
     loaded = desktop_config("Personal", [file], os.environ, host.detected())
     for name in list(loaded.macros.definitions):
         loaded.value(name)

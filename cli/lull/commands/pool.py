@@ -17,7 +17,7 @@ from lull.commands.shared import (
     session,
 )
 from lull.condor.output import ad_as_json
-from lull.console import duration
+from lull.console import duration, ending_signals
 from lull.home import LOCAL_POOL, Home
 from lull.session import tell_on_stderr
 
@@ -51,20 +51,25 @@ def up(detach: bool, config: Path | None, desktops: tuple[str, ...]) -> None:
     files = {name: Path(file).expanduser() if file else None for name, _, file in pairs}
     if len(files) < len(pairs):
         raise click.UsageError("Each --desktop needs a name of its own.")
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in ending_signals():
         signal.signal(number, signal.default_int_handler)
     pool = local_pool()
     pool.up(config, files)
+    if detach:
+        return _announce(pool, "'lull down'")
+    try:
+        _announce(pool, "Ctrl-C")
+        while pool.keep_alive():
+            time.sleep(0.5)
+    except KeyboardInterrupt:
+        pool.down()
+
+
+def _announce(pool: "LocalPool", how_to_stop: str) -> None:
     info = pool.info()
     names = [part.name for part in info.pids if part.role == "worker"]
     print(f"Pool '{LOCAL_POOL}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
-    print("Stop it with 'lull down'." if detach else "Stop it with Ctrl-C.", flush=True)
-    if not detach:
-        try:
-            while pool.keep_alive():
-                time.sleep(0.5)
-        except KeyboardInterrupt:
-            pool.down()
+    print(f"Stop it with {how_to_stop}.", flush=True)
 
 
 @click.command()
@@ -76,8 +81,10 @@ def down() -> None:
 
 @click.command()
 @json_option
+@pool_option
 def info(as_json: bool) -> None:
     """Show the addresses and the processes of the pool on this machine."""
+    Home.default().token()  # refuses the name of a pool that is not known
     web_url, metrics_url, pids = local_pool().info()
     if as_json:
         processes = [{"role": role, "name": name, "pid": pid} for (role, name), pid in pids.items()]
@@ -95,7 +102,8 @@ def info(as_json: bool) -> None:
 @pool_option
 def status(names: tuple[str, ...], constraint: str | None, as_json: bool) -> None:
     """List the pool's desktops."""
-    machines = [m for m in Pool(session()).machines(constraint) if not names or m.name in names]
+    listed = Pool(session()).machines(constraint)
+    machines = [m for m in listed if not names or any(map(m.is_called, names))]
     if as_json:
         return print_json([ad_as_json(machine) for machine in machines])
     rows = [

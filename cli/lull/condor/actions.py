@@ -54,7 +54,7 @@ def _main(action: _Action) -> None:
 
 
 def _act(action: _Action, synopsis: str, line: CommandLine) -> int:
-    if not (line.words or line.has("all", "constraint")):
+    if not (line.words or line.constraint or line.has("all")):
         print(
             "You did not specify any jobs", flags.usage(synopsis, FLAGS), sep="\n", file=sys.stderr
         )

@@ -37,11 +37,10 @@ def _show(line: CommandLine) -> None:
     ]
     given = [text for text in conditions if text]
     constraint = given[0] if len(given) == 1 else " && ".join(f"({text})" for text in given)
-    names = {word.rpartition("@")[2].lower() for word in line.words}
     machines = [
         machine
         for machine in Pool(line.session()).machines(constraint)
-        if not names or names & {machine.name.lower(), machine.name.lower().partition(".")[0]}
+        if not line.words or any(map(machine.is_called, line.words))
     ]
     if output.print_custom(line, machines) or not machines:
         return

@@ -3,11 +3,10 @@
 import sys
 from pathlib import Path
 
-from lull import submitting
+from lull import dry_run, submitting
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag, UsageError
-from lull_formats import classad, words
-from lull_formats.submit import Description, Options, Submission
+from lull_formats.submit import Description, Options
 
 DESCRIBING_FLAGS = (
     Flag("append", "A submit command that overrides the file's", ("command",)),
@@ -47,24 +46,6 @@ def _is_assignment(word: str) -> bool:
     return "=" in word and not Path(word).is_file()
 
 
-def dry_run_ads(submission: Submission) -> list[dict[str, str]]:
-    """Each job's ad in cluster 1, with its environment, in the syntax of `condor_q -long`."""
-    ads = []
-    for proc in range(submission.ads.count):
-        environment = classad.quote(words.join_environment(submission.environments.row(proc)))
-        ad = {"ClusterId": "1", "ProcId": str(proc), "Environment": environment}
-        ad |= submission.ads.row(proc)
-        ads.append(
-            {name: classad.unparse(classad.parse(text).tree, "old") for name, text in ad.items()}
-        )
-    return ads
-
-
-def dry_run_text(submission: Submission) -> str:
-    ads = dry_run_ads(submission)
-    return "\n".join("".join(f"{name} = {text}\n" for name, text in ad.items()) for ad in ads)
-
-
 def _submit(line: CommandLine) -> None:
     description = description_from(line)
     checked = description.expand(cluster=1)
@@ -72,7 +53,7 @@ def _submit(line: CommandLine) -> None:
         print(f"WARNING: {warning}", file=sys.stderr)
     count = checked.ads.count
     if target := line.value("dry-run"):
-        text = dry_run_text(checked)
+        text = dry_run.text(checked)
         print(text) if target == "-" else Path(target).write_text(text, encoding="utf-8")
     elif count:
         cluster = submitting.submit(line.session(), description, checked).id

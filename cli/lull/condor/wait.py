@@ -37,6 +37,7 @@ class _Log:
         self.ended: set[tuple[int, int]] = set()
         self._file = file
         self._target = ids.split_target(checked_target(target)) if target else None
+        self.only_proc = self._target[1] if self._target else None
         self._tell = tell
         self._unfinished = b""
 
@@ -106,10 +107,12 @@ def _expect_queued_jobs(session: Session, log: _Log, path: str) -> None:
         return
     real_path = os.path.realpath(path)
     for number, cluster in state.clusters.items():
-        first = state.procs[number][0][0]
-        its_log = classad.string_in(cluster.ads.cell("UserLog", first))
-        if its_log and os.path.realpath(its_log) == real_path and log.concerns(number, first):
-            log.live.add((number, first))
+        proc = log.only_proc if log.only_proc is not None else state.procs[number][0][0]
+        if not (log.concerns(number, proc) and ids.contains(state.procs[number], proc)):
+            continue
+        its_log = classad.string_in(cluster.ads.cell("UserLog", proc))
+        if its_log and os.path.realpath(its_log) == real_path:
+            log.live.add((number, proc))
 
 
 def _follow(log: _Log, session: Session | None, enough: float, deadline: float) -> bool:

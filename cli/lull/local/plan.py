@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from lull.home import LOCAL_POOL, write_private
 from lull_events.access import Principal, Token
+from lull_formats.errors import LullError
 
 LOOPBACK = "127.0.0.1"
 SERVER = Principal("server", "lull")
@@ -61,7 +62,11 @@ class Plan(Struct):
     @classmethod
     def read(cls, folders: Folders) -> Self:
         path = folders.root / "pool.json"
-        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+        except msgspec.DecodeError as error:
+            advice = f"Mend it, or delete {folders.root} to begin a new pool."
+            raise LullError(f"{path} is damaged ({error}). {advice}") from None
 
     def write(self, folders: Folders) -> None:
         write_private(folders.root / "pool.json", msgspec.json.format(msgspec.json.encode(self)))
