@@ -140,7 +140,7 @@ def _wait_for(look: Callable[[], _Found]) -> _Found:
     while not (found := look()):
         if time.monotonic() > deadline:
             raise LullError("the demo's jobs are making no progress. Is this machine very busy?")
-        time.sleep(0.02)
+        time.sleep(0.05)
     return found
 
 

@@ -1,0 +1,43 @@
+# `make demo` and `make test` need only Python 3.11 or later. Everything goes into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint bench install clean
+
+demo: install
+	$(BIN)/lull demo
+
+test: .venv/test.installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/trivial_jobs.py
+
+install: .venv/lull.installed
+
+clean:
+	rm -rf .venv dist
+
+.venv/lull.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "Lull needs Python 3.11 or later. Name one: make demo PYTHON=python3.11" >&2; exit 1; }
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv || \
+	  { echo "This Python cannot make a venv. On Debian and Ubuntu: apt install python3-venv" >&2; exit 1; }
+	$(INSTALL) '.[fetch-redis]'
+	@touch $@
+
+.venv/test.installed: .venv/lull.installed
+	$(INSTALL) '.[test]'
+	@$(INSTALL) '.[oracles]' || echo "HTCondor's Python bindings are missing; their tests will be skipped."
+	@touch $@
+
+.venv/lint.installed: .venv/lull.installed
+	$(INSTALL) '.[lint]'
+	@touch $@

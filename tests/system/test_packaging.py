@@ -1,0 +1,89 @@
+"""Lull as people get it: installed into a new environment, far from this checkout."""
+
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from lull.local import redis_server
+from lull_formats.errors import LullError
+from tests.programs import missing, require, require_module, require_redis
+
+CHECKOUT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def source(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "dist")
+    return shutil.copytree(CHECKOUT, tmp_path / "source", symlinks=True, ignore=ignored)
+
+
+def succeed(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(requirement, source, site):
+    """Leaves the site with this installation alone, and the source gone."""
+    venv = site.folder.parent / "venv"
+    succeed(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin" / "python")
+    succeed(*pip, "install", "--constraint", source / "constraints.txt", requirement)
+    shutil.rmtree(source)
+    site.environ["PATH"] = f"{venv / 'bin'}:{require_redis().parent}:/usr/bin:/bin"
+    return venv
+
+
+def assert_demo_runs(site):
+    # Its jobs run at idle priority, so other tests can keep them waiting for a long time.
+    shown = succeed(
+        shutil.which("lull", path=site.environ["PATH"]), "demo", env=site.environ, cwd=site.folder
+    )
+    assert "There are 664,579 primes below 10 million" in shown
+    story = [
+        line.split()[2] for line in shown.splitlines() if " on desk2" in line and "job." in line
+    ]
+    assert story[:5] == ["job.matched", "job.started", "job.paused", "job.resumed", "job.completed"]
+
+
+def test_the_demo_runs_from_a_wheel_that_has_every_command(source, site, tmp_path):
+    commands = tomllib.loads((source / "pyproject.toml").read_text())["project"]["scripts"]
+    succeed(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    [wheel] = tmp_path.glob("lull_pool-*-py3-none-any.whl")
+    venv = install(wheel, source, site)
+    assert_demo_runs(site)
+    for command in commands:
+        assert command in site.run(venv / "bin" / command, "-h").stdout
+    assert "Usage: lull" in site.run(venv / "bin" / "python", "-m", "lull", "--help").stdout
+
+
+def test_the_demo_runs_from_a_git_url(source, site):
+    git = (require("git"), "-c", "user.name=Test", "-c", "user.email=test@example.org")
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "All of it"]):
+        succeed(*git, *step, cwd=source)
+    install(f"git+{source.as_uri()}", source, site)
+    assert_demo_runs(site)
+
+
+def test_a_pool_runs_on_a_redis_that_is_fetched_when_path_has_none(site, tmp_path, monkeypatch):
+    require_module("rattler")
+    for name, value in {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():
+        monkeypatch.setenv(name, value)
+        site.environ[name] = f"{Path(sys.executable).parent}" if name == "PATH" else value
+    said = []
+    try:
+        fetched = redis_server.find(said.append)
+    except LullError as error:
+        missing(f"conda-forge ({error})")
+    assert fetched.is_relative_to(tmp_path / "cache")
+    assert "fetched from conda-forge" in said[0]
+
+    assert site.run("lull", "up", "--detach").stderr == ""  # it is not fetched a second time
+    assert Path(f"/proc/{site.pid('redis')}/exe").resolve() == fetched.resolve()
+    assert site.run("condor_run", "echo", "hello").stdout == "hello\n"
