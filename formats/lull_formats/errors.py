@@ -43,7 +43,7 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
     from difflib import get_close_matches
 
     spellings = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), spellings, n=1, cutoff=0.75)
+    close = get_close_matches(word[:200].lower(), spellings, n=1, cutoff=0.75)
     return f"Did you mean {spellings[close[0]]}?" if close else otherwise
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 END_OF_EVENT = "...\n"
 
-_HEADER = re.compile(r"^(\d{3}) \((\d+)\.(\d+)\.\d+\) \S+ \S+ (.*)", re.MULTILINE)
+_HEADER = re.compile(r"^(\d{3}) \((\d{1,18})\.(\d{1,18})\.\d+\) \S+ \S+ (.*)", re.MULTILINE)
 
 
 class Code(IntEnum):
@@ -109,12 +109,12 @@ class Writer(NamedTuple):
 
 def _one_line(text: str) -> str:
     """A reason is somebody's text, and must not be able to forge an event."""
-    return " ".join(text.split())
+    return " ".join(text.replace("\0", " ").split())
 
 
 def _address(host: str) -> str:
     """In HTCondor's form. A desktop listens on no port, so only the name means anything."""
-    return f"<0.0.0.0:0?alias={_one_line(host)}>"
+    return f"<0.0.0.0:0?alias={_one_line(host[:255])}>"
 
 
 def _cpu_times(span: str, used: Used) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """One row of named texts for each job of a cluster, stored without repeating what they share."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
 MAX_JOBS_PER_SUBMIT = 1_000_000
 _SHORTEST_PATTERN = 4  # rows; below that a column is as short
 
+_Part = TypeVar("_Part")
 Column = list[str | None]  # None where a job does not have the name
 
 
@@ -46,12 +47,37 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return [*self.columns, *self.patterns]
 
     def samples(self) -> Iterator[tuple[str, str]]:
-        """Each distinct text with its name. A pattern is shown by its first and last row."""
+        """Each distinct text with its name.
+
+        A pattern is shown by its first ten rows and its last. Whether a text parses can depend
+        on a number's first digit (after a backslash) and on its size, but on nothing else.
+        """
+        shown = [*range(min(self.count - 1, 10)), self.count - 1]
         yield from self.common.items()
         for name, column in self.columns.items():
             yield from ((name, text) for text in dict.fromkeys(column) if text is not None)
         for name, pieces in self.patterns.items():
-            yield from ((name, str(proc).join(pieces)) for proc in (0, self.count - 1))
+            yield from ((name, str(proc).join(pieces)) for proc in shown)
+
+    def widest_row(self) -> int:
+        """No row has more characters than this."""
+        digits = len(str(self.count))
+        return (
+            sum(map(len, [*self.common, *self.varying(), *self.common.values()]))
+            + sum(max(map(len, filter(None, c)), default=0) for c in self.columns.values())
+            + sum(len(piece) + digits for pieces in self.patterns.values() for piece in pieces)
+        )
+
+    def respelt(self, names: Iterable[str]) -> "Table":
+        """With these names in this letter case, so that they can be looked up."""
+        spellings = {name.lower(): name for name in names}
+
+        def renamed(part: dict[str, _Part]) -> dict[str, _Part]:
+            return {spellings.get(name.lower(), name): value for name, value in part.items()}
+
+        return Table(
+            self.count, renamed(self.common), renamed(self.columns), renamed(self.patterns)
+        )
 
 
 class TableBuilder:

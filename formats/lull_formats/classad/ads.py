@@ -30,10 +30,15 @@ _CLOCK_WHEN_BARE = frozenset({"abstime", "formattime", "splittime"})
 
 @lru_cache(maxsize=8192)
 def parse(text: str, old_syntax: bool = False) -> Expr:
-    plain_string = len(text) > 1 and text[0] == text[-1] == '"' and text.count('"') == 2
-    if plain_string and "\\" not in text and "\0" not in text:  # most of a job's ad
+    if is_plain_string(text):
         return literal(text[1:-1])
     return compile_tree(parse_tree(text, old_syntax))
+
+
+def is_plain_string(text: str) -> bool:
+    """Most of a job's ad is, and needs no parser."""
+    quoted = len(text) > 1 and text[0] == text[-1] == '"' and text.count('"') == 2
+    return quoted and "\\" not in text and "\0" not in text
 
 
 def parse_checked(text: str) -> Expr:
@@ -96,9 +101,9 @@ def lookup(name: str, my: Ad, target: Ad | None = None, now_s: int = 0) -> Value
 
 
 def string_in(text: str | None) -> str:
-    """The string that an attribute's text stands for, or an empty one."""
-    value = evaluate(parse(text), {}) if text else ""
-    return value if isinstance(value, str) else ""
+    """The string that an attribute's text spells out, or an empty one. Nothing is evaluated."""
+    node = parse(text).tree if text else None
+    return node.value if isinstance(node, tree.Constant) and isinstance(node.value, str) else ""
 
 
 def is_true(value: Value) -> bool:

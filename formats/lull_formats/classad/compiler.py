@@ -25,7 +25,18 @@ BUILT_IN_NAMES: dict[str, Callable[[Scope], Value]] = {
 
 
 def compile_tree(node: Node) -> Expr:
-    return Expr(node, _compile(node), steps=sum(1 for _ in tree.walk(node)))
+    return Expr(node, _compile(node), _steps(node))
+
+
+def _steps(node: Node) -> int:
+    """What is in a nested ad, or is given to a lazy function, is charged when it runs."""
+    steps, pending = 0, [node]
+    while pending:
+        steps, current = steps + 1, pending.pop()
+        called = isinstance(current, tree.Call) and FUNCTIONS.get(current.function.lower())
+        if not (isinstance(current, tree.Record) or (called and called.lazy)):
+            pending += tree.children(current)
+    return steps
 
 
 def _compile(node: Node) -> Run:

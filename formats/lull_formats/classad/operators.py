@@ -30,7 +30,8 @@ def _unfit(left: Value, right: Value) -> Value:
 def _comparison(holds: Callable[[Any, Any], bool]) -> Binary:
     def compare(left: Value, right: Value) -> Value:
         if isinstance(left, str) and isinstance(right, str):
-            return holds(utf8(left).lower(), utf8(right).lower())
+            enough = min(len(left), len(right)) + 1  # so the cost is that of the shorter one
+            return holds(utf8(left[:enough]).lower(), utf8(right[:enough]).lower())
         if isinstance(left, int) and isinstance(right, int):
             return holds(left, right)
         if isinstance(left, int | float) and isinstance(right, int | float):

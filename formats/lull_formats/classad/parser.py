@@ -13,6 +13,7 @@ from lull_formats.classad.tree import Node, Scalar, Special
 from lull_formats.errors import InputError, excerpt
 
 MAX_DEPTH = 100
+MAX_HEIGHT = 2 * MAX_DEPTH  # of the tree, where `(a + b) * c` takes more levels than brackets
 MAX_TOKENS = 100_000
 
 _LEVELS = (
@@ -84,7 +85,13 @@ def parse_tree(text: str, old_syntax: bool = False) -> Node:
     node = parser.expression()
     if parser.ahead.kind != "end":
         parser.fail("Put an operator before it, or put text in double quotes.")
+    if parser.tokens_read > MAX_HEIGHT and tree.height(node) > MAX_HEIGHT:
+        raise _too_deep()
     return node
+
+
+def _too_deep() -> InputError:
+    return InputError(f"an expression is nested over {MAX_DEPTH} deep", "Flatten it.")
 
 
 class _Parser:
@@ -129,7 +136,7 @@ class _Parser:
     def descend(self) -> None:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise InputError(f"an expression is nested over {MAX_DEPTH} deep", "Flatten it.")
+            raise _too_deep()
 
     def expression(self) -> Node:
         self.descend()

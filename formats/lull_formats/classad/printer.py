@@ -17,6 +17,7 @@ Style = Literal["new", "old", "library"]
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
     ord(char): "\\" + letter for char, letter in zip('\\"\a\b\f\n\r\t\v', '\\"abfnrtv', strict=True)
 }
+_ESCAPES[0] = "\ufffd"  # no literal can hold a zero byte, and what is quoted must parse again
 _NEEDS_ESCAPE = re.compile(r'[\0-\x1f\x7f"\\]')
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _LIBRARY_OPERATORS = {"=?=": "is", "=!=": "isnt"}
@@ -68,10 +69,12 @@ def show_value(value: Value, style: Style = "new") -> str:
         case Scope():
             attributes = tuple((name, expr.tree) for name, expr in value.ad.items())
             return unparse(value.source or tree.Record(attributes), style)
-        case AbsoluteTime():
-            return f'absTime("{time_text(value)}")'
-        case RelativeTime():
-            return f'relTime("{time_text(value)}")'
+        case AbsoluteTime() | RelativeTime():
+            maker = "absTime" if isinstance(value, AbsoluteTime) else "relTime"
+            try:
+                return f'{maker}("{time_text(value)}")'
+            except (OverflowError, ValueError, OSError):  # beyond any calendar
+                return Special.ERROR.value
         case _:
             return _scalar(value, style)
 

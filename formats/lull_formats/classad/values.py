@@ -14,6 +14,7 @@ ERROR: Final = Special.ERROR
 # Anybody's expression runs inside the scheduler, so one evaluation may cost only this much.
 MAX_STEPS = 100_000
 _CHARACTERS_PER_STEP = 20
+MAX_PATTERN_TIME_S = 0.2  # regular expressions run in a library, which counts no steps
 
 
 class AbsoluteTime(Struct, frozen=True):
@@ -32,7 +33,7 @@ Run: TypeAlias = Callable[["Scope"], Value]
 class Expr(Struct, frozen=True, eq=False):
     tree: Node
     run: Run
-    steps: int = 1  # the size of the tree, which bounds the cost of running it once
+    steps: int = 1  # bounds the cost of running it once
 
 
 Ad: TypeAlias = Mapping[str, Expr]  # by lower-case name
@@ -45,11 +46,12 @@ class TooCostly(Exception):
 class Evaluation:
     """What all the scopes of one evaluation share."""
 
-    __slots__ = ("now_s", "steps_left")
+    __slots__ = ("now_s", "pattern_time_left_s", "steps_left")
 
     def __init__(self, now_s: int) -> None:
         self.now_s = now_s
         self.steps_left = MAX_STEPS
+        self.pattern_time_left_s = MAX_PATTERN_TIME_S
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps
@@ -101,6 +103,7 @@ class Scope:
         self.underway.add(name)
         value = expr.run(self)
         self.underway.remove(name)
+        self.evaluation.spend_on(value)
         return value
 
 

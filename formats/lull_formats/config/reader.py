@@ -92,17 +92,20 @@ class Config:
         def paths(setting: str) -> list[Path]:
             text = self.value(setting).strip()
             # A single path may hold blanks, so the whole text is tried first.
-            names = [text] if text and (beside / text).exists() else re.findall(r"[^,\s]+", text)
+            names = (
+                [text] if text and os.path.exists(beside / text) else re.findall(r"[^,\s]+", text)
+            )
             return [Path(name) if os.path.exists(name) else beside / name for name in names]
 
         files = [
             file
             for folder in paths("LOCAL_CONFIG_DIR")
+            if os.path.isdir(folder)
             for file in sorted(folder.glob("*"))
             if file.is_file() and not _LEFT_BY_EDITORS.fullmatch(file.name)
         ]
         for file in paths("LOCAL_CONFIG_FILE"):
-            if file.exists():
+            if os.path.exists(file):
                 files.append(file)
             elif boolean(self.value("REQUIRE_LOCAL_CONFIG_FILE")) is not False:
                 origin = self.macros.definitions["local_config_file"].origin

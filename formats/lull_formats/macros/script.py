@@ -1,6 +1,7 @@
 """Reading a file of macros: assignments, `if` and `include`."""
 
 import operator
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -143,7 +144,7 @@ class Script:
     def _include(self, name: str, origin: Origin, optional: bool) -> Iterator[Statement]:
         # HTCondor looks in the working folder only. People also expect it beside their file.
         places = (self.folder / name, self.folder / Path(origin.file).parent / name)
-        path = next((place for place in places if place.exists()), None)
+        path = next((place for place in places if os.path.exists(place)), None)
         if path or not optional:
             shown = name if path in (None, places[0]) else str(Path(origin.file).parent / name)
             yield from self.run(read_text(path or places[0], shown), shown)

@@ -215,6 +215,10 @@ def custom_rule(definition: Definition) -> Rule | None:
     for prefix in ("+", "my."):
         if definition.name.lower().startswith(prefix):
             name = definition.name[len(prefix) :]
+            if not (name.isascii() and name.isidentifier()):
+                advice = "Start it with a letter, and use only letters, digits and underscores."
+                cause = f"{excerpt(name)} cannot be an attribute's name"
+                raise InputError(cause, advice, definition.origin)
             return _plain(definition.name.lower(), name, values.expression, "undefined")
     return None
 

@@ -14,8 +14,8 @@ from lull_formats.text import decode, read_text, split_lines
 ITEM_COMMAND_TIME_LIMIT_S = 60
 
 _KEYWORD = re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE)
-_VARIABLES = re.compile(r"(.*?)((?:(?<![\w)])[A-Za-z_][\w.]*[\s,]*)*)", re.DOTALL)
-_SLICE = re.compile(r"\[\s*(-?\d*)\s*:\s*(-?\d*)\s*(?::\s*(-?\d*)\s*)?\]\s*")
+_VARIABLES = re.compile(r"(.*?)((?:(?<![\w)])[A-Za-z_][\w.]*+[\s,]*+)*+)", re.DOTALL)
+_SLICE = re.compile(r"\[\s*(-?\d{0,18})\s*:\s*(-?\d{0,18})\s*(?::\s*(-?\d{0,18})\s*)?\]\s*")
 _SEPARATOR = re.compile(r"\s*,\s*|\s+")
 
 
@@ -34,6 +34,8 @@ class Queue(NamedTuple):
 def read_queue(written: str, lines: Lines, macros: Macros, folder: Path) -> Queue:
     """`written` follows the word queue. A list in brackets may go on in `lines`."""
     text = macros.expand(written).strip()
+    if "\0" in text:
+        raise InputError("the queue statement holds a zero byte", "Remove it.")
     keyword = _KEYWORD.search(text)
     if not keyword:
         return Queue(_count(text), [], [(0, "")])

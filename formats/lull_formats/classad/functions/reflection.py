@@ -61,9 +61,7 @@ def _definition(scope: Scope, reference: Expr) -> Expr | None:
             holder = scope.target or UNDEFINED if side.lower() == "target" else scope
         case _:
             return None
-    definition = holder.ad.get(name.lower()) if isinstance(holder, Scope) else None
-    scope.evaluation.spend(definition.steps if definition else 0)
-    return definition
+    return holder.ad.get(name.lower()) if isinstance(holder, Scope) else None
 
 
 @function("unparse", lazy=True)
@@ -71,7 +69,9 @@ def _unparse(scope: Scope, reference: Expr) -> Value:
     if not isinstance(reference.tree, tree.Name | tree.Select):
         return ERROR
     definition = _definition(scope, reference)
-    return unparse(definition.tree, "library") if definition else ""
+    text = unparse(definition.tree, "library") if definition else ""
+    scope.evaluation.spend_on(text)
+    return text
 
 
 @function("unresolved", lazy=True)
@@ -82,29 +82,33 @@ def _unresolved(scope: Scope, reference: Expr, pattern: Expr | None = None) -> V
         return UNDEFINED
     missing = set()
     for node in tree.walk(definition.tree):
+        scope.evaluation.spend(1)
         match node:
             case tree.Select(tree.Name(side), name) if side.lower() == "target":
                 missing.add(name)
-            case tree.Name(name) if name.lower() not in ("my", "target", *scope.ad):
-                missing.add(name)
+            case tree.Name(name) if name.lower() not in ("my", "target"):
+                if name.lower() not in scope.ad:
+                    missing.add(name)
     if pattern is None:
         return ",".join(sorted(missing))
-    return FUNCTIONS["regexpmember"].body(pattern.run(scope), sorted(missing))
+    return FUNCTIONS["regexpmember"].body(scope, pattern.run(scope), sorted(missing))
 
 
 @function("evalInEachContext", lazy=True)
 def _eval_in_each_context(scope: Scope, reference: Expr, ads: Expr) -> Value:
+    return _in_each(scope, reference, items(ads.run(scope)))
+
+
+def _in_each(scope: Scope, reference: Expr, contexts: list[Value]) -> list[Value]:
     expr = _definition(scope, reference) or reference
-    contexts = items(ads.run(scope))
     scope.evaluation.spend(expr.steps * len(contexts))
     return [expr.run(ad) if isinstance(ad, Scope) else ERROR for ad in contexts]
 
 
 @function("countMatches", lazy=True)
 def _count_matches(scope: Scope, reference: Expr, ads: Expr) -> Value:
-    if ads.run(scope) is UNDEFINED:
-        return 0
-    results = items(_eval_in_each_context(scope, reference, ads))
+    contexts = ads.run(scope)
+    results = [] if contexts is UNDEFINED else _in_each(scope, reference, items(contexts))
     return sum(truth(result) is True for result in results)
 
 

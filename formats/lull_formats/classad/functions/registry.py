@@ -45,6 +45,7 @@ class Function(Struct, frozen=True):
         def run(scope: Scope) -> Value:
             try:
                 if self.lazy:
+                    scope.evaluation.spend(sum(argument.steps for argument in arguments))
                     return self.body(scope, *arguments)
                 values = [argument.run(scope) for argument in arguments]
                 for special in self.strict:
@@ -52,7 +53,9 @@ class Function(Struct, frozen=True):
                         return special
                 for value in values:
                     scope.evaluation.spend_on(value)
-                return self.body(scope, *values) if self.needs_scope else self.body(*values)
+                result = self.body(scope, *values) if self.needs_scope else self.body(*values)
+                scope.evaluation.spend_on(result)
+                return result
             except Unfit as unfit:
                 return unfit.result
             except (ArithmeticError, ValueError, OSError):  # out of range for Python or for C

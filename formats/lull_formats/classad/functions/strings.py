@@ -76,7 +76,7 @@ def _stricmp(left: Value, right: Value) -> Value:
 @function("split")
 def _split(text: Value, separators: Value = ", \t") -> Value:
     """A run of separators counts once, except that a repeated mark leaves an empty field."""
-    marks = string(separators)
+    marks = set(string(separators))
     fields: list[Value] = []
     field, last_mark = "", ""
     for char in string(text):

@@ -63,7 +63,7 @@ def _abs_time(scope: Scope, value: "Value | None" = None, offset: "Value | None"
 
 
 def _read_moment(text: str) -> AbsoluteTime:
-    found = _MOMENT.fullmatch(text)
+    found = _MOMENT.fullmatch(text) if len(text) < 100 else None  # the pattern backtracks
     if not found:
         raise Unfit
     wall_s = calendar.timegm(tuple(int(field or 0) for field in found.groups()[:6]))

@@ -1,0 +1,58 @@
+import pytest
+
+from lull_formats import joblog
+from tests.programs import require_module
+
+PLACE = joblog.Place("desk", 2, 1, 128)
+USED = joblog.Used(wall_s=90_000, user_cpu_s=86_461, system_cpu_s=2, memory_mb=40)
+CODES = [0, 1, 10, 11, 4, 12, 13, 9, 5, 5]
+REASONS = {
+    "disk full": "disk full",
+    "a\n...\n005 (001.000.000) b": "a ... 005 (001.000.000) b",
+    "...": "...",
+    "a\0b é": "a b é",
+}
+
+
+def story(reason):
+    write = joblog.Writer(1234, 5, 1_800_000_000)
+    return "".join(
+        [
+            write.submitted("lab"),
+            write.executing(PLACE),
+            write.suspended(3),
+            write.unsuspended(),
+            write.evicted(reason, PLACE, USED),
+            write.held(reason, 6, 2),
+            write.released(reason),
+            write.aborted(reason),
+            write.terminated(7, None, PLACE, USED, USED),
+            write.terminated(None, 9, PLACE, USED, USED),
+        ]
+    ).encode()
+
+
+@pytest.mark.parametrize("reason", REASONS)
+def test_htcondor_reads_every_kind_of_event(reason, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", "/dev/null")
+    htcondor = require_module("htcondor2")
+    (tmp_path / "log").write_bytes(story(reason))
+    events = list(htcondor.JobEventLog(str(tmp_path / "log")).events(stop_after=0))
+    assert [int(event.type) for event in events] == CODES
+    assert {(e.cluster, e.proc, e.timestamp) for e in events} == {(1234, 5, 1_800_000_000)}
+    _, executing, suspended, _, _, held, released, aborted, exited, killed = events
+    assert (executing["SlotName"], suspended["NumberOfPIDs"]) == ("slot2@desk", 3)
+    assert {held["HoldReason"], released["Reason"], aborted["Reason"]} == {REASONS[reason]}
+    assert (held["HoldReasonCode"], held["HoldReasonSubCode"]) == (6, 2)
+    assert (exited["ReturnValue"], exited["MemoryUsage"]) == (7, 40)
+    assert exited["RunRemoteUsage"] == "Usr 1 00:01:01, Sys 0 00:00:02"
+    assert (killed["TerminatedNormally"], killed["TerminatedBySignal"]) == (False, 9)
+
+
+@pytest.mark.parametrize("reason", REASONS)
+def test_a_log_is_read_in_whatever_pieces_it_arrives(reason):
+    data = story(reason)
+    for cut in range(0, len(data), 7):
+        first, rest = joblog.read_events(data[:cut])
+        second, rest = joblog.read_events(rest + data[cut:])
+        assert ([event.code for event in first + second], rest) == (CODES, b"")

@@ -1,0 +1,51 @@
+import pytest
+
+from lull_formats.errors import InputError
+from tests.formats.recorded_submits import submit
+
+
+@pytest.mark.parametrize(
+    ("line", "cause", "suggestion"),
+    [
+        ('requirements = Arch = "X"', "unexpected '=' at column 6", "Compare with ==."),
+        ("requirements = a and b", "unexpected 'and'", "Write &&"),
+        ("rank = regexpp(a, b)", "no function 'regexpp'", "Did you mean regexp?"),
+        ("request_cpus = 0", "at least 1", "such as 4"),
+        ("universe = vanila", "'vanila' is not known", "Did you mean vanilla?"),
+        ("initialdir = nowhere", "No such directory", "Create it"),
+        ("arguments = $(arguments2)\narguments2 = $(arguments)", "in a circle", "plain value"),
+        ("+2fast = 1", "'2fast' cannot be an attribute's name", "Start it with a letter"),
+        ("include : " + "x" * 5000, "cannot read", "Check the path."),
+        ("include : job.sub", "includes go over", "includes itself"),
+        ("queue 1000001", "at most 1,000,000 jobs", "several parts"),
+        ("queue " + "a." * 200 + "! in (x)", "is not a number of jobs", "queue 10"),
+        ("if true", "no endif", "Add one."),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_mistake_names_file_line_cause_and_cure(line, cause, suggestion, tmp_path):
+    with pytest.raises(InputError) as refusal:
+        submit(tmp_path, f"executable = prog\n{line}\nqueue\n")
+    assert str(refusal.value).startswith("job.sub, line 2: ")
+    assert cause in refusal.value.cause
+    assert suggestion in refusal.value.suggestion
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "latin-1"]
+)
+def test_files_are_read_as_people_save_them(encoding, line_end, tmp_path):
+    text = "executable = prog\narguments = Größe \\\n café\nqueue\n".replace("\n", line_end)
+    submission = submit(tmp_path, text.encode(encoding))
+    assert (submission.ads.row(0)["Args"], submission.warnings) == ('"Größe café"', [])
+
+
+def test_a_program_is_not_taken_for_a_submit_file(tmp_path):
+    with pytest.raises(InputError, match="not a text file"):
+        submit(tmp_path, b"\x7fELF\x02\x01\x01\0\0\0\0\0")
+
+
+def test_numbered_files_take_no_room_for_each_job(tmp_path):
+    ads = submit(tmp_path, "executable = prog\noutput = out.$(Process)\nqueue 2000\n").ads
+    assert (ads.count, ads.columns, ads.patterns) == (2000, {}, {"Out": ['"out.', '"']})

@@ -1,0 +1,33 @@
+import random
+
+from lull_formats.table import Table, TableBuilder
+
+
+def test_every_row_comes_back_as_it_went_in():
+    dice = random.Random(1)
+
+    def some(proc):
+        return {n: dice.choice(("x", "x", f"o{proc}")) for n in "abc" if dice.random() < 0.8}
+
+    for _ in range(300):
+        builder, rows = TableBuilder(), []
+        for _ in range(dice.randint(1, 3)):
+            count, shared = dice.randint(1, 5), some(0)
+            own = [some(len(rows) + n) for n in range(count)] if dice.random() < 0.5 else []
+            builder.add(count, shared, own)
+            rows += [shared | row for row in own or [{}] * count]
+        table = builder.build()
+        assert [table.row(proc) for proc in range(table.count)] == rows
+        for proc, row in enumerate(rows):
+            assert [table.cell(name, proc) for name in "abc"] == [row.get(name) for name in "abc"]
+            assert sum(map(len, [*row, *row.values()])) <= table.widest_row()
+
+
+def test_what_rows_share_is_stored_once():
+    builder = TableBuilder()
+    builder.add(
+        5, {"Cmd": "c"}, [{"Out": f"{n}.{n}", "In": "i", "X": "ab"[n % 2]} for n in range(5)]
+    )
+    assert builder.build() == Table(
+        5, {"Cmd": "c", "In": "i"}, {"X": [*"ababa"]}, {"Out": ["", ".", ""]}
+    )
