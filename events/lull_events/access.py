@@ -89,7 +89,7 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
         rules.append(f"(+xread +xrange +xrevrange %R~{principal.feed})")
     if principal.role == "admin":
         rules.append(f"(+xread +xrange %R~{keys.LOG})")
-        rules.append(f"(+xadd +exists ~{keys.replay('*')})")
+        rules += (f"(+xadd +exists ~{keys.replay(view)})" for view in keys.REPLAYABLE_VIEWS)
     if principal.role == "desktop":
         rules.append(f"(+brpop ~{keys.orders(principal.name)})")
     if principal.role == "desktop" and filesystem:

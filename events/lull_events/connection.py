@@ -6,7 +6,9 @@ a whole `condor_q` otherwise needs, and which repeats commands by itself after a
 
 import select
 import socket
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
@@ -143,12 +145,19 @@ class Connection:
 
 def _pack(command: Command) -> bytes:
     words: Any = tuple(command)  # the library's stub allows only one
-    return hiredis.pack_command(words)
+    packed: bytes = hiredis.pack_command(words)
+    return packed
 
 
 def xread(cursors: dict[str, Argument], count: int, block_s: float = 0.0) -> Command:
     block: Command = ("BLOCK", max(int(block_s * 1000), 1)) if block_s > 0 else ()
     return ("XREAD", "COUNT", count, *block, "STREAMS", *cursors, *cursors.values())
+
+
+def count_fitting(sizes: Iterable[int], limit: int) -> int:
+    """How many items to take so as to stay within the limit, but never none of some."""
+    totals = list(accumulate(sizes))
+    return max(bisect_right(totals, limit), min(len(totals), 1))
 
 
 def position_of(entry_id: bytes) -> int:

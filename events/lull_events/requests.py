@@ -88,7 +88,7 @@ class Heartbeat(Report, frozen=True, tag="heartbeat"):
     boot: Key
     clock_ms: Count
     sample: Sample
-    attempts: list[tuple[JobId, Count]] = []
+    attempts: Annotated[list[tuple[JobId, Count]], Meta(max_length=10_000)] = []
 
 
 class OwnerLeft(Report, frozen=True, tag="machine-idle"):

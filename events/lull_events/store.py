@@ -18,12 +18,17 @@ from lull_formats.table import Table
 
 ANSWERS_KEPT_S = 24 * 3600
 ENTRIES_PER_INBOX = 200  # in one batch, so that one busy sender delays the others only so much
+MAX_BATCH_BYTES = 60 * 2**20  # Redis hangs up on an argument of over 64 MB
 
 _DOORBELL = "__keyspace@0__:"
 
 
 class Fenced(LullError):
     """Somebody else has written to the log, so this scheduler's state is out of date."""
+
+
+class BatchTooLarge(LullError):
+    """Nothing of it was committed."""
 
 
 class InboxEntry(NamedTuple):
@@ -159,8 +164,11 @@ class Store:
             for appended, text in zip(batch.facts, plan.facts, strict=True)
             if appended.owner
         )
+        packed = msgspec.msgpack.encode(plan)
+        if len(packed) > MAX_BATCH_BYTES:
+            raise BatchTooLarge(f"a batch of {len(packed):,} bytes is more than Redis takes.")
         script_keys = (keys.LOG, keys.HEAD, keys.ENVIRONMENTS, keys.SAMPLES)
-        if not self._append.run(self.connection, script_keys, msgspec.msgpack.encode(plan)):
+        if not self._append.run(self.connection, script_keys, packed):
             raise Fenced(f"the log is no longer at position {batch.expected}.")
 
 

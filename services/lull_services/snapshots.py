@@ -6,6 +6,7 @@ They are only a short cut. One that is damaged, or belongs to another log, is pa
 import hashlib
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -44,7 +45,8 @@ class Snapshots:
             except OSError:
                 continue  # the scheduler has just replaced it
             if header == _header(body, position, connection):
-                return msgspec.json.decode(body, type=PoolState)
+                with suppress(msgspec.DecodeError):  # another version's
+                    return msgspec.json.decode(body, type=PoolState)
             logger.warning("%s is damaged, or is not of this log, and is passed over", path)
         return PoolState()
 

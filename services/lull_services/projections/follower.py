@@ -6,13 +6,14 @@ from typing import NoReturn, Protocol
 
 from lull_events import keys, log
 from lull_events.access import Token
-from lull_events.connection import Connection, PoolDown, xread
+from lull_events.connection import Connection, PoolDown, count_fitting, xread
 from lull_events.facts import Logged
 from lull_events.records import PoolState
 from lull_services.snapshots import Snapshots
 from lull_services.state import Step, apply
 
 IDLE_CHECK_S = 1.0
+BYTES_PER_WRITE = 16 * 2**20  # of facts; Redis limits the size of a transaction
 
 logger = logging.getLogger(__name__)
 
@@ -77,9 +78,11 @@ class Follower:
             return False
         if not streams:
             return self._projection.stored_position(self._connection) == position
-        steps = self._apply(log.decode_page(streams[keys.LOG.encode()], position))
+        entries = streams[keys.LOG.encode()]
+        taken = count_fitting((len(fields[1]) for _, fields in entries), BYTES_PER_WRITE)
+        steps = self._apply(log.decode_page(entries[:taken], position))
         self._projection.write(self._connection, self._state, steps)
-        if len(steps) < log.PAGE:
+        if len(entries) < log.PAGE:
             time.sleep(self._projection.gather_s)
         return True
 

@@ -50,8 +50,9 @@ class History:
             raise  # a full disk or a lock, which a rebuild would not mend
         except sqlite3.DatabaseError:
             return None
-        if row and (views.stored_progress(connection, self._progress) or 0) > row[0]:
-            connection.call("DEL", self._progress)
+        if row and views.stored_progress(connection, self._progress) != row[0]:
+            mark = views.mark_progress(self._progress, row[0])
+            connection.transaction([("DEL", self._progress), mark])
         return int(row[0]) if row else None
 
     def clear(self, connection: Connection) -> None:

@@ -5,7 +5,8 @@ nothing leaves until the whole batch is committed. If that fails, the scheduler 
 and a new one is made from the log.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -22,8 +23,8 @@ from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_services.scheduler import desktops, users
-from lull_services.scheduler.matchmaker import Matchmaker
-from lull_services.scheduler.users import Refusal
+from lull_services.scheduler.checks import Refusal
+from lull_services.scheduler.matchmaker import Matchmaker, OutOfTime
 from lull_services.state import Step, apply
 
 RESEND_MS = 3000
@@ -145,12 +146,13 @@ class Scheduler:
             jobs = self._matchmaker.jobs_on(name)
             self._record(_given_up(jobs, f"the lease on {name} ran out"), now)
 
-    def match(self, now: Now) -> bool:
+    def match(self, now: Now, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Start what can be started. True if there may be more, once this batch is committed."""
-        for _ in range(MATCHES_PER_BATCH):
-            if not (matched := self._matchmaker.propose(now.wall_ms)):
-                return False
-            self._record([matched], now)
+        with suppress(OutOfTime):
+            for _ in range(MATCHES_PER_BATCH):
+                if not (matched := self._matchmaker.propose(now.wall_ms, time_is_up)):
+                    return False
+                self._record([matched], now)
         return True
 
     def _record(
@@ -182,6 +184,7 @@ class Scheduler:
         match logged.fact:
             case facts.MachineAdvertised(name):
                 contact = self._contacts.setdefault(name, _Contact(now.steady_ms))
+                contact.heard_ms = now.steady_ms  # or it is gone again before its heartbeat
                 self._matchmaker.set_available(name, contact.sample)
             case facts.JobNotStarted(machine=name):
                 self._resting.add(name)

@@ -8,7 +8,7 @@ from lull_events.measures import Usage
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats.classad import quote
 from lull_formats.table import Table
-from lull_services.scheduler.users import Refusal, check_attributes
+from lull_services.scheduler.checks import Refusal, check_attributes
 
 # A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
 _SAME_MOMENT_MS = 2000
@@ -66,7 +66,8 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
     if isinstance(outcome, requests.Exited):
         started: list[Fact] = [] if attempt.started else [facts.JobStarted(*about)]
         if job.fate == "queued":
-            return [*started, facts.JobCompleted(*about, usage, outcome.exit_code, outcome.signal)]
+            signal = outcome.signal or None
+            return [*started, facts.JobCompleted(*about, usage, outcome.exit_code, signal)]
         # Its user has already been told that it is held or removed.
         return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage)]
     reason = attempt.stop_reason or outcome.reason

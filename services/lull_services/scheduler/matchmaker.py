@@ -6,6 +6,7 @@ keeps the ones that suit it, best first, until the desktop makes another.
 
 import heapq
 from collections import Counter
+from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ from lull_services.scheduler.waiting import Kind, Run, Waiting
 from lull_services.state import Step
 
 _TERMS_REMEMBERED = 4096  # for one kind
+
+
+class OutOfTime(Exception):
+    """The search has not ended. Asking again takes it up where it stopped."""
 
 
 class _Candidate(NamedTuple):
@@ -36,24 +41,26 @@ class _Search:
         self._terms: dict[object, Terms | None] = {}
         self._serial = count()
 
-    def terms(self, offer: Offer) -> Terms | None:
+    def terms(self, offer: Offer, time_is_up: Callable[[], bool]) -> Terms | None:
         likeness = offer.likeness(self._kind)
         if likeness not in self._terms:
+            if time_is_up():
+                raise OutOfTime(self._kind.owner)
             if len(self._terms) >= _TERMS_REMEMBERED:
                 self._terms.clear()
             self._terms[likeness] = offer.terms(self._kind)
         terms = self._terms[likeness]
         return terms if terms and offer.has_room_for(terms) else None
 
-    def best(self) -> _Candidate | None:
-        for name in self.unseen:
+    def best(self, time_is_up: Callable[[], bool]) -> _Candidate | None:
+        for name in list(self.unseen):
             offer = self._desks[name].offer
-            if offer and (terms := self.terms(offer)):
+            if offer and (terms := self.terms(offer, time_is_up)):
                 # At equal rank, the owner who has been away longest is least likely to return.
                 away_since = offer.machine.away_since_ms or float("inf")
                 order = (-terms.job_rank, -terms.machine_rank, away_since, name, next(self._serial))
                 heapq.heappush(self._suitable, _Candidate(order, offer, terms))
-        self.unseen.clear()
+            self.unseen.remove(name)
         while self._suitable:
             offer = self._suitable[0].offer
             if self._desks[offer.machine.name].offer is offer:
@@ -70,6 +77,7 @@ class Matchmaker:
         self._open: set[str] = set()  # the desktops that have an offer
         self._searches: dict[Kind, _Search] = {}
         self._cpus_in_use: Counter[str] = Counter()
+        self._overruns: Counter[str] = Counter()  # by user, since a search last came to its end
         read = frozenset[str]().union(*(desk.reads for desk in self._desks.values()))
         self._waiting = Waiting(state, read)
         for job in state.jobs.values():
@@ -128,16 +136,28 @@ class Matchmaker:
             self._cpus_in_use[owner] += attempt.cpus if taking else -attempt.cpus
             self._changed.add(attempt.machine)
 
-    def propose(self, now_ms: int) -> facts.JobMatched | None:
+    def propose(self, now_ms: int, time_is_up: Callable[[], bool]) -> facts.JobMatched | None:
         """One match. Have the matchmaker follow it before asking for the next."""
         if not (self._waiting.kinds and (self._changed or self._open)):
             return None
         heads = self._waiting.heads()
         self._look_again(heads, now_ms)
-        for kind in self._in_turn(heads) if self._open else ():
-            if candidate := self._searches[kind].best():
-                favourite = self._favourite_of(candidate, kind, heads)
-                _, offer, terms = self._searches[favourite].best() or candidate
+        try:
+            matched = self._search(heads, time_is_up) if self._open else None
+        except OutOfTime as overrun:
+            self._overruns[overrun.args[0]] += 1  # so slow expressions delay their own user only
+            raise
+        if matched is None:
+            self._overruns.clear()
+        return matched
+
+    def _search(
+        self, heads: dict[Kind, Run], time_is_up: Callable[[], bool]
+    ) -> facts.JobMatched | None:
+        for kind in self._in_turn(heads):
+            if candidate := self._searches[kind].best(time_is_up):
+                favourite = self._favourite_of(candidate, kind, heads, time_is_up)
+                _, offer, terms = self._searches[favourite].best(time_is_up) or candidate
                 run = heads[favourite]
                 job, machine = ids.job_id(run.cluster, run.first), offer.machine.name
                 return facts.JobMatched(
@@ -165,15 +185,24 @@ class Matchmaker:
         oldest: dict[str, int] = {}
         for kind, run in heads.items():
             oldest[kind.owner] = min(oldest.get(kind.owner, run.cluster), run.cluster)
-        return sorted(heads, key=lambda k: (self._cpus_in_use[k.owner], oldest[k.owner], heads[k]))
+        turn = {
+            user: (self._overruns[user], self._cpus_in_use[user], oldest[user]) for user in oldest
+        }
+        return sorted(heads, key=lambda kind: (turn[kind.owner], heads[kind]))
 
-    def _favourite_of(self, candidate: _Candidate, kind: Kind, heads: dict[Kind, Run]) -> Kind:
+    def _favourite_of(
+        self,
+        candidate: _Candidate,
+        kind: Kind,
+        heads: dict[Kind, Run],
+        time_is_up: Callable[[], bool],
+    ) -> Kind:
         """A waiting job that the machine ranks higher goes first, to wherever it likes best."""
         if not self._desks[candidate.offer.machine.name].ranks_jobs:
             return kind
         favourite, highest = kind, candidate.terms.machine_rank
         for rival in self._in_turn(heads):
-            terms = self._searches[rival].terms(candidate.offer)
+            terms = self._searches[rival].terms(candidate.offer, time_is_up)
             if terms and terms.machine_rank > highest:
                 favourite, highest = rival, terms.machine_rank
         return favourite

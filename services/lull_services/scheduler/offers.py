@@ -73,7 +73,7 @@ class Desk:
         self.ad = classad.parse_attributes(record.ad)
         named = frozenset[str]().union(*map(classad.names_in, self.ad.values()))
         self.reads = named | {*policy.MACHINE_ROOTS}
-        self.reads_clock = not named.isdisjoint(ads.CLOCK_ATTRIBUTES)
+        self.reads_clock = not named.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.ranks_jobs = "rank" in self.ad and bool(classad.names_in(self.ad["rank"]))
 
     def renew_offer(self, now_ms: int) -> None:

@@ -3,13 +3,14 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from lull_events import log, requests
 from lull_events.access import Principal, Token
-from lull_events.connection import PoolDown
+from lull_events.connection import NotAllowed, PoolDown, RedisRefused, count_fitting
 from lull_events.feed import Answer
-from lull_events.store import ENTRIES_PER_INBOX, Fenced, InboxEntry, Store
+from lull_events.orders import Order, StartJob
+from lull_events.store import ENTRIES_PER_INBOX, Batch, Fenced, InboxEntry, Store
 from lull_formats.config import PoolSettings
 from lull_formats.errors import InputError
 from lull_services.scheduler.celery_messages import CeleryMessages
@@ -19,7 +20,12 @@ from lull_services.state import apply
 
 TICK_S = 1.0
 SWEEP_S = 30.0  # the doorbell keeps nothing, so all inboxes are looked at now and then
+MATCHING_S = 0.5  # then the inboxes have their turn, however slow somebody's expressions are
 FACTS_PER_SNAPSHOT = 20_000
+REQUEST_BYTES_PER_BATCH = 4 * 2**20
+ORDER_BYTES_PER_BATCH = 8 * 2**20
+
+_OUTAGES = (PoolDown, NotAllowed, RedisRefused, Fenced)  # no request is to blame for these
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +46,7 @@ def serve(
             complaint = ""
             while True:
                 loop.turn()
-        except (PoolDown, Fenced) as trouble:
+        except _OUTAGES as trouble:
             if str(trouble) != complaint:
                 logger.warning("%s", complaint := str(trouble))
             store.close()
@@ -61,20 +67,43 @@ class Loop:
         self._snapshots = snapshots
         self._messages = messages
         self._show_alive = show_alive
+        self._settings = settings
+        self._unread: set[Principal] = set()
+        self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
         store.listen()
-        state = snapshots.load(store.connection)
+        self._recover()
+
+    def _recover(self) -> None:
+        connection = self._store.connection
+        state = self._snapshots.load(connection)
         self._snapshot_position = state.position
-        for page in log.pages(store.connection, state.position):
+        for page in log.pages(connection, state.position):
             for logged in page:
                 apply(state, logged)
-            show_alive()
+            self._show_alive()
         logger.info("at fact %d, from the snapshot at %d", state.position, self._snapshot_position)
-        self.scheduler = Scheduler(state, store.environments(), settings, _now())
-        self._unread: set[Principal] = set()
+        self.scheduler = Scheduler(state, self._store.environments(), self._settings, _now())
         self._more_to_match = False
         self._tick_at = self._sweep_at = time.monotonic()
 
     def turn(self) -> None:
+        entries = self._next_entries()
+        position = self.scheduler.state.position
+        try:
+            self._decide_and_commit(entries)
+        except _OUTAGES:
+            raise
+        except Exception:
+            if not entries:
+                raise
+            # Left in its inbox, the entry would stop every later scheduler in the same way.
+            logger.exception("a batch of %d entries failed", len(entries))
+            self._set_aside(entries, position)
+            self._recover()
+        if self.scheduler.state.position >= self._snapshot_position + FACTS_PER_SNAPSHOT:
+            self._save_snapshot()
+
+    def _next_entries(self) -> list[InboxEntry]:
         has_work = self._unread or self._more_to_match
         self._unread |= self._store.rung(
             0 if has_work else max(self._tick_at - time.monotonic(), 0)
@@ -83,23 +112,45 @@ class Loop:
             self._unread |= self._store.principals()
             self._sweep_at = time.monotonic() + SWEEP_S
         entries = self._store.read_inboxes(self._unread)
+        sizes = (len(entry.fields[1]) for entry in entries)
+        taken = 1 if self._suspects else count_fitting(sizes, REQUEST_BYTES_PER_BATCH)
+        self._suspects = max(self._suspects - 1, 0)
         read = Counter(entry.sender for entry in entries)
         self._unread = {sender for sender in read if read[sender] == ENTRIES_PER_INBOX}
+        self._unread.update(entry.sender for entry in entries[taken:])
+        return entries[:taken]
 
+    def _decide_and_commit(self, entries: list[InboxEntry]) -> None:
         now = _now()
         self._handle(entries, now)
         if time.monotonic() >= self._tick_at:
             self.scheduler.tick(now)
             self._tick_at = time.monotonic() + TICK_S
             self._show_alive()
-        self._more_to_match = self.scheduler.match(now)
-
+        deadline = time.monotonic() + MATCHING_S
+        self._more_to_match = self.scheduler.match(now, lambda: time.monotonic() > deadline)
         batch, orders = self.scheduler.take_output()
         if entries or batch.facts or orders:
-            messages = [(desktop, self._messages.of(desktop, order)) for desktop, order in orders]
-            self._store.commit(batch, entries, messages)
-        if self.scheduler.state.position >= self._snapshot_position + FACTS_PER_SNAPSHOT:
-            self._save_snapshot()
+            self._store.commit(batch, entries, list(self._fitting_messages(orders)))
+
+    def _fitting_messages(self, orders: list[tuple[str, Order]]) -> Iterator[tuple[str, str]]:
+        """Starts that do not fit count as lost, and are sent again like any other."""
+        size = 0
+        for desktop, order in orders:
+            if size < ORDER_BYTES_PER_BATCH or not isinstance(order, StartJob):
+                message = self._messages.of(desktop, order)
+                size += len(message)
+                yield desktop, message
+
+    def _set_aside(self, entries: list[InboxEntry], position: int) -> None:
+        if len(entries) > 1:
+            self._suspects = len(entries)
+            return
+        message = (
+            "the scheduler could not carry this out. Try it in smaller parts, or tell the admin."
+        )
+        refusal = Answer(requests.key_in(entries[0].fields[1]), False, position, "invalid", message)
+        self._store.commit(Batch(position, answers=[(entries[0].sender, refusal)]), entries, [])
 
     def _handle(self, entries: list[InboxEntry], now: Now) -> None:
         decoded = [(entry.sender, self._decode(entry)) for entry in entries]

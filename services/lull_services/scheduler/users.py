@@ -5,23 +5,13 @@ from collections.abc import Callable, Iterator
 from lull_events import facts, ids, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact
-from lull_events.feed import Problem
 from lull_events.records import JobRecord, PoolState
-from lull_formats import classad
-from lull_formats.errors import InputError, excerpt
-from lull_formats.submit import Launch
-from lull_formats.table import Table
+from lull_services.scheduler.checks import Refusal, check_jobs
 
 HELD_BY_USER, SUBMITTED_ON_HOLD = 1, 15  # HTCondor's HoldReasonCode
-MAX_ATTRIBUTES = 2000
+_READ_BY_NAME = ("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog")
 
 JobsRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
-
-
-class Refusal(Exception):
-    def __init__(self, problem: Problem, message: str) -> None:
-        self.problem = problem
-        self.message = message
 
 
 def decide(state: PoolState, sender: Principal, request: requests.UserRequest) -> list[Fact]:
@@ -34,46 +24,18 @@ def decide(state: PoolState, sender: Principal, request: requests.UserRequest) -
             return _change(state, sender, request)
 
 
-def check_attributes(table: Table) -> None:
-    if len(table.common) + len(table.varying()) > MAX_ATTRIBUTES:
-        raise Refusal("invalid", f"an ad may have at most {MAX_ATTRIBUTES} attributes.")
-    for name, text in table.samples():
-        try:
-            if not (name.isascii() and name.isidentifier()):
-                raise InputError("this is not an attribute's name", "Use letters and digits.")
-            classad.parse(text)
-        except InputError as error:
-            raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
-
-
 def _submit(state: PoolState, sender: Principal, request: requests.Submit) -> list[Fact]:
-    ads, environments = request.ads, request.environments
+    ads = request.ads.respelt(_READ_BY_NAME)
     if request.cluster is not None and state.reserved.get(request.cluster) != sender.name:
         raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
-    if ads.count == 0:
-        raise Refusal("invalid", "a cluster needs at least one job.")
-    if environments and environments.columns and environments.count != ads.count:
-        raise Refusal("invalid", "the environments and the ads are not for the same jobs.")
-    check_attributes(ads)
-    _check_program(ads)
+    check_jobs(ads, request.environments)
     cluster = request.cluster or state.last_cluster + 1
     decided: list[Fact] = [facts.JobsSubmitted(cluster, sender.name, ads)]
-    if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.columns:
+    if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.varying():
         held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
         reason = "submitted on hold at user's request"
         decided += [facts.JobsHeld(cluster, held, reason, SUBMITTED_ON_HOLD)] if held else []
     return decided
-
-
-def _check_program(ads: Table) -> None:
-    first = classad.parse_attributes(ads.row(0))
-    if not isinstance(classad.lookup("cmd", first), str):
-        advice = 'Give it as a string in double quotes, such as Cmd="/bin/date".'
-        raise Refusal("invalid", f"the ad names no program. {advice}")
-    try:
-        Launch.of(first)
-    except InputError as error:
-        raise Refusal("invalid", f"attribute 'Arguments': {error}") from None
 
 
 _APPLIES_TO: dict[type[JobsRequest], tuple[Callable[[JobRecord], bool], str]] = {

@@ -1,6 +1,7 @@
 """The idle jobs, grouped into kinds that every machine judges alike."""
 
 import heapq
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -8,6 +9,13 @@ from typing import NamedTuple
 from lull_events import ads, ids
 from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_formats import classad, policy
+from lull_formats.table import Table
+
+# Jobs that all differ, as with `requirements = ... $(Process)`, cost time and memory one by one.
+# So only about this many of a cluster are in line at once, and the rest follow as those start.
+WINDOW = 2000
+
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+")
 
 
 class Run(NamedTuple):
@@ -18,6 +26,11 @@ class Run(NamedTuple):
     first: int
     stop: int
     attempts: int  # that each has had; after one more it is in line under another run
+
+    def is_waiting(self, state: PoolState) -> bool:
+        """Whether its first job still is."""
+        job = state.job(self.cluster, self.first)
+        return job is not None and job.status == "idle" and job.attempts == self.attempts
 
 
 class Kind:
@@ -35,8 +48,7 @@ class Kind:
         """Jobs are not taken out when they start, are held or go; they are skipped here."""
         while self.runs:
             run = self.runs[0]
-            job = state.job(run.cluster, run.first)
-            if job and job.status == "idle" and job.attempts == run.attempts:
+            if run.is_waiting(state):
                 return run
             if run.first + 1 < run.stop and run.cluster in state.clusters:
                 heapq.heapreplace(self.runs, run._replace(first=run.first + 1))
@@ -51,6 +63,7 @@ class Waiting:
         self.machines_read = machines_read
         self.kinds: dict[object, Kind] = {}
         self._state = state
+        self._backlog: list[tuple[Iterator[list[Run]], list[Run]]] = []
         for cluster, procs in state.procs.items():
             self.add_untouched(state.clusters[cluster], procs)
         for job in state.jobs.values():
@@ -59,14 +72,35 @@ class Waiting:
 
     def add_untouched(self, cluster: ClusterRecord, procs: ids.Ranges) -> None:
         """Jobs that have never been matched. A plain cluster is one run, whatever its size."""
-        known: dict[object, tuple[Kind, int]] = {}
-        for start, stop in procs:
-            for likeness, first, end in self._alike(cluster, start, stop):
-                if likeness not in known:
-                    job = JobRecord(ids.job_id(cluster.id, first), cluster.submitted_ms)
-                    known[likeness] = self._classify(cluster, job)
-                kind, priority = known[likeness]
-                heapq.heappush(kind.runs, Run(-priority, cluster.id, first, end, 0))
+        windows = self._windows(cluster, list(procs))
+        if window := next(windows, None):
+            self._backlog.append((windows, window))
+
+    def _windows(self, cluster: ClusterRecord, procs: ids.Ranges) -> Iterator[list[Run]]:
+        """Puts the jobs in line, pausing after each WINDOW that differ. Yields one run of each."""
+        known: dict[object, tuple[Kind, Run]] = {}
+        for likeness, first, end in self._alike(cluster, procs):
+            if likeness not in known:
+                if len(known) == WINDOW:
+                    yield [run for _, run in known.values()]
+                    known.clear()
+                    if cluster.id not in self._state.clusters:
+                        return
+                job = JobRecord(ids.job_id(cluster.id, first), cluster.submitted_ms)
+                kind, priority = self._classify(cluster, job)
+                known[likeness] = kind, Run(-priority, cluster.id, first, end, 0)
+            kind, run = known[likeness]
+            heapq.heappush(kind.runs, run._replace(first=first, stop=end))
+
+    def _refill(self) -> None:
+        pending, self._backlog = self._backlog, []
+        while pending:
+            windows, runs = pending.pop()
+            waiting = [run for run in runs if run.is_waiting(self._state)]
+            if len(waiting) > WINDOW // 2:
+                self._backlog.append((windows, waiting))
+            elif window := next(windows, None):
+                pending.append((windows, waiting + window))
 
     def add_again(self, job: JobRecord) -> None:
         cluster, proc = ids.split_id(job.id)
@@ -75,31 +109,30 @@ class Waiting:
 
     def heads(self) -> dict[Kind, Run]:
         """The first job of each kind. Kinds that have run out are forgotten."""
+        self._refill()
         firsts = {key: kind.first(self._state) for key, kind in self.kinds.items()}
         self.kinds = {key: kind for key, kind in self.kinds.items() if firsts[key]}
         return {self.kinds[key]: run for key, run in firsts.items() if run}
 
     def _alike(
-        self, cluster: ClusterRecord, start: int, stop: int
+        self, cluster: ClusterRecord, procs: ids.Ranges
     ) -> Iterator[tuple[object, int, int]]:
-        """Cut a range of jobs wherever something that matters differs from one to the next."""
+        """Cut ranges of jobs wherever something that matters differs from one to the next."""
         table = cluster.ads
-        read = {*policy.JOB_ROOTS, "jobprio", *self.machines_read}
-        for _, text in table.samples():
-            if not (text[0] == '"' and text.count('"') == 2 and text[-1] == '"'):
-                read |= classad.names_in(classad.parse(text))
+        read = _names_read(table, {*policy.JOB_ROOTS, "jobprio", *self.machines_read})
         telling = [name for name in table.varying() if "*" in read or name.lower() in read]
         by_number = not read.isdisjoint({"*", "procid"})
-        if not (telling or by_number):
-            yield (), start, stop
-            return
 
         def likeness(proc: int) -> object:
             return proc if by_number else tuple([table.cell(name, proc) for name in telling])
 
-        for shared, group in groupby(range(start, stop), likeness):
-            procs = list(group)
-            yield shared, procs[0], procs[-1] + 1
+        for start, stop in procs:
+            if not (telling or by_number):
+                yield (), start, stop
+                continue
+            for shared, group in groupby(range(start, stop), likeness):
+                alike = list(group)
+                yield shared, alike[0], alike[-1] + 1
 
     def _classify(self, cluster: ClusterRecord, job: JobRecord) -> tuple[Kind, int]:
         texts = {name.lower(): text for name, text in ads.job_ad(cluster, job).items()}
@@ -109,5 +142,18 @@ class Waiting:
         key = (cluster.owner, telling)
         if key not in self.kinds:
             self.kinds[key] = Kind(cluster.owner, ad, reads)
-        priority = classad.lookup("jobprio", ad)
-        return self.kinds[key], priority if isinstance(priority, int) else 0
+        priority = _WHOLE_NUMBER.fullmatch(texts["jobprio"].strip())  # an expression may be slow
+        return self.kinds[key], int(priority[0]) if priority else 0
+
+
+def _names_read(table: Table, roots: set[str]) -> set[str]:
+    """The roots, and whatever they lead to in any job of the table."""
+    texts: dict[str, list[str]] = {}
+    for name, text in table.samples():
+        if not classad.is_plain_string(text):
+            texts.setdefault(name.lower(), []).append(text)
+    read = set(roots)
+    while reached := read & texts.keys():
+        for name in reached:
+            read.update(*(classad.names_in(classad.parse(text)) for text in texts.pop(name)))
+    return read

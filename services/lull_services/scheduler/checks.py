@@ -1,0 +1,77 @@
+"""What an ad must be like to enter the log. Whatever reads it later relies on this."""
+
+from lull_events.feed import Problem
+from lull_formats import classad
+from lull_formats.errors import InputError, excerpt
+from lull_formats.submit import Launch
+from lull_formats.table import Table
+
+MAX_ATTRIBUTES = 2000
+MAX_ROW_CHARACTERS = 2**20  # an ad and an environment travel with every start
+MAX_PARSED_CHARACTERS = 4 * 2**20  # nobody else is served while a request is parsed
+MAX_PATH_CHARACTERS = 4096
+
+
+class Refusal(Exception):
+    def __init__(self, problem: Problem, message: str) -> None:
+        self.problem = problem
+        self.message = message
+
+
+def check_attributes(table: Table) -> None:
+    if len(table.common) + len(table.varying()) > MAX_ATTRIBUTES:
+        raise Refusal("invalid", f"an ad may have at most {MAX_ATTRIBUTES} attributes.")
+    _check_width(table, "an ad")
+    for name in (*table.common, *table.varying()):
+        if not (name.isascii() and name.isidentifier()):
+            raise Refusal(
+                "invalid", f"{excerpt(name)} is no attribute's name. Use letters and digits."
+            )
+    to_parse = []
+    for name, text in table.samples():
+        if name in ("UserLog", "FileSystemDomain") and len(text) > MAX_PATH_CHARACTERS:
+            raise Refusal("invalid", f"attribute '{name}' is too long for a path or a host's name.")
+        if not classad.is_plain_string(text):
+            to_parse.append((name, text))
+    if sum(len(text) for _, text in to_parse) > MAX_PARSED_CHARACTERS:
+        raise Refusal("invalid", "the ads hold too many expressions. Submit the jobs in parts.")
+    for name, text in to_parse:
+        try:
+            classad.parse(text)
+        except InputError as error:
+            raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
+
+
+def check_jobs(ads: Table, environments: Table | None) -> None:
+    if ads.count == 0:
+        raise Refusal("invalid", "a cluster needs at least one job.")
+    check_attributes(ads)
+    _check_program(ads)
+    if environments:
+        _check_environments(environments, ads.count)
+
+
+def _check_width(table: Table, what: str) -> None:
+    if table.widest_row() > MAX_ROW_CHARACTERS:
+        limit = f"{MAX_ROW_CHARACTERS:,} characters"
+        raise Refusal("invalid", f"{what} may have at most {limit}. Put the data in a file.")
+
+
+def _check_environments(environments: Table, count: int) -> None:
+    if environments.columns and environments.count != count:
+        raise Refusal("invalid", "the environments and the ads are not for the same jobs.")
+    _check_width(environments, "an environment")
+    for name, value in environments.samples():
+        if not name or "=" in name or "\0" in name or "\0" in value:
+            raise Refusal("invalid", f"no program can be given the variable {excerpt(name)}.")
+
+
+def _check_program(ads: Table) -> None:
+    first = classad.parse_attributes(ads.row(0))
+    if not isinstance(classad.lookup("cmd", first), str):
+        advice = 'Give it as a string in double quotes, such as Cmd="/bin/date".'
+        raise Refusal("invalid", f"the ad names no program. {advice}")
+    try:
+        Launch.of(first)
+    except InputError as error:
+        raise Refusal("invalid", f"attribute 'Arguments': {error}") from None

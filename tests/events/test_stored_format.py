@@ -1,0 +1,39 @@
+from typing import get_args
+
+import msgspec
+
+from lull_events import facts
+from lull_events.measures import Usage
+from lull_events.records import JobRecord, PoolState
+from lull_services.state import apply
+from tests.recordings import DATA
+
+LINES = (DATA / "events/facts-v1.jsonl").read_bytes().splitlines()
+
+
+def test_every_kind_of_fact_is_pinned():
+    assert {type(facts.decode(line).fact) for line in LINES} == set(get_args(facts.Fact))
+
+
+def test_facts_are_written_as_they_always_were():
+    assert [msgspec.json.encode(facts.decode(line)) for line in LINES] == LINES
+
+
+def test_an_old_log_still_means_the_same():
+    state = PoolState()
+    for line in LINES:
+        apply(state, facts.decode(line))
+    assert state.procs == {1: [(0, 1)]}
+    assert not state.machines["desk"].online
+    assert state.job(1, 0) == JobRecord(
+        "1.0",
+        changed_ms=16000,
+        position=16,
+        attempts=2,
+        starts=1,
+        pauses=1,
+        first_started_ms=11000,
+        last_place=("desk", 1),
+        occupied_ms=6000,
+        usage=Usage(4000, 3000, 20, 2048),
+    )

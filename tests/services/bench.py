@@ -1,0 +1,103 @@
+"""The scheduler's core on a bench: a clock that tests move, and a log that they read."""
+
+import msgspec
+
+from lull_events import facts, requests
+from lull_events.access import Principal
+from lull_events.measures import Sample
+from lull_events.records import PoolState
+from lull_formats.config import PoolSettings
+from lull_formats.table import Table
+from lull_services.scheduler.core import Now, Scheduler
+from lull_services.state import apply
+
+EPOCH_MS = 1_800_000_000_000
+LEASE_MS = 60_000
+
+
+def jobs(count=1, columns=None, patterns=None, **attributes):
+    return Table(count, {"Cmd": '"/bin/true"', **attributes}, columns or {}, patterns or {})
+
+
+def machine(**attributes):
+    return {"Requirements": "START", "Start": "true", "Cpus": "1", "Memory": "1024", **attributes}
+
+
+def replayed(log):
+    state = PoolState()
+    for logged in log:
+        apply(state, facts.decode(msgspec.json.encode(logged)))
+    return state
+
+
+class Bench:
+    """After each step, `facts`, `orders`, `answer` and `batch` are what that step alone gave."""
+
+    def __init__(self):
+        self.clock_ms = 0
+        self.log = []
+        self.environments = {}
+        self.restart()
+
+    @property
+    def now(self):
+        return Now(EPOCH_MS + self.clock_ms, self.clock_ms)
+
+    @property
+    def state(self):
+        return self.scheduler.state
+
+    @property
+    def matches(self):
+        return [(f.job, f.machine) for f in self.facts if isinstance(f, facts.JobMatched)]
+
+    def restart(self):
+        settings = PoolSettings(LEASE_MS)
+        self.scheduler = Scheduler(replayed(self.log), dict(self.environments), settings, self.now)
+        return self.settle()
+
+    def settle(self):
+        while self.scheduler.match(self.now):
+            pass
+        self.batch, self.orders = self.scheduler.take_output()
+        self.log += [appended.logged for appended in self.batch.facts]
+        self.facts = [appended.logged.fact for appended in self.batch.facts]
+        self.environments = {
+            cluster: table
+            for cluster, table in (self.environments | self.batch.environments).items()
+            if table
+        }
+        return self.facts
+
+    def send(self, sender, *sent):
+        for request in sent:
+            as_received = requests.decode(requests.encode(request))
+            self.answer = self.scheduler.handle(Principal.parse(sender), as_received, self.now)
+        return self.settle()
+
+    def wait(self, ms):
+        self.clock_ms += ms
+        self.scheduler.tick(self.now)
+        return self.settle()
+
+    def submit(self, count=1, user="ada", **attributes):
+        self.send(f"user:{user}", requests.Submit(jobs(count, **attributes)))
+        return self.matches
+
+    def heartbeat(self, *attempts):
+        return requests.Heartbeat("boot", self.clock_ms, Sample(), list(attempts))
+
+    def beat(self, name, *attempts):
+        return self.send(f"desktop:{name}", self.heartbeat(*attempts))
+
+    def join(self, name, **attributes):
+        self.send(f"desktop:{name}", requests.Advertise(machine(**attributes)), self.heartbeat())
+        return self.matches
+
+    def report(self, job, kind, *details):
+        attempt = self.state.jobs[job].attempt
+        return self.send(f"desktop:{attempt.machine}", kind(job, attempt.number, *details))
+
+    def finish(self, job):
+        self.report(job, requests.Ended, requests.Exited(0))
+        return self.matches

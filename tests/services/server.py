@@ -1,0 +1,78 @@
+"""The scheduler and the projections on a real Redis, turned by hand."""
+
+import msgspec
+
+from lull_events import feed, keys, log, requests
+from lull_events.measures import Sample
+from lull_events.store import Store
+from lull_formats.config import PoolSettings
+from lull_services.projections.follower import Follower
+from lull_services.scheduler.celery_messages import CeleryMessages
+from lull_services.scheduler.service import Loop
+from lull_services.snapshots import Snapshots
+from tests.services.bench import jobs, machine
+from tests.waiting import wait_until
+
+MESSAGES = CeleryMessages()
+
+
+class Server:
+    def __init__(self, redis, folder):
+        self.redis = redis
+        self.snapshots = Snapshots(folder / "snapshots")
+        self.token = redis.token("server:lull")
+        self.connection = redis.connect("server:lull")
+        self.store = None
+        self.restart()
+
+    def restart(self):
+        if self.store:
+            self.store.close()
+        self.store = Store(self.token)
+        self.loop = Loop(self.store, PoolSettings(), self.snapshots, MESSAGES, lambda: None)
+
+    @property
+    def state(self):
+        return self.loop.scheduler.state
+
+    def post(self, sender, *sent):
+        connection = self.redis.connect(sender)
+        for request in sent:
+            payload = request if isinstance(request, bytes) else requests.encode(request)
+            connection.call("XADD", keys.inbox(sender), "*", "v1", payload)
+
+    def drain(self):
+        def is_drained():
+            self.loop.turn()
+            return not self.redis.raw.keys(keys.inbox("*"))
+
+        wait_until(is_drained)
+
+    def send(self, sender, *sent):
+        self.post(sender, *sent)
+        self.drain()
+
+    def answers(self, holder):
+        entries = [fields for _, fields in self.redis.raw.xrange(keys.feed(holder))]
+        texts = [fields[b"answer"] for fields in entries if b"answer" in fields]
+        return [msgspec.json.decode(text, type=feed.Answer) for text in texts]
+
+    def facts(self):
+        return [logged.fact for page in log.pages(self.connection) for logged in page]
+
+    def join(self, **attributes):
+        beat = requests.Heartbeat("boot", 0, Sample())
+        self.send("desktop:desk", requests.Advertise(machine(**attributes)), beat)
+
+    def submit(self, count=1, **attributes):
+        self.send("user:ada", requests.Submit(jobs(count, **attributes)))
+
+    def finish(self, job):
+        self.send("desktop:desk", requests.Ended(job, 1, requests.Exited(0)))
+
+    def follow(self, projection):
+        """Starts the projection, and brings it up to the log's end."""
+        follower = Follower(projection, self.connection, self.snapshots)
+        while projection.stored_position(self.connection) < log.head(self.connection):
+            assert follower.advance(0)
+        return follower
