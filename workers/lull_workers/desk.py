@@ -13,13 +13,11 @@ from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
 from lull_formats.errors import InputError
 from lull_formats.submit import Launch
-from lull_workers.jobs.journal import Assignment
-from lull_workers.jobs.program import CANNOT_EXECUTE
-from lull_workers.jobs.protocol import Instruction, Steer, Stop
-from lull_workers.jobs.supervisors import Key
+from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Instruction, Key, Steer, Stop
 
 HEARTBEAT_MS = 5000
 GRACE_MS = 5000  # between SIGTERM and SIGKILL
+_LONGEST_REASON = 2000  # the scheduler refuses a report with more
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
 
 
@@ -96,7 +94,9 @@ class Desk:
             case orders.StopJob(job, attempt, reason):
                 if (job, attempt) in self._guests:
                     return [self._stop((job, attempt), reason, GRACE_MS)]
-                return self._refuse((job, attempt), requests.Declined(reason), now)
+                return self._refuse(
+                    (job, attempt), requests.Declined(reason[:_LONGEST_REASON]), now
+                )
             case orders.Renew():
                 return self._renew(order)
             case orders.Introduce():
@@ -155,7 +155,8 @@ class Desk:
             job = classad.parse_attributes(order.ad)
             launch = Launch.of(job)
         except InputError as error:
-            return self._refuse(key, requests.Unstartable(str(error), CANNOT_EXECUTE, 0), now)
+            reason = str(error)[:_LONGEST_REASON]
+            return self._refuse(key, requests.Unstartable(reason, CANNOT_EXECUTE, 0), now)
         if objection := self._objection(assignment, job, now):
             # The scheduler must have had a wrong picture of this desktop.
             actions = self._refuse(key, requests.Declined(objection), now)
@@ -199,7 +200,7 @@ class Desk:
         return [requests.Ended(*key, outcome)]
 
     def _stop(self, key: Key, reason: str, grace_ms: int) -> Instruct:
-        self._guests[key].stop = stop = Stop(reason[:2000], grace_ms)
+        self._guests[key].stop = stop = Stop(reason[:_LONGEST_REASON], grace_ms)
         return Instruct(key, stop)
 
     def _renew(self, order: orders.Renew) -> list[Action]:

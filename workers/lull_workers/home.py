@@ -18,17 +18,19 @@ from lull_events.access import Token
 from lull_events.connection import Command, Connection, position_of
 from lull_events.records import Delivery
 from lull_formats.errors import LullError
+from lull_workers.clock import steady_ms
 
 TURN_MS = 10_000  # after this silence another desktop takes over
 RETRY_S = 2.0
 GIVE_UP_S = 3600.0
+_PAGE = 1000
 _PATIENCE_S = 0.5  # then the path counts as slow, and nobody waits for it any more
 
 logger = logging.getLogger(__name__)
 
 
 def write_job_logs_forever(token: Token, filesystem: str) -> NoReturn:
-    scribe = _Scribe(Connection(token, timeout_s=10), filesystem)
+    scribe = Scribe(Connection(token, timeout_s=10), filesystem)
     while True:
         try:
             if scribe.has_the_turn():
@@ -45,6 +47,8 @@ class _Append(threading.Thread):
         self.path = path
         self.entries = entries
         self.maybe_begun = maybe_begun
+        self.called_off = threading.Event()
+        self.is_settled = False  # written, or given up on
 
     def run(self) -> None:
         data = "".join(text for _, text in self.entries).encode()
@@ -52,14 +56,17 @@ class _Append(threading.Thread):
         complained = False
         while time.monotonic() < deadline:
             try:
-                return append(self.path, data, self.maybe_begun)
+                append(self.path, data, self.maybe_begun)
+                break
             except (OSError, ValueError) as error:
                 if not complained:
                     logger.warning("cannot write a job log, and will keep trying: %s", error)
                 self.maybe_begun = complained = True
-                time.sleep(RETRY_S)
-        logger.warning("gave up on the job log %r", self.path)
-        return None
+                if self.called_off.wait(RETRY_S):
+                    return
+        else:
+            logger.warning("gave up on the job log %r", self.path)
+        self.is_settled = True
 
 
 def append(path: str, data: bytes, maybe_begun: bool) -> None:
@@ -82,42 +89,59 @@ def _overlap(tail: bytes, data: bytes) -> int:
     return len(tail) - start
 
 
-class _Scribe:
+class Scribe:
     def __init__(self, connection: Connection, filesystem: str) -> None:
         self._connection = connection
         self._filesystem = filesystem
-        self._turn_until = 0.0
+        self._progress = keys.home_progress(filesystem)
+        self._marked = 0
+        self._renewed_ms: int | None = None  # None while the turn is not this scribe's
         self._appending: dict[str, _Append] = {}
-        self._begin_again()
-
-    def _begin_again(self) -> None:
         self._cursor = b"0-0"
         self._waiting: dict[str, list[tuple[bytes, str]]] = {}
         self._ours_alone: set[str] = set()  # paths whose last write was this scribe's own
 
     def has_the_turn(self) -> bool:
-        now = time.monotonic()
-        if now < self._turn_until:
+        if self._renewed_within(TURN_MS // 3):
             return True
+        asked_ms = steady_ms()
         key, name = keys.home_writer(self._filesystem), self._connection.token.principal.name
         holder = self._connection.call("SET", key, name, "NX", "GET", "PX", TURN_MS)
-        if holder != name.encode():
+        if holder != name.encode() or not self._renewed_within(TURN_MS):
             self._begin_again()
-            if holder:
-                return False
+        if holder not in (None, name.encode()):
+            return False
         self._connection.call("PEXPIRE", key, TURN_MS)
-        self._turn_until = now + TURN_MS / 3000
+        self._marked = views.stored_progress(self._connection, self._progress) or 0
+        self._renewed_ms = asked_ms
         return True
+
+    def _renewed_within(self, span_ms: int) -> bool:
+        return self._renewed_ms is not None and steady_ms() - self._renewed_ms < span_ms
+
+    def _begin_again(self) -> None:
+        """Another desktop may have written any of what this one has read."""
+        self._renewed_ms, self._cursor = None, b"0-0"
+        self._waiting.clear()
+        self._ours_alone.clear()
+        for appending in self._appending.values():
+            appending.called_off.set()
 
     def deliver(self) -> None:
         stream = keys.home(self._filesystem)
-        entries = self._connection.read_stream(
-            stream, self._cursor, 1000, 0.2 if self._appending else 2
-        )
+        block_s = 0.2 if self._appending or self._waiting else 2
+        entries = self._connection.read_stream(stream, self._cursor, _PAGE, block_s)
+        if not self._renewed_within(TURN_MS * 2 // 3):
+            return  # the desktop slept or stood still, and these may have been written since
         for self._cursor, (_, payload) in entries:
             delivery = msgspec.json.decode(payload, type=Delivery)
             self._waiting.setdefault(delivery.path, []).append((self._cursor, delivery.text))
+        if len(entries) == _PAGE:
+            return  # what a dead writer wrote is recognised only against the whole of it
+        self._start_writing()
+        self._strike_off(stream)
 
+    def _start_writing(self) -> None:
         if len(self._ours_alone) > 10_000:
             self._ours_alone.clear()
         fresh = [
@@ -131,13 +155,20 @@ class _Scribe:
         for appending in fresh:
             appending.join(max(deadline - time.monotonic(), 0))
 
+    def _strike_off(self, stream: str) -> None:
         done = [appending for appending in self._appending.values() if not appending.is_alive()]
-        if done or entries:
-            progress = keys.home_progress(self._filesystem)
-            written = [entry_id for appending in done for entry_id, _ in appending.entries]
-            deletion: list[Command] = [("XDEL", stream, *written)] if written else []
-            mark = views.mark_progress(progress, position_of(self._cursor))
-            self._connection.transaction([*deletion, mark])
+        written = {entry_id for one in done if one.is_settled for entry_id, _ in one.entries}
+        commands: list[Command] = [("XDEL", stream, *written)] if written else []
+        # After a new beginning, text for a hung path can be older than the mark.
+        if (position := position_of(self._cursor)) > self._marked:
+            commands.append(views.mark_progress(self._progress, position))
+        if commands:
+            self._connection.transaction(commands)
+        self._marked = max(self._marked, position)
         for appending in done:
-            del self._appending[appending.path]
-            self._ours_alone.add(appending.path)
+            path = appending.path
+            del self._appending[path]
+            if not appending.called_off.is_set():
+                self._ours_alone.add(path)
+            elif rest := [e for e in self._waiting.pop(path, []) if e[0] not in written]:
+                self._waiting[path] = rest  # its entries were read a second time meanwhile

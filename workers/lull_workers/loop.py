@@ -49,12 +49,16 @@ class Worker:
         logger.info("jobs are frozen by %s", f"cgroups in {place}" if place else "signals")
         self._supervisors = Supervisors(folder, place, self._selector, self._hear)
         self._outbox = Outbox(setup.token, self._forget_if_over)
+        self._inherited = self._supervisors.inherited()
+        last_input_us = self._terminals.last_known_input_us()
+        if self._inherited:  # frozen now, and not to be thawed under the owner's hands
+            last_input_us = self._terminals.latest_possible_input_us()
         self._desk = Desk(
             setup.token.principal.name,
             measure.fixed_attributes(setup.filesystem) | setup.settings.ad,
             boot=os.urandom(8).hex(),
             sample=measure.sample(folder, cpus_running=0),
-            last_input_ms=self._terminals.last_known_input_us() // 1000,
+            last_input_ms=last_input_us // 1000,
         )
         self._tick_at = self._poll_at = 0.0
         self._told_to_leave = False
@@ -63,7 +67,7 @@ class Worker:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_told_to_leave", True))
-        for assignment, so_far in self._supervisors.inherited():
+        for assignment, so_far in self._inherited:
             self._carry_out(self._desk.adopt(assignment, so_far, _now()))
         self._supervisors.bury_the_dead()
         self._carry_out(self._desk.obey(orders.Introduce(), _now()))

@@ -46,8 +46,6 @@ class Cgroup:
             return set()
 
     def freeze(self, leader: int) -> None:
-        # The first process may not have got as far as making the group.
-        os.makedirs(self._path, exist_ok=True)
         self._write("cgroup.freeze", b"1")
 
     def thaw(self) -> None:

@@ -11,21 +11,12 @@ from pathlib import Path
 from typing import Self
 
 import msgspec
-import psutil
 from msgspec import Struct
 
 from lull_events.requests import AttemptNews
-from lull_workers.jobs import protocol
+from lull_workers.jobs import marks, protocol
 from lull_workers.jobs.enclosure import Cgroup
-
-
-class Assignment(Struct, frozen=True):
-    job: str
-    attempt: int
-    slot: int
-    cpus: int
-    memory_mb: int
-    ad: dict[str, str]
+from lull_workers.jobs.protocol import Assignment
 
 
 class _Header(Struct, frozen=True):
@@ -44,6 +35,10 @@ class Journal:
     @classmethod
     def all_in(cls, desktop_folder: Path) -> list[Self]:
         return [cls(path) for path in sorted((desktop_folder / "attempts").glob("*"))]
+
+    @property
+    def mark(self) -> int:
+        return marks.mark_of(str(self.path))
 
     def create(self, assignment: Assignment, cgroup: str | None) -> int:
         """A descriptor that holds the lock, and takes it along to whoever it is passed to."""
@@ -88,18 +83,8 @@ class Journal:
         header = self._header()
         if header and header.cgroup:
             Cgroup(header.cgroup).dispose()
-            return
-        while marked := [p for p in psutil.process_iter() if self._marks(p)]:
-            for process in marked:
-                with contextlib.suppress(psutil.Error):
-                    for member in (*process.children(recursive=True), process):
-                        member.kill()
-
-    def _marks(self, process: psutil.Process) -> bool:
-        try:
-            return process.environ().get(protocol.MARKER) == str(self.path)
-        except (psutil.Error, OSError):
-            return False
+        else:
+            marks.kill_bearers(self.mark)
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)

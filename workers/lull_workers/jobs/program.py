@@ -12,12 +12,15 @@ import stat
 from typing import NoReturn
 
 from lull_events.requests import Declined, Unstartable
-from lull_workers.jobs import protocol
+from lull_workers.jobs import marks, protocol
 from lull_workers.jobs.enclosure import Enclosure
-from lull_workers.jobs.protocol import Plan
-
-# HTCondor's HoldReasonCode for each.
-CANNOT_EXECUTE, CANNOT_OPEN_OUTPUT, CANNOT_OPEN_INPUT, BAD_FOLDER = 6, 7, 8, 14
+from lull_workers.jobs.protocol import (
+    BAD_FOLDER,
+    CANNOT_EXECUTE,
+    CANNOT_OPEN_INPUT,
+    CANNOT_OPEN_OUTPUT,
+    Plan,
+)
 
 prctl = ctypes.CDLL(None).prctl
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -41,6 +44,7 @@ def become_program(plan: Plan, enclosure: Enclosure, failures: int) -> NoReturn:
         for ignored in _MAYBE_IGNORED:
             signal.signal(ignored, signal.SIG_DFL)
         os.setsid()
+        marks.bear(plan.mark)
         enclosure.enter()
 
         code, doing = BAD_FOLDER, f"enter the initial directory '{plan.folder}'"

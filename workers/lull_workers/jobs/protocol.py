@@ -13,7 +13,20 @@ from lull_events.requests import AttemptNews
 SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
 MAX_MESSAGE_BYTES = 2**15
 SILENCE_MS = 3000
-MARKER = "LULL_ATTEMPT"  # in a job's environment: the path of its attempt's journal
+
+# HTCondor's HoldReasonCode for each.
+CANNOT_EXECUTE, CANNOT_OPEN_OUTPUT, CANNOT_OPEN_INPUT, BAD_FOLDER = 6, 7, 8, 14
+
+Key: TypeAlias = tuple[str, int]  # job and attempt
+
+
+class Assignment(Struct, frozen=True):
+    job: str
+    attempt: int
+    slot: int
+    cpus: int
+    memory_mb: int
+    ad: dict[str, str]
 
 
 class Plan(Struct, frozen=True):
@@ -26,6 +39,7 @@ class Plan(Struct, frozen=True):
     stderr: str
     environment: dict[str, str]
     cgroup: str | None
+    mark: int
     lease_until_ms: int
 
 

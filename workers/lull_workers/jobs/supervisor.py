@@ -97,14 +97,16 @@ class _Supervisor:
             if failures in ready:
                 waiting_for.remove(failures)
                 self.learn_of_start(os.read(failures, protocol.MAX_MESSAGE_BYTES))
-            if signals in ready and signal.SIGTERM in os.read(signals, 4096):
+            told_to_stop = signals in ready and signal.SIGTERM in os.read(signals, 4096)
+            if failures not in waiting_for:
+                self.reap()  # first, so that a job that has just ended keeps its result
+            if self.outcome is not None:
+                break
+            if told_to_stop:
                 self.stop(Stop("its supervisor was told to stop", grace_ms=0))
             if link and link[0] in ready:
                 self.listen()
-            if failures not in waiting_for:
-                self.reap()
-            if self.outcome is None:
-                self.keep_watch()
+            self.keep_watch()
         os.close(failures)
         self.finish(self.outcome)
 

@@ -15,12 +15,10 @@ from lull_events import requests
 from lull_events.requests import AttemptNews
 from lull_formats.submit import Launch
 from lull_workers.jobs import protocol
-from lull_workers.jobs.journal import Assignment, Journal
-from lull_workers.jobs.protocol import Hello, Instruction, Plan
+from lull_workers.jobs.journal import Journal
+from lull_workers.jobs.protocol import Assignment, Hello, Instruction, Key, Plan
 
 IDLE_S = 2.0  # a supervisor without a job is kept this long
-
-Key = tuple[str, int]  # job and attempt
 
 
 class Supervisors:
@@ -72,9 +70,8 @@ class Supervisors:
         key = (assignment.job, assignment.attempt)
         journal = self.journal(key)
         cgroup = str(self._cgroups / journal.path.name) if self._cgroups else None
-        marked = environment | {protocol.MARKER: str(journal.path)}
         paths = (launch.folder, launch.stdin, launch.stdout, launch.stderr)
-        plan = Plan(*key, launch.argv, *paths, marked, cgroup, lease_until_ms)
+        plan = Plan(*key, launch.argv, *paths, environment, cgroup, journal.mark, lease_until_ms)
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, cgroup)
             closing.callback(os.close, journal_file)

@@ -25,7 +25,7 @@ class Terminals:
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = patterns
         self._inotify = INotify(nonblocking=True)
-        self._access_times: dict[str, float] = {}
+        self._noticed_s = 0.0
         self._watched: set[int] = set()
         self._any_terminal = self._watch(_ANY_TERMINAL, flags.ACCESS)
         self._access_times = self._scan()
@@ -37,23 +37,29 @@ class Terminals:
         """From before the worker started. With no terminal at all, that is the machine's boot."""
         return _on_steady_clock(max(self._access_times.values(), default=0))
 
+    def latest_possible_input_us(self) -> int:
+        """The owner may have typed on since an access time last moved."""
+        return _on_steady_clock(max(self._access_times.values(), default=0) + _RECENT_S)
+
     def read(self) -> int | None:
         """Call when the descriptor is ready. The time of the input, if it was any."""
         now_us = steady_us()
         watches = {event.wd for event in self._inotify.read(0) if not event.mask & flags.IGNORED}
-        if watches & self._watched:
+        if watches & self._watched or (self._any_terminal in watches and self._was_read_lately()):
+            self._noticed_s = time.time()
             return now_us
-        if self._any_terminal in watches:
-            latest = max(self._scan().values(), default=0)
-            if time.time() - latest < _RECENT_S:
-                return now_us
         return self.poll() if watches else None
+
+    def _was_read_lately(self) -> bool:
+        return time.time() - max(self._scan().values(), default=0) < _RECENT_S
 
     def poll(self) -> int | None:
         """Pick up new terminals, and input on those that cannot be watched."""
         before, self._access_times = self._access_times, self._scan()
         moved = [at for path, at in self._access_times.items() if before.get(path, at) != at]
-        return _on_steady_clock(max(moved)) if moved else None
+        # Input that a watch has shown moves the time too, and must not bring the owner back.
+        unseen = [at for at in moved if at > self._noticed_s + 1]
+        return _on_steady_clock(max(unseen)) if unseen else None
 
     def _scan(self) -> dict[str, float]:
         found, self._watched = {}, set()

@@ -1,0 +1,42 @@
+"""A mark that all of a job's processes bear, by which they are found without their supervisor.
+
+It is the limit on file locks, which Linux hands down like any other limit but does not enforce.
+Unlike a variable or a session, it survives `env -i`, `setsid` and a rewritten process title.
+"""
+
+import contextlib
+import hashlib
+import os
+import resource
+import signal
+
+from lull_workers.jobs.enclosure import send
+
+_RLIMIT_LOCKS = 10
+
+
+def mark_of(journal_path: str) -> int:
+    return int.from_bytes(hashlib.blake2b(os.fsencode(journal_path), digest_size=7).digest())
+
+
+def bear(mark: int) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, mark))
+
+
+def _bearers(mark: int) -> set[int]:
+    found = set()
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            if resource.prlimit(pid, _RLIMIT_LOCKS)[1] == mark:
+                found.add(pid)
+    return found
+
+
+def kill_bearers(mark: int) -> None:
+    """Does not wait for them: one may be stuck on a file server, and the owner must be watched."""
+    killed: set[int] = set()
+    while alive := _bearers(mark) - killed:  # until none has forked in the meantime
+        for pid in alive:
+            send(pid, signal.SIGKILL)
+        killed |= alive
