@@ -1,0 +1,14 @@
+from lull_services.scheduler.pulse import LONGEST_STEP_S, Pulse
+
+
+def test_a_long_step_is_alive_and_an_endless_one_is_not():
+    now_s, signs = 0, []
+    pulse = Pulse(lambda: signs.append(now_s), lambda: now_s)
+    now_s = LONGEST_STEP_S
+    pulse.beat()
+    now_s += 1
+    pulse.beat()
+    assert signs == [LONGEST_STEP_S]
+    pulse.note_progress()
+    pulse.beat()
+    assert signs == [LONGEST_STEP_S, LONGEST_STEP_S + 1]
