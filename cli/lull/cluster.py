@@ -122,7 +122,7 @@ class Watch:
         message = f"the time ran out, and {remaining} are not done."
         if self._down_since is not None:
             return f"{message} The pool is not running."
-        proc, reason = next(iter(self.held.items()), (None, ""))
+        proc, reason = min(self.held.items(), default=(None, ""))
         return message if proc is None else f"{message} {self._cluster}.{proc} is held: {reason}"
 
     def advance(self, timeout_s: float) -> bool:

@@ -1,6 +1,7 @@
 """This user's folder: the pools that they know, and the one on this machine."""
 
 import os
+import socket
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -9,6 +10,7 @@ from lull_events.connection import PoolDown
 from lull_formats.errors import LullError, did_you_mean
 
 LOCAL_POOL = "local"
+KEEPER_LOCK = "keeper.lock"  # in the local pool's folder, held while its keeper lives
 
 
 class NoPool(PoolDown):
@@ -48,9 +50,22 @@ class Home(NamedTuple):
         if name not in known:
             advice = did_you_mean(str(name), known, f"Choose one of: {', '.join(known)}.")
             raise LullError(f"no pool is called '{name}'. {advice}")
-        if self.stopped_marker(name).exists():
+        token = Token.decode(self.token_file(name).read_text())
+        if self.stopped_marker(name).exists() or (name == LOCAL_POOL and self._has_died(token)):
             raise PoolDown(f"pool '{name}' is not running. Start it with 'lull up --detach'.")
-        return Token.decode(self.token_file(name).read_text())
+        return token
+
+    def _has_died(self, token: Token) -> bool:
+        """Redis is gone, and so is the keeper: there is no restart to wait for."""
+        import fcntl  # a system without it has no local pool
+
+        try:
+            with (self.local_pool / KEEPER_LOCK).open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            socket.create_connection((token.host, token.port), timeout=0.2).close()
+        except OSError as error:
+            return isinstance(error, ConnectionRefusedError)
+        return False
 
 
 def write_private(path: Path, content: bytes) -> bool:

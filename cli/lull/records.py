@@ -9,6 +9,8 @@ from lull_events.records import ClusterRecord, JobRecord
 from lull_formats import classad
 from lull_formats.errors import InputError
 
+_COMMAND = ("cmd", "args", "arguments")
+
 
 class Advertised:
     """Something with an ad. `thing["Memory"]` is the value of an attribute."""
@@ -98,8 +100,14 @@ class Job(Advertised):
         """The program's name and its arguments, for showing."""
         from lull_formats.submit import argv_of  # slow to import, and few listings show it
 
+        # Parsing every job's whole ad would take most of the time of a long listing.
+        submitted = self._cluster.ads.row(self.proc)
+        texts = {name: text for name, text in submitted.items() if name.lower() in _COMMAND}
+        ad: classad.Ad = classad.parse_attributes(texts)
+        if any(map(classad.names_in, ad.values())):
+            ad = self._parsed
         try:
-            arguments = argv_of(self._parsed)
+            arguments = argv_of(ad)
         except InputError:
             arguments = []
-        return " ".join([os.path.basename(str(self["Cmd"])), *arguments])
+        return " ".join([os.path.basename(str(classad.lookup("cmd", ad))), *arguments])

@@ -142,7 +142,7 @@ class Session:
         deadline = time.monotonic() + timeout_s
 
         def has_begun(connection: Connection) -> None:
-            if connection.call("EXISTS", *asked):
+            if any(connection.pipeline([("EXISTS", key) for key in asked])):
                 raise PoolDown(
                     f"the projections of pool '{self.token.pool}' are not running. They will "
                     "rebuild the views when 'lull up --detach' starts them."

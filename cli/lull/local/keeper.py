@@ -7,6 +7,7 @@ on it, and a new keeper takes over those that it finds.
 
 import contextlib
 import ctypes
+import fcntl
 import logging
 import os
 import select
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from lull.home import KEEPER_LOCK
 from lull.local import processes
 from lull.local.plan import SCHEDULER, Folders, Part, Plan
 from lull_services.folder import ServerFolder
@@ -104,4 +106,7 @@ class Keeper:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    Keeper(Folders(Path(sys.argv[1]))).run()
+    root = Path(sys.argv[1])
+    with (root / KEEPER_LOCK).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Keeper(Folders(root)).run()
