@@ -89,7 +89,8 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
         rules.append(f"(+xread +xrange +xrevrange %R~{principal.feed})")
     if principal.role == "admin":
         rules.append(f"(+xread +xrange %R~{keys.LOG})")
-        rules += (f"(+xadd +exists ~{keys.replay(view)})" for view in keys.REPLAYABLE_VIEWS)
+        replays = " ".join(f"~{keys.replay(view)}" for view in keys.REPLAYABLE_VIEWS)
+        rules.append(f"(+xadd +exists {replays})")
     if principal.role == "desktop":
         rules.append(f"(+brpop ~{keys.orders(principal.name)})")
     if principal.role == "desktop" and filesystem:
