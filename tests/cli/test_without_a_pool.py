@@ -1,0 +1,64 @@
+"""The commands and calls that need no pool."""
+
+import sys
+
+import pytest
+
+import lull
+from tests.system.site import Site
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def test_dry_run_shows_each_job(site):
+    site.write(
+        "a.sub",
+        "executable = /bin/echo\narguments = \"$(word) 'b c'\"\nenvironment = N=$(Process)\n",
+    )
+    words = ("a.sub", "word=a", "-append", "output = o.$(Cluster).$(Process)", "-queue", 2)
+    jobs = site.json("submit", "--dry-run", *words)
+    assert [(job["argv"], job["env"], job["ad"]["Out"], job["ad"]["ProcId"]) for job in jobs] == [
+        (["a", "b c"], {"N": "0"}, '"o.1.0"', "0"),
+        (["a", "b c"], {"N": "1"}, '"o.1.1"', "1"),
+    ]
+    assert 'Out = "o.1.1"\n' in site.run("condor_submit", "-dry-run", "-", *words).stdout
+    assert not site.home.exists()
+
+
+def test_config_val_expands_macros(site):
+    file = site.write("c.conf", "\ufeffIdle = 5 * $(MINUTE)\nSTART = KeyboardIdle > $(Idle)\n")
+    site.environ["CONDOR_CONFIG"] = str(file)
+    assert (
+        site.run("condor_config_val", "start", "IDLE").stdout == "KeyboardIdle > 5 * 60\n5 * 60\n"
+    )
+    assert site.run("condor_config_val", "NOPE", status=1).stderr == "Not defined: NOPE\n"
+    assert f"{file}, line 2" in site.run("condor_config_val", "-v", "START").stdout
+
+
+def test_config_check_shows_the_effect_of_the_owner(site):
+    site.write("c.conf", "NUM_CPUS = 2\nSTART = KeyboardIdle > 60\nSUSPEND = KeyboardIdle < 60\n")
+    assert site.json("config", "check", "c.conf") == {
+        "present": {"cpus": 2, "new_jobs": "wait", "running_jobs": "freeze"},
+        "away": {"cpus": 2, "new_jobs": "start", "running_jobs": "go on"},
+    }
+
+
+def test_evaluate(site):
+    assert lull.evaluate("Memory > 1024", my="[Memory = 2048]") is True
+    assert lull.evaluate("TARGET.a + a", my="a = 1", target="[a = 2.5]") == 3.5
+    assert lull.evaluate('[A = {1, "x"}]') == {"a": [1, "x"]}
+    assert (lull.evaluate("nothing"), lull.evaluate('1 + "a"')) == (lull.UNDEFINED, lull.ERROR)
+    with pytest.raises(lull.LullError, match="ends too early"):
+        lull.evaluate("1 +")
+    assert site.run("lull", "eval", "-a * 2", "--my", "a = 4").stdout == "-8\n"
+
+
+@pytest.mark.parametrize("module", ["lull.condor.q", "lull.commands"])
+def test_listing_commands_start_without_the_slow_imports(site, module):
+    script = f"import sys, {module}; print(*sys.modules)"
+    loaded = set(site.run(sys.executable, "-c", script).stdout.split())
+    slow = {"celery", "redis", "rich", "psutil", "http.client", "lull_services", "lull_workers"}
+    assert loaded & {*slow, "lull_formats.submit", "lull_formats.config"} == set()

@@ -1,0 +1,154 @@
+"""What the lines of a submit file do to real jobs, on three different desktops."""
+
+import platform
+
+import psutil
+import pytest
+
+from tests.programs import require_module
+from tests.waiting import wait_until
+
+DESKTOPS = {
+    "small": "NUM_CPUS = 1\nMEMORY = 1000\nSpeed = 3\nSTARTD_ATTRS = Speed\nRANK = TARGET.Urgency",
+    "big": 'NUM_CPUS = 4\nMEMORY = 4000\nSpeed = 2\nRoom = "B 12"\nSTARTD_ATTRS = Speed, Room',
+    "picky": "NUM_CPUS = 1\nMEMORY = 500\nSpeed = 1\nSTARTD_ATTRS = Speed\nSTART = TARGET.Invited",
+}
+TRUE = {"executable": "/bin/true"}
+SLEEPER = {"executable": "/bin/sleep", "arguments": "600"}
+
+
+def test_the_wikis_file(shared, pool):
+    shared.write("sim", '#!/bin/sh\necho "$1|$2|$LULL_HOME"; echo bad >&2; cat; pwd >&2\n')
+    shared.write("runs/in", "given\n")
+    number = shared.submit("""
+        universe   = vanilla
+        getenv     = true
+        executable = sim
+        name       = run$(Cluster)
+        arguments  = "$(Process) 'two words'"
+        initialdir = runs
+        input      = in
+        output     = $(name).$(Process)
+        error      = $(name).$(Process)
+        log        = $(name).log
+        queue 3
+    """)
+    shared.run("condor_wait", f"runs/run{number}.log")
+    runs = shared.folder / "runs"
+    assert [(runs / f"run{number}.{n}").read_text() for n in range(3)] == [
+        f"{n}|two words|{shared.home}\nbad\ngiven\n{runs}\n" for n in range(3)
+    ]
+
+
+def test_without_getenv_the_job_has_none_of_the_submitters_variables(shared, pool):
+    pool.submit({"executable": "/usr/bin/env", "environment": "A=1", "output": "env"}).wait(30)
+    variables = (shared.folder / "env").read_text().splitlines()
+    assert "A=1" in variables
+    assert not [line for line in variables if line.startswith("LULL_HOME=")]
+
+
+@pytest.mark.parametrize(
+    ("commands", "machine"),
+    [
+        ({"requirements": 'Machine != "small"'}, "big"),
+        ({"requirements": 'Room == "B 12"'}, "big"),
+        ({"rank": "TARGET.Speed"}, "small"),
+        ({"rank": "Memory"}, "big"),
+        ({"rank": "-Speed"}, "big"),
+        ({"rank": "-Speed", "+Invited": "true"}, "picky"),
+        ({"rank": "Speed", "request_memory": "2GB"}, "big"),
+        ({"rank": "Speed", "request_cpus": 2}, "big"),
+    ],
+)
+def test_both_sides_steer_the_job(pool, commands, machine):
+    assert [job.machine for job in pool.submit(TRUE | commands).wait(30)] == [machine]
+
+
+def test_a_machine_takes_the_job_that_it_ranks_highest(pool):
+    on_small = {"requirements": 'Machine == "small"'}
+    blocker = pool.submit(SLEEPER | on_small)
+    wait_until(lambda: pool.queue(constraint="JobStatus == 2"))
+    clusters = [pool.submit(TRUE | on_small | {"+Urgency": n}) for n in (1, 3, 2)]
+    pool.remove(blocker)
+    for cluster in clusters:
+        cluster.wait(30)
+    assert [job["Urgency"] for job in reversed(pool.history(*clusters))] == [3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("request_", "running", "free"),
+    [
+        ({}, 4, (0, 3488)),
+        ({"request_cpus": 3}, 1, (1, 3872)),
+        ({"request_memory": 1500}, 2, (2, 1000)),
+    ],
+)
+def test_jobs_pack_by_their_requests(pool, request_, running, free):
+    pool.submit(SLEEPER | request_ | {"requirements": 'Machine == "big"'}, count=5)
+    expected = ["running"] * running + ["idle"] * (5 - running)
+    wait_until(lambda: [job.status for job in pool.queue()] == expected)
+    (big,) = pool.machines('Machine == "big"')
+    assert (big["FreeCpus"], big["FreeMemory"], big["State"]) == (*free, "Claimed")
+
+
+def test_a_machine_advertises_what_it_measures(pool):
+    (big,) = pool.machines("Cpus == 4")
+    names = ("Machine", "Name", "OpSys", "Memory", "State", "Activity", "Room")
+    assert [big[n] for n in names] == [
+        "big",
+        "slot1@big",
+        "LINUX",
+        4000,
+        "Unclaimed",
+        "Idle",
+        "B 12",
+    ]
+    assert big["Arch"].lower() == platform.machine().lower()
+    assert big["Disk"] == pytest.approx(psutil.disk_usage(".").free / 1024, rel=0.2)
+    assert big["Mips"] > 100 and big["KFlops"] > 10_000
+    assert big["LoadAvg"] >= 0 and big["KeyboardIdle"] >= 0
+
+
+def test_htcondor_reads_the_log_while_it_grows(shared, pool):
+    htcondor = require_module("htcondor2")
+    shared.write("gate", "#!/bin/sh\nuntil [ -e go ]; do sleep 0.05; done; exit 3\n")
+    cluster = pool.submit({"executable": "gate", "log": "live.log", "request_cpus": 2})
+    log, events = htcondor.JobEventLog(str(shared.folder / "live.log")), []
+
+    def wait_for(*kinds):
+        expected = [event.type.name for event in events] + list(kinds)
+        wait_until(lambda: events.extend(log.events(0)) or len(events) >= len(expected))
+        assert [event.type.name for event in events] == expected
+
+    wait_for("SUBMIT", "EXECUTE")
+    pool.preempt(cluster)
+    wait_for("JOB_EVICTED", "EXECUTE")
+    shared.write("go", "")
+    wait_for("JOB_TERMINATED")
+    assert {(event.cluster, event.proc) for event in events} == {(cluster.id, 0)}
+    assert (events[1]["SlotName"], events[-1]["ReturnValue"]) == ("slot1@big", 3)
+
+
+@pytest.mark.parametrize(
+    ("commands", "code", "reason"),
+    [
+        ({"input": "absent.txt"}, 8, "absent.txt' as standard input: No such file or directory"),
+        ({"output": "."}, 7, "as standard output: Is a directory"),
+        ({"executable": "orphan"}, 6, "the interpreter that it names"),
+    ],
+)
+def test_a_job_that_cannot_start_is_held_with_the_reason(shared, pool, commands, code, reason):
+    shared.write("orphan", "#!/no/such/shell\n")
+    pool.submit(TRUE | commands)
+    (job,) = wait_until(lambda: pool.queue(constraint="JobStatus == 5"))
+    assert job["HoldReasonCode"] == code
+    assert reason in job.reason
+
+
+def test_a_held_job_runs_once_the_cause_is_mended(shared, pool):
+    cluster = pool.submit({"executable": "/bin/cat", "input": "late", "output": "copy"})
+    wait_until(lambda: pool.queue(constraint="JobStatus == 5"))
+    shared.write("late", "here now")
+    pool.release(cluster)
+    cluster.wait(30)
+    assert (shared.folder / "copy").read_text() == "here now"

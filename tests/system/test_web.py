@@ -1,0 +1,46 @@
+"""lull info, and the addresses that it gives."""
+
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import psutil
+
+
+def get(url):
+    parts = urlsplit(url)
+    web = HTTPConnection(parts.netloc, timeout=30)
+    try:
+        web.request("GET", f"{parts.path}?{parts.query}")
+        response = web.getresponse()
+        return response.status, response.read().decode()
+    finally:
+        web.close()
+
+
+def test_info_names_the_processes_and_they_listen_on_loopback_only(shared):
+    info = shared.json("info")
+    assert info["pool"] == "local"
+    roles = [process["role"] for process in info["processes"]]
+    assert roles == ["redis", "scheduler", "projections", "web", "worker"]
+    assert info["processes"][-1]["name"] == "desk1"
+    sockets = [s for p in info["processes"] for s in psutil.Process(p["pid"]).net_connections()]
+    assert [s.laddr.ip for s in sockets if s.status == "LISTEN"] == ["127.0.0.1"] * 2
+
+
+def test_both_addresses_work_as_given(shared, pool):
+    pool.submit({"executable": "/bin/true", "hold": True}, count=3)
+    info = shared.json("info")
+    status, page = get(info["web_url"])
+    assert status == 200 and "desk1" in page
+    status, metrics = get(info["metrics_url"])
+    assert status == 200
+    assert 'lull_jobs{state="held"} 3.0' in metrics
+    assert 'lull_machines{state="unclaimed"} 1.0' in metrics
+
+
+def test_nothing_is_shown_without_the_token(shared):
+    address, _, query = shared.json("info")["web_url"].partition("?")
+    for path in ("", "metrics", "api/history"):
+        for wrong in ("", query[:-1]):
+            status, body = get(f"{address}{path}?{wrong}")
+            assert status == 401 and "desk1" not in body
