@@ -20,15 +20,16 @@ def mark_of(journal_path: str) -> int:
 
 
 def bear(mark: int) -> None:
+    """The soft limit only, so that a pool inside a job can mark its own jobs."""
     with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, mark))
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def _bearers(mark: int) -> set[int]:
     found = set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError):
-            if resource.prlimit(pid, _RLIMIT_LOCKS)[1] == mark:
+            if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == mark:
                 found.add(pid)
     return found
 
