@@ -149,3 +149,12 @@ def test_a_restart_remembers_what_is_occupied(running):
     running.beat("desk", ("1.0", 1))
     assert running.submit() == []
     assert running.finish("1.0") == [("2.0", "desk")]
+
+
+def test_a_desktop_does_not_rest_for_a_job_that_was_broken_or_called_back(matched):
+    matched.submit(2)
+    matched.report("1.0", Ended, requests.Unstartable("no such file", 6, 2))
+    assert [job for job, _ in matched.matches] == ["2.0"]
+    matched.send("user:ada", requests.Remove(["2.0"]))
+    matched.report("2.0", Ended, Declined("removed"))
+    assert [job for job, _ in matched.matches] == ["2.1"]

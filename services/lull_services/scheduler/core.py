@@ -74,6 +74,9 @@ class Scheduler:
         except Refusal as refusal:
             return Answer(request.key, False, self.state.position, refusal.problem, refusal.message)
         steps = self._record(decided, now, str(sender), request.key)
+        if _was_declined(steps):
+            self._resting.add(sender.name)
+            self._matchmaker.set_available(sender.name, None)
         cluster: int | None
         jobs: int | None
         match request, decided:
@@ -181,14 +184,10 @@ class Scheduler:
         if cluster and cluster.id not in self.state.clusters and cluster.id in self._environments:
             del self._environments[cluster.id]
             self._batch.environments[cluster.id] = None
-        match logged.fact:
-            case facts.MachineAdvertised(name):
-                contact = self._contacts.setdefault(name, _Contact(now.steady_ms))
-                contact.heard_ms = now.steady_ms  # or it is gone again before its heartbeat
-                self._matchmaker.set_available(name, contact.sample)
-            case facts.JobNotStarted(machine=name):
-                self._resting.add(name)
-                self._matchmaker.set_available(name, None)
+        if isinstance(logged.fact, facts.MachineAdvertised):
+            contact = self._contacts.setdefault(logged.fact.machine, _Contact(now.steady_ms))
+            contact.heard_ms = now.steady_ms  # or it is gone again before its heartbeat
+            self._matchmaker.set_available(logged.fact.machine, contact.sample)
 
     def _send_order(self, job: JobRecord, now: Now) -> None:
         """Whatever the desktop has yet to confirm about this job. It is repeated until it does."""
@@ -217,6 +216,14 @@ class Scheduler:
                 lease,
             )
         self._orders.append((attempt.machine, order))
+
+
+def _was_declined(steps: list[Step]) -> bool:
+    """By the desktop's own choice: not because the job is broken, or was called back."""
+    match steps:
+        case [Step(Logged(fact=facts.JobNotStarted()), _, [change])]:
+            return bool(change.before.attempt and change.before.attempt.stop_reason is None)
+    return False
 
 
 def _given_up(jobs: Iterable[JobRecord], reason: str) -> list[Fact]:
