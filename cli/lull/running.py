@@ -1,10 +1,13 @@
 """Running one shell command in the pool as if it ran here."""
 
 import contextlib
+import fcntl
 import os
 import signal
+import stat
 import sys
 import tempfile
+import termios
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +19,7 @@ from lull.console import ending_signals, printable
 from lull.home import Home
 from lull.session import Refused, Session
 from lull_events import requests
+from lull_events.connection import PoolDown
 from lull_formats.errors import LullError
 
 _OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
@@ -24,6 +28,8 @@ _QUIET_S = 5.0
 
 def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
     """Returns the command's exit status. `appended` are further submit commands."""
+    if _input_is_waiting():
+        session.notify("warning: the job does not get standard input. Add -a input=FILE.")
     # In the user's home, which the desktops share. The working folder may be read-only.
     with tempfile.TemporaryDirectory(prefix="run-", dir=Home.default().path) as scratch:
         out = _Relay(Path(scratch, "out"), sys.stdout.buffer)
@@ -35,6 +41,7 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
             "output": submitting.literally(str(out.path)),
             "error": submitting.literally(str(err.path)),
             "getenv": "true",
+            "stream_output": "true",
         }
         description = submitting.from_commands(commands, count=1)
         description = description._replace(options=description.options._replace(appended=appended))
@@ -49,6 +56,15 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
             finally:
                 if not watch.left:
                     _remove(session, cluster.id, watch)
+
+
+def _input_is_waiting() -> bool:
+    """It is left unread, as by HTCondor, so that a loop over a list does not lose the list."""
+    try:
+        is_pipe = stat.S_ISFIFO(os.fstat(0).st_mode)
+        return is_pipe and fcntl.ioctl(0, termios.FIONREAD, bytes(4)) != bytes(4)
+    except OSError:
+        return False
 
 
 def _follow(session: Session, watch: Watch, relays: Sequence["_Relay"], signals: list[int]) -> int:
@@ -73,8 +89,13 @@ def _follow(session: Session, watch: Watch, relays: Sequence["_Relay"], signals:
 
 def _remove(session: Session, cluster: int, watch: Watch) -> None:
     """Waits a moment for it to go, or it would make its output's folder anew."""
-    with contextlib.suppress(Refused):
+    try:
         session.demand(requests.Remove([str(cluster)], "its condor_run ended"))
+    except Refused:
+        pass  # it has just left by itself
+    except PoolDown as down:
+        advice = f"Job {cluster}.0 could not be removed, and will run again: condor_rm {cluster}.0"
+        raise PoolDown(f"{down} {advice}") from None
     with contextlib.suppress(TimeoutError):
         watch.wait(timeout_s=2)
 

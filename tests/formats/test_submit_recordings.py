@@ -63,7 +63,7 @@ NOT_HONOURED = {
     "meta-accounting-group": "accounting_group accounting_group_user",
     "transfer-inputs-outputs": "transfer_input_files transfer_output_files",
     "transfer-remaps": "transfer_output_files transfer_output_remaps",
-    "transfer-stream-preserve": "transfer_input_files stream_output preserve_relative_paths",
+    "transfer-stream-preserve": "transfer_input_files preserve_relative_paths",
     "mistakes-transfer-input-absent": "transfer_input_files",
 }
 ACCEPTED = {name for name, case in CASES.items() if "jobs" in case}

@@ -152,3 +152,20 @@ def test_a_held_job_runs_once_the_cause_is_mended(shared, pool):
     pool.release(cluster)
     cluster.wait(30)
     assert (shared.folder / "copy").read_text() == "here now"
+
+
+def test_a_script_that_reopens_its_streams_overwrites_nothing(shared, pool):
+    script = "echo 1; echo 2 > /dev/stderr; echo 3 | tee /dev/stdout; seq 50000; sleep 600 & exit 4"
+    commands = {"executable": "/bin/sh", "arguments": ["-c", script]}
+    [job] = pool.submit(commands | {"output": "both", "error": "./both"}).wait(60)
+    expected = ["1", "2", "3", "3", *map(str, range(1, 50001))]
+    assert (job.exit_code, (shared.folder / "both").read_text().split()) == (4, expected)
+    ran = shared.run("condor_run", "echo a > /dev/stderr; echo b > /dev/stderr; echo c")
+    assert (ran.stdout, ran.stderr) == ("c\n", "a\nb\n")
+
+
+@pytest.mark.parametrize("number", [9, 11, 13, 15])
+def test_a_signal_is_the_result_of_a_job_whose_output_is_relayed(pool, number):
+    commands = {"executable": "/bin/sh", "arguments": ["-c", f"kill -{number} $$"]}
+    [job] = pool.submit(commands | {"output": "out", "stream_output": True}).wait(60)
+    assert (job.signal, job.exit_code) == (number, None)

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator
 import psutil
 
 from lull.local.plan import KEEPER, REDIS, Folders, Part
+from lull_workers.jobs.protocol import SPAWNER
 
 _FOLDER, _PART = "LULL_POOL_FOLDER", "LULL_POOL_PART"
 _MAX_LOG_BYTES = 10 * 2**20
@@ -50,8 +51,9 @@ def _marked(folders: Folders) -> Iterator[tuple[Part, psutil.Process]]:
 def running(folders: Folders) -> dict[Part, psutil.Process]:
     found = {}
     for part, process in _marked(folders):
-        with contextlib.suppress(ProcessLookupError):
-            if os.getsid(process.pid) == process.pid:
+        with contextlib.suppress(ProcessLookupError, psutil.Error):
+            # A job's first process leads a session too, and is a fork of the spawner until exec.
+            if os.getsid(process.pid) == process.pid and SPAWNER not in process.cmdline():
                 found[part] = process
     return found
 

@@ -187,6 +187,11 @@ def _requirements(job: Commands) -> dict[str, str]:
     }
 
 
+def _streaming(job: Commands) -> dict[str, str]:
+    commands = {"StreamOut": "stream_output", "StreamErr": "stream_error"}
+    return {name: "true" for name, key in commands.items() if job.get(key, values.yes_or_no, False)}
+
+
 def _hold(job: Commands) -> dict[str, str]:
     return {"JobStatus": "5" if job.get("hold", values.yes_or_no, False) else "1"}
 
@@ -243,6 +248,7 @@ RULES: tuple[Rule, ...] = (
     _arguments,
     _streams,
     _requirements,
+    _streaming,
     _hold,
     _notification,
     _plain("rank", "Rank", values.expression, "0.0"),

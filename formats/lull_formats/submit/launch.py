@@ -27,6 +27,7 @@ class Launch(Struct, frozen=True):
     stdin: str
     stdout: str
     stderr: str
+    piped: bool = False  # the streams reach their files through pipes
 
     @classmethod
     def of(cls, job: Ad) -> Self:
@@ -35,4 +36,6 @@ class Launch(Struct, frozen=True):
             os.path.join(folder, text_of(name, job) or os.devnull)
             for name in ("cmd", "in", "out", "err")
         )
-        return cls([program, *argv_of(job)], folder, stdin, stdout, stderr)
+        shared = os.path.normpath(stdout) == os.path.normpath(stderr) != os.devnull
+        streamed = any(classad.lookup(name, job) is True for name in ("streamout", "streamerr"))
+        return cls([program, *argv_of(job)], folder, stdin, stdout, stderr, shared or streamed)

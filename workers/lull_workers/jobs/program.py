@@ -12,7 +12,7 @@ import stat
 from typing import NoReturn
 
 from lull_events.requests import Declined, Unstartable
-from lull_workers.jobs import marks, protocol
+from lull_workers.jobs import marks, protocol, relay
 from lull_workers.jobs.enclosure import Enclosure
 from lull_workers.jobs.protocol import (
     BAD_FOLDER,
@@ -60,8 +60,12 @@ def become_program(plan: Plan, enclosure: Enclosure, failures: int) -> NoReturn:
         for number, descriptor in enumerate((stdin, stdout, stderr)):
             os.dup2(descriptor, number)
 
-        code, doing = CANNOT_EXECUTE, f"execute '{plan.argv[0]}'"
         _stand_back()
+        if plan.piped:
+            code, doing = 0, "relay the job's output"
+            relay.interpose(failures)
+
+        code, doing = CANNOT_EXECUTE, f"execute '{plan.argv[0]}'"
         os.execve(plan.argv[0], plan.argv, plan.environment)
     except BaseException as error:
         number = getattr(error, "errno", None) or 0

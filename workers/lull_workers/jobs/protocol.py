@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from lull_events.requests import AttemptNews
 
+SPAWNER = "lull_workers.jobs.spawner"
 SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
 MAX_MESSAGE_BYTES = 2**15
 SILENCE_MS = 3000
@@ -37,6 +38,7 @@ class Plan(Struct, frozen=True):
     stdin: str
     stdout: str
     stderr: str
+    piped: bool
     environment: dict[str, str]
     cgroup: str | None
     mark: int

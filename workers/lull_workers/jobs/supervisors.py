@@ -71,7 +71,16 @@ class Supervisors:
         journal = self.journal(key)
         cgroup = str(self._cgroups / journal.path.name) if self._cgroups else None
         paths = (launch.folder, launch.stdin, launch.stdout, launch.stderr)
-        plan = Plan(*key, launch.argv, *paths, environment, cgroup, journal.mark, lease_until_ms)
+        plan = Plan(
+            *key,
+            launch.argv,
+            *paths,
+            launch.piped,
+            environment,
+            cgroup,
+            journal.mark,
+            lease_until_ms,
+        )
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, cgroup)
             closing.callback(os.close, journal_file)
@@ -122,7 +131,7 @@ class Supervisors:
         self._to_spawner, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._to_spawner.settimeout(0.5)
         with theirs:
-            command = [sys.executable, "-P", "-m", "lull_workers.jobs.spawner"]
+            command = [sys.executable, "-P", "-m", protocol.SPAWNER]
             self._spawner = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
 
     def _accept(self) -> None:

@@ -1,0 +1,65 @@
+"""Puts a pipe between a program and its output files.
+
+A script that writes to /dev/stderr opens its stream anew. On a file that empties all that came
+before, and on a pipe it does no harm.
+"""
+
+import contextlib
+import fcntl
+import os
+import resource
+import select
+import signal
+import stat
+from typing import NoReturn
+
+
+def interpose(failures: int) -> None:
+    """Returns in a child whose streams are pipes. This process copies them, and ends as it does."""
+    pipes: dict[tuple[int, int], tuple[int, int]] = {}  # by file, so that one file has one order
+    files: dict[int, int] = {}  # by the reading end of its pipe
+    for stream in (1, 2):
+        found = os.fstat(stream)
+        if stat.S_ISREG(found.st_mode):
+            if (found.st_dev, found.st_ino) not in pipes:
+                pipes[found.st_dev, found.st_ino] = ends = os.pipe()
+                files[ends[0]] = os.dup(stream)
+            os.dup2(pipes[found.st_dev, found.st_ino][1], stream)
+    if files and (program := os.fork()):
+        for descriptor in (failures, 0, 1, 2, *(writing for _, writing in pipes.values())):
+            os.close(descriptor)
+        _relay(program, files)
+
+
+def _relay(program: int, files: dict[int, int]) -> NoReturn:
+    # Signals to the whole job are meant for the program, whose last words are still to be copied.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    ended = os.pidfd_open(program)
+    ready: list[int] = []
+    while ended not in ready:
+        ready = select.select([*files, ended], [], [])[0]
+        # A process that it left behind may hold the pipe open, so the end of it is not awaited.
+        for pipe in select.select(list(files), [], [], 0)[0]:
+            if not _copy(pipe, files[pipe]):
+                del files[pipe]
+                os.close(pipe)
+    code = os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no other handling
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+def _copy(pipe: int, file: int) -> bool:
+    """All that the pipe holds. False at its end, or if the file takes no more."""
+    data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+    rest = memoryview(data)
+    try:
+        while rest:
+            rest = rest[os.write(file, rest) :]
+    except OSError:
+        return False  # closing the pipe lets the program know
+    return bool(data)
