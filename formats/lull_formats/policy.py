@@ -28,6 +28,15 @@ LIVE_ATTRIBUTES = (
     "DetectedCpus",
     "DetectedMemory",
 )
+SLOT_ATTRIBUTES = (
+    "Name",
+    "SlotID",
+    "State",
+    "Activity",
+    "EnteredCurrentState",
+    "EnteredCurrentActivity",
+    "JobStart",
+)
 # What decides whether a job may start, and where it would rather.
 MACHINE_ROOTS = ("requirements", "rank", "suspend", "preempt", "want_suspend")
 JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory")

@@ -199,3 +199,13 @@ def test_history_lists_the_latest_first(shared, pool):
     words = ("-json", "-attributes", "JobStatus,ExitCode,ExitBySignal")
     found = json.loads(shared.run("condor_history", first.id, *words).stdout)
     assert found == [{"ExitBySignal": False, "ExitCode": 3, "JobStatus": 4}]
+
+
+def test_condor_run_says_that_piped_input_is_not_passed_on(shared):
+    done = shared.run("sh", "-c", "echo hi | condor_run cat")
+    assert (done.stdout, "does not get standard input" in done.stderr) == ("", True)
+
+
+def test_the_idle_listing_spells_a_missing_value_as_htcondor_does(shared, pool):
+    pool.submit({"executable": "/bin/true", "request_memory": "500T"})
+    assert shared.run("condor_q", "-idle").stdout.split()[-3:] == ["524288000", "0", "undefined"]

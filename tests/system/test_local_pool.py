@@ -117,3 +117,23 @@ def test_an_old_or_missing_redis_gets_advice(site, version, said):
 def test_a_damaged_plan_is_named(site):
     site.write("../home/local/pool.json", "{")
     assert "pool.json is damaged" in site.run("lull", "up", "-d", status=1).stderr
+
+
+def test_a_desktop_whose_file_is_gone_is_named_and_can_be_forgotten(site):
+    site.up(desk1="", desk2="")
+    worker = psutil.Process(site.pid("worker", "desk2"))
+    (site.folder / "desk2.conf").unlink()
+    assert "--forget desk2" in site.run("lull", "up", "--detach", status=1).stderr
+    site.run("lull", "up", "--detach", "--forget", "desk2")
+    assert not is_alive(worker)
+    wait_until(lambda: site.run("condor_status", "-af", "Machine").stdout == "desk1\n")
+
+
+def test_condor_run_names_the_job_that_it_could_not_remove(site):
+    site.up()
+    with site.start("condor_run", "echo begun; sleep 600") as run:
+        assert run.stdout.readline() == "begun\n"
+        site.run("lull", "down")
+        run.terminate()
+        assert "condor_rm 1.0" in run.stderr.read()
+    assert run.returncode == 1

@@ -49,15 +49,16 @@ def config() -> None:
 @json_option
 def check(file: Path, as_json: bool) -> None:
     """Check a config file, and show what it does with the owner present and away."""
-    from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
+    from lull_formats.config import DesktopSettings, PoolSettings, advice_on, desktop_config
 
     loaded = desktop_config("Personal", [file], os.environ, host.detected())
+    PoolSettings.of(loaded)
+    settings = DesktopSettings.of(loaded)
+    for warning in advice_on(loaded, settings):
+        tell_on_stderr(f"warning: {warning}")
     for name in list(loaded.macros.definitions):
         loaded.value(name)
-    PoolSettings.of(loaded)
-    machine = classad.parse_attributes(DesktopSettings.of(loaded).ad)
-    for warning in loaded.warnings:
-        tell_on_stderr(f"warning: {warning}")
+    machine = classad.parse_attributes(settings.ad)
     effects = {"present": _effect(machine, 0), "away": _effect(machine, _LONG_AWAY_S)}
     if as_json:
         return print_json(effects)

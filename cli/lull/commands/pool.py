@@ -41,7 +41,10 @@ def local_pool() -> "LocalPool":
     metavar="NAME[=FILE]",
     help="A desktop, with its config file. Default: one, named after this host.",
 )
-def up(detach: bool, config: Path | None, desktops: tuple[str, ...]) -> None:
+@click.option("--forget", multiple=True, metavar="NAME", help="Drop a desktop given earlier.")
+def up(
+    detach: bool, config: Path | None, desktops: tuple[str, ...], forget: tuple[str, ...]
+) -> None:
     """Start a pool on this machine.
 
     It listens on loopback only, and runs jobs as you. Run it again to start what is missing, add
@@ -54,7 +57,7 @@ def up(detach: bool, config: Path | None, desktops: tuple[str, ...]) -> None:
     for number in ending_signals():
         signal.signal(number, signal.default_int_handler)
     pool = local_pool()
-    pool.up(config, files)
+    pool.up(config, files, forget)
     if detach:
         return _announce(pool, "'lull down'")
     try:

@@ -122,7 +122,7 @@ def _one_a_line(jobs: Iterable[Job], only: str | None) -> Iterator[str]:
 
 def _columns(job: Job, only: str | None) -> str:
     def cell(name: str) -> str:
-        return str(job[name]).replace("UNDEFINED", "undefined")
+        return str(job[name])
 
     if only == "hold":
         code = job["HoldReasonCode"]

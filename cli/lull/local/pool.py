@@ -5,7 +5,7 @@ import fcntl
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from lull.local.plan import KEEPER, LOOPBACK, REDIS, SERVER, VIEWER, Folders, Pa
 from lull.selection import Selection
 from lull.session import Session
 from lull_events import host, keys
-from lull_events.access import Principal, Token, checked_name, enrolment
+from lull_events.access import Principal, Token, enrolment
 from lull_events.connection import Connection, PoolDown
 from lull_formats.errors import LullError, did_you_mean
 
@@ -37,16 +37,16 @@ class LocalPool:
         self._notify = notify
         self._keeper: psutil.Process | None = None
 
-    def up(self, config_file: Path | None, desktops: Mapping[str, Path | None]) -> None:
+    def up(
+        self,
+        config_file: Path | None,
+        desktops: Mapping[str, Path | None],
+        forget: Collection[str] = (),
+    ) -> None:
         """Returns once every desktop is listed. What was given earlier still holds."""
         with self._one_at_a_time():
             plan = Plan.read(self.folders)
-            if config_file:
-                plan.config_file = str(config_file.absolute())
-            for name, file in desktops.items():
-                earlier = plan.desktops.get(checked_name(name))
-                plan.desktops[name] = str(file.absolute()) if file else earlier
-            plan.desktops = plan.desktops or {host.name(): None}
+            setup.amend(plan, config_file, desktops, forget)
             settings = setup.read_settings(plan)
             for warning in settings.warnings:
                 self._notify(f"warning: {warning}")
@@ -64,6 +64,13 @@ class LocalPool:
                 if not running:
                     self._stop()
                 raise
+            self._dismiss([name for name in forget if name not in plan.desktops])
+
+    def _dismiss(self, desktops: list[str]) -> None:
+        """Their jobs go back to the queue."""
+        running = processes.running(self.folders)
+        parts = running.keys() & {Part("worker", name) for name in desktops}
+        processes.end([running[part] for part in parts], grace_s=8)
 
     def _start(self, plan: Plan) -> None:
         began_ms = time.time_ns() // 10**6

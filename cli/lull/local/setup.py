@@ -6,7 +6,7 @@ import pwd
 import random
 import secrets
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +26,9 @@ from lull.local.plan import (
     Plan,
 )
 from lull_events import host
-from lull_events.access import Principal, acl_rules
-from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
+from lull_events.access import Principal, acl_rules, checked_name
+from lull_formats.config import DesktopSettings, PoolSettings, advice_on, desktop_config
+from lull_formats.errors import LullError, did_you_mean
 from lull_services.folder import ServerFolder
 from lull_workers import setup as worker
 
@@ -43,6 +44,34 @@ class Settings(NamedTuple):
     warnings: list[str]
 
 
+def amend(
+    plan: Plan,
+    config_file: Path | None,
+    desktops: Mapping[str, Path | None],
+    forget: Collection[str],
+) -> None:
+    """Lay this `lull up`'s arguments over the earlier ones."""
+    for name in forget:
+        if name not in plan.desktops:
+            advice = did_you_mean(name, plan.desktops, "'lull status' lists them.")
+            raise LullError(f"there is no desktop '{name}' to forget. {advice}")
+    plan.desktops = {name: file for name, file in plan.desktops.items() if name not in forget}
+    kept = {"--config FILE": None if config_file else plan.config_file} | {
+        f"--desktop {name}=FILE, or --forget {name}": file
+        for name, file in plan.desktops.items()
+        if not desktops.get(name)
+    }
+    for remedy, path in kept.items():
+        if path and not os.path.exists(path):
+            raise LullError(f"{path}, from an earlier 'lull up', is gone. Give {remedy}.")
+    if config_file:
+        plan.config_file = str(config_file.absolute())
+    for name, file in desktops.items():
+        earlier = plan.desktops.get(checked_name(name))
+        plan.desktops[name] = str(file.absolute()) if file else earlier
+    plan.desktops = plan.desktops or {host.name(): None}
+
+
 def read_settings(plan: Plan) -> Settings:
     """The pool's file holds for every desktop too, under the desktop's own."""
     shared = [Path(plan.config_file)] if plan.config_file else []
@@ -52,10 +81,12 @@ def read_settings(plan: Plan) -> Settings:
         )
         for name, file in plan.desktops.items()
     }
+    desktops = {name: DesktopSettings.of(config) for name, config in configs.items()}
+    advice = [line for name in desktops for line in advice_on(configs[name], desktops[name])]
     return Settings(
         PoolSettings.of(desktop_config(BASE_POLICY, shared, os.environ, host.detected())),
-        {name: DesktopSettings.of(config) for name, config in configs.items()},
-        list(dict.fromkeys(warning for config in configs.values() for warning in config.warnings)),
+        desktops,
+        list(dict.fromkeys(advice)),
     )
 
 

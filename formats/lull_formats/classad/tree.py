@@ -14,6 +14,9 @@ class Special(Enum):
     def __repr__(self) -> str:
         return self.name
 
+    def __str__(self) -> str:
+        return self.value
+
     def __bool__(self) -> bool:
         return False  # `if lull.evaluate(...)` must not take an unanswered question for a yes
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from lull_formats import classad
 from lull_formats.config.reader import DEFAULTS, Config
 from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
-from lull_formats.policy import PRESENCE
+from lull_formats.policy import LIVE_ATTRIBUTES, PRESENCE
 
 _ABOUT_THE_OWNER = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "KILL", "WANT_SUSPEND")
 _SOURCE_KINDS = ("terminal",)
@@ -58,7 +58,7 @@ class DesktopSettings(Struct, frozen=True):
                 if not (_value(config, name) and name.isidentifier()):
                     advice = f"Add a line '{name} = ...', or take it off the list."
                     cause = f"{listing} lists {excerpt(name)}, which is not defined"
-                    raise InputError(cause, advice, _origin(config, listing))
+                    raise InputError(cause, advice, origin_of(config, listing))
                 ad[name] = _text(config, name)
         return cls(ad, _owner_sources(config), use_cgroups=bool(_value(config, "BASE_CGROUP")))
 
@@ -95,25 +95,35 @@ def _value(config: Config, name: str) -> str:
     return config.value(_spelling(config, name)).strip()
 
 
-def _origin(config: Config, name: str) -> Origin:
+def origin_of(config: Config, name: str) -> Origin:
     definition = config.definition(_spelling(config, name))
     return definition.origin if definition else Origin(DEFAULTS)
 
 
 def _is_set(config: Config, name: str) -> bool:
-    return _origin(config, name).file != DEFAULTS
+    return origin_of(config, name).file != DEFAULTS
 
 
 def _bad(config: Config, name: str, suggestion: str) -> InputError:
     cause = f"{name} cannot be {excerpt(_value(config, name))}"
-    return InputError(cause, suggestion, _origin(config, name))
+    return InputError(cause, suggestion, origin_of(config, name))
 
 
 def _expression(config: Config, name: str) -> classad.Expr:
     try:
         return classad.parse_checked(_value(config, name))
     except InputError as error:
-        raise error.at(_origin(config, name), name) from None
+        raise (_undefined_macro(config, name) or error).at(origin_of(config, name), name) from None
+
+
+def _undefined_macro(config: Config, name: str) -> InputError | None:
+    """It expands to nothing, which is the likely reason if what is left does not parse."""
+    definition = config.definition(_spelling(config, name))
+    for macro in re.findall(r"\$\((\w+)\)", definition.text if definition else ""):
+        if not config.definition(macro):
+            defined = [found.name for found in config.macros.definitions.values()]
+            return InputError(f"$({macro}) is not defined", did_you_mean(macro, defined, "Set it."))
+    return None
 
 
 def _text(config: Config, name: str) -> str:
@@ -138,7 +148,8 @@ def _amount(config: Config, name: str, detected: str) -> str:
         return _text(config, detected)
     expr = _expression(config, name)
     amount = _constant(expr)
-    if amount is None:
+    known = {attribute.lower() for attribute in LIVE_ATTRIBUTES} | set(config.macros.definitions)
+    if amount is None and classad.names_in(expr) <= known:
         return classad.unparse(expr.tree)
     if isinstance(amount, bool) or not (isinstance(amount, int | float) and 0 <= amount < 2**40):
         raise _bad(config, name, "Give a number, or an expression over the machine's ad.")
@@ -153,7 +164,7 @@ def _owner_sources(config: Config) -> tuple[OwnerSource, ...]:
         if kind == "auto" or (kind == "terminal" and not argument):
             sources += [OwnerSource("terminal", glob) for glob in ("/dev/pts/[0-9]*", "/dev/tty?*")]
         elif kind in _SOURCE_KINDS:
-            beside_the_file = Path(_origin(config, "OWNER_SOURCES").file).parent.absolute()
+            beside_the_file = Path(origin_of(config, "OWNER_SOURCES").file).parent.absolute()
             sources.append(OwnerSource(kind, str(beside_the_file / argument)))
         elif kind in _PLANNED_SOURCE_KINDS:
             raise _bad(config, "OWNER_SOURCES", "This version watches only terminal:GLOB.")

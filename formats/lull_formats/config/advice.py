@@ -1,0 +1,46 @@
+"""Warnings about a config file that is valid, but cannot be what its author meant."""
+
+from collections.abc import Iterator
+
+from lull_formats import classad, policy
+from lull_formats.classad import tree
+from lull_formats.config.reader import Config
+from lull_formats.config.settings import DesktopSettings, origin_of
+from lull_formats.errors import did_you_mean
+
+_POLICY = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_SUSPEND", "RANK")
+_SETTINGS = (
+    *_POLICY,
+    *("NUM_CPUS", "MEMORY", "STARTD_ATTRS", "OWNER_SOURCES", "BASE_CGROUP", "JOB_LEASE_DURATION"),
+    *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
+)
+
+
+def advice_on(config: Config, settings: DesktopSettings) -> Iterator[str]:
+    """`settings` must have been taken from this very config, which notes the names it is asked."""
+    yield from config.warnings
+    for key, definition in config.macros.definitions.items():
+        is_own = not definition.origin.file.startswith(("<", "POLICY :"))
+        is_unused = key not in config.macros.read and not _is_among(key, _SETTINGS)
+        if is_own and is_unused and (suggestion := did_you_mean(key, _SETTINGS)):
+            yield f"{definition.origin}: {definition.name} has no effect. {suggestion}"
+    machine = classad.parse_attributes(settings.ad)
+    known = [*policy.LIVE_ATTRIBUTES, *policy.SLOT_ATTRIBUTES, *settings.ad]
+    for name in _POLICY:
+        if expr := machine.get(name.lower()):
+            for cause in _slips(expr, machine, known):
+                yield f"{origin_of(config, name)}: {name} {cause}"
+
+
+def _is_among(name: str, names: tuple[str, ...] | list[str]) -> bool:
+    return name.lower() in map(str.lower, names)
+
+
+def _slips(expr: classad.Expr, machine: classad.Ad, known: list[str]) -> Iterator[str]:
+    # A name that is like none of the machine's is taken for one of the job's.
+    for name in {node.name for node in tree.walk(expr.tree) if isinstance(node, tree.Name)}:
+        if not _is_among(name, known) and (suggestion := did_you_mean(name, known)):
+            yield f"reads {name}, which no machine has. {suggestion}"
+    present = {**machine, **dict.fromkeys(policy.PRESENCE, classad.literal(0))}
+    if classad.evaluate(expr, present) is classad.ERROR:
+        yield "gives an error, and so never holds. Is a number in quotes?"

@@ -1,0 +1,56 @@
+import pytest
+
+from lull_formats.config import DesktopSettings, advice_on, desktop_config
+from lull_formats.errors import InputError
+
+DETECTED = {"DETECTED_CPUS": "4", "DETECTED_MEMORY": "8000"}
+
+
+def advice(text, folder):
+    (folder / "desk.conf").write_text(f"# a desktop\n{text}\n")
+    config = desktop_config("Personal", [folder / "desk.conf"], {}, DETECTED)
+    return [
+        line.partition("desk.conf, ")[2] for line in advice_on(config, DesktopSettings.of(config))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("SUSPND = KeyboardIdle < 60", "SUSPND has no effect. Did you mean SUSPEND?"),
+        (
+            "SUSPEND = KeybordIdle < 60",
+            "SUSPEND reads KeybordIdle, which no machine has. Did you mean KeyboardIdle?",
+        ),
+        (
+            'SUSPEND = KeyboardIdle < "60"',
+            "SUSPEND gives an error, and so never holds. Is a number in quotes?",
+        ),
+    ],
+)
+def test_a_slip_that_would_leave_the_owner_unprotected_is_named(text, expected, tmp_path):
+    assert advice(text, tmp_path) == [f"line 2: {expected}"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "use POLICY : Desktop\nStartIdleTime = 60",
+        'START = Owner == "ada" || Department == "physics"\nRANK = ImageSize + RequestMemory',
+        "STARTS = 3\nNUM_CPUS = $(STARTS)\nCONDOR_HOST = server",
+    ],
+)
+def test_a_sound_file_draws_none(text, tmp_path):
+    assert advice(text, tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("NUM_CPUS = four", "NUM_CPUS cannot be 'four'"),
+        ("START = KeyboardIdle > 15 * $(MINUTES)", r"\$\(MINUTES\) is not defined. .*MINUTE\?"),
+    ],
+)
+def test_a_word_for_a_number_and_an_undefined_macro_are_refused(text, cause, tmp_path):
+    with pytest.raises(InputError, match=f"line 2: .*{cause}"):
+        advice(text, tmp_path)
