@@ -148,7 +148,11 @@ class Unstartable(Struct, frozen=True, tag_field="kind", tag="unstartable"):
     subcode: Count
 
 
-Outcome: TypeAlias = Exited | Stopped | Declined | Unstartable
+class OverMemory(Struct, frozen=True, tag_field="kind", tag="over_memory"):
+    reason: Reason
+
+
+Outcome: TypeAlias = Exited | Stopped | Declined | Unstartable | OverMemory
 
 
 class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
