@@ -40,3 +40,11 @@ def clean_up(desktop_folder: Path) -> None:
     if parent := _place_for(desktop_folder):
         with contextlib.suppress(OSError):
             parent.rmdir()
+
+
+def describe(place: Path | None) -> str:
+    return f"jobs are frozen by cgroups in {place}" if place else "jobs are frozen by signals"
+
+
+def weaknesses(place: Path | None) -> list[str]:
+    return [] if place else ["Jobs are frozen by signals. Run the worker as root."]

@@ -13,10 +13,30 @@ import signal
 from lull_workers.jobs.enclosure import send
 
 _RLIMIT_LOCKS = 10
+_PREFIX, _OWN_BITS = 0x4C55, 48  # "LU", and then what tells one job from another
 
 
 def mark_of(journal_path: str) -> int:
-    return int.from_bytes(hashlib.blake2b(os.fsencode(journal_path), digest_size=7).digest())
+    digest = hashlib.blake2b(os.fsencode(journal_path), digest_size=_OWN_BITS // 8).digest()
+    return _PREFIX << _OWN_BITS | int.from_bytes(digest)
+
+
+def is_job(pid: int) -> bool:
+    """True for any process of any job on this machine, whatever its desktop or its user."""
+    try:
+        mark = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except PermissionError:
+        mark = _published_mark(pid)
+    except OSError:
+        return False
+    return mark >> _OWN_BITS == _PREFIX
+
+
+def _published_mark(pid: int) -> int:
+    """Slower than asking, but open to every user."""
+    with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/limits", "rb") as file:
+        return int(file.read().partition(b"Max file locks")[2].lstrip().partition(b" ")[0])
+    return 0
 
 
 def bear(mark: int) -> None:

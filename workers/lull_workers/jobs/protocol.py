@@ -51,11 +51,18 @@ class Steer(Struct, frozen=True, tag=True):
     pause: bool
     lease_until_ms: int
     input_us: int | None = None  # when the owner's input came, if that is the reason
+    cpus: int | None = None  # confines the job to that many CPUs, the same ones for every job
 
 
 class Stop(Struct, frozen=True, tag=True):
     reason: str
-    grace_ms: int  # between SIGTERM and SIGKILL
+    grace_ms: int  # between the signal and SIGKILL
+    signal: int = 15
+    thaw: bool = False  # a paused job gets its grace too, on one CPU, and is not killed at once
+
+
+class PageOut(Struct, frozen=True, tag=True):
+    """Push a frozen job's pages out of memory, as far as they have somewhere to go."""
 
 
 class Hello(Struct, frozen=True, tag=True):
@@ -65,7 +72,7 @@ class Hello(Struct, frozen=True, tag=True):
     attempt: int
 
 
-Instruction: TypeAlias = Steer | Stop
+Instruction: TypeAlias = Steer | Stop | PageOut
 
 encode = msgspec.json.encode
 decode_plan = msgspec.json.Decoder(Plan).decode

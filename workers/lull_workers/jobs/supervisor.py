@@ -128,6 +128,8 @@ class _Supervisor:
         instruction = protocol.instructions.decode(data)
         if isinstance(instruction, Stop):
             return self.stop(instruction)
+        if not isinstance(instruction, Steer):
+            return None
         # A new worker knows no lease until the scheduler has renewed it.
         lease_until_ms = max(instruction.lease_until_ms, self.steer.lease_until_ms)
         self.steer = Steer(instruction.pause, lease_until_ms, instruction.input_us)
