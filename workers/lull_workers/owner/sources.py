@@ -1,15 +1,27 @@
-"""Every sign of the owner, behind one object that lives on the worker's loop."""
+"""Every sign of the owner, behind one object that lives on the worker's loop.
 
+Only terminals are read here. Whatever could hang, or could see keys, is in another process.
+"""
+
+import os
 import selectors
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from lull_formats.config.settings import OwnerSource
+from lull_workers.clock import steady_us
+from lull_workers.owner import places, reports
+from lull_workers.owner.links import Child, Door, Link
+from lull_workers.owner.reports import Health, Input, Login
 from lull_workers.owner.terminals import Terminals
 
-_ALL_TERMINALS = ("/dev/pts/[0-9]*", "/dev/tty[0-9]*")
+_OF_A_LOGIN = ("x11", "wayland", "gnome")
+_LOGIND = ("logind", "")
+_POLL_TERMINALS_S = 2.0
+_STARTING = "its watcher is starting"
 
 
 class SourceStatus(NamedTuple):
@@ -26,36 +38,178 @@ class Sources:
         selector: selectors.BaseSelector,
         on_input: Callable[[str, int], None],
     ) -> None:
-        patterns = [source.argument for source in wanted if source.kind == "terminal"]
-        if any(source.kind == "auto" for source in wanted):
-            patterns += _ALL_TERMINALS
-        self._terminals = Terminals(patterns)
         self._selector = selector
         self._on_input = on_input
+        self._auto = any(source.kind == "auto" for source in wanted)
+        self._named = [_kind_and_place(source) for source in wanted if source.kind in _OF_A_LOGIN]
+        patterns = _arguments(wanted, "terminal", places.TERMINALS)
+        self._terminals = Terminals(patterns)
+        self._watches_terminals = bool(patterns)
         self._poll_at = 0.0
-        selector.register(
-            self._terminals, selectors.EVENT_READ, lambda: self._report(self._terminals.read())
-        )
+        selector.register(self._terminals, selectors.EVENT_READ, self._read_terminals)
+        self._input_us = self._terminals.last_known_input_us()
+
+        connect = partial(Link, selector=selector, on_input=self._hear)
+        self._readers = {
+            devices: Child("evdev", [devices], connect)
+            for devices in _arguments(wanted, "evdev", [places.DEVICES])
+        }
+        self._own = list(self._named)
+        if self._auto:
+            self._own += [source for source in places.login_sources() if source not in self._own]
+            self._own += [_LOGIND] if places.system_bus() else []
+        names = [f"{kind}:{place}" for kind, place in self._own]
+        self._watcher = Child("watcher", ["--child", *names], connect)
+        self._door = None
+        if self._auto or self._named:
+            self._door = Door(reports.socket_path(folder), selector, connect)
+        self._keep_children()
 
     def last_input_us(self, cautious: bool) -> int:
-        if cautious:
-            return self._terminals.latest_possible_input_us()
-        return self._terminals.last_known_input_us()
+        """From before the worker started. Displays tell what they know once they are reached."""
+        if not cautious:
+            return self._terminals.last_known_input_us()
+        if any(map(_has_readable_device, self._readers)):  # a device remembers nothing
+            return steady_us()
+        return self._terminals.latest_possible_input_us()
 
     def tick(self) -> None:
         if time.monotonic() >= self._poll_at:
-            self._poll_at = time.monotonic() + 2
-            self._report(self._terminals.poll())
+            self._poll_at = time.monotonic() + _POLL_TERMINALS_S
+            self._terminal_input(self._terminals.poll())
+        self._keep_children()
+        if self._door:
+            self._door.tick()
 
     def statuses(self) -> list[SourceStatus]:
-        return [SourceStatus("terminal", True, "")]
+        found = [SourceStatus(_name(h), h.working, h.detail) for _, h in self._health()]
+        if self._watches_terminals:
+            found.insert(0, SourceStatus("terminal", True, self._terminals.describe()))
+        if self._auto and _LOGIND not in self._own:
+            found.append(SourceStatus("logind", False, "there is no system bus"))
+        return found
 
     def unseen(self) -> str | None:
+        """Why the owner could be at work without any source showing it."""
+        if not (self._auto or self._named):
+            return None
+        health = list(self._health())
+        for source in self._named:
+            alike = [h for _, h in health if (h.kind, h.place) == source]
+            if not any(h.working for h in alike):
+                return f"{_name(alike[0])} cannot be watched: {alike[0].detail}"
+        if not self._auto:
+            return None
+        logind = next((h for _, h in health if h.kind == "logind"), None)
+        if logind and logind.detail == _STARTING:
+            return "logind has not yet said who is logged in"
+        logins = self._watcher.link.logins if self._watcher.link else ()
+        if not (logind and logind.working):
+            logins += tuple(_own_login())
+        for login in logins:
+            if not any(_sees(uid, h, login) for uid, h in health):
+                return (
+                    f"no source sees the {login.kind} login of {login.user};"
+                    " run `lull owner watch` in it"
+                )
         return None
 
     def close(self) -> None:
         self._selector.unregister(self._terminals)
+        self._terminals.close()
+        for child in (self._watcher, *self._readers.values()):
+            child.close()
+        if self._door:
+            self._door.close()
 
-    def _report(self, input_us: int | None) -> None:
+    def _keep_children(self) -> None:
+        self._watcher.tick(lambda: bool(self._own))
+        for devices, reader in self._readers.items():
+            reader.tick(partial(_has_readable_device, devices))
+
+    def _health(self) -> Iterator[tuple[int, Health]]:
+        """Each source, with the user whose process watches it."""
+        uid = os.getuid()
+        for devices, reader in self._readers.items():
+            told = reader.link and reader.link.health.get(("evdev", devices))
+            yield uid, told or Health("evdev", devices, False, _why_unread(devices))
+        for source in self._own:
+            told = self._watcher.link and self._watcher.link.health.get(source)
+            yield uid, told or Health(*source, False, _STARTING)
+        for link in self._door.links if self._door else ():
+            for source, health in link.health.items():
+                if source in self._named or (self._auto and health.kind in _OF_A_LOGIN):
+                    yield link.uid, health
+
+    def _hear(self, heard: Input) -> None:
+        is_wanted = (
+            (heard.kind, heard.place) in self._own
+            or (heard.kind == "evdev" and heard.place in self._readers)
+            or (self._auto and heard.kind in _OF_A_LOGIN)
+        )
+        # A display that has just been reached tells of its last input, which may be old news.
+        if is_wanted and heard.at_us > self._input_us:
+            self._report(heard.kind, min(heard.at_us, steady_us()))
+
+    def _read_terminals(self) -> None:
+        self._terminal_input(self._terminals.read())
+
+    def _terminal_input(self, input_us: int | None) -> None:
         if input_us is not None:
-            self._on_input("terminal", input_us)
+            self._report("terminal", input_us)
+
+    def _report(self, kind: str, input_us: int) -> None:
+        self._input_us = max(self._input_us, input_us)
+        self._on_input(kind, input_us)
+
+
+def _arguments(wanted: Sequence[OwnerSource], kind: str, usual: Sequence[str]) -> list[str]:
+    found: list[str] = []
+    for source in wanted:
+        if source.kind == kind and source.argument:
+            found.append(source.argument)
+        elif source.kind in (kind, "auto"):
+            found += usual
+    return list(dict.fromkeys(found))
+
+
+def _kind_and_place(source: OwnerSource) -> tuple[str, str]:
+    if source.kind != "x11":
+        return source.kind, ""
+    return "x11", places.x11_display(source.argument or os.environ.get("DISPLAY") or ":0")
+
+
+def _name(health: Health) -> str:
+    """As OWNER_SOURCES would have it."""
+    return f"{health.kind}:{health.place}" if health.place else health.kind
+
+
+def _has_readable_device(folder: str) -> bool:
+    return any(os.access(path, os.R_OK) for path in places.devices_in(folder))
+
+
+def _why_unread(folder: str) -> str:
+    if _has_readable_device(folder):
+        return _STARTING
+    return "no permission to read its devices" if places.devices_in(folder) else "no devices"
+
+
+def _own_login() -> Iterator[Login]:
+    """Without logind, the only login that shows is the one that the worker was started in."""
+    uid, display = os.getuid(), places.own_x11_display() or ""
+    user = os.environ.get("USER") or f"user {uid}"
+    if os.environ.get("WAYLAND_DISPLAY") and os.path.exists(places.wayland_socket()):
+        yield Login(uid, user, "wayland", "", at_the_machine=True)
+    elif (path := places.x11_socket(display)) and os.path.exists(path):
+        yield Login(uid, user, "x11", display, at_the_machine=True)
+
+
+def _sees(uid: int, source: Health, login: Login) -> bool:
+    """Under Wayland, the X display shows only the input that goes to X programs."""
+    if not source.working:
+        return False
+    if source.kind == "evdev":
+        return login.at_the_machine
+    if source.kind == login.kind == "x11" and login.display:
+        return source.place == login.display and uid in (login.uid, os.getuid())
+    return uid == login.uid and source.kind in (login.kind, "gnome")

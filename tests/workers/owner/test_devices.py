@@ -1,0 +1,108 @@
+import itertools
+import subprocess
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from lull_workers.owner.devices import is_pointer, is_worked_by_hand
+from tests.system.gated import is_alive
+from tests.waiting import wait_until
+from tests.workers.owner.hardware import (
+    ABSOLUTE,
+    BUTTON_SOUTH,
+    KEY,
+    RELATIVE,
+    Device,
+    repeating,
+    running,
+)
+
+
+def watching_processes(parent=None):
+    children = psutil.Process(parent).children()
+    return [p for p in children if is_alive(p) and "lull_workers.owner." in " ".join(p.cmdline())]
+
+
+@pytest.fixture
+def evdev(tmp_path):
+    return f"evdev:{tmp_path}/input"
+
+
+@pytest.fixture
+def plug(tmp_path):
+    return lambda name: closing(Device(tmp_path / "input" / name))
+
+
+def test_devices_come_and_go_and_no_process_runs_without_one(watch, evdev, plug):
+    loop = watch(evdev)
+    assert (loop.status(evdev), loop.sources.unseen()) == ((False, "no devices"), None)
+    assert watching_processes() == []
+    with plug("keyboard") as keyboard:
+        assert loop.hears(keyboard.press) == {"evdev"}
+        with plug("mouse") as mouse:
+            loop.until_quiet()
+            assert loop.hears(lambda: mouse.send(RELATIVE, 0, 3)) == {"evdev"}
+        loop.until(lambda: loop.status(evdev) == (True, "keyboard; last input from mouse"))
+    loop.until(lambda: loop.status(evdev) == (False, "no devices") and not watching_processes())
+
+
+def test_a_resting_gamepad_is_not_input_but_its_button_is(watch, evdev, plug):
+    wobble = itertools.cycle((127, 129))
+    with plug("gamepad") as pad, repeating(lambda: pad.send(ABSOLUTE, 0, next(wobble)), 0.01):
+        loop = watch(evdev)
+        loop.until_working(evdev)
+        loop.until_quiet()
+        assert loop.heard == []
+        assert loop.hears(lambda: pad.press(BUTTON_SOUTH)) == {"evdev"}
+        loop.until(lambda: loop.status(evdev) == (True, "gamepad; last input from gamepad"))
+
+
+def test_a_reader_that_dies_is_replaced(watch, evdev, plug):
+    with plug("keyboard") as keyboard:
+        loop = watch(evdev)
+        loop.until_working(evdev)
+        [reader] = watching_processes()
+        reader.kill()
+        loop.until(lambda: not loop.status(evdev)[0])
+        assert loop.hears(keyboard.press) == {"evdev"}
+
+
+WORKER = """
+import pathlib, selectors, sys
+from lull_formats.config.settings import OwnerSource
+from lull_workers.owner.sources import Sources
+wanted = [OwnerSource("evdev", "input"), OwnerSource("wayland", "")]
+sources = Sources(pathlib.Path.cwd(), wanted, selectors.DefaultSelector(), print)
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_the_watching_processes_end_with_a_worker_that_is_killed(tmp_path, plug):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with plug("keyboard"), running(sys.executable, "-c", WORKER, cwd=tmp_path, **pipes) as worker:
+        worker.stdout.readline()
+        wait_until(lambda: len(watching_processes(worker.pid)) == 2)
+        children = watching_processes(worker.pid)
+        worker.kill()
+        wait_until(lambda: not any(map(is_alive, children)))
+
+
+def bits(*numbers):
+    return sum(1 << number for number in numbers)
+
+
+@pytest.mark.parametrize(
+    ("types", "properties", "keys", "counts", "axes_count"),
+    [
+        pytest.param(bits(KEY), 0, bits(30), True, False, id="keyboard"),
+        pytest.param(bits(KEY, ABSOLUTE), bits(0), bits(0x110, 0x14A), True, True, id="touchpad"),
+        pytest.param(bits(KEY, ABSOLUTE), 0, bits(0x110, 0x130), True, False, id="gamepad"),
+        pytest.param(bits(KEY, ABSOLUTE), bits(6), 0, False, False, id="accelerometer"),
+        pytest.param(bits(5), 0, 0, False, False, id="headphone socket"),
+    ],
+)
+def test_a_device_counts_by_what_it_can_do(types, properties, keys, counts, axes_count):
+    assert (is_worked_by_hand(types, properties), is_pointer(keys)) == (counts, axes_count)

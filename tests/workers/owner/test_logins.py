@@ -1,0 +1,141 @@
+import os
+import socket
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from lull_workers.clock import steady_us
+from lull_workers.owner import reports
+from lull_workers.owner.reports import Health, Input
+from tests.workers.owner.hardware import Device, free_display, running, xdotool, xvfb
+from tests.workers.owner.services import Logind
+
+DISPLAY = free_display()
+WATCHER = (sys.executable, "-m", "lull_workers.owner.watcher")
+
+
+def blind_to(kind, user):
+    return f"no source sees the {kind} login of {user}; run `lull owner watch` in it"
+
+
+@pytest.fixture
+def logind(bus, monkeypatch):
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", bus)
+    with closing(Logind(bus)) as logind:
+        yield logind
+
+
+@pytest.fixture
+def call(tmp_path, stack):
+    def call(*messages):
+        caller = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        with reports.short_address(reports.socket_path(tmp_path)) as address:
+            caller.connect(address)
+        for message in messages:
+            caller.send(message if isinstance(message, bytes) else reports.encode(message))
+        return caller
+
+    return call
+
+
+def test_a_graphical_login_is_unseen_until_its_watcher_reports(watch, logind, stack, tmp_path):
+    stack.enter_context(xvfb(DISPLAY))
+    logind.log_in("gdm", 120, "wayland", Class="greeter")
+    logind.log_in("remote", 1001, "tty", seat="")
+    logind.log_in("switched", 1002, "x11", Active=False)
+    loop = watch("auto")
+    assert loop.sources.unseen() == "logind has not yet said who is logged in"
+    loop.until(lambda: loop.sources.unseen() is None)
+    assert loop.status("logind")[0]
+
+    logind.log_in("ada", os.getuid(), "x11", Display=DISPLAY)
+    loop.until(lambda: loop.sources.unseen() == blind_to("x11", "ada"))
+    with running(*WATCHER, reports.socket_path(tmp_path), env=os.environ | {"DISPLAY": DISPLAY}):
+        loop.until(lambda: loop.sources.unseen() is None)
+        loop.until_quiet()
+        assert loop.hears(lambda: xdotool(DISPLAY, "key", "a")) == {"x11"}
+    loop.until(lambda: loop.sources.unseen() == blind_to("x11", "ada"))
+    logind.log_out("ada")
+    loop.until(lambda: loop.sources.unseen() is None)
+
+
+def test_devices_see_a_login_at_the_machine_but_no_remote_one(watch, logind, stack, tmp_path):
+    logind.log_in("ada", 1001, "wayland")
+    loop = watch("auto")
+    loop.until(lambda: loop.sources.unseen() == blind_to("wayland", "ada"))
+    stack.enter_context(closing(Device(tmp_path / "input" / "keyboard")))
+    loop.until(lambda: loop.sources.unseen() is None)
+    logind.log_in("bob", 1002, "x11", seat="")
+    loop.until(lambda: loop.sources.unseen() == blind_to("x11", "bob"))
+
+
+@pytest.mark.parametrize(
+    ("source", "others"), [("x11", 0), ("wayland", 1)], ids=["Xwayland", "another user"]
+)
+def test_a_wayland_login_is_not_seen_by(watch, logind, call, source, others):
+    logind.log_in("ada", os.getuid() + others, "wayland")
+    loop = watch("auto")
+    call(Health(source, "", True, ""))
+    loop.until(lambda: loop.status(source)[0] and loop.status("logind")[0])
+    assert loop.sources.unseen() == blind_to("wayland", "ada")
+
+
+def test_waking_is_input_and_sleep_is_never_held_off(watch, logind):
+    loop = watch("auto")
+    loop.until_working("logind")
+    logind.prepare_for_sleep(True)
+    logind.log_in("ada", 1001, "x11")
+    loop.until(loop.sources.unseen)
+    assert loop.heard == []
+    assert loop.hears(lambda: logind.prepare_for_sleep(False)) == {"logind"}
+    assert logind.calls == {"ListSessions", "GetAll"}
+
+
+def test_auto_watches_the_display_that_the_worker_was_started_in(watch, stack, monkeypatch):
+    stack.enter_context(xvfb(DISPLAY))
+    monkeypatch.setenv("DISPLAY", f"{DISPLAY}.0")
+    loop = watch("auto")
+    loop.until(lambda: loop.sources.unseen() is None)
+    loop.until_quiet()
+    assert loop.hears(lambda: xdotool(DISPLAY, "key", "a")) == {"x11"}
+
+
+def test_a_watcher_finds_a_worker_that_starts_later(watch, stack, tmp_path):
+    stack.enter_context(xvfb(DISPLAY))
+    environment = os.environ | {"DISPLAY": DISPLAY}
+    stack.enter_context(running(*WATCHER, reports.socket_path(tmp_path), env=environment))
+    loop = watch("auto")
+    loop.until_working(f"x11:{DISPLAY}")
+    assert {kind for kind, _ in loop.heard} == {"x11"}
+
+
+JOB = """
+import socket
+from lull_workers.jobs import marks
+from lull_workers.owner.reports import Input, encode
+marks.bear(marks.mark_of("a journal"))
+caller = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+caller.connect("watchers.sock")
+try:
+    caller.send(encode(Input("x11", ":0", 2**62)))
+    caller.recv(1)
+except ConnectionError:
+    pass
+"""
+
+
+def test_a_job_is_turned_away(watch, tmp_path):
+    loop = watch("auto")
+    with running(sys.executable, "-c", JOB, cwd=tmp_path, stdin=subprocess.DEVNULL) as job:
+        loop.until(lambda: job.poll() is not None)
+    assert (job.returncode, loop.heard) == (0, [])
+
+
+def test_nonsense_ends_a_call_and_a_time_to_come_is_taken_as_now(watch, call):
+    loop = watch("auto")
+    confused = call(b"\xff nonsense")
+    call(Input("terminal", "", steady_us()))
+    assert loop.hears(lambda: call(Input("gnome", "", 2**62))) == {"gnome"}
+    assert (confused.recv(1), len(loop.heard)) == (b"", 1)

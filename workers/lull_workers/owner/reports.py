@@ -1,0 +1,60 @@
+"""What the processes that watch for the owner tell the worker. Never what was typed."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+# Input is reported at once, and then no faster than this, which hides the rhythm of typing.
+PACE_S = 0.25
+MAX_BYTES = 65536
+
+
+class Input(Struct, frozen=True, tag="input"):
+    kind: str
+    place: str  # a display or a folder; empty for a source of which there is only one
+    at_us: int
+
+
+class Health(Struct, frozen=True, tag="health"):
+    kind: str
+    place: str
+    working: bool
+    detail: str
+
+
+class Login(Struct, frozen=True):
+    uid: int
+    user: str
+    kind: str  # x11 or wayland
+    display: str  # may be unknown
+    at_the_machine: bool
+
+
+class Logins(Struct, frozen=True, tag="logins"):
+    graphical: tuple[Login, ...]
+
+
+Report = Input | Health | Logins
+Tell = Callable[[Report], None]
+
+encode = msgspec.json.encode
+decode: Callable[[bytes], Report] = msgspec.json.Decoder(Report).decode
+
+
+def socket_path(folder: Path) -> Path:
+    """Where the worker in that folder listens for the watchers of logins."""
+    return folder / "watchers.sock"
+
+
+@contextlib.contextmanager
+def short_address(path: Path) -> Iterator[str]:
+    """A socket's address may have only 107 bytes, and its folder's path may have more."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,112 @@
+"""python -m lull_workers.owner.watcher SOCKET...
+
+Watches a login's display and bus, which a worker may not reach, and reports to the workers at
+those sockets. A worker starts one for itself with `--child KIND:PLACE...`, and is then its stdin.
+"""
+
+import asyncio
+import contextlib
+import importlib
+import socket
+import sys
+from collections.abc import Coroutine, Iterable
+from pathlib import Path
+
+from lull_formats.errors import LullError
+from lull_workers.owner import places, reports
+from lull_workers.owner.probe import Probe
+from lull_workers.owner.reports import Health, Input, Report
+
+_RECONNECT_S = 1
+_LOGGED_OUT_S = 60  # with every source gone for so long, the login has ended
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self._workers: set[socket.socket] = set()
+        self._latest: dict[object, Report] = {}  # for a worker that comes later
+        self._health_changed = asyncio.Event()
+
+    async def run(
+        self, sources: Iterable[tuple[str, str]], duties: Iterable[Coroutine[None, None, None]]
+    ) -> None:
+        """Until the first of the duties is over."""
+        tasks = [asyncio.create_task(duty) for duty in duties]
+        for kind, place in sources:
+            watch = importlib.import_module(f"lull_workers.owner.{kind}").watch  # D-Bus is large
+            tasks.append(asyncio.create_task(Probe(kind, place, self._tell).keep_up(watch)))
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+    async def serve(self, worker: socket.socket) -> None:
+        """Until that worker has gone."""
+        worker.setblocking(False)
+        # Input first, so that a source never seems both working and long idle.
+        for report in sorted(self._latest.values(), key=lambda r: isinstance(r, Health)):
+            _send(worker, report)
+        self._workers.add(worker)
+        try:
+            await asyncio.get_running_loop().sock_recv(worker, 1)
+        except ConnectionError:
+            pass
+        finally:
+            self._workers.remove(worker)
+
+    async def keep_serving(self, path: Path) -> None:
+        while True:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as worker:
+                worker.setblocking(False)
+                with contextlib.suppress(OSError):  # no worker is running just now
+                    with reports.short_address(path) as address:
+                        worker.connect(address)
+                    await self.serve(worker)
+            await asyncio.sleep(_RECONNECT_S)
+
+    async def outlast_the_login(self) -> None:
+        has_worked = False
+        with contextlib.suppress(TimeoutError):
+            while True:
+                works = any(isinstance(r, Health) and r.working for r in self._latest.values())
+                has_worked |= works
+                async with asyncio.timeout(_LOGGED_OUT_S if has_worked and not works else None):
+                    await self._health_changed.wait()
+                self._health_changed.clear()
+
+    def _tell(self, report: Report) -> None:
+        about = (report.kind, report.place) if isinstance(report, Input | Health) else ()
+        if self._latest.get(key := (type(report), about)) == report:
+            return
+        self._latest[key] = report
+        for worker in self._workers:
+            _send(worker, report)
+        if isinstance(report, Health):
+            self._health_changed.set()
+
+
+def _send(worker: socket.socket, report: Report) -> None:
+    try:
+        worker.send(reports.encode(report))
+    except OSError:  # rather than leave it with a gap, start afresh
+        with contextlib.suppress(OSError):
+            worker.shutdown(socket.SHUT_RDWR)
+
+
+def main(socket_paths: list[Path]) -> None:
+    if not (sources := places.login_sources()):
+        raise LullError("There is no display to watch. Run this in a graphical login.")
+    watcher = _Watcher()
+    duties = [watcher.outlast_the_login(), *map(watcher.keep_serving, socket_paths)]
+    asyncio.run(watcher.run(sources, duties))
+
+
+def _serve_parent(names: list[str]) -> None:
+    watcher = _Watcher()
+    sources = [name.partition(":")[::2] for name in names]
+    asyncio.run(watcher.run(sources, [watcher.serve(socket.socket(fileno=0))]))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--child"]:
+        _serve_parent(sys.argv[2:])
+    else:
+        main([Path(word) for word in sys.argv[1:]])
