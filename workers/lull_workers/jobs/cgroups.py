@@ -1,50 +1,172 @@
-"""Finding a place for the jobs' control groups, below the worker's own."""
+"""Finding a place for the jobs' control groups, below the worker's own.
+
+A desktop has one group in each hierarchy, and each of its supervisors has one below that. No
+other group's settings are touched.
+"""
 
 import contextlib
 import hashlib
+import os
 import subprocess
 from pathlib import Path
 
-from lull_workers.jobs.enclosure import Cgroup
+from lull_workers.jobs import group
+from lull_workers.jobs.group import Group
+from lull_workers.jobs.protocol import Controller, Location, Place
+
+_CONTROLLERS: tuple[Controller, ...] = ("freezer", "cpu", "cpuset", "memory")
+_RECORD = "cgroups"  # in the desktop's folder: whoever cleans up may be in other groups itself
+_CAP_SYS_NICE = 23
+_WITHOUT: dict[Controller, str] = {
+    "freezer": "Jobs are frozen by signals, which is slower, and which a job can notice.",
+    "cpu": "A job that starts a new session or uses more than its request_cpus is reined in only "
+    "after a second or two, and can slow the owner's programs until then.",
+    "cpuset": "Jobs are confined to CPUs by affinity, which a job can undo for a second at a time.",
+    "memory": "A job's memory is checked once a second, so it can briefly exceed request_memory.",
+}
 
 
-def _own_group() -> Path | None:
-    mounts = (line.split() for line in Path("/proc/self/mounts").read_text().splitlines())
-    mount = next((fields[1] for fields in mounts if fields[2] == "cgroup2"), None)
-    memberships = Path("/proc/self/cgroup").read_text().splitlines()
-    own = next((line[len("0::/") :] for line in memberships if line.startswith("0::/")), None)
-    return Path(mount, own) if mount and own is not None else None
+def own_groups(controller: Controller) -> list[Location]:
+    """This process's group in version 2, then in the version 1 hierarchy of that controller."""
+    lines = (line.split(":", 2) for line in _lines("/proc/self/cgroup"))
+    memberships = {name: path for _, names, path in lines for name in names.split(",")}
+    found = {}
+    for fields in map(str.split, _lines("/proc/self/mountinfo")):
+        root, mount, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        if kind == "cgroup2" or (kind == "cgroup" and controller in options):
+            version, name = (2, "") if kind == "cgroup2" else (1, controller)
+            with contextlib.suppress(KeyError, ValueError):  # a mount of some other branch
+                found[version] = str(mount / Path(memberships[name]).relative_to(root))
+    return [Location(found[version], version) for version in (2, 1) if version in found]
 
 
-def _place_for(desktop_folder: Path) -> Path | None:
-    own = _own_group()
-    return own and own / f"lull-{hashlib.sha256(bytes(desktop_folder)).hexdigest()[:12]}"
+def _lines(path: str) -> list[str]:
+    return os.fsdecode(group.read(path)).splitlines()
 
 
-def prepare(desktop_folder: Path) -> Path | None:
-    """The parent of this desktop's groups, if a trial shows that a process may enter one."""
-    if not (parent := _place_for(desktop_folder)):
-        return None
-    trial = parent / "trial"
+def prepare(desktop_folder: Path) -> Place | None:
+    """The desktop's groups, for each controller that a trial shows to work."""
+    name = f"lull-{hashlib.sha256(bytes(desktop_folder)).hexdigest()[:12]}"
+    place: Place = {}
+    for controller in _CONTROLLERS:
+        for own in own_groups(controller):
+            location = Location(f"{own.path}/{name}", own.version)
+            if not _is_handed_down(controller, Group(own)):
+                continue
+            if _try(controller, location, desktop_folder):
+                place[controller] = location
+                break
+            if location not in place.values():
+                group.remove(location.path)
+    return place or None
+
+
+def _is_handed_down(controller: Controller, own: Group) -> bool:
+    if not own.v2 or controller == "freezer":
+        return True
+    return controller.encode() in own.read("cgroup.subtree_control").split()
+
+
+def _try(controller: Controller, location: Location, desktop_folder: Path) -> bool:
+    parent, trial = Group(location), Group(location.below("trial"))
+    script = "echo 0 > cgroup.procs"
+    if controller == "freezer" and parent.v2:
+        script += " && test -w cgroup.freeze"
     try:
-        trial.mkdir(parents=True, exist_ok=True)
-        move = ["/bin/sh", "-c", "echo 0 > cgroup.procs && test -w cgroup.freeze"]
-        works = subprocess.run(move, cwd=trial, capture_output=True, timeout=5).returncode == 0
+        _record(desktop_folder, parent.path)
+        parent.create()
+        _set_up(controller, parent)
+        trial.create()
+        done = subprocess.run(
+            ["/bin/sh", "-c", script], cwd=trial.path, capture_output=True, timeout=5
+        )
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    Cgroup(str(trial)).dispose()
-    return parent if works else None
+        return False
+    finally:
+        group.remove(trial.path)
+    return done.returncode == 0
+
+
+def _set_up(controller: Controller, parent: Group) -> None:
+    if parent.v2 and controller != "freezer":
+        parent.write("cgroup.subtree_control", f"+{controller}")
+    # The group competes with the owner as a whole, whatever sessions its processes start.
+    if controller == "cpu" and not parent.offer("cpu.idle", 1):
+        parent.write(*(("cpu.weight", 1) if parent.v2 else ("cpu.shares", 2)))
+    if controller == "cpuset" and not parent.v2:  # it starts with no CPU, and admits no process
+        for name in ("cpuset.cpus", "cpuset.mems"):
+            parent.write(name, parent.read(f"../{name}").decode())
+        parent.write("cgroup.clone_children", 1)
+
+
+def _record(desktop_folder: Path, path: str) -> None:
+    record = desktop_folder / _RECORD
+    if path not in _lines(str(record)):
+        desktop_folder.mkdir(parents=True, exist_ok=True)
+        with record.open("ab") as file:
+            file.write(os.fsencode(path) + b"\n")
 
 
 def clean_up(desktop_folder: Path) -> None:
-    if parent := _place_for(desktop_folder):
-        with contextlib.suppress(OSError):
-            parent.rmdir()
+    """Removes every group that a worker of this desktop has made, unless a job is still in it."""
+    record = desktop_folder / _RECORD
+    ours = [path for path in _lines(str(record)) if Path(path).name.startswith("lull-")]
+    remaining = [path for path in ours if not group.remove(path)]
+    if not remaining:
+        record.unlink(missing_ok=True)
 
 
-def describe(place: Path | None) -> str:
-    return f"jobs are frozen by cgroups in {place}" if place else "jobs are frozen by signals"
+def describe(place: Place | None) -> str:
+    if not place:
+        return "jobs run without cgroups, and are frozen by signals"
+    groups = (f"{name} (v{where.version}) in {where.path}" for name, where in place.items())
+    return f"jobs run in cgroups: {', '.join(groups)}"
 
 
-def weaknesses(place: Path | None) -> list[str]:
-    return [] if place else ["Jobs are frozen by signals. Run the worker as root."]
+def weaknesses(place: Place | None) -> list[str]:
+    """What is weaker here than with root and every controller, and how to mend it."""
+    place = place or {}
+    found = [f"{_WITHOUT[name]} {_remedy(name)}" for name in _CONTROLLERS if name not in place]
+    if "cpu" in place and _is_nested(Group(place["cpu"])):
+        found.append(
+            "The worker's own cgroup competes with the owner's at ordinary priority, and its jobs "
+            f"with it. Give {Path(place['cpu'].path).parent} the least CPU weight."
+        )
+    if "memory" not in place and not _may_page_out():
+        found.append(
+            "A frozen job's memory cannot be pushed out, so the job is evicted when memory is "
+            "low. Run the worker as root."
+        )
+    if "memory" in place and _hides_swap(Group(place["memory"])):
+        found.append("Swap does not count against request_memory. Boot with swapaccount=1.")
+    return found
+
+
+def _remedy(controller: Controller) -> str:
+    usable = [own for own in own_groups(controller) if _is_handed_down(controller, Group(own))]
+    if not usable:
+        return (
+            f"Start the worker as root where the {controller} controller reaches the groups below "
+            "its own: in the root cgroup of version 2, or with version 1 mounted."
+        )
+    if any(os.access(own.path, os.W_OK) for own in usable):
+        return "Do not set BASE_CGROUP to nothing."
+    return f"Run the worker as root, or let its user write to {usable[0].path}."
+
+
+def _is_nested(parent: Group) -> bool:
+    """Below a group that is neither the root, which alone lacks these files, nor stands back."""
+    if not parent.v2 and os.path.exists(f"{parent.path}/../release_agent"):
+        return False
+    weight = parent.number("../cpu.weight" if parent.v2 else "../cpu.shares")
+    return weight > 2 and not parent.number("../cpu.idle")
+
+
+def _may_page_out() -> bool:
+    capabilities = group.read("/proc/self/status").partition(b"CapEff:")[2].split()[0]
+    return bool(int(capabilities, 16) >> _CAP_SYS_NICE & 1)
+
+
+def _hides_swap(parent: Group) -> bool:
+    counter = "memory.swap.current" if parent.v2 else "memory.memsw.usage_in_bytes"
+    return group.figures("/proc/meminfo").get("SwapTotal", 0) > 0 and not parent.read(counter)

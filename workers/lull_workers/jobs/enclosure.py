@@ -3,14 +3,14 @@
 import contextlib
 import os
 import signal
-import time
 from typing import Protocol
+
+from lull_workers.jobs.group import Group
+
+_V1_STATE = "freezer.state"
 
 
 class Enclosure(Protocol):
-    def enter(self) -> None:
-        """Called by the job's first process, before it becomes the program."""
-
     def pids(self) -> set[int]: ...
 
     def freeze(self, leader: int) -> None: ...
@@ -19,62 +19,32 @@ class Enclosure(Protocol):
 
     def kill(self) -> None: ...
 
-    def dispose(self) -> None: ...
-
 
 def send(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+    with contextlib.suppress(OSError):
         os.kill(pid, number)
 
 
 class Cgroup:
-    """A version 2 control group. Nothing escapes it, and the job cannot tell that it was frozen."""
+    """Nothing escapes a control group, and the job cannot tell that it was frozen."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def enter(self) -> None:
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(self._path)
-        self._write("cgroup.procs", b"0")  # moving oneself is far cheaper than being moved
+    def __init__(self, group: Group) -> None:
+        self._group = group
 
     def pids(self) -> set[int]:
-        try:
-            with open(f"{self._path}/cgroup.procs", "rb") as file:
-                return set(map(int, file))
-        except FileNotFoundError:
-            return set()
+        return self._group.pids()
 
     def freeze(self, leader: int) -> None:
-        self._write("cgroup.freeze", b"1")
+        self._group.write(*(("cgroup.freeze", 1) if self._group.v2 else (_V1_STATE, "FROZEN")))
 
     def thaw(self) -> None:
-        self._write("cgroup.freeze", b"0")
+        self._group.offer(*(("cgroup.freeze", 0) if self._group.v2 else (_V1_STATE, "THAWED")))
 
     def kill(self) -> None:
-        try:
-            self._write("cgroup.kill", b"1")
-        except FileNotFoundError:  # before Linux 5.14
+        if not self._group.offer("cgroup.kill", 1):  # version 1, or before Linux 5.14
             for pid in self.pids():
                 send(pid, signal.SIGKILL)
-
-    def dispose(self) -> None:
-        for _ in range(100):
-            try:
-                return os.rmdir(self._path)
-            except FileNotFoundError:
-                return None
-            except OSError:  # its last processes are still on their way out
-                self.kill()
-                time.sleep(0.005)
-        return None
-
-    def _write(self, name: str, value: bytes) -> None:
-        descriptor = os.open(f"{self._path}/{name}", os.O_WRONLY)
-        try:
-            os.write(descriptor, value)
-        finally:
-            os.close(descriptor)
+            self.thaw()  # under version 1, the frozen do not die
 
 
 class Descendants:
@@ -82,9 +52,6 @@ class Descendants:
 
     def __init__(self) -> None:
         self._stopped: set[int] = set()
-
-    def enter(self) -> None:
-        pass
 
     def pids(self) -> set[int]:
         children: dict[int, list[int]] = {}
@@ -112,6 +79,3 @@ class Descendants:
     def kill(self) -> None:
         for pid in self.pids():
             send(pid, signal.SIGKILL)
-
-    def dispose(self) -> None:
-        pass

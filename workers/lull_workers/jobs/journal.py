@@ -15,13 +15,13 @@ from msgspec import Struct
 
 from lull_events.requests import AttemptNews
 from lull_workers.jobs import marks, protocol
-from lull_workers.jobs.enclosure import Cgroup
-from lull_workers.jobs.protocol import Assignment
+from lull_workers.jobs.protocol import Assignment, Place
+from lull_workers.jobs.quarters import Quarters
 
 
 class _Header(Struct, frozen=True):
     assignment: Assignment
-    cgroup: str | None
+    place: Place | None = None
 
 
 class Journal:
@@ -40,12 +40,12 @@ class Journal:
     def mark(self) -> int:
         return marks.mark_of(str(self.path))
 
-    def create(self, assignment: Assignment, cgroup: str | None) -> int:
+    def create(self, assignment: Assignment, place: Place | None) -> int:
         """A descriptor that holds the lock, and takes it along to whoever it is passed to."""
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            os.write(descriptor, protocol.encode(_Header(assignment, cgroup)) + b"\n")
+            os.write(descriptor, protocol.encode(_Header(assignment, place)) + b"\n")
         except OSError:
             os.close(descriptor)
             raise
@@ -80,11 +80,9 @@ class Journal:
 
     def kill_remains(self) -> None:
         """End a job whose supervisor has died."""
-        header = self._header()
-        if header and header.cgroup:
-            Cgroup(header.cgroup).dispose()
-        else:
-            marks.kill_bearers(self.mark)
+        marks.kill_bearers(self.mark)
+        if header := self._header():
+            Quarters(header.place).dispose()
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)

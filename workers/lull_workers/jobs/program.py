@@ -3,7 +3,6 @@
 Users' files are opened here, so a path that hangs stops nothing but this one job.
 """
 
-import contextlib
 import ctypes
 import errno
 import os
@@ -12,8 +11,7 @@ import stat
 from typing import NoReturn
 
 from lull_events.requests import Declined, Unstartable
-from lull_workers.jobs import marks, protocol, relay
-from lull_workers.jobs.enclosure import Enclosure
+from lull_workers.jobs import marks, priority, protocol, relay
 from lull_workers.jobs.protocol import (
     BAD_FOLDER,
     CANNOT_EXECUTE,
@@ -21,6 +19,7 @@ from lull_workers.jobs.protocol import (
     CANNOT_OPEN_OUTPUT,
     Plan,
 )
+from lull_workers.jobs.quarters import Quarters
 
 prctl = ctypes.CDLL(None).prctl
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -35,7 +34,7 @@ _MAYBE_IGNORED = (
 )
 
 
-def become_program(plan: Plan, enclosure: Enclosure, failures: int) -> NoReturn:
+def become_program(plan: Plan, quarters: Quarters, failures: int) -> NoReturn:
     """`failures` is a pipe: it closes on success, and carries the reason otherwise."""
     code, doing = 0, "prepare the job"
     try:
@@ -45,7 +44,6 @@ def become_program(plan: Plan, enclosure: Enclosure, failures: int) -> NoReturn:
             signal.signal(ignored, signal.SIG_DFL)
         os.setsid()
         marks.bear(plan.mark)
-        enclosure.enter()
 
         code, doing = BAD_FOLDER, f"enter the initial directory '{plan.folder}'"
         os.chdir(plan.folder)
@@ -60,7 +58,9 @@ def become_program(plan: Plan, enclosure: Enclosure, failures: int) -> NoReturn:
         for number, descriptor in enumerate((stdin, stdout, stderr)):
             os.dup2(descriptor, number)
 
-        _stand_back()
+        code, doing = 0, "enter the job's control groups"
+        quarters.enter()
+        priority.stand_back()
         if plan.piped:
             code, doing = 0, "relay the job's output"
             relay.interpose(failures)
@@ -98,13 +98,3 @@ def _advice(program: str, number: int) -> str:
     if number == errno.ENOENT and os.path.exists(program):
         return ". The file is there, but the interpreter that it names is not"
     return ". Make it executable with chmod +x" if number == errno.EACCES else ""
-
-
-def _stand_back() -> None:
-    """Idle priority, as far as this machine allows it."""
-    with contextlib.suppress(OSError):
-        os.nice(19)
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    # With autogroups, the new session would get an equal share whatever its processes' priority.
-    with contextlib.suppress(OSError):
-        os.write(os.open("/proc/self/autogroup", os.O_WRONLY), b"19")

@@ -3,7 +3,7 @@
 The supervisor's side is the pool's own `AttemptNews`, which the worker passes on unchanged.
 """
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +19,20 @@ SILENCE_MS = 3000
 CANNOT_EXECUTE, CANNOT_OPEN_OUTPUT, CANNOT_OPEN_INPUT, BAD_FOLDER = 6, 7, 8, 14
 
 Key: TypeAlias = tuple[str, int]  # job and attempt
+
+
+class Location(Struct, frozen=True):
+    """Of a control group."""
+
+    path: str
+    version: int
+
+    def below(self, name: str) -> "Location":
+        return Location(f"{self.path}/{name}", self.version)
+
+
+Controller: TypeAlias = Literal["freezer", "cpu", "cpuset", "memory"]
+Place: TypeAlias = dict[Controller, Location]
 
 
 class Assignment(Struct, frozen=True):
@@ -40,7 +54,10 @@ class Plan(Struct, frozen=True):
     stderr: str
     piped: bool
     environment: dict[str, str]
-    cgroup: str | None
+    slot: int
+    cpus: int
+    memory_mb: int
+    place: Place | None
     mark: int
     lease_until_ms: int
 

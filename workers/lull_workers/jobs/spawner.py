@@ -4,6 +4,7 @@ It runs in the desktop's folder, and its standard input is a socket. Each messag
 one descriptor: a new supervisor's link to the worker.
 """
 
+import contextlib
 import gc
 import os
 import signal
@@ -13,8 +14,15 @@ import sys
 from lull_workers.jobs.supervisor import supervise
 
 
+def _reap(*_: object) -> None:
+    """If the kernel did it, their jobs' CPU time would vanish, and seem to be the owner's."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def serve() -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the supervisors
+    signal.signal(signal.SIGCHLD, _reap)
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.freeze()  # or collecting would copy every page into every supervisor

@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import socket
+import threading
 
 import msgspec
 
@@ -14,13 +15,18 @@ from lull_events import requests
 from lull_events.measures import Usage
 from lull_events.requests import AttemptNews, Outcome, PauseCause
 from lull_workers.clock import steady_ms, steady_us
-from lull_workers.jobs import protocol
-from lull_workers.jobs.enclosure import Cgroup, Descendants, Enclosure, send
+from lull_workers.jobs import paging, protocol
+from lull_workers.jobs.enclosure import Descendants, send
+from lull_workers.jobs.memory import Memory
+from lull_workers.jobs.processors import Processors
 from lull_workers.jobs.program import become_program, prctl
-from lull_workers.jobs.protocol import Plan, Steer, Stop
+from lull_workers.jobs.protocol import PageOut, Plan, Steer, Stop
+from lull_workers.jobs.quarters import Quarters
 
 _SET_CHILD_SUBREAPER = 36
 _LOOK_AROUND_S = 0.25
+_FIRST_MEASURE_MS, _MEASURE_MS = 200, 1000
+_REST_PER_MEASURE = 50  # times what it took, so that a huge job is measured less often
 _failures: msgspec.json.Decoder[Outcome] = msgspec.json.Decoder(Outcome)
 
 
@@ -34,12 +40,17 @@ def supervise(first_link: socket.socket) -> None:
     first_link.set_inheritable(False)
     first_link.settimeout(1)
     link: socket.socket | None = first_link
+    quarters = Quarters(None)
     while link and (assigned := _next_attempt(link, signals)):
         plan, journal = assigned
-        supervisor = _Supervisor(plan, link, journal)
+        if plan.place != quarters.place:
+            quarters.dispose()
+            quarters = Quarters(plan.place)
+        supervisor = _Supervisor(plan, quarters, link, journal)
         supervisor.run(signals)
         os.close(journal)
         link = supervisor.link
+    quarters.dispose()
 
 
 def _next_attempt(link: socket.socket, signals: int) -> tuple[Plan, int] | None:
@@ -62,32 +73,48 @@ def _next_attempt(link: socket.socket, signals: int) -> tuple[Plan, int] | None:
 
 
 class _Supervisor:
-    def __init__(self, plan: Plan, link: socket.socket, journal: int) -> None:
+    def __init__(self, plan: Plan, quarters: Quarters, link: socket.socket, journal: int) -> None:
         self.plan = plan
         self.about = (plan.job, plan.attempt)
         self.link: socket.socket | None = link
         self.journal = journal
         self.told: list[bytes] = []
-        self.enclosure: Enclosure = Cgroup(plan.cgroup) if plan.cgroup else Descendants()
+        self.quarters = quarters
+        self.enclosure = quarters.enclosure()
+        group = quarters.groups.get
+        self.memory = Memory(group("memory"), plan.memory_mb)
+        self.processors = Processors(group("cpu"), group("cpuset"), plan.cpus, plan.slot)
+        self.pager: threading.Thread | None = None
         self.steer = Steer(pause=False, lease_until_ms=plan.lease_until_ms)
         self.heard_ms = self.began_ms = steady_ms()
+        self.measure_at_ms = self.began_ms + _FIRST_MEASURE_MS
         self.frozen_since_ms: int | None = None
         self.frozen_ms = 0
         self.pauses = 0
         self.started = False
-        self.stop_reason: str | None = None
+        self.stopped_as: Outcome | None = None
+        self.may_thaw = False
         self.kill_at_ms: int | None = None
         self.outcome: Outcome | None = None
         self.usage = Usage()
 
     def run(self, signals: int) -> None:
+        try:
+            self.quarters.create()
+            self.memory.impose()
+            self.processors.impose()
+        except OSError as error:
+            self.quarters.dispose()
+            outcome = requests.Declined(f"Failed to make the job's control groups: {error}")
+            self.tell(requests.Ended(*self.about, outcome))
+            return
         failures, failures_in = os.pipe()
         self.leader = os.fork()
         if self.leader == 0:
             # Should it hang before exec, it must not keep this supervisor looking alive.
             os.close(self.journal)
             self.hang_up()
-            become_program(self.plan, self.enclosure, failures_in)
+            become_program(self.plan, self.quarters, failures_in)
         os.close(failures_in)
 
         waiting_for = [signals, failures]
@@ -113,7 +140,7 @@ class _Supervisor:
     def learn_of_start(self, failure: bytes) -> None:
         if failure:
             self.outcome = _failures.decode(failure)
-        elif self.stop_reason is None:
+        elif self.stopped_as is None:
             self.started = True
             self.tell(requests.Started(*self.about))
 
@@ -128,45 +155,81 @@ class _Supervisor:
         instruction = protocol.instructions.decode(data)
         if isinstance(instruction, Stop):
             return self.stop(instruction)
-        if not isinstance(instruction, Steer):
-            return None
+        if isinstance(instruction, PageOut):
+            return self.page_out()
         # A new worker knows no lease until the scheduler has renewed it.
         lease_until_ms = max(instruction.lease_until_ms, self.steer.lease_until_ms)
-        self.steer = Steer(instruction.pause, lease_until_ms, instruction.input_us)
+        self.steer = msgspec.structs.replace(instruction, lease_until_ms=lease_until_ms)
         return None
 
     def stop(self, stop: Stop) -> None:
-        if self.stop_reason is None:
-            self.stop_reason = stop.reason
+        if self.stopped_as is None:
+            self.stopped_as, self.may_thaw = requests.Stopped(stop.reason), stop.thaw
+            self.confine()  # before the job can see the signal
             for pid in self.enclosure.pids() | {self.leader}:
-                send(pid, signal.SIGTERM)
+                send(pid, stop.signal)
         due_ms = steady_ms() + stop.grace_ms
         self.kill_at_ms = min(due_ms, self.kill_at_ms or due_ms)
 
+    def page_out(self) -> None:
+        """In a thread, since it takes as long as the disk does."""
+        if self.frozen_since_ms is not None and not (self.pager and self.pager.is_alive()):
+            self.pager = threading.Thread(target=self.memory.page_out, args=[self.enclosure.pids()])
+            self.pager.start()
+
     def reason_to_freeze(self) -> PauseCause | None:
         now_ms = steady_ms()
-        if self.steer.pause:
+        if self.steer.pause and not self.may_thaw:
             return "policy"
         if self.link is None or now_ms - self.heard_ms > protocol.SILENCE_MS:
             return "worker_silent"
         return "lease_ended" if now_ms >= self.steer.lease_until_ms else None
 
     def keep_watch(self) -> None:
-        cause = self.reason_to_freeze()
-        if self.kill_at_ms is not None:
-            # A job gets its time to clean up only while it would be allowed to run anyway.
-            if cause or self.frozen_since_ms or steady_ms() >= self.kill_at_ms:
-                send(self.leader, signal.SIGKILL)
-                self.enclosure.kill()
-        elif cause and self.frozen_since_ms is None and self.started:
-            self.freeze(cause)
-        elif not cause and self.frozen_since_ms is not None:
+        cause, is_frozen = self.reason_to_freeze(), self.frozen_since_ms is not None
+        # A job gets its time to clean up only while it would be allowed to run anyway.
+        if self.kill_at_ms is not None and (
+            cause or (is_frozen and not self.may_thaw) or steady_ms() >= self.kill_at_ms
+        ):
+            self.kill()
+        elif cause:
+            if self.started and not is_frozen:
+                self.freeze(cause)
+        elif self.started:
+            self.confine()
+            self.thaw()
+            if steady_ms() >= self.measure_at_ms:
+                self.measure()
+        if self.link is None:
+            self.call_worker()
+
+    def confine(self) -> None:
+        under_the_owners_hands = self.may_thaw and self.steer.pause
+        if self.processors.confine(1 if under_the_owners_hands else self.steer.cpus):
+            self.processors.apply(self.enclosure.pids())
+
+    def measure(self) -> None:
+        began_ms, pids = steady_ms(), self.enclosure.pids()
+        self.memory.look(pids)
+        self.processors.look(pids)
+        if verdict := self.memory.verdict():
+            self.stopped_as, self.kill_at_ms = self.stopped_as or verdict, began_ms
+            self.kill()
+        rest_ms = max(_MEASURE_MS, (steady_ms() - began_ms) * _REST_PER_MEASURE)
+        self.measure_at_ms = began_ms + (_FIRST_MEASURE_MS if self.memory.is_suspect else rest_ms)
+
+    def kill(self) -> None:
+        pids = self.enclosure.pids()
+        send(self.leader, signal.SIGKILL)
+        self.enclosure.kill()
+        paging.release(pids)
+
+    def thaw(self) -> None:
+        if self.frozen_since_ms is not None:
             self.enclosure.thaw()
             self.frozen_ms += steady_ms() - self.frozen_since_ms
             self.frozen_since_ms = None
             self.tell(requests.Resumed(*self.about, self.pauses))
-        if self.link is None:
-            self.call_worker()
 
     def freeze(self, cause: PauseCause) -> None:
         self.enclosure.freeze(self.leader)
@@ -192,8 +255,9 @@ class _Supervisor:
         return pid != 0
 
     def outcome_of(self, code: int) -> Outcome:
-        if self.stop_reason is not None:
-            return requests.Stopped(self.stop_reason)
+        if imposed := self.stopped_as or self.memory.verdict():
+            self.stopped_as = imposed
+            return imposed
         return requests.Exited(signal=-code) if code < 0 else requests.Exited(exit_code=code)
 
     def finish(self, outcome: Outcome) -> None:
@@ -203,9 +267,15 @@ class _Supervisor:
             while True:
                 if not self.reap_one(os.WNOHANG):
                     self.enclosure.kill()
+                    Descendants().kill()  # a job with root's rights can leave its groups
                     self.reap_one(0)
-        self.enclosure.dispose()
-        self.tell(requests.Ended(*self.about, outcome, self.usage + Usage(wall_ms)))
+        if self.pager:
+            self.pager.join()
+        eventful = self.stopped_as or self.pauses or self.processors.is_narrowed
+        if eventful or self.memory.left_a_residue():
+            self.quarters.dispose()  # the next job gets fresh ones
+        usage = self.usage + Usage(wall_ms, peak_memory_kb=self.memory.peak_kb)
+        self.tell(requests.Ended(*self.about, outcome, usage))
 
     def tell(self, news: AttemptNews) -> None:
         """On disk for a later worker, and to this one. Either is enough."""

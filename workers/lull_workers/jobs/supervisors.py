@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from lull_events import requests
 from lull_events.requests import AttemptNews
 from lull_formats.submit import Launch
 from lull_workers.jobs import protocol
 from lull_workers.jobs.journal import Journal
-from lull_workers.jobs.protocol import Assignment, Hello, Instruction, Key, Plan
+from lull_workers.jobs.protocol import Assignment, Hello, Instruction, Key, Place, Plan
 
 IDLE_S = 2.0  # a supervisor without a job is kept this long
 
@@ -27,16 +28,17 @@ class Supervisors:
     def __init__(
         self,
         folder: Path,
-        cgroups: Path | None,
+        place: Place | None,
         selector: selectors.BaseSelector,
         on_news: Callable[[AttemptNews], None],
     ) -> None:
         self._folder = folder
-        self._cgroups = cgroups
+        self._place = place
         self._selector = selector
         self._on_news = on_news
         self._links: dict[Key, socket.socket] = {}
         self._idle: list[tuple[socket.socket, float]] = []  # each with since when
+        self._quarters: WeakKeyDictionary[socket.socket, Place | None] = WeakKeyDictionary()
         self._unlinked: set[Key] = set()  # alive or dead, which their journals' locks tell
         (folder / "attempts").mkdir(exist_ok=True)
         Path(protocol.SOCKET_NAME).unlink(missing_ok=True)
@@ -69,7 +71,7 @@ class Supervisors:
     ) -> None:
         key = (assignment.job, assignment.attempt)
         journal = self.journal(key)
-        cgroup = str(self._cgroups / journal.path.name) if self._cgroups else None
+        place = self._next_quarters()
         paths = (launch.folder, launch.stdin, launch.stdout, launch.stderr)
         plan = Plan(
             *key,
@@ -77,17 +79,29 @@ class Supervisors:
             *paths,
             launch.piped,
             environment,
-            cgroup,
+            assignment.slot,
+            assignment.cpus,
+            assignment.memory_mb,
+            place,
             journal.mark,
             lease_until_ms,
         )
         with contextlib.ExitStack() as closing:
-            journal_file = journal.create(assignment, cgroup)
+            journal_file = journal.create(assignment, place)
             closing.callback(os.close, journal_file)
             plan_file = closing.enter_context(open(os.memfd_create("plan"), "wb"))  # not on disk
             plan_file.write(protocol.encode(plan))
             plan_file.seek(0)
-            self._link(key, self._hand_over([plan_file.fileno(), journal_file]))
+            link = self._hand_over([plan_file.fileno(), journal_file])
+            self._quarters[link] = place
+            self._link(key, link)
+
+    def _next_quarters(self) -> Place | None:
+        """The groups of the supervisor that is next in turn, or else new ones."""
+        if self._idle and (used := self._quarters.get(self._idle[-1][0])):
+            return used
+        name = os.urandom(6).hex()
+        return self._place and {key: where.below(name) for key, where in self._place.items()}
 
     def _hand_over(self, descriptors: list[int]) -> socket.socket:
         """To a supervisor that has just finished, or else to a new one. Returns its link."""

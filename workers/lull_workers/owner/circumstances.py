@@ -1,16 +1,83 @@
 """What counts against jobs though nobody types: the battery, named programs, scarce memory."""
 
+import fnmatch
+import functools
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from lull_workers.jobs import cgroups
+from lull_workers.jobs.group import Group, figures, read
+from lull_workers.jobs.marks import is_job
+from lull_workers.jobs.protocol import Location
+
+LOW_MEMORY_SHARE = 0.1
+_LONGEST_COMM = 15  # the kernel cuts a process's name off there
+
 
 def on_battery(root: Path = Path("/sys/class/power_supply")) -> bool:
-    return False
+    def says(supply: Path, name: str) -> bytes:
+        return read(f"{supply}/{name}").strip()
+
+    supplies = [one for one in root.glob("*") if says(one, "scope") != b"Device"]  # not a mouse's
+    batteries = [one for one in supplies if says(one, "type") in (b"Battery", b"UPS")]
+    # A plugged-in battery may discharge too, down to a charging threshold.
+    if any(says(one, "online") in (b"1", b"2") for one in supplies if one not in batteries):
+        return False
+    return any(says(one, "status") == b"Discharging" for one in batteries)
 
 
 def running_program(names: Sequence[str]) -> str | None:
+    """The name of a process that matches one of these patterns, and is no job."""
+    if not names:
+        return None
+    wanted = re.compile("|".join(map(fnmatch.translate, names)), re.IGNORECASE)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        name = _name_of(pid)
+        if wanted.match(name) and _words_of(pid) and not is_job(pid):  # a zombie has no words
+            return name
     return None
 
 
+def _name_of(pid: int) -> str:
+    name = read(f"/proc/{pid}/comm").removesuffix(b"\n")
+    if len(name) == _LONGEST_COMM:  # the rest is in the program's path, or in its script's
+        whole = (re.split(rb"[/\\]", word)[-1] for word in _words_of(pid)[:3])
+        name = next((one for one in whole if one.startswith(name)), name)
+    return name.decode(errors="replace")
+
+
+def _words_of(pid: int) -> list[bytes]:
+    return [word for word in read(f"/proc/{pid}/cmdline").split(b"\0") if word]
+
+
 def memory_is_low() -> bool:
-    return False
+    """On the machine, or within the limit of a cgroup that holds this process."""
+    machine = figures("/proc/meminfo")
+    if machine["MemAvailable"] < machine["MemTotal"] * LOW_MEMORY_SHARE:
+        return True
+    return any(_is_nearly_full(group) for group in _memory_groups())
+
+
+@functools.cache
+def _memory_groups() -> list[Group]:
+    groups = [
+        Group(Location(str(folder), own.version))
+        for own in cgroups.own_groups("memory")
+        for folder in (Path(own.path), *Path(own.path).parents)
+    ]
+    return [group for group in groups if group.read(_limit_file(group))]
+
+
+def _limit_file(group: Group) -> str:
+    return "memory.max" if group.v2 else "memory.limit_in_bytes"
+
+
+def _is_nearly_full(group: Group) -> bool:
+    if not 0 < (limit := group.number(_limit_file(group))) < 2**62:
+        return False
+    used = group.number("memory.current" if group.v2 else "memory.usage_in_bytes")
+    stat, prefix = group.figures("memory.stat"), "" if group.v2 else "total_"
+    cached = sum(stat.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+    return limit - used + cached < limit * LOW_MEMORY_SHARE

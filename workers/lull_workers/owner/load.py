@@ -1,10 +1,93 @@
-"""How busy the machine is, and how much of that is Lull's doing."""
+"""How busy the machine is, and how much of that is Lull's doing.
+
+A process's CPU time passes to its parent when it is reaped. So a job that comes and goes between
+two looks still shows, in the figures of its supervisor.
+"""
 
 import os
+import time
+from collections import deque
+from typing import NamedTuple
+
+from lull_workers.jobs.group import read
+from lull_workers.jobs.marks import is_job
+
+WINDOW_S = 5.0
+QUIET_CPUS = 0.2  # less is not worth finding out whose it is, and is never the owner's
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+
+
+class _Interval(NamedTuple):
+    length_s: float
+    busy_s: float
+    lulls_s: float
+
+
+class _Ticks(NamedTuple):
+    own: int
+    reaped: int
 
 
 class LoadMeter:
+    def __init__(self) -> None:
+        self._at, self._busy_ticks = time.monotonic(), _busy_ticks()
+        self._intervals: deque[_Interval] = deque()
+        self._ours: dict[tuple[int, int], _Ticks] = {}  # by process id and start time
+        self._strangers: dict[tuple[int, int], int] = {}  # by id and inode: how often examined
+
     def measure(self) -> tuple[float, float]:
         """All load and Lull's part of it, in CPUs, over the last few seconds."""
-        load = os.getloadavg()[0]
-        return load, load
+        now, busy_ticks = time.monotonic(), _busy_ticks()
+        length_s, busy_s = now - self._at, max(busy_ticks - self._busy_ticks, 0) / _TICKS_PER_S
+        self._at, self._busy_ticks = now, busy_ticks
+        is_quiet = busy_s <= QUIET_CPUS * length_s
+        # After a quiet spell, the ticks reach back further than this interval.
+        lulls_s = busy_s if is_quiet else min(self._new_ticks() / _TICKS_PER_S, busy_s)
+        self._intervals.append(_Interval(length_s, busy_s, lulls_s))
+        while sum(each.length_s for each in self._intervals) - self._intervals[0][0] >= WINDOW_S:
+            self._intervals.popleft()
+        length_s, busy_s, lulls_s = map(sum, zip(*self._intervals, strict=True))
+        length_s = max(length_s, 1.0)  # a tick or two in a moment say nothing
+        return busy_s / length_s, lulls_s / length_s
+
+    def _new_ticks(self) -> int:
+        before, self._ours = self._ours, self._find_ours()
+        own = reaped = 0
+        for key, ticks in self._ours.items():
+            earlier = before.pop(key, _Ticks(0, 0))
+            own += ticks.own - earlier.own
+            reaped += ticks.reaped - earlier.reaped
+        counted_already = sum(map(sum, before.values()))  # of those that have gone since
+        return own + max(reaped - counted_already, 0)
+
+    def _find_ours(self) -> dict[tuple[int, int], _Ticks]:
+        known = {pid for pid, _ in self._ours}
+        ours, strangers = {}, {}
+        with os.scandir("/proc") as entries:
+            processes = [(int(one.name), one.inode()) for one in entries if one.name.isdigit()]
+        for pid, inode in processes:
+            looks = self._strangers.get((pid, inode), 0)
+            # Twice, since the first look may have come between its fork and its exec.
+            if looks >= 2 or not (pid in known or _is_lulls(pid)):
+                strangers[pid, inode] = looks + 1
+            elif stat := read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
+                user, system, reaped_user, reaped_system = map(int, stat[11:15])
+                ours[pid, int(stat[19])] = _Ticks(user + system, reaped_user + reaped_system)
+        self._strangers = strangers
+        return ours
+
+
+def _is_lulls(pid: int) -> bool:
+    return (
+        pid == os.getpid()
+        or is_job(pid)
+        or b"\0-m\0lull_workers" in read(f"/proc/{pid}/cmdline")
+        or b"\0LULL_POOL_FOLDER=" in b"\0" + read(f"/proc/{pid}/environ")
+    )
+
+
+def _busy_ticks() -> int:
+    """Without interrupts, which are nobody's in particular."""
+    with open("/proc/stat", "rb") as file:
+        _, user, nice, system, *_ = file.readline().split()
+    return int(user) + int(nice) + int(system)

@@ -1,0 +1,41 @@
+"""A supervisor's control groups. They serve one job after another, since making them is dear."""
+
+import time
+
+from lull_workers.jobs import group
+from lull_workers.jobs.enclosure import Cgroup, Descendants, Enclosure
+from lull_workers.jobs.group import Group
+from lull_workers.jobs.protocol import Place
+
+
+class Quarters:
+    def __init__(self, place: Place | None) -> None:
+        self.place = place
+        self.groups = {name: Group(location) for name, location in (place or {}).items()}
+        # Controllers may share a hierarchy. The CPU's comes last, as it slows whoever enters.
+        in_order = sorted(self.groups.items(), key=lambda item: item[0] == "cpu")
+        self._distinct = list({each.path: each for _, each in in_order}.values())
+        self._exist = False
+
+    def enclosure(self) -> Enclosure:
+        return Cgroup(self.groups["freezer"]) if "freezer" in self.groups else Descendants()
+
+    def create(self) -> None:
+        if not self._exist:
+            for each in self._distinct:
+                each.create()
+            self._exist = True
+
+    def enter(self) -> None:
+        for each in self._distinct:
+            each.enter()
+
+    def dispose(self) -> None:
+        """Kills whatever is still in them."""
+        self._exist = False
+        for _ in range(100):
+            if not [each for each in self._distinct if not group.remove(each.path)]:
+                return
+            if "freezer" in self.groups:
+                self.enclosure().kill()
+            time.sleep(0.005)
