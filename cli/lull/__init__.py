@@ -9,6 +9,7 @@ for job in cluster.wait(timeout=600):
 from lull.client import Pool, connect
 from lull.cluster import Cluster, WaitTimeout
 from lull.expressions import evaluate
+from lull.pinning import simulate_pinning
 from lull.records import Job, Machine
 from lull.session import Refused
 from lull_events.connection import NotAllowed, PoolDown
@@ -30,4 +31,5 @@ __all__ = [
     "WaitTimeout",
     "connect",
     "evaluate",
+    "simulate_pinning",
 ]

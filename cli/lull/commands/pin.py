@@ -1,0 +1,134 @@
+"""lull pin. It needs no pool."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from lull import pinning
+from lull.commands.shared import json_option, print_json, print_table
+from lull.session import tell_on_stderr
+
+if TYPE_CHECKING:
+    from lull_pinning.picture import Picture
+    from lull_pinning.simulation import Placement
+
+_TASK_COLOURS = (117, 216, 151, 183, 229, 210, 123, 180, 147, 191, 218, 109)
+
+_topology_option = click.option(
+    "--topology",
+    "source",
+    metavar="NAME_OR_FILE",
+    default=pinning.LOCAL,
+    help="A preset, hwloc XML, the output of 'lscpu -p', or JSON. Default: this machine.",
+)
+_svg_option = click.option(
+    "--svg",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="Draw into this file instead; '-' is standard output.",
+)
+
+
+@click.group()
+def pin() -> None:
+    """See which CPUs Slurm pins tasks to."""
+
+
+@pin.command(context_settings={"ignore_unknown_options": True})
+@_topology_option
+@_svg_option
+@json_option
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="-- SRUN_FLAGS")
+def simulate(source: str, svg: str | None, as_json: bool, flags: tuple[str, ...]) -> None:
+    """Show where srun would pin each task, in a job that owns whole nodes.
+
+    \b
+    lull pin simulate --topology small-2x4x2 -- -n 4 -c 2 --cpu-bind=threads
+    """
+    from lull_pinning import advice, picture
+
+    _check_outputs(svg, as_json)
+    placement = pinning.place(source, flags)
+    remarks = [f"note: {note}" for note in placement.notes]
+    remarks += [f"warning: {warning}" for warning in advice.warnings(placement)]
+    if svg:
+        _write_svg(svg, picture.of_placement(placement), remarks)
+    if as_json:
+        nodes = {"task_nodes": placement.task_nodes} if len(placement.nodes) > 1 else {}
+        print_json({"masks": [hex(mask) for mask in placement.masks], **nodes})
+    elif not svg:
+        _print_picture(picture.of_placement(placement))
+        _print_tasks(placement)
+    sys.stdout.flush()
+    for remark in remarks:
+        tell_on_stderr(remark)
+
+
+@pin.command()
+@_topology_option
+@click.option("--presets", "list_presets", is_flag=True, help="List the presets instead.")
+@_svg_option
+@json_option
+def topology(source: str, list_presets: bool, svg: str | None, as_json: bool) -> None:
+    """Show a machine's sockets, NUMA domains, cores and CPUs."""
+    from lull_pinning import picture
+    from lull_pinning.presets import PRESETS, preset
+    from lull_pinning.readers import entry
+
+    _check_outputs(svg, as_json)
+    if list_presets:
+        if svg or source != pinning.LOCAL:
+            raise click.UsageError("--presets goes with neither --svg nor --topology.")
+        if as_json:
+            return print_json(list(PRESETS))
+        return print("\n".join(preset(name).summary() for name in PRESETS))
+    machine = pinning.load(source)
+    if svg:
+        _write_svg(svg, picture.of_topology(machine), [])
+    if as_json:
+        print_json(entry.to_dict(machine))
+    elif not svg:
+        _print_picture(picture.of_topology(machine))
+
+
+def _check_outputs(svg: str | None, as_json: bool) -> None:
+    if svg == "-" and as_json:
+        raise click.UsageError("--json takes standard output. Give --svg a file.")
+    if svg and svg != "-" and svg.startswith("-"):
+        raise click.UsageError("--svg needs a file's name, or '-' for standard output.")
+
+
+def _write_svg(file: str, picture: "Picture", remarks: list[str]) -> None:
+    from lull_pinning import svg
+
+    write = sys.stdout.write if file == "-" else Path(file).write_text
+    write(svg.draw(picture, remarks))
+
+
+def _print_picture(picture: "Picture") -> None:
+    from lull_pinning import terminal
+
+    def paint(text: str, task: int) -> str:
+        return click.style(text, fg=16, bg=_TASK_COLOURS[task % len(_TASK_COLOURS)])
+
+    drawing = terminal.draw(picture, shutil.get_terminal_size().columns, paint)
+    click.echo(drawing, color=False if "NO_COLOR" in os.environ else None)
+
+
+def _print_tasks(placement: "Placement") -> None:
+    from lull_pinning.masks import members, show_list
+
+    lists = {mask: show_list(members(mask)) for mask in set(placement.masks)}
+    rows = (
+        (task, placement.task_nodes[task], lists[mask], hex(mask))
+        for task, mask in enumerate(placement.masks)
+    )
+    print()
+    print_table(("TASK", "NODE", "CPUS", "MASK"), rows, "")
+
+
+COMMANDS = (pin,)

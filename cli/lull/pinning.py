@@ -1,0 +1,62 @@
+"""The way into lull_pinning, which is imported only when it is used."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lull_formats.errors import InputError, LullError, Origin, did_you_mean, excerpt
+from lull_formats.text import read_text
+
+if TYPE_CHECKING:
+    from lull_pinning.simulation import Placement
+    from lull_pinning.topology import Topology
+
+LOCAL = "local"
+
+Source = str | os.PathLike[str] | Mapping[str, object]
+
+
+def simulate_pinning(topology: Source, args: Sequence[str], nodes: int = 1) -> list[int]:
+    """The CPU mask that Slurm gives each task of `srun ARGS`. Bit i is CPU i.
+
+    `topology` is "local", a preset's name, a file, or a dict like `lull pin topology --json`'s.
+    """
+    return place(topology, args, nodes).masks
+
+
+def place(topology: Source, args: Sequence[str], nodes: int = 1) -> "Placement":
+    from lull_pinning.errors import PinningError
+    from lull_pinning.simulation import simulate
+
+    try:
+        words = shlex.split(args) if isinstance(args, str) else [str(arg) for arg in args]
+    except (TypeError, ValueError):
+        raise InputError("args are not srun's flags", "Give a list like ['-n', '4'].") from None
+    try:
+        return simulate(load(topology), words, nodes)
+    except PinningError as error:
+        raise LullError(str(error)) from error
+
+
+def load(source: Source) -> "Topology":
+    from lull_pinning.errors import PinningError
+    from lull_pinning.presets import PRESETS, preset
+    from lull_pinning.readers import entry, from_text, sysfs
+
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "topology"
+    try:
+        if not isinstance(source, str | os.PathLike):
+            return entry.from_dict(name, source)
+        if source == LOCAL:
+            return sysfs.read(name)
+        if isinstance(source, str) and source in PRESETS:
+            return preset(source)
+        if not os.path.exists(name):
+            known = [LOCAL, *PRESETS]
+            advice = did_you_mean(name, known, f"The names are {', '.join(known)}.")
+            raise InputError(f"{excerpt(name, 200)} is neither a file nor a preset", advice)
+        return from_text(Path(name).name, read_text(Path(name)))
+    except PinningError as error:
+        raise InputError(str(error).removesuffix("."), origin=Origin(name)) from error

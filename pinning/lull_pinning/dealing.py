@@ -1,0 +1,84 @@
+"""Dealing a step's CPUs to its tasks on one node.
+
+Cursors walk the node's CPUs in order. When they run out, they start again and forget what was
+taken, which is how Slurm comes to give two tasks the same CPU.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lull_pinning.flags import Step
+from lull_pinning.topology import Core, Cpu, Topology
+
+
+def deal(topology: Topology, step: Step, cores: list[Core], by_core: bool) -> Iterator[list[Cpu]]:
+    """The CPUs of one task after another, without end."""
+    level = "block" if step.distribution.plane else step.distribution.sockets
+    walk = _Walk(topology, step, cores, across_sockets=level == "block")
+    while True:
+        taken = []
+        for _ in range(step.cpus_per_task):
+            taken.append(walk.take())
+            if level == "fcyclic":
+                walk.turn()
+        walk.charge(taken[-1])
+        if by_core or step.tasks_per_core == 1:
+            wanted, threads = step.cpus_per_task, len(topology.cores[taken[-1].core])
+            # This reaches the next core only in the simple cases. Slurm jumps all the same.
+            walk.jump(threads - wanted if wanted < threads else wanted % threads)
+        if level == "cyclic":
+            walk.turn()
+        yield taken
+
+
+class _Walk:
+    """Lanes of CPUs with a cursor each: one for each socket, or one across them all."""
+
+    def __init__(
+        self, topology: Topology, step: Step, cores: list[Core], across_sockets: bool
+    ) -> None:
+        groups = [topology.cores] if across_sockets else topology.sockets
+        self._lanes = [[cpu for core in group for cpu in core] for group in groups]
+        self._lane = 0
+        self._usable = {core[0].core: step.usable(len(core)) for core in cores}
+        self._tasks_per_core = step.tasks_per_core
+        self._tasks_per_socket = step.tasks_per_socket if across_sockets else None
+        self._rewind()
+
+    def take(self) -> Cpu:
+        while True:
+            if all(map(self._spent, range(len(self._lanes)))):
+                self._rewind()
+            while self._spent(self._lane):
+                self.turn()
+            cpu = self._lanes[self._lane][self._cursors[self._lane]]
+            self.jump(1)
+            if self._free(cpu):
+                self._taken[cpu.core] += 1
+                return cpu
+
+    def charge(self, last: Cpu) -> None:
+        self._core_tasks[last.core] += 1
+        self._socket_tasks[last.socket] += 1
+
+    def jump(self, cpus: int) -> None:
+        self._cursors[self._lane] += cpus
+
+    def turn(self) -> None:
+        self._lane = (self._lane + 1) % len(self._lanes)
+
+    def _rewind(self) -> None:
+        self._cursors = [0] * len(self._lanes)
+        self._taken = Counter[int]()
+        self._core_tasks = Counter[int]()
+        self._socket_tasks = Counter[int]()
+
+    def _spent(self, lane: int) -> bool:
+        return self._cursors[lane] >= len(self._lanes[lane])
+
+    def _free(self, cpu: Cpu) -> bool:
+        return (
+            self._taken[cpu.core] < self._usable.get(cpu.core, 0)
+            and self._core_tasks[cpu.core] != self._tasks_per_core
+            and self._socket_tasks[cpu.socket] != self._tasks_per_socket
+        )

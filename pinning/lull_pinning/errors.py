@@ -1,0 +1,25 @@
+"""Why a question about pinning has no answer."""
+
+from typing import Literal
+
+Reason = Literal[
+    "too-many-threads", "tasks-over-threads", "too-many-cpus", "outside-step", "needs-whole-node"
+]
+
+
+class PinningError(Exception):
+    """A topology or a flag that cannot be used. The message is for people."""
+
+
+class Refusal(PinningError):
+    """The flags are understood, and srun would not start the step."""
+
+    def __init__(self, reason: Reason, cause: str) -> None:
+        super().__init__(f"srun would refuse this: {cause}")
+        self.reason = reason
+
+
+def quoted(value: object) -> str:
+    """Users' text, harmless to a terminal and short enough for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:60]}...")

@@ -1,0 +1,67 @@
+"""What a picture shows, whether it is drawn in a terminal or as SVG."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from lull_pinning.simulation import Placement
+from lull_pinning.topology import Cpu, Topology
+
+_MAX_NODES = 16
+
+
+class Cell(NamedTuple):
+    cpu: int
+    label: str
+    tasks: tuple[int, ...] = ()
+
+
+class Block(NamedTuple):
+    """Cores that have a socket and a NUMA domain in common, each with a cell for each thread."""
+
+    title: str
+    cores: dict[int, list[Cell]]
+
+
+class Picture(NamedTuple):
+    title: str
+    blocks: list[Block]
+    legend: str
+
+
+def of_topology(topology: Topology) -> Picture:
+    cells = {cpu: Cell(cpu.number, str(cpu.number)) for cpu in topology.cpus}
+    legend = " ".join(
+        ["Each cell is a CPU, with its number."]
+        + [f"The machine has {oddity}." for oddity in topology.oddities()]
+    )
+    return Picture(topology.summary(), _blocks(topology, cells, ""), legend)
+
+
+def of_placement(placement: Placement) -> Picture:
+    topology, nodes = placement.topology, placement.nodes
+    blocks = []
+    for node, masks in enumerate(nodes[:_MAX_NODES]):
+        cells = {cpu: _cell(cpu.number, masks) for cpu in topology.cpus}
+        blocks += _blocks(topology, cells, f"node {node}, " if len(nodes) > 1 else "")
+    legend = "Each cell is a CPU, with its task. '+': and further tasks. '.': idle."
+    if len(nodes) > _MAX_NODES:
+        legend += f" The first {_MAX_NODES} of {len(nodes)} nodes are drawn."
+    return Picture(topology.summary(), blocks, legend)
+
+
+def _cell(cpu: int, masks: dict[int, int]) -> Cell:
+    tasks = tuple(task for task, mask in masks.items() if mask >> cpu & 1)
+    return Cell(cpu, f"{tasks[0]}{'+' * (len(tasks) > 1)}" if tasks else ".", tasks)
+
+
+def _blocks(topology: Topology, cells: dict[Cpu, Cell], prefix: str) -> list[Block]:
+    def place(core: tuple[Cpu, ...]) -> tuple[int, int]:
+        return core[0].socket, core[0].numa
+
+    return [
+        Block(
+            f"{prefix}socket {socket}, NUMA domain {numa}",
+            {core[0].core: [cells[cpu] for cpu in core] for core in cores},
+        )
+        for (socket, numa), cores in groupby(sorted(topology.cores, key=place), key=place)
+    ]

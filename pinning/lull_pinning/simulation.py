@@ -1,0 +1,71 @@
+"""Where stock Slurm 24.11 pins the tasks of one step, in a job that owns whole nodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lull_pinning import flags
+from lull_pinning.allocation import step_cores, task_nodes
+from lull_pinning.binding import bind
+from lull_pinning.errors import PinningError, Refusal, quoted
+from lull_pinning.topology import Topology
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`masks` and `task_nodes` are in the order of the tasks. Bit i of a mask is CPU i."""
+
+    topology: Topology
+    masks: list[int]
+    task_nodes: list[int]
+    notes: list[str]
+
+    @cached_property
+    def nodes(self) -> list[dict[int, int]]:
+        """For each node, the mask of each of its tasks."""
+        nodes: list[dict[int, int]] = [{} for _ in range(max(self.task_nodes) + 1)]
+        for task, node in enumerate(self.task_nodes):
+            nodes[node][task] = self.masks[task]
+        return nodes
+
+
+def simulate(topology: Topology, args: Sequence[str], nodes: int = 1) -> Placement:
+    """The step runs on `nodes` such machines, unless -N among the flags says how many."""
+    if not isinstance(nodes, int) or not 1 <= nodes <= flags.MAX_COUNT:
+        raise PinningError(f"nodes is a number from 1 to {flags.MAX_COUNT}, not {quoted(nodes)}.")
+    step = flags.parse(args)
+    _check_threads(topology, step)
+    nodes = step.nodes or nodes
+    tasks = step.tasks or nodes
+    homes = task_nodes(topology, step, tasks, min(nodes, tasks))
+    counts = Counter(homes)
+    # Nodes with as many tasks are alike. Slurm allocates on all of them before it binds on any.
+    cores = {count: step_cores(topology, step, count) for count in dict.fromkeys(counts.values())}
+    masks = {count: bind(topology, step, cores[count], count) for count in cores}
+    waiting = {node: iter(masks[count]) for node, count in counts.items()}
+
+    notes = list(step.notes)
+    if tasks < nodes:
+        notes.append(f"There are fewer tasks than nodes, so the step uses {tasks} of the {nodes}.")
+    if oddities := topology.oddities():
+        notes.append(
+            f"Slurm's answer is unrecorded for a machine with {' and '.join(oddities)}. "
+            "This one extends its rules for regular machines."
+        )
+    return Placement(topology, [next(waiting[node]) for node in homes], homes, notes)
+
+
+def _check_threads(topology: Topology, step: flags.Step) -> None:
+    if not (threads := step.threads_per_core):
+        return
+    if step.tasks_per_core and step.tasks_per_core > threads:
+        raise Refusal(
+            "tasks-over-threads",
+            f"--ntasks-per-core={step.tasks_per_core} is above --threads-per-core={threads}.",
+        )
+    if threads > topology.threads_per_core:
+        raise Refusal(
+            "too-many-threads",
+            f"--threads-per-core={threads} is above the machine's {topology.threads_per_core}.",
+        )

@@ -1,0 +1,41 @@
+"""The simulator against what Slurm 24.11 did."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from lull_pinning.errors import Refusal
+from lull_pinning.presets import PRESETS, preset
+from lull_pinning.readers import entry
+from lull_pinning.simulation import simulate
+
+DATA = Path(__file__).parents[1] / "data" / "pinning"
+TOPOLOGIES = json.loads((DATA / "topologies.json").read_text())
+CASES = [json.loads(line) for line in (DATA / "cases.jsonl").read_text().splitlines()]
+
+
+def test_every_recording_is_used():
+    assert len(CASES) == 600
+    assert {case["topology"] for case in CASES} == set(PRESETS) == set(TOPOLOGIES)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_is_the_recorded_machine(name):
+    recorded = {key: value for key, value in TOPOLOGIES[name].items() if key != "note"}
+    assert entry.to_dict(preset(name)) == recorded | {"offline": []}
+    assert entry.from_dict(name, TOPOLOGIES[name]) == preset(name)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_masks_nodes_and_refusals_are_slurms(name):
+    topology = preset(name)
+    for case in (case for case in CASES if case["topology"] == name):
+        try:
+            placement = simulate(topology, case["args"], case.get("nodes", 1))
+        except Refusal as refusal:
+            assert refusal.reason == case.get("reason"), case["args"]
+        else:
+            masks = [int(mask, 16) for mask in case.get("masks", [])]
+            assert placement.masks == masks, case["args"]
+            assert placement.task_nodes == case.get("task_nodes", [0] * len(masks)), case["args"]

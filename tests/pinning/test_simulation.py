@@ -1,0 +1,131 @@
+"""What the recordings do not show: spellings, refusals by name, odd machines and warnings."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lull_pinning.advice import warnings
+from lull_pinning.errors import PinningError, Refusal
+from lull_pinning.masks import members
+from lull_pinning.presets import preset
+from lull_pinning.simulation import simulate
+from lull_pinning.topology import Cpu, assemble, cpu_mask
+
+SMALL = preset("small-2x4x2")
+
+
+def machine(*sockets):
+    """Each socket is a list of its cores' thread counts."""
+    places = [
+        (socket, core, thread)
+        for socket, cores in enumerate(sockets)
+        for core, threads in enumerate(cores)
+        for thread in range(threads)
+    ]
+    return assemble("odd", [Cpu(*place, number, place[0]) for number, place in enumerate(places)])
+
+
+def cpus(topology, flags):
+    return [members(mask) for mask in simulate(topology, flags.split()).masks]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-n4 -c2 --cpu-bind threads -mblock:fcyclic",
+        "--ntasks=4 --cpus-per-task 2 --cpu_bind=v,thread --distribution *:fcyclic",
+        "-l -n 9 -n 4 -c 2 --cpu-bind=threads,verbose -m block:fcyclic:*",
+    ],
+)
+def test_other_spellings(flags):
+    assert cpus(SMALL, flags) == [[0, 4], [8, 12], [1, 5], [9, 13]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-n 2 --overcommit", "'--overcommit' is not modelled"),
+        ("--ntasks-per-node=2", "'--ntasks-per-node=2' is not modelled"),
+        ("-B 2:2:1", "'-B' is not modelled"),
+        ("-m arbitrary", "'--distribution=arbitrary' is not modelled"),
+        ("-m block,Pack", "'--distribution=block,Pack' is not modelled"),
+        ("--cpu-bind=boards", "'--cpu-bind=boards' is not modelled"),
+        ("--hint=fast", "'--hint=fast' is not modelled"),
+        ("--cpu-bind=map_ldom:2", "NUMA domain 2, and the machine has only 0-1"),
+        ("--cpu-bind=mask_cpu:0x0", "hex masks other than 0, not '0x0'"),
+        ("--cpu-bind=map_cpu:1*0", "'*' in map_cpu takes a number"),
+        ("--cpu-bind=map_cpu:", "decimal numbers"),
+        ("-N 2-4", "--nodes takes a number from 1 to 1000000, not '2-4'"),
+        ("-n 0", "--ntasks takes a number"),
+        ("-n", "-n needs a value"),
+        ("-n 2 ./a.out", "'./a.out' is not a flag"),
+    ],
+)
+def test_what_is_not_understood_is_named(flags, message):
+    with pytest.raises(PinningError, match=re.escape(message)):
+        simulate(SMALL, flags.split())
+
+
+def test_the_number_of_nodes():
+    assert simulate(SMALL, [], nodes=3).task_nodes == [0, 1, 2]
+    assert simulate(SMALL, ["-N2", "-n3"]).task_nodes == [0, 0, 1]
+    few = simulate(SMALL, ["-N4", "-n2"])
+    assert few.task_nodes == [0, 1]
+    assert few.notes == ["There are fewer tasks than nodes, so the step uses 2 of the 4."]
+
+
+def test_flags_without_effect_are_noted():
+    assert simulate(SMALL, ["--cpu-bind=cores"]).notes == []
+    assert "drops --hint" in simulate(SMALL, ["--cpu-bind=cores", "--hint=multithread"]).notes[0]
+    assert "obsolete" in simulate(SMALL, ["--cpu-bind=rank"]).notes[0]
+
+
+def test_performance_and_efficiency_cores():
+    hybrid = machine([2, 2, 1, 1, 1, 1])
+    assert cpus(hybrid, "-n 4 -c 2") == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert cpus(hybrid, "-n 6") == [[0, 1], [2, 3], [4], [5], [6], [7]]
+    assert cpus(hybrid, "-n 3 -c 2 --hint=nomultithread") == [[0, 2], [4, 5], [6, 7]]
+    assert "unrecorded for a machine with unlike cores" in simulate(hybrid, []).notes[0]
+    with pytest.raises(Refusal, match="room for 8 of the 9 tasks"):
+        simulate(hybrid, ["-n9"])
+
+
+@settings(max_examples=200, deadline=None, database=None)
+@given(
+    st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=4), min_size=1, max_size=3),
+    st.integers(1, 8),
+    st.integers(1, 4),
+    st.sampled_from(["block:block", "cyclic", "*:fcyclic", "plane=2"]),
+    st.sets(
+        st.sampled_from(["-N2", "--cpu-bind=cores", "--hint=nomultithread", "--ntasks-per-core=1"])
+        | st.just("--ntasks-per-socket=1")
+    ),
+)
+def test_on_any_machine_every_task_gets_cpus_that_exist(sockets, tasks, each, order, more):
+    topology = machine(*sockets)
+    try:
+        masks = simulate(topology, [f"-n{tasks}", f"-c{each}", f"-m{order}", *more]).masks
+    except Refusal as refusal:
+        assert refusal.reason == "too-many-cpus"
+    else:
+        assert len(masks) == tasks
+        assert all(mask and not mask & ~cpu_mask(topology.cpus) for mask in masks)
+
+
+@pytest.mark.parametrize(
+    ("flags", "starts"),
+    [
+        ("-n 4 -c 2", []),
+        ("-n 16", []),
+        ("-N 2 -n 2 -c 2", []),
+        ("-n 4 -c 1 --cpu-bind=cores", ["Tasks 0-3 share cores while other cores are idle"]),
+        ("-n 3 --cpu-bind=map_cpu:0,1,8", ["Tasks 0,2 share cores"]),
+        ("-n 4", ["Tasks 0-3 span NUMA domains"]),
+        ("-n 2 --cpu-bind=mask_cpu:0x11,0x1", ["Tasks 0-1 share", "Task 0 spans NUMA domains"]),
+    ],
+)
+def test_warnings(flags, starts):
+    found = warnings(simulate(SMALL, flags.split()))
+    assert [text[: len(start)] for text, start in zip(found, starts, strict=True)] == starts
