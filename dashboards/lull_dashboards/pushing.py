@@ -1,0 +1,123 @@
+"""Putting the folder, the data source and the board into a Grafana. Each step is safe to repeat."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, urljoin, urlsplit
+
+import requests
+from grafana_api.grafana_api import GrafanaException
+from grafana_api.grafana_face import GrafanaFace
+from grafana_foundation_sdk.models.dashboard import VariableOption
+
+from lull_dashboards.pool import board
+
+_FOLDER_UID = "lull"
+_SOURCE_UID = "lull-prometheus"
+_TIMEOUT_S = 15
+_CHECK_URL = "Check that the URL is that of Grafana's front page."
+
+
+class PushError(Exception):
+    """The message is for people, and never holds the token."""
+
+
+class Pushed(NamedTuple):
+    url: str
+    data_source: str
+
+
+def push(url: str, token: str, prometheus_url: str | None) -> Pushed:
+    address = _address(url, "Grafana's URL")
+    if prometheus_url is not None:
+        _address(prometheus_url, "--prometheus")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise PushError("the token is empty, or has characters that no token has. Copy it again.")
+    grafana = GrafanaFace(
+        token.strip(),
+        protocol=address.scheme,
+        host=address.netloc,
+        url_path_prefix=f"{address.path.rstrip('/')}/".lstrip("/"),
+        timeout=_TIMEOUT_S,
+    )
+    with _explained(url, "set up the data source"):
+        source = _data_source(grafana, prometheus_url)
+        chosen = VariableOption(text=source["name"], value=source["uid"])
+    with _explained(url, "create the folder"):
+        _folder(grafana)
+    saving = {"dashboard": board(chosen), "folderUid": _FOLDER_UID, "overwrite": True}
+    with _explained(url, "save the board"):
+        saved = grafana.dashboard.update_dashboard(saving)
+        return Pushed(urljoin(url, saved["url"]), source["name"])
+
+
+def _address(url: str, subject: str) -> SplitResult:
+    try:
+        address = urlsplit(url)
+        valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
+    except ValueError:
+        valid = False
+    # The URL is not repeated, since it may hold a password.
+    if not valid or "@" in address.netloc:
+        raise PushError(f"{subject} must have the form http[s]://HOST[:PORT][/PATH].")
+    return address
+
+
+def _data_source(grafana: GrafanaFace, prometheus_url: str | None) -> dict[str, Any]:
+    sources: list[dict[str, Any]] = [
+        source for source in grafana.datasource.list_datasources() if source["type"] == "prometheus"
+    ]
+    ours = next((source for source in sources if source["uid"] == _SOURCE_UID), None)
+    if prometheus_url is None:
+        if not sources:
+            raise PushError("Grafana has no Prometheus data source. Add --prometheus URL.")
+        return ours or max(sources, key=lambda source: bool(source.get("isDefault")))
+    if ours is None:
+        ours = {"uid": _SOURCE_UID, "name": "Lull", "type": "prometheus", "access": "proxy"}
+        grafana.datasource.create_datasource(ours | {"url": prometheus_url})
+    elif ours["url"] != prometheus_url:
+        # grafana-api's own update goes by a numeric id, which Grafana 13 turns off.
+        path = f"/datasources/uid/{_SOURCE_UID}"
+        grafana.api.PUT(path, json=grafana.api.GET(path) | {"url": prometheus_url})
+    return ours
+
+
+def _folder(grafana: GrafanaFace) -> None:
+    try:
+        grafana.folder.get_folder(_FOLDER_UID)
+    except GrafanaException as error:
+        # A token's rights may hide whether a folder exists.
+        if error.status_code not in (403, 404):
+            raise
+        grafana.folder.create_folder("Lull", _FOLDER_UID)
+
+
+@contextmanager
+def _explained(url: str, task: str) -> Iterator[None]:
+    try:
+        yield
+    except GrafanaException as error:
+        raise PushError(_refusal(url, task, error)) from error
+    except requests.exceptions.SSLError as error:
+        raise PushError(
+            f"no trusted TLS connection to {url}. Check that it speaks https; "
+            "for a private authority, name its certificate in REQUESTS_CA_BUNDLE."
+        ) from error
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise PushError(f"no answer from {url}. Check the URL, and that Grafana runs.") from error
+    # What a reply of another shape raises, here or inside grafana-api.
+    except (requests.RequestException, ValueError, TypeError, KeyError) as error:
+        raise PushError(f"{url} does not answer like Grafana. {_CHECK_URL}") from error
+
+
+def _refusal(url: str, task: str, error: GrafanaException) -> str:
+    match error.status_code:
+        case 401:
+            return "Grafana does not accept the token. Use a service account's, not expired."
+        case 403:
+            return f"the token may not {task}. Give its service account the Admin role."
+        case 404:
+            return f"there is no Grafana API at {url}. {_CHECK_URL}"
+    said = error.response.get("message") if isinstance(error.response, dict) else None
+    return f"Grafana could not {task} (HTTP {error.status_code}): {str(said or 'no reason')[:200]}"
