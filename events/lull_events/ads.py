@@ -104,6 +104,9 @@ def situation(idle_s: int, sample: Sample, now_s: int) -> dict[str, Scalar]:
         "CondorLoadAvg": sample.jobs_load,
         "TotalCondorLoadAvg": sample.jobs_load,
         "Disk": sample.disk_kb,
+        "OnBattery": sample.on_battery,
+        "OwnerProgramRunning": sample.owner_program,
+        "OwnerPaused": sample.paused,
         "ClockMin": local.tm_hour * 60 + local.tm_min,
         "ClockDay": (local.tm_wday + 1) % 7,
     }
@@ -152,4 +155,6 @@ def machine_ad(
         total = policy.amount(name, free, None, now_ms // 1000) or 0
         values |= {name: total, f"Total{name}": total, f"Free{name}": max(total - used, 0)}
     values |= {"NumJobs": len(attempts), "LastHeardFrom": sample.heard_ms // 1000}
+    if sample.unseen:
+        values["OwnerUnseen"] = sample.unseen
     return _overlay(machine.ad, {name: classad.show_value(value) for name, value in values.items()})

@@ -68,6 +68,7 @@ class JobPaused(AboutAttempt, frozen=True, tag="job.paused"):
     cause: PauseCause
     processes: int
     yield_us: int | None = None
+    reason: str | None = None
 
 
 class JobResumed(AboutAttempt, frozen=True, tag="job.resumed"):

@@ -26,11 +26,15 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         )
 
 
-class Sample(Struct, frozen=True):
+class Sample(Struct, frozen=True, omit_defaults=True):
     """What changes on a desktop all the time, and is therefore no fact."""
 
     load: Load = 0.0
     jobs_load: Load = 0.0
     disk_kb: Count = 0
     utc_offset_s: Annotated[int, Meta(ge=-86400, le=86400)] = 0
+    on_battery: bool = False
+    owner_program: bool = False  # one of OWNER_PROGRAMS is running
+    paused: bool = False  # by `lull owner pause`
+    unseen: Annotated[str, Meta(max_length=500)] = ""  # why the owner counts as present unseen
     heard_ms: Count = 0  # set by the scheduler, in the view alone

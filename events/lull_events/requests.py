@@ -89,6 +89,8 @@ class Heartbeat(Report, frozen=True, tag="heartbeat"):
     clock_ms: Count
     sample: Sample
     attempts: Annotated[list[tuple[JobId, Count]], Meta(max_length=10_000)] = []
+    # Those that its policy would give up if another machine were free for them.
+    relocatable: Annotated[list[tuple[JobId, Count]], Meta(max_length=1000)] = []
 
 
 class OwnerLeft(Report, frozen=True, tag="machine-idle"):
@@ -121,6 +123,7 @@ class Paused(AttemptReport, frozen=True, tag="attempt-paused"):
     cause: PauseCause = "policy"
     processes: Count = 0
     yield_us: Count | None = None  # from the owner's input to the freeze
+    reason: Annotated[str, Meta(max_length=100)] | None = None  # a source's name, "load", ...
 
 
 class Resumed(AttemptReport, frozen=True, tag="attempt-resumed"):

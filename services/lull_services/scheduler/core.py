@@ -24,6 +24,7 @@ from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_services.scheduler import desktops, users
 from lull_services.scheduler.checks import Refusal
+from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.matchmaker import Matchmaker, OutOfTime
 from lull_services.state import Step, apply
 
@@ -52,6 +53,8 @@ class Scheduler:
         self._environments = environments
         self._settings = settings
         self._matchmaker = Matchmaker(state)
+        self._evictions = Evictions(state, self._matchmaker)
+        self._evictions_due = False
         self._batch = Batch(state.position)
         self._orders: list[tuple[str, Order]] = []
         # Nobody knows what the last scheduler granted, so every desktop gets a full lease.
@@ -114,6 +117,7 @@ class Scheduler:
         jobs = self._matchmaker.jobs_on(name)
         ours = {(job.id, job.attempt.number): job for job in jobs if job.attempt}
         theirs = set(beat.attempts)
+        self._evictions.relocatable[name] = [key for key in beat.relocatable if key in ours]
         self._orders.append((name, orders.Renew(lease, sorted(theirs & ours.keys()))))
         for job_id, number in sorted(theirs - ours.keys()):
             self._orders.append((name, orders.StopJob(job_id, number, "the attempt is void")))
@@ -138,6 +142,7 @@ class Scheduler:
             if now.steady_ms >= due_ms:
                 self._send_order(self.state.jobs[job_id], now)
         self._matchmaker.time_passed()
+        self._evictions_due = True
 
     def _give_up_on(self, name: str, silent_ms: int, now: Now) -> None:
         self._contacts[name].lease = self._contacts[name].sample = None
@@ -154,9 +159,16 @@ class Scheduler:
         with suppress(OutOfTime):
             for _ in range(MATCHES_PER_BATCH):
                 if not (matched := self._matchmaker.propose(now.wall_ms, time_is_up)):
+                    self._evict(now)
                     return False
                 self._record([matched], now)
         return True
+
+    def _evict(self, now: Now) -> None:
+        if self._evictions_due:
+            self._evictions_due = False
+            for vacating in self._evictions.propose(now.wall_ms):
+                self._record([vacating], now)
 
     def _record(
         self, decided: list[Fact], now: Now, by: str | None = None, key: str | None = None

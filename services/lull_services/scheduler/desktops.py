@@ -12,6 +12,7 @@ from lull_services.scheduler.checks import Refusal, check_attributes
 
 # A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
 _SAME_MOMENT_MS = 2000
+_OVER_MEMORY = (34, 102)  # HTCondor's HoldReasonCode and HoldReasonSubCode
 
 MachineNews = requests.Advertise | requests.OwnerLeft | requests.OwnerArrived | requests.Leaving
 
@@ -51,7 +52,8 @@ def decide_attempt(state: PoolState, name: str, news: requests.AttemptNews) -> l
         case requests.Paused():
             if news.pause <= attempt.pauses:
                 return []
-            return [facts.JobPaused(*about, news.pause, news.cause, news.processes, news.yield_us)]
+            how = (news.pause, news.cause, news.processes, news.yield_us, news.reason)
+            return [facts.JobPaused(job.id, attempt.number, name, *how)]
         case requests.Resumed():
             is_current = attempt.paused and news.pause == attempt.pauses
             return [facts.JobResumed(*about)] if is_current else []
@@ -71,12 +73,16 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
         # Its user has already been told that it is held or removed.
         return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage)]
     reason = attempt.stop_reason or outcome.reason
-    if attempt.started:
-        return [facts.JobPreempted(*about, reason, usage)]
-    decided: list[Fact] = [facts.JobNotStarted(*about, reason)]
-    if isinstance(outcome, requests.Unstartable) and job.fate == "queued":
+    decided: list[Fact] = [
+        facts.JobPreempted(*about, reason, usage)
+        if attempt.started
+        else facts.JobNotStarted(*about, reason)
+    ]
+    if isinstance(outcome, requests.Unstartable | requests.OverMemory) and job.fate == "queued":
         cluster, proc = ids.split_id(job.id)
         reason = f"Error from {ads.slot_name(attempt.machine, attempt.slot)}: {outcome.reason}"
-        held = facts.JobsHeld(cluster, [(proc, proc + 1)], reason, outcome.code, outcome.subcode)
-        decided.append(held)
+        codes = _OVER_MEMORY
+        if isinstance(outcome, requests.Unstartable):
+            codes = (outcome.code, outcome.subcode)
+        decided.append(facts.JobsHeld(cluster, [(proc, proc + 1)], reason, *codes))
     return decided

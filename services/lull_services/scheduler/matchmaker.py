@@ -72,24 +72,27 @@ class _Search:
 class Matchmaker:
     def __init__(self, state: PoolState) -> None:
         self._state = state
-        self._desks = {name: Desk(record) for name, record in state.machines.items()}
+        self.desks = {name: Desk(record) for name, record in state.machines.items()}
         self._changed: set[str] = set()
         self._open: set[str] = set()  # the desktops that have an offer
         self._searches: dict[Kind, _Search] = {}
         self._cpus_in_use: Counter[str] = Counter()
         self._overruns: Counter[str] = Counter()  # by user, since a search last came to its end
-        read = frozenset[str]().union(*(desk.reads for desk in self._desks.values()))
+        read = frozenset[str]().union(*(desk.reads for desk in self.desks.values()))
         self._waiting = Waiting(state, read)
         for job in state.jobs.values():
             self._occupy(job, state.clusters[ids.split_id(job.id)[0]].owner, taking=True)
 
     def jobs_on(self, machine: str) -> list[JobRecord]:
-        desk = self._desks.get(machine)
+        desk = self.desks.get(machine)
         return [self._state.jobs[job] for job in desk.attempts] if desk else []
+
+    def waiting_kinds(self) -> list[Kind]:
+        return self._in_turn(self._waiting.heads())
 
     def set_available(self, machine: str, sample: Sample | None) -> None:
         """A desktop gets jobs only while it has a sample, which comes with its heartbeat."""
-        desk = self._desks.get(machine)
+        desk = self.desks.get(machine)
         if desk and desk.sample != sample:
             desk.sample = sample
             self._changed.add(machine)
@@ -97,7 +100,7 @@ class Matchmaker:
     def time_passed(self) -> None:
         waiting = self._waiting.kinds.values()
         for_all = any(kind.reads_clock for kind in waiting)
-        self._changed.update(n for n, desk in self._desks.items() if for_all or desk.reads_clock)
+        self._changed.update(n for n, desk in self.desks.items() if for_all or desk.reads_clock)
 
     def follow(self, step: Step) -> None:
         fact = step.logged.fact
@@ -117,18 +120,18 @@ class Matchmaker:
 
     def _follow_machine(self, name: str) -> None:
         record = self._state.machines[name]
-        if name in self._desks:
-            self._desks[name].update(record)
+        if name in self.desks:
+            self.desks[name].update(record)
         else:
-            self._desks[name] = Desk(record)
+            self.desks[name] = Desk(record)
         self._changed.add(name)
-        reads = self._desks[name].reads
+        reads = self.desks[name].reads
         if not reads <= self._waiting.machines_read:  # it may tell apart jobs that were one kind
             self._waiting = Waiting(self._state, self._waiting.machines_read | reads)
 
     def _occupy(self, job: JobRecord, owner: str, taking: bool) -> None:
         if attempt := job.attempt:
-            attempts = self._desks[attempt.machine].attempts
+            attempts = self.desks[attempt.machine].attempts
             if taking:
                 attempts[job.id] = attempt
             else:
@@ -169,13 +172,13 @@ class Matchmaker:
         if any(kind.reads_clock and kind not in self._searches for kind in heads):
             self._changed |= self._open  # their offers may be hours old
         self._searches = {
-            kind: self._searches.get(kind) or _Search(kind, self._desks) for kind in heads
+            kind: self._searches.get(kind) or _Search(kind, self.desks) for kind in heads
         }
         if not heads:
             return
         for name in self._changed:
-            self._desks[name].renew_offer(now_ms)
-            (self._open.add if self._desks[name].offer else self._open.discard)(name)
+            self.desks[name].renew_offer(now_ms)
+            (self._open.add if self.desks[name].offer else self._open.discard)(name)
         for search in self._searches.values():
             search.unseen |= self._changed & self._open
         self._changed.clear()
@@ -198,7 +201,7 @@ class Matchmaker:
         time_is_up: Callable[[], bool],
     ) -> Kind:
         """A waiting job that the machine ranks higher goes first, to wherever it likes best."""
-        if not self._desks[candidate.offer.machine.name].ranks_jobs:
+        if not self.desks[candidate.offer.machine.name].ranks_jobs:
             return kind
         favourite, highest = kind, candidate.terms.machine_rank
         for rival in self._in_turn(heads):

@@ -30,12 +30,12 @@ class Offer:
         self._static = desk.ad
         values = ads.free_slot(desk.record, sample, self.slot, now_ms)
         self._values: dict[str, Scalar] = {name.lower(): value for name, value in values.items()}
-        self._ad = ads.with_values(desk.ad, values)
+        self.ad = ads.with_values(desk.ad, values)
         self.cpus = self._total("cpus") - sum(attempt.cpus for attempt in attempts)
         self.memory_mb = self._total("memory") - sum(attempt.memory_mb for attempt in attempts)
 
     def _total(self, name: str) -> int:
-        return policy.amount(name, self._ad, None, self._now_s) or 0
+        return policy.amount(name, self.ad, None, self._now_s) or 0
 
     def likeness(self, kind: Kind) -> object:
         """Offers that are equal in this get the same terms from that kind."""
@@ -45,7 +45,7 @@ class Offer:
         return (*seen, self._now_s if "currenttime" in kind.reads else 0)
 
     def terms(self, kind: Kind) -> Terms | None:
-        job, machine, now_s = kind.ad, self._ad, self._now_s
+        job, machine, now_s = kind.ad, self.ad, self._now_s
         if not (classad.accepts(job, machine, now_s) and policy.admits(machine, job, now_s)):
             return None
         cpus = policy.amount("requestcpus", job, machine, now_s)

@@ -1,0 +1,91 @@
+"""Proposes the evictions that only the scheduler can judge, since they depend on other jobs.
+
+It is asked once nothing more can be matched. So an offer that is still open is wanted by no
+queued job, and a kind that still waits has found no free machine.
+"""
+
+from collections.abc import Iterator
+
+from lull_events import ads, facts, ids
+from lull_events.records import Attempt, JobRecord, PoolState
+from lull_formats import classad, policy
+from lull_services.scheduler.matchmaker import Matchmaker
+from lull_services.scheduler.offers import Desk, Offer
+from lull_services.scheduler.waiting import Kind
+
+
+class Evictions:
+    def __init__(self, state: PoolState, matchmaker: Matchmaker) -> None:
+        self.relocatable: dict[str, list[tuple[str, int]]] = {}  # as each desktop last said
+        self._state = state
+        self._matchmaker = matchmaker
+        # For each machine or kind, the attempt that is being ended for its sake. One at a time,
+        # or five frozen jobs would be given up for one free slot.
+        self._underway: dict[str | Kind, tuple[str, int]] = {}
+
+    def propose(self, now_ms: int) -> Iterator[facts.JobVacating]:
+        """Record each before taking the next."""
+        self._underway = {why: key for why, key in self._underway.items() if self._live(*key)}
+        for keys in self.relocatable.values():
+            for key in keys:
+                yield from self._relocate(key, now_ms)
+        for desk in self._matchmaker.desks.values():
+            if desk.ranks_jobs and desk.attempts and desk.sample:
+                yield from self._make_room(desk, now_ms)
+
+    def _live(self, job_id: str, number: int) -> Attempt | None:
+        job = self._state.jobs.get(job_id)
+        return job.attempt if job and job.attempt and job.attempt.number == number else None
+
+    def _kind_of(self, job: JobRecord) -> Kind:
+        cluster = self._state.clusters[ids.split_id(job.id)[0]]
+        return Kind(cluster.owner, classad.parse_attributes(ads.job_ad(cluster, job)), frozenset())
+
+    def _relocate(self, key: tuple[str, int], now_ms: int) -> Iterator[facts.JobVacating]:
+        attempt = self._live(*key)
+        if not (attempt and attempt.paused and attempt.stop_reason is None):
+            return
+        kind = self._kind_of(self._state.jobs[key[0]])
+        for name, desk in self._matchmaker.desks.items():
+            if desk.sample and name != attempt.machine and name not in self._underway:
+                offer = Offer(desk, desk.sample, now_ms)
+                if offer.cpus > 0 and (terms := offer.terms(kind)) and offer.has_room_for(terms):
+                    self._underway[name] = key
+                    reason = f"frozen for longer than it had run, and {name} is free"
+                    yield facts.JobVacating(*key, attempt.machine, reason)
+                    return
+
+    def _make_room(self, desk: Desk, now_ms: int) -> Iterator[facts.JobVacating]:
+        """For a waiting job that the machine's RANK puts above some of those that it runs."""
+        running = self._matchmaker.jobs_on(desk.record.name)
+        kinds = [kind for kind in self._matchmaker.waiting_kinds() if kind not in self._underway]
+        if not (kinds and desk.sample) or any(j.attempt and j.attempt.stop_reason for j in running):
+            return
+        offer = Offer(desk, desk.sample, now_ms)
+        if not classad.is_true(classad.lookup("rankpreemption", offer.ad)):
+            return
+        ranked = sorted(self._evictable(offer, running, now_ms), key=lambda entry: entry[:2])
+        for kind in kinds:
+            if not (terms := offer.terms(kind)):
+                continue
+            victims, cpus, memory_mb = [], offer.cpus, offer.memory_mb
+            for rank, _, job_id, attempt in ranked:
+                if rank < terms.machine_rank and (cpus < terms.cpus or memory_mb < terms.memory_mb):
+                    victims.append((job_id, attempt.number))
+                    cpus, memory_mb = cpus + attempt.cpus, memory_mb + attempt.memory_mb
+            if victims and cpus >= terms.cpus and memory_mb >= terms.memory_mb:
+                self._underway[kind] = victims[0]
+                reason = "the machine's RANK prefers another job"
+                yield from (facts.JobVacating(*key, desk.record.name, reason) for key in victims)
+                return
+
+    def _evictable(
+        self, offer: Offer, running: list[JobRecord], now_ms: int
+    ) -> Iterator[tuple[float, int, str, Attempt]]:
+        """By rank, and then the youngest first, since it loses least."""
+        for job in running:
+            ad, now_s = self._kind_of(job).ad, now_ms // 1000
+            retirement_s = policy.amount("maxjobretirementtime", offer.ad, ad, now_s) or 0
+            if job.attempt and now_ms - job.attempt.matched_ms >= retirement_s * 1000:
+                rank = classad.rank(offer.ad, ad, now_s)
+                yield rank, -job.attempt.matched_ms, job.id, job.attempt
