@@ -16,6 +16,9 @@ LIVE_ATTRIBUTES = (
     "CondorLoadAvg",
     "TotalLoadAvg",
     "TotalCondorLoadAvg",
+    "OnBattery",
+    "OwnerProgramRunning",
+    "OwnerPaused",
     "ClockMin",
     "ClockDay",
     "CurrentTime",
@@ -36,9 +39,20 @@ SLOT_ATTRIBUTES = (
     "EnteredCurrentState",
     "EnteredCurrentActivity",
     "JobStart",
+    "JobRunTime",
+    "CpuBusyValue",
+    "CpuBusyTime",
 )
 # What decides whether a job may start, and where it would rather.
-MACHINE_ROOTS = ("requirements", "rank", "suspend", "preempt", "want_suspend")
+MACHINE_ROOTS = (
+    "requirements",
+    "rank",
+    "suspend",
+    "preempt",
+    "want_suspend",
+    "ownerpaused",
+    "inallowedhours",
+)
 JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory")
 
 LONGEST_PRESENCE_S = 10
@@ -60,15 +74,25 @@ def next_step(machine: Ad, job: Ad, suspended: bool, now_s: int) -> Step | None:
     return "suspend" if must_freeze else None
 
 
+def closed_by(machine: Ad, now_s: int) -> Literal["owner pause", "allowed hours"] | None:
+    """What keeps every job from running, whatever the policy says."""
+    if classad.lookup("ownerpaused", machine) is True:
+        return "owner pause"
+    is_outside = classad.lookup("inallowedhours", machine, None, now_s) is False
+    return "allowed hours" if is_outside else None
+
+
 def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     """START allows the job, and the desktop would not stop it again at once."""
-    return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
+    if closed_by(machine, now_s) or not classad.accepts(machine, job, now_s):
+        return False
+    return not next_step(machine, job, False, now_s)
 
 
 def kept_for_owner(machine: Ad, now_s: int) -> bool:
     """No job at all may start. A START that asks about the job is undefined here, not false."""
     start = classad.lookup("start", machine, None, now_s)
-    return start is False or start == 0 or next_step(machine, {}, False, now_s) is not None
+    return start == 0 or bool(closed_by(machine, now_s) or next_step(machine, {}, False, now_s))
 
 
 def amount(name: str, ad: Ad, other: Ad | None, now_s: int) -> int | None:

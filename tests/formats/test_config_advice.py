@@ -1,6 +1,7 @@
 import pytest
 
 from lull_formats.config import DesktopSettings, advice_on, desktop_config
+from lull_formats.config.reader import POLICIES
 from lull_formats.errors import InputError
 
 DETECTED = {"DETECTED_CPUS": "4", "DETECTED_MEMORY": "8000"}
@@ -54,3 +55,19 @@ def test_a_sound_file_draws_none(text, tmp_path):
 def test_a_word_for_a_number_and_an_undefined_macro_are_refused(text, cause, tmp_path):
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         advice(text, tmp_path)
+
+
+def test_the_traps_of_the_slot_form_are_pointed_out(tmp_path):
+    alone, slots = advice("START = (SlotID < 8) || (KeyboardIdle > 10)", tmp_path)
+    assert alone.startswith("line 2: START alone never stops a job")
+    assert slots.startswith("line 2: SlotID < 8 is 7 slots")
+
+
+def test_the_shipped_policies_draw_no_warning(tmp_path):
+    assert [advice(f"use POLICY : {name}", tmp_path) for name in POLICIES] == [[]] * len(POLICIES)
+
+
+@pytest.mark.parametrize("hours", ["25:00-08:00", "weekends", "Mon,", "18:00"])
+def test_hours_that_make_no_sense_are_refused(hours, tmp_path):
+    with pytest.raises(InputError, match=r"line 2: ALLOWED_HOURS: .* is not a span of time"):
+        advice(f"ALLOWED_HOURS = {hours}", tmp_path)

@@ -57,7 +57,7 @@ NOT_HONOURED = {
     "policy-on-exit-remove": "on_exit_remove",
     "policy-on-exit-hold": "on_exit_hold on_exit_hold_reason",
     "policy-retries-with-on-exit-remove": "max_retries on_exit_remove",
-    "policy-kill-signal": "kill_sig job_max_vacate_time want_graceful_removal",
+    "policy-kill-signal": "want_graceful_removal",
     "policy-durations": "allowed_execute_duration allowed_job_duration",
     "policy-deferral": "cron_minute cron_hour on_exit_remove",
     "meta-accounting-group": "accounting_group accounting_group_user",

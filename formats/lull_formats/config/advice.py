@@ -8,10 +8,11 @@ from lull_formats.config.reader import Config
 from lull_formats.config.settings import DesktopSettings, origin_of
 from lull_formats.errors import did_you_mean
 
-_POLICY = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_SUSPEND", "RANK")
+_POLICY = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "WANT_SUSPEND", "RANK")
 _SETTINGS = (
     *_POLICY,
     *("NUM_CPUS", "MEMORY", "STARTD_ATTRS", "OWNER_SOURCES", "BASE_CGROUP", "JOB_LEASE_DURATION"),
+    *("OWNER_PROGRAMS", "ALLOWED_HOURS", "MaxSuspendTime", "HighLoad", "BackgroundLoad"),
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
 )
 
@@ -30,6 +31,28 @@ def advice_on(config: Config, settings: DesktopSettings) -> Iterator[str]:
         if expr := machine.get(name.lower()):
             for cause in _slips(expr, machine, known):
                 yield f"{origin_of(config, name)}: {name} {cause}"
+    yield from (f"{origin_of(config, name)}: {trap}" for name, trap in _traps(machine))
+
+
+def _traps(machine: classad.Ad) -> Iterator[tuple[str, str]]:
+    def reads_presence(*names: str) -> bool:
+        return not policy.PRESENCE.isdisjoint(classad.attributes_read(names, machine))
+
+    if reads_presence("start") and not reads_presence("suspend", "preempt", "cpus"):
+        yield (
+            "START",
+            "START alone never stops a job: running jobs would never yield to the owner. "
+            "Add a SUSPEND, or make NUM_CPUS depend on KeyboardIdle.",
+        )
+    for node in tree.walk(machine["start"].tree):
+        match node:
+            case tree.Chain(tree.Name(name), [("<", tree.Constant(int(limit)))]) if (
+                name.lower() == "slotid"
+            ):
+                slots = f"is {limit - 1} slots, since they count from 1"
+                yield "START", f"SlotID < {limit} {slots}. For {limit}, write SlotID <= {limit}."
+    if classad.lookup("want_suspend", machine) is False and reads_presence("suspend"):
+        yield "WANT_SUSPEND", "WANT_SUSPEND = False switches SUSPEND off. Remove one of them."
 
 
 def _is_among(name: str, names: tuple[str, ...] | list[str]) -> bool:

@@ -13,7 +13,7 @@ from lull_formats.policy import LIVE_ATTRIBUTES
 from lull_formats.text import read_text
 
 DEFAULTS = "<Default>"
-POLICIES = ("Always_Run_Jobs", "Dedicated", "Desktop", "Personal")
+POLICIES = ("Always_Run_Jobs", "Dedicated", "Desktop", "OwnerFirst", "Personal")
 
 _TEMPLATES = Path(__file__).parent / "policies"
 _USE = re.compile(r"use\s+(\w+)\s*:\s*(.*)", re.IGNORECASE)

@@ -8,13 +8,17 @@ from typing import Self
 from msgspec import Struct
 
 from lull_formats import classad
+from lull_formats.config.hours import hours_as_condition
 from lull_formats.config.reader import DEFAULTS, Config
 from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
 from lull_formats.policy import LIVE_ATTRIBUTES, PRESENCE
 
-_ABOUT_THE_OWNER = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "KILL", "WANT_SUSPEND")
-_SOURCE_KINDS = ("terminal",)
-_PLANNED_SOURCE_KINDS = ("evdev", "x11", "wayland", "gnome", "windows", "macos")
+_ABOUT_THE_OWNER = (
+    *("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "KILL", "WANT_SUSPEND", "WANT_VACATE"),
+    *("MaxJobRetirementTime", "NEGOTIATOR_CONSIDER_PREEMPTION"),
+)
+_SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
+_DEFAULT_PATHS = {"terminal": ("/dev/pts/[0-9]*", "/dev/tty?*"), "evdev": ("/dev/input",)}
 
 
 class PoolSettings(Struct, frozen=True):
@@ -37,6 +41,7 @@ class DesktopSettings(Struct, frozen=True):
     ad: dict[str, str]  # the policy, the capacity, and what STARTD_ATTRS adds
     owner_sources: tuple[OwnerSource, ...]
     use_cgroups: bool
+    owner_programs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -50,9 +55,20 @@ class DesktopSettings(Struct, frozen=True):
             "Cpus": _amount(config, "NUM_CPUS", "DETECTED_CPUS"),
             "Memory": _amount(config, "MEMORY", "DETECTED_MEMORY"),
         }
-        # Left unset, HTCondor's default would switch off a SUSPEND that somebody meant.
-        if _is_set(config, "WANT_SUSPEND"):
-            ad["WANT_SUSPEND"] = _condition(config, "WANT_SUSPEND")
+        # Only if set: HTCondor's default WANT_SUSPEND would switch off a SUSPEND that is meant.
+        for name in ("WANT_SUSPEND", "WANT_VACATE", "KILL", "RELOCATE", "CpuBusy"):
+            if _is_set(config, name):
+                ad[name] = _condition(config, name)
+        if _is_set(config, "MaxJobRetirementTime"):
+            ad["MaxJobRetirementTime"] = _text(config, "MaxJobRetirementTime")
+        if _is_set(config, "MachineMaxVacateTime") or _is_set(config, "MaxVacateTime"):
+            ad["MachineMaxVacateTime"] = _text(config, "MachineMaxVacateTime")
+        ad["RankPreemption"] = _condition(config, "NEGOTIATOR_CONSIDER_PREEMPTION")
+        if hours := _value(config, "ALLOWED_HOURS"):
+            try:
+                ad["InAllowedHours"] = hours_as_condition(hours)
+            except InputError as error:
+                raise error.at(origin_of(config, "ALLOWED_HOURS"), "ALLOWED_HOURS") from None
         for listing in ("STARTD_ATTRS", "STARTD_EXPRS"):
             for name in re.findall(r"[^,\s]+", _value(config, listing)):
                 if not (_value(config, name) and name.isidentifier()):
@@ -60,7 +76,8 @@ class DesktopSettings(Struct, frozen=True):
                     cause = f"{listing} lists {excerpt(name)}, which is not defined"
                     raise InputError(cause, advice, origin_of(config, listing))
                 ad[name] = _text(config, name)
-        return cls(ad, _owner_sources(config), use_cgroups=bool(_value(config, "BASE_CGROUP")))
+        programs = tuple(re.findall(r'[^,\s"]+', _value(config, "OWNER_PROGRAMS")))
+        return cls(ad, _owner_sources(config), bool(_value(config, "BASE_CGROUP")), programs)
 
 
 def desktop_config(
@@ -161,14 +178,13 @@ def _owner_sources(config: Config) -> tuple[OwnerSource, ...]:
     for entry in (_value(config, "OWNER_SOURCES") or "auto").split(","):
         kind, _, argument = (part.strip() for part in entry.partition(":"))
         kind = kind.lower()
-        if kind == "auto" or (kind == "terminal" and not argument):
-            sources += [OwnerSource("terminal", glob) for glob in ("/dev/pts/[0-9]*", "/dev/tty?*")]
-        elif kind in _SOURCE_KINDS:
+        if kind in _DEFAULT_PATHS:
             beside_the_file = Path(origin_of(config, "OWNER_SOURCES").file).parent.absolute()
-            sources.append(OwnerSource(kind, str(beside_the_file / argument)))
-        elif kind in _PLANNED_SOURCE_KINDS:
-            raise _bad(config, "OWNER_SOURCES", "This version watches only terminal:GLOB.")
+            paths = [argument] if argument else _DEFAULT_PATHS[kind]
+            sources += [OwnerSource(kind, str(beside_the_file / path)) for path in paths]
+        elif kind in _SOURCE_KINDS:
+            sources.append(OwnerSource(kind, argument))
         elif kind:
-            advice = did_you_mean(kind, ("auto", *_SOURCE_KINDS), "Write auto or terminal:GLOB.")
-            raise _bad(config, "OWNER_SOURCES", advice)
+            choices = "Use auto, terminal:GLOB, evdev:DIR, x11:DISPLAY, wayland or gnome."
+            raise _bad(config, "OWNER_SOURCES", did_you_mean(kind, _SOURCE_KINDS, choices))
     return tuple(sources)

@@ -255,6 +255,8 @@ RULES: tuple[Rule, ...] = (
     _plain("request_cpus", "RequestCpus", values.amount("4", least=1), "1"),
     _plain("request_memory", "RequestMemory", values.amount("2GB", unit="M"), "128"),
     _plain("request_disk", "RequestDisk", values.amount("10GB", unit="K"), _DEFAULT_DISK),
+    _plain("kill_sig", "KillSig", values.signal_name),
+    _plain("job_max_vacate_time", "JobMaxVacateTime", values.amount("30")),
     _plain("priority", "JobPrio", values.whole_number, "0"),
     _plain("batch_name", "JobBatchName", values.label),
     _plain("description", "JobDescription", values.label),

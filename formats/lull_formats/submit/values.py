@@ -2,6 +2,7 @@
 
 import math
 import re
+import signal
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 
@@ -33,6 +34,15 @@ def whole_number(text: str) -> str:
     if type(value) is not int:
         raise InputError(f"{excerpt(text)} is not a whole number", "Write one, such as 5.")
     return str(value)
+
+
+def signal_name(text: str) -> str:
+    names = {number.name: number for number in signal.Signals}
+    for name, number in names.items():
+        if text.upper() in (name, name.removeprefix("SIG"), str(number.value)):
+            return quote(name)
+    advice = did_you_mean(text, names, "Write a name such as SIGTERM, or its number.")
+    raise InputError(f"{excerpt(text)} is not a signal", advice)
 
 
 def one_of(choices: Mapping[str, str]) -> Callable[[str], str]:
