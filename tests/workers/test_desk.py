@@ -9,7 +9,8 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import Declined, Ended, Exited, OwnerArrived, OwnerLeft, Paused, Started
 from lull_formats.submit import Launch
-from lull_workers.desk import GRACE_MS, Begin, Desk, Instruct, Now
+from lull_workers.desk import Begin, Desk, Instruct, Now
+from lull_workers.guest import GRACE_MS
 from lull_workers.jobs.protocol import Assignment, Steer, Stop
 
 T0 = 1_000_000
@@ -61,7 +62,12 @@ def busy(desk):
 def test_the_desk_imports_no_shell():
     code = "import sys, lull_workers.desk; print(*sorted(m for m in sys.modules if 'lull_w' in m))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert loaded[1:] == ["lull_workers.desk", "lull_workers.jobs", "lull_workers.jobs.protocol"]
+    assert loaded[1:] == [
+        "lull_workers.desk",
+        "lull_workers.guest",
+        "lull_workers.jobs",
+        "lull_workers.jobs.protocol",
+    ]
 
 
 def test_a_start_begins_the_job(desk):

@@ -5,7 +5,7 @@ The desktop has the last word. It pauses without asking, and may decline any sta
 
 from typing import NamedTuple, TypeAlias, assert_never
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from lull_events import ads, orders, requests
 from lull_events.measures import Sample
@@ -13,11 +13,20 @@ from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
 from lull_formats.errors import InputError
 from lull_formats.submit import Launch
-from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Instruction, Key, Steer, Stop
+from lull_workers.guest import LONGEST_REASON, Guest, polite_stop
+from lull_workers.jobs.protocol import (
+    CANNOT_EXECUTE,
+    Assignment,
+    Instruction,
+    Key,
+    PageOut,
+    Steer,
+    Stop,
+)
 
 HEARTBEAT_MS = 5000
-GRACE_MS = 5000  # between SIGTERM and SIGKILL
-_LONGEST_REASON = 2000  # the scheduler refuses a report with more
+_PAGING_OUT_MS = 900  # memory that is still short after this is got back by evicting
+_LOAD_STEP = 0.1
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
 
 
@@ -41,50 +50,45 @@ class Instruct(NamedTuple):
 Action: TypeAlias = Begin | Instruct | DesktopRequest  # a request is to be published
 
 
-class _Guest(Struct):
-    assignment: Assignment
-    ad: classad.Ad
-    began_ms: int
-    changed_ms: int
-    lease_until_ms: int = 0
-    suspended: bool = False  # by the policy; a supervisor may have its own reasons too
-    stop: Stop | None = None
-
-
 class Desk:
     def __init__(
         self, name: str, ad: dict[str, str], boot: str, sample: Sample, last_input_ms: int
     ) -> None:
+        self.name = name
         self.sample = sample
-        self._name = name
-        self._advertisement = requests.Advertise(ad)
-        self._ad = classad.parse_attributes(ad | {"Machine": classad.quote(name)})
+        self.memory_is_low = False
+        self.last_source: str | None = None
+        self.guests: dict[Key, Guest] = {}
         self._boot = boot
         self._last_input_ms = last_input_ms
         self._present = False
-        self._presence_lasts_ms = policy.presence_lasts_s(self._ad) * 1000
-        self._guests: dict[Key, _Guest] = {}
+        self._cpu_busy = (False, 0)  # HTCondor's CpuBusy, and since when
+        self._confined_to: int | None = None
         self._ended: dict[Key, int] = {}  # until no copy of their start can be on its way
         self._heartbeat_ms = HEARTBEAT_MS
-        self._last_heartbeat_ms = 0
+        self._last_heartbeat = requests.Heartbeat(boot, 0, sample)
         self._leaving = False
+        self.configure(ad)
 
     @property
     def is_empty(self) -> bool:
-        return not self._guests
+        return not self.guests
 
-    @property
-    def cpus_running(self) -> int:
-        return sum(guest.assignment.cpus for guest in self._guests.values() if not guest.suspended)
-
-    def heartbeat_is_due(self, now: Now) -> bool:
-        return not self._leaving and now.steady_ms - self._last_heartbeat_ms >= self._heartbeat_ms
+    def configure(self, ad: dict[str, str]) -> list[Action]:
+        """Running jobs are not touched, but from now on this policy judges them."""
+        self._advertisement = requests.Advertise(ad)
+        self._ad = classad.parse_attributes(ad | {"Machine": classad.quote(self.name)})
+        self._presence_lasts_ms = policy.presence_lasts_s(self._ad) * 1000
+        named = frozenset[str]().union(*map(classad.names_in, self._ad.values()))
+        self._reads_load = not named.isdisjoint({"loadavg", "totalloadavg"})
+        return [self._advertisement]
 
     def adopt(self, assignment: Assignment, so_far: list[AttemptNews], now: Now) -> list[Action]:
         """An earlier worker's attempt. Its news may never have been sent, so it is sent again."""
         guest = self._admit(assignment, classad.parse_attributes(assignment.ad), now)
         last = so_far[-1] if so_far else None
         guest.suspended = isinstance(last, requests.Paused) and last.cause == "policy"
+        guest.why_frozen = "policy" if guest.suspended else None
         return [action for news in so_far for action in self.hear(news, now)]
 
     def obey(self, order: orders.Order, now: Now) -> list[Action]:
@@ -92,11 +96,11 @@ class Desk:
             case orders.StartJob():
                 return self._start(order, now)
             case orders.StopJob(job, attempt, reason):
-                if (job, attempt) in self._guests:
-                    return [self._stop((job, attempt), reason, GRACE_MS)]
-                return self._refuse(
-                    (job, attempt), requests.Declined(reason[:_LONGEST_REASON]), now
-                )
+                if (job, attempt) in self.guests:
+                    return [
+                        Instruct((job, attempt), self._stop(self.guests[job, attempt], reason, now))
+                    ]
+                return self._refuse((job, attempt), requests.Declined(reason[:LONGEST_REASON]), now)
             case orders.Renew():
                 return self._renew(order)
             case orders.Introduce():
@@ -108,32 +112,40 @@ class Desk:
 
     def hear(self, news: AttemptNews, now: Now) -> list[Action]:
         key = (news.job, news.attempt)
-        if key not in self._guests:
+        if key not in self.guests:
             return []
         if isinstance(news, requests.Ended):
-            del self._guests[key]
+            del self.guests[key]
             self._ended[key] = now.steady_ms
+        elif isinstance(news, requests.Paused) and news.cause == "policy":
+            why = self.guests[key].why_frozen
+            return [news if why in (None, "policy") else replace(news, reason=why[:100])]
         return [news]
 
-    def owner_input(self, input_us: int, now: Now) -> list[Action]:
+    def owner_input(self, input_us: int, now: Now, source: str | None = None) -> list[Action]:
         """The jobs are told first, and the pool afterwards."""
         self._last_input_ms = max(self._last_input_ms, input_us // 1000)
+        self.last_source = source
+        was_present, self._present = self._present, True
+        all_changed = self._confine(now)
         actions: list[Action] = []
-        for key, guest in self._guests.items():
-            if not guest.suspended and self._apply_policy(key, guest, now):
+        for key, guest in self.guests.items():
+            if (not guest.why_frozen and self._judge(guest, now)) or all_changed:
                 actions += self._instructions(key, guest, input_us)
-        if not self._present:
-            self._present = True
-            actions.append(self._presence(now))
-        return actions
+        return actions if was_present else [*actions, self._presence(now)]
 
     def tick(self, now: Now) -> list[Action]:
         """To be called well within the time that a supervisor allows for silence."""
+        self._latch_cpu_busy(now)
+        self._confine(now)
         actions: list[Action] = []
-        for key, guest in self._guests.items():
-            self._apply_policy(key, guest, now)
-            actions += self._instructions(key, guest)
-        if self._present and self._idle_ms(now) >= self._presence_lasts_ms:
+        for key, guest in self.guests.items():
+            was_frozen = guest.why_frozen
+            self._judge(guest, now)
+            noticed_us = now.steady_ms * 1000 if guest.why_frozen and not was_frozen else None
+            actions += self._give_memory_back(key, guest, now)
+            actions += self._instructions(key, guest, noticed_us)
+        if self._present and self.idle_ms(now) >= self._presence_lasts_ms:
             self._present = False
             actions.append(self._presence(now))
         if self.heartbeat_is_due(now):
@@ -142,20 +154,22 @@ class Desk:
 
     def leave(self, grace_ms: int) -> list[Action]:
         self._leaving = True
-        stops = [self._stop(key, "the desktop left the pool", grace_ms) for key in self._guests]
-        return [requests.Leaving(), *stops]
+        stop = Stop("the desktop left the pool", grace_ms)
+        for guest in self.guests.values():
+            guest.stop = stop
+        return [requests.Leaving(), *(Instruct(key, stop) for key in self.guests)]
 
     def _start(self, order: orders.StartJob, now: Now) -> list[Action]:
         key, lease = (order.job, order.attempt), order.lease
         is_stale = lease.boot != self._boot or now.steady_ms >= lease.until_ms
-        if is_stale or key in self._guests or key in self._ended:
+        if is_stale or key in self.guests or key in self._ended:
             return []
         assignment = Assignment(*key, order.slot, order.cpus, order.memory_mb, order.ad)
         try:
             job = classad.parse_attributes(order.ad)
             launch = Launch.of(job)
         except InputError as error:
-            reason = str(error)[:_LONGEST_REASON]
+            reason = str(error)[:LONGEST_REASON]
             return self._refuse(key, requests.Unstartable(reason, CANNOT_EXECUTE, 0), now)
         if objection := self._objection(assignment, job, now):
             # The scheduler must have had a wrong picture of this desktop.
@@ -168,17 +182,17 @@ class Desk:
             **order.environment,
             "_CONDOR_SLOT": f"slot{order.slot}",
             "LULL_JOB": order.job,
-            "LULL_MACHINE": self._name,
+            "LULL_MACHINE": self.name,
         }
         return [Begin(assignment, launch, environment, lease.until_ms)]
 
     def _objection(self, wanted: Assignment, job: classad.Ad, now: Now) -> str | None:
         if self._leaving:
             return "the desktop is leaving the pool"
-        machine = self._machine(wanted.slot, None, now)
+        machine = self.machine(wanted.slot, None, now)
         if not policy.admits(machine, job, now.wall_s):
             return "the desktop's policy does not allow it now"
-        together = [wanted, *(guest.assignment for guest in self._guests.values())]
+        together = [wanted, *(guest.assignment for guest in self.guests.values())]
         needed = {
             "cpus": sum(a.cpus for a in together),
             "memory": sum(a.memory_mb for a in together),
@@ -188,9 +202,9 @@ class Desk:
                 return "the desktop has no room for it"
         return None
 
-    def _admit(self, assignment: Assignment, job: classad.Ad, now: Now) -> _Guest:
-        guest = _Guest(assignment, job, began_ms=now.steady_ms, changed_ms=now.steady_ms)
-        self._guests[assignment.job, assignment.attempt] = guest
+    def _admit(self, assignment: Assignment, job: classad.Ad, now: Now) -> Guest:
+        guest = Guest(assignment, job, began_ms=now.steady_ms, changed_ms=now.steady_ms)
+        self.guests[assignment.job, assignment.attempt] = guest
         return guest
 
     def _refuse(self, key: Key, outcome: requests.Outcome, now: Now) -> list[Action]:
@@ -199,9 +213,10 @@ class Desk:
         self._ended[key] = now.steady_ms
         return [requests.Ended(*key, outcome)]
 
-    def _stop(self, key: Key, reason: str, grace_ms: int) -> Instruct:
-        self._guests[key].stop = stop = Stop(reason[:_LONGEST_REASON], grace_ms)
-        return Instruct(key, stop)
+    def _stop(self, guest: Guest, reason: str, now: Now) -> Stop:
+        machine = self.machine(guest.assignment.slot, guest, now)
+        guest.stop = guest.stop or polite_stop(reason, guest.ad, machine, now.wall_s)
+        return guest.stop
 
     def _renew(self, order: orders.Renew) -> list[Action]:
         lease = order.lease
@@ -212,47 +227,117 @@ class Desk:
         self._ended = {key: at for key, at in self._ended.items() if at >= lease.heartbeat_ms}
         actions: list[Action] = []
         for key in order.attempts:
-            if guest := self._guests.get(key):
+            if guest := self.guests.get(key):
                 guest.lease_until_ms = max(guest.lease_until_ms, lease.until_ms)
                 actions += self._instructions(key, guest)
         return actions
 
-    def _apply_policy(self, key: Key, guest: _Guest, now: Now) -> bool:
-        """True if it changed anything."""
-        machine = self._machine(guest.assignment.slot, guest, now)
-        step = policy.next_step(machine, guest.ad, guest.suspended, now.wall_s)
-        if step == "preempt":
-            if guest.stop is None:
-                self._stop(key, "PREEMPT expression evaluated to True", GRACE_MS)
-        elif step:
-            guest.suspended, guest.changed_ms = step == "suspend", now.steady_ms
-        return step is not None
+    def _judge(self, guest: Guest, now: Now) -> bool:
+        """Apply the policy. True if that changed anything."""
+        machine = self.machine(guest.assignment.slot, guest, now)
 
-    def _instructions(self, key: Key, guest: _Guest, input_us: int | None = None) -> list[Action]:
-        steer = Instruct(key, Steer(guest.suspended, guest.lease_until_ms, input_us))
+        def holds(name: str) -> bool:
+            return classad.is_true(classad.lookup(name, machine, guest.ad, now.wall_s))
+
+        before = (guest.why_frozen, guest.stop)
+        step = policy.next_step(machine, guest.ad, guest.suspended, now.wall_s)
+        retirement_s = policy.amount("maxjobretirementtime", machine, guest.ad, now.wall_s) or 0
+        if step == "preempt" and guest.run_time_ms(now.steady_ms) >= retirement_s * 1000:
+            self._stop(guest, "PREEMPT expression evaluated to True", now)
+        elif step in ("suspend", "continue"):
+            guest.set_suspended(step == "suspend", now.steady_ms)
+        if guest.stop and holds("kill"):
+            guest.stop = Stop(guest.stop.reason, grace_ms=0)
+        by_policy = (guest.why_frozen or self._sign_of_owner()) if guest.suspended else None
+        guest.why_frozen = policy.closed_by(machine, now.wall_s) or by_policy
+        guest.relocatable = guest.suspended and step is None and holds("relocate")
+        return before != (guest.why_frozen, guest.stop)
+
+    def _sign_of_owner(self) -> str:
+        signs = {
+            self.last_source or "policy": self._present,
+            "battery": self.sample.on_battery,
+            "program": self.sample.owner_program,
+            "load": self._reads_load and self.sample.load - self.sample.jobs_load > _LOAD_STEP,
+        }
+        return next((sign for sign, shows in signs.items() if shows), "policy")
+
+    def _confine(self, now: Now) -> bool:
+        """When capacity falls, running jobs share what is left. True if that has changed."""
+        in_use = sum(guest.assignment.cpus for guest in self.guests.values())
+        allowed = (
+            policy.amount("cpus", self.machine(1, None, now), None, now.wall_s) if in_use else 0
+        )
+        before = self._confined_to
+        self._confined_to = max(allowed or 0, 1) if in_use > (allowed or 0) else None
+        return before != self._confined_to
+
+    def _give_memory_back(self, key: Key, guest: Guest, now: Now) -> list[Action]:
+        """A frozen job's pages are pushed out. If that does not help, the job goes."""
+        if not (self.memory_is_low and (guest.why_frozen or guest.stop)):
+            guest.paged_out_ms = None
+        elif guest.stop:
+            guest.stop = Stop(guest.stop.reason, grace_ms=0)
+        elif guest.paged_out_ms is None:
+            guest.paged_out_ms = now.steady_ms
+            return [Instruct(key, PageOut())]
+        elif now.steady_ms - guest.paged_out_ms >= _PAGING_OUT_MS:
+            guest.stop = Stop("it was frozen, and the owner needed the memory", grace_ms=0)
+        return []
+
+    def _latch_cpu_busy(self, now: Now) -> None:
+        if "cpubusy" in self._ad:
+            busy = classad.is_true(classad.lookup("cpubusy", self.machine(1, None, now)))
+            if busy != self._cpu_busy[0]:
+                self._cpu_busy = (busy, now.steady_ms)
+
+    def _instructions(self, key: Key, guest: Guest, input_us: int | None = None) -> list[Action]:
+        pause = guest.why_frozen is not None
+        steer = Instruct(key, Steer(pause, guest.lease_until_ms, input_us, cpus=self._confined_to))
         return [Instruct(key, guest.stop), steer] if guest.stop else [steer]
 
-    def _machine(self, slot: int, guest: _Guest | None, now: Now) -> classad.Ad:
+    def machine(self, slot: int, guest: Guest | None, now: Now) -> classad.Ad:
         def wall_s(steady_ms: int) -> int:  # so that setting the clock moves no timer
             return now.wall_s - (now.steady_ms - steady_ms) // 1000
 
-        values = ads.situation(self._idle_ms(now) // 1000, self.sample, now.wall_s)
+        values = ads.situation(self.idle_ms(now) // 1000, self.sample, now.wall_s)
+        values |= {"CpuBusyValue": int(self._cpu_busy[0]), "CpuBusyTime": wall_s(self._cpu_busy[1])}
         if guest is None:
-            values |= ads.slot(self._name, slot, "Unclaimed", "Idle", wall_s(0))
+            values |= ads.slot(self.name, slot, "Unclaimed", "Idle", wall_s(0))
         else:
             activity = "Suspended" if guest.suspended else "Busy"
-            values |= ads.slot(self._name, slot, "Claimed", activity, wall_s(guest.changed_ms))
+            values |= ads.slot(self.name, slot, "Claimed", activity, wall_s(guest.changed_ms))
             values["JobStart"] = values["EnteredCurrentState"] = wall_s(guest.began_ms)
+            values["JobRunTime"] = guest.run_time_ms(now.steady_ms) // 1000
         return ads.with_values(self._ad, values)
 
-    def _idle_ms(self, now: Now) -> int:
+    def idle_ms(self, now: Now) -> int:
         return max(now.steady_ms - self._last_input_ms, 0)
 
     def _presence(self, now: Now) -> DesktopRequest:
         if self._present:
             return requests.OwnerArrived()
-        return requests.OwnerLeft(self._idle_ms(now) / 1000)
+        return requests.OwnerLeft(self.idle_ms(now) / 1000)
+
+    def _relocatable(self) -> list[Key]:
+        return [key for key, guest in self.guests.items() if guest.relocatable]
+
+    def heartbeat_is_due(self, now: Now) -> bool:
+        """On time, or early if the scheduler would now decide otherwise."""
+
+        def essence(sample: Sample) -> object:
+            load = round((sample.load - sample.jobs_load) / _LOAD_STEP) if self._reads_load else 0
+            return load, sample.on_battery, sample.owner_program, sample.paused, sample.unseen
+
+        last = self._last_heartbeat
+        return not self._leaving and (
+            now.steady_ms - last.clock_ms >= self._heartbeat_ms
+            or (essence(self.sample), self._relocatable())
+            != (essence(last.sample), last.relocatable)
+        )
 
     def _heartbeat(self, now: Now) -> requests.Heartbeat:
-        self._last_heartbeat_ms = now.steady_ms
-        return requests.Heartbeat(self._boot, now.steady_ms, self.sample, list(self._guests))
+        self._last_heartbeat = requests.Heartbeat(
+            self._boot, now.steady_ms, self.sample, list(self.guests), self._relocatable()
+        )
+        return self._last_heartbeat

@@ -10,22 +10,28 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from lull_events import orders, requests
 from lull_events.requests import AttemptNews, DesktopRequest
-from lull_workers import home, measure, tasks
-from lull_workers.clock import steady_ms
+from lull_formats import policy
+from lull_workers import control, explain, home, measure, tasks
+from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct, Now
 from lull_workers.jobs import cgroups
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
-from lull_workers.owner.terminals import Terminals
+from lull_workers.owner.circumstances import memory_is_low
+from lull_workers.owner.sources import Sources
 from lull_workers.setup import Setup
+from lull_workers.surroundings import Surroundings
+from lull_workers.visits import Visits
 
 TICK_S = 0.5
-POLL_TERMINALS_S = 2.0
 LEAVING_GRACE_MS = 2000
 
 logger = logging.getLogger(__name__)
@@ -40,40 +46,49 @@ class Worker:
         self._folder = folder
         self._setup = setup
         self._selector = selectors.DefaultSelector()
-        self._orders: deque[orders.Order] = deque()
+        self._errands: deque[Callable[[], None]] = deque()  # from other threads and from signals
         self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._selector.register(self._woken, selectors.EVENT_READ, self._take_orders)
-        self._terminals = Terminals([source.argument for source in setup.settings.owner_sources])
-        self._selector.register(self._terminals, selectors.EVENT_READ, self._read_terminals)
+        self._selector.register(self._woken, selectors.EVENT_READ, self._run_errands)
+        self._sources = self._open_sources()
+        self._surroundings = Surroundings(folder)
+        self._visits = Visits(folder)
         place = cgroups.prepare(folder) if setup.settings.use_cgroups else None
-        logger.info("jobs are frozen by %s", f"cgroups in {place}" if place else "signals")
+        logger.info("%s", cgroups.describe(place))
+        self._weaknesses = cgroups.weaknesses(place)
         self._supervisors = Supervisors(folder, place, self._selector, self._hear)
         self._outbox = Outbox(setup.token, self._forget_if_over)
         self._inherited = self._supervisors.inherited()
-        last_input_us = self._terminals.last_known_input_us()
-        if self._inherited:  # frozen now, and not to be thawed under the owner's hands
-            last_input_us = self._terminals.latest_possible_input_us()
+        self._measured = measure.fixed_attributes(setup.filesystem)
         self._desk = Desk(
             setup.token.principal.name,
-            measure.fixed_attributes(setup.filesystem) | setup.settings.ad,
+            self._measured | setup.settings.ad,
             boot=os.urandom(8).hex(),
-            sample=measure.sample(folder, cpus_running=0),
-            last_input_ms=last_input_us // 1000,
+            sample=self._surroundings.sample(setup.settings.owner_programs, self._sources.unseen()),
+            # Inherited jobs are frozen now, and are not to be thawed under the owner's hands.
+            last_input_ms=self._sources.last_input_us(cautious=bool(self._inherited)) // 1000,
         )
-        self._tick_at = self._poll_at = 0.0
+        self._tick_at = 0.0
         self._told_to_leave = False
+
+    def _open_sources(self) -> Sources:
+        wanted = self._setup.settings.owner_sources
+        return Sources(self._folder, wanted, self._selector, self._owner_input)
 
     def run(self) -> None:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_told_to_leave", True))
+        signal.signal(signal.SIGHUP, lambda *_: self._soon(self._reconfigure))
         for assignment, so_far in self._inherited:
             self._carry_out(self._desk.adopt(assignment, so_far, _now()))
         self._supervisors.bury_the_dead()
-        self._carry_out(self._desk.obey(orders.Introduce(), _now()))
+        self._count_the_unseen()
+        self._obey(orders.Introduce())
         token = self._setup.token
         _vital_thread(self._outbox.publish_forever)
         _vital_thread(partial(tasks.consume_forever, token, self._deliver))
+        listener = control.listen(self._folder)
+        _vital_thread(partial(control.serve_forever, listener, self._answer, self._own_terminals))
         _vital_thread(partial(home.write_job_logs_forever, token, self._setup.filesystem))
 
         while not self._told_to_leave:
@@ -83,44 +98,111 @@ class Worker:
         while not self._desk.is_empty and time.monotonic() < deadline:
             self._turn()
         self._outbox.flush(timeout_s=1)
+        self._sources.close()
         cgroups.clean_up(self._folder)
 
     def _turn(self) -> None:
         for ready, _ in self._selector.select(self._tick_at - time.monotonic()):
             ready.data()
-        if time.monotonic() >= self._poll_at:
-            self._poll_at = time.monotonic() + POLL_TERMINALS_S
-            self._owner_input(self._terminals.poll())
         if time.monotonic() >= self._tick_at:
             self._tick_at = time.monotonic() + TICK_S
+            self._sources.tick()
             self._supervisors.bury_the_dead()
             self._supervisors.dismiss_the_idle()
-            if self._desk.heartbeat_is_due(now := _now()):
-                self._desk.sample = measure.sample(self._folder, self._desk.cpus_running)
-            self._carry_out(self._desk.tick(now))
+            self._look_around()
 
-    def _deliver(self, order: orders.Order) -> None:
-        """Called from Celery's thread."""
-        self._orders.append(order)
+    def _look_around(self) -> None:
+        desk, programs = self._desk, self._setup.settings.owner_programs
+        desk.sample = self._surroundings.sample(programs, self._sources.unseen())
+        desk.memory_is_low = bool(desk.guests) and memory_is_low()
+        self._count_the_unseen()
+        self._carry_out(desk.tick(_now()))
+
+    def _count_the_unseen(self) -> None:
+        if self._desk.sample.unseen:
+            self._owner_input("a login that no source sees", steady_us())
+
+    def _soon(self, errand: Callable[[], None]) -> None:
+        """Have the loop do it. This may be called from any thread."""
+        self._errands.append(errand)
         try:
             os.write(self._wake, b"\0")
         except BlockingIOError:
             logger.warning("the desk's loop is behind with its orders")
 
-    def _take_orders(self) -> None:
+    def _run_errands(self) -> None:
         os.read(self._woken, 4096)
-        while self._orders:
-            self._carry_out(self._desk.obey(self._orders.popleft(), _now()))
+        while self._errands:
+            self._errands.popleft()()
 
-    def _read_terminals(self) -> None:
-        self._owner_input(self._terminals.read())
+    def _deliver(self, order: orders.Order) -> None:
+        self._soon(partial(self._obey, order))
 
-    def _owner_input(self, input_us: int | None) -> None:
-        if input_us is not None:
-            self._carry_out(self._desk.owner_input(input_us, _now()))
+    def _obey(self, order: orders.Order) -> None:
+        self._carry_out(self._desk.obey(order, _now()))
+
+    def _reconfigure(self) -> None:
+        before = self._setup.settings.owner_sources
+        try:
+            self._setup = replace(self._setup, settings=Setup.read(self._folder).settings)
+        except (OSError, ValueError) as error:
+            return logger.warning("the settings stay as they were: %s", error)
+        if self._setup.settings.owner_sources != before:
+            self._sources.close()
+            self._sources = self._open_sources()
+        self._carry_out(self._desk.configure(self._measured | self._setup.settings.ad))
+
+    def _own_terminals(self) -> list[str]:
+        """Those that the config names one by one. Of all ptys, most belong to ssh logins."""
+        named = [s.argument for s in self._setup.settings.owner_sources if s.kind == "terminal"]
+        return [
+            pattern for pattern in named if not (pattern.startswith("/dev/") and "*" in pattern)
+        ]
+
+    def _answer(self, question: control.Call) -> control.Reply:
+        """Called from the control socket's thread."""
+        if isinstance(question, control.AskHistory):
+            return control.Reply(
+                visits=list(self._visits.during(question.since_s, question.until_s))
+            )
+        status: Future[control.Status] = Future()
+
+        def on_the_loop() -> None:
+            if isinstance(question, control.Pause):
+                self._surroundings.pause(question.seconds)
+                self._look_around()
+            status.set_result(self._status())
+
+        self._soon(on_the_loop)
+        return control.Reply(status.result())
+
+    def _status(self) -> control.Status:
+        desk, now = self._desk, _now()
+        objection = explain.why_no_jobs(desk, now)
+        return control.Status(
+            machine=desk.name,
+            idle_s=desk.idle_ms(now) // 1000,
+            last_source=desk.last_source,
+            takes_jobs=objection is None,
+            why=objection or "",
+            cpus=policy.amount("cpus", desk.machine(1, None, now), None, now.wall_s) or 0,
+            owner_load=round(desk.sample.load - desk.sample.jobs_load, 2),
+            paused_until_s=self._surroundings.paused_until_s,
+            jobs=[explain.job_status(guest, now) for guest in desk.guests.values()],
+            sources=list(self._sources.statuses()),
+            weaknesses=self._weaknesses,
+            unseen=desk.sample.unseen,
+        )
+
+    def _owner_input(self, source: str, input_us: int) -> None:
+        self._carry_out(self._desk.owner_input(input_us, _now(), source))
 
     def _hear(self, news: AttemptNews) -> None:
-        self._carry_out(self._desk.hear(news, _now()))
+        now, guest = _now(), self._desk.guests.get((news.job, news.attempt))
+        self._carry_out(self._desk.hear(news, now))
+        if guest and isinstance(news, requests.Ended):
+            visit = explain.visit_so_far(guest, now)
+            self._visits.add(replace(visit, ended_s=now.wall_s, usage=news.usage))
 
     def _carry_out(self, actions: list[Action]) -> None:
         for action in actions:

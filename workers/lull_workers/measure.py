@@ -1,14 +1,10 @@
 """Measuring the machine for its ad."""
 
-import os
-import shutil
 import time
 from collections.abc import Callable
 from operator import mul
-from pathlib import Path
 
 from lull_events import host
-from lull_events.measures import Sample
 from lull_formats.classad import quote
 
 _ROUNDS = 5
@@ -27,16 +23,6 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "DetectedMemory": detected["DETECTED_MEMORY"],
         **_speed(),
     }
-
-
-def sample(folder: Path, cpus_running: int) -> Sample:
-    load = round(os.getloadavg()[0], 2)
-    return Sample(
-        load=load,
-        jobs_load=min(load, float(cpus_running)),
-        disk_kb=shutil.disk_usage(folder).free // 1024,
-        utc_offset_s=time.localtime().tm_gmtoff,
-    )
 
 
 def _speed() -> dict[str, str]:

@@ -1,0 +1,189 @@
+"""The shipped policies and the owner's controls, on a desk whose clock the test moves."""
+
+import pytest
+from msgspec.structs import replace
+
+from lull_events import orders, requests
+from lull_events.measures import Sample
+from lull_formats.config import DesktopSettings, desktop_config
+from lull_workers.desk import Begin, Desk, Instruct, Now
+from lull_workers.jobs.protocol import PageOut, Steer, Stop
+
+T0 = 10**9
+MONDAY_NOON = 1_800_273_600
+LEASE = orders.Lease("boot", T0, 10**9)
+SITUATION_3 = (
+    "// condor_config file\nif (KeyboardIdle < 10)\nNUM_CPUS = 2\nelse\nNUM_CPUS = 8\nendif"
+)
+
+
+class Office:
+    """The owner left an hour ago."""
+
+    def __init__(self, config, folder):
+        (folder / "desk.conf").write_text(config)
+        detected = {"DETECTED_CPUS": "16", "DETECTED_MEMORY": "8000"}
+        ad = DesktopSettings.of(desktop_config("Personal", [folder / "desk.conf"], {}, detected)).ad
+        self.desk = Desk("desk", ad, "boot", Sample(), last_input_ms=T0 - 3_600_000)
+        self.seconds = self.jobs = 0
+        self.actions = []
+
+    @property
+    def now(self):
+        return Now(MONDAY_NOON + self.seconds, T0 + self.seconds * 1000)
+
+    def starts(self, **attributes):
+        self.jobs += 1
+        ad = {"Cmd": '"/bin/sim"', "JobUniverse": "5", "ImageSize": "0", **attributes}
+        order = orders.StartJob(f"{self.jobs}.0", 1, len(self.desk.guests) + 1, 1, 1, ad, {}, LEASE)
+        return isinstance(self.desk.obey(order, self.now)[-1], Begin)
+
+    def type(self):
+        self.actions = self.desk.owner_input(self.now.steady_ms * 1000, self.now, "x11")
+        return self
+
+    def wait(self, seconds=1, **sample):
+        self.seconds += seconds
+        self.desk.sample = replace(self.desk.sample, **sample)
+        self.actions = self.desk.tick(self.now)
+        return self
+
+    def told(self, kind):
+        instructions = [a.instruction for a in self.actions if isinstance(a, Instruct)]
+        return [found for found in (*instructions, *self.actions) if isinstance(found, kind)]
+
+    @property
+    def frozen(self):
+        return [steer.pause for steer in self.told(Steer)]
+
+    def reason(self):
+        return self.desk.hear(requests.Paused("1.0", 1, 1), self.now)[0].reason
+
+
+@pytest.fixture
+def office(tmp_path):
+    return lambda config: Office(config, tmp_path)
+
+
+@pytest.fixture
+def owner_first(office):
+    found = office("use POLICY : OwnerFirst")
+    assert found.starts()
+    return found
+
+
+def test_owner_first_freezes_at_once_goes_on_after_5_minutes_and_starts_after_15(owner_first):
+    assert owner_first.type().frozen == [True]
+    assert owner_first.reason() == "x11"
+    assert owner_first.wait(299).frozen == [True]
+    assert owner_first.wait(1).frozen == [False]
+    assert not owner_first.wait(599).starts()
+    assert owner_first.wait(1).starts()
+
+
+@pytest.mark.parametrize(
+    ("sign", "reason"),
+    [
+        ({"load": 1.6}, "load"),
+        ({"on_battery": True}, "battery"),
+        ({"owner_program": True}, "program"),
+    ],
+)
+def test_other_signs_count_as_the_owner_and_the_pool_hears_at_once(owner_first, sign, reason):
+    assert owner_first.wait(5, load=1.0, jobs_load=1.0).frozen == [False]
+    assert owner_first.wait(1, **sign).frozen == [True]
+    assert owner_first.told(requests.Heartbeat)
+    assert owner_first.reason() == reason
+    assert not owner_first.starts()
+    assert owner_first.wait(3600).frozen == [True]
+    assert owner_first.wait(1, load=1.0, on_battery=False, owner_program=False).frozen == [False]
+
+
+@pytest.mark.parametrize(("ran_s", "frozen_s"), [(60, 600), (7200, 7200)])
+def test_a_job_may_be_relocated_once_frozen_for_longer_than_it_ran(owner_first, ran_s, frozen_s):
+    owner_first.wait(ran_s).type().wait(frozen_s, on_battery=True)
+    assert [beat.relocatable for beat in owner_first.told(requests.Heartbeat)] == [[]]
+    [beat] = owner_first.wait(1).told(requests.Heartbeat)
+    assert beat.relocatable == [("1.0", 1)]
+    assert owner_first.told(Stop) == []
+
+
+def test_a_frozen_job_is_paged_out_and_then_evicted_while_memory_is_low(owner_first):
+    owner_first.desk.memory_is_low = True
+    assert owner_first.wait().told(PageOut | Stop) == []
+    assert owner_first.type().wait().told(PageOut | Stop) == [PageOut()]
+    [stop] = owner_first.wait().told(PageOut | Stop)
+    assert (stop.grace_ms, stop.thaw) == (0, False)
+
+
+def test_a_job_stays_if_paging_it_out_was_enough(owner_first):
+    owner_first.desk.memory_is_low = True
+    owner_first.type().wait().desk.memory_is_low = False
+    assert owner_first.wait().told(Stop) == []
+
+
+@pytest.mark.parametrize(
+    ("config", "job", "expected"),
+    [
+        ("", {}, (5000, 15, False)),
+        ("", {"KillSig": '"SIGUSR1"'}, (600_000, 10, True)),
+        ("", {"JobMaxVacateTime": "30"}, (30_000, 15, True)),
+        ("MaxVacateTime = 20", {"JobMaxVacateTime": "30"}, (20_000, 15, True)),
+        ("WANT_VACATE = False", {"KillSig": '"SIGINT"'}, (0, 2, False)),
+        ("KILL = True", {"KillSig": '"SIGINT"'}, (0, 15, False)),
+    ],
+)
+def test_only_a_job_that_asked_is_thawed_for_its_soft_signal(office, config, job, expected):
+    desk = office(f"PREEMPT = KeyboardIdle < 5\n{config}")
+    assert desk.starts(**job)
+    [stop] = desk.type().told(Stop)
+    assert (stop.grace_ms, stop.signal, stop.thaw) == expected
+    desk.desk.memory_is_low = True
+    assert desk.wait().told(Stop)[0].grace_ms == 0
+
+
+def test_retirement_time_delays_preempt(office):
+    desk = office("PREEMPT = KeyboardIdle < 100\nMaxJobRetirementTime = 60")
+    assert desk.starts()
+    assert desk.type().wait(59).told(Stop) == []
+    assert len(desk.wait(1).told(Stop)) == 1
+
+
+def test_htcondors_policy_freezes_after_two_minutes_of_foreign_load(office):
+    desk = office("use POLICY : Desktop")
+    assert desk.starts()
+    assert desk.wait(1, load=1.0).wait(120).frozen == [False]
+    assert desk.wait(1).frozen == [True]
+    assert len(desk.wait(601).told(Stop)) == 1
+
+
+def test_situation_3_confines_the_jobs_and_neither_freezes_nor_evicts(office):
+    desk = office(SITUATION_3)
+    assert [desk.starts() for _ in range(9)] == [True] * 8 + [False]
+    assert {(steer.pause, steer.cpus) for steer in desk.type().told(Steer)} == {(False, 2)}
+    assert len(desk.told(Steer)) == 8
+    assert not desk.starts()
+    assert {(steer.pause, steer.cpus) for steer in desk.wait(10).told(Steer)} == {(False, None)}
+
+
+def test_the_slot_form_sees_a_fresh_keyboard(office):
+    desk = office("NUM_CPUS = 16\nSTART = (SlotID < 8) || (KeyboardIdle > 10)").type()
+    assert sum(desk.starts() for _ in range(16)) == 7
+    assert sum(desk.wait(11).starts() for _ in range(16)) == 9
+
+
+def test_the_owners_pause_overrides_any_policy(office):
+    desk = office("use POLICY : Dedicated")
+    assert desk.starts()
+    assert desk.wait(paused=True).frozen == [True]
+    assert (desk.reason(), desk.starts()) == ("owner pause", False)
+    assert desk.wait(paused=False).frozen == [False]
+
+
+def test_jobs_run_only_in_the_allowed_hours(office):
+    desk = office("ALLOWED_HOURS = Mon-Fri 18:00-8, Sat-Sun")
+    assert not desk.starts()
+    assert desk.wait(6 * 3600).starts()
+    assert desk.wait(14 * 3600 - 1).frozen == [False]
+    assert desk.wait(1).frozen == [True]
+    assert desk.wait(4 * 86400 + 3600).frozen == [False]  # Saturday, 09:00

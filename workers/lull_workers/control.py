@@ -1,0 +1,132 @@
+"""The socket on which a desktop's owner asks and tells. It goes by who calls, not by a token.
+
+Its name is abstract, so that the owner needs no access to the worker's folder.
+"""
+
+import contextlib
+import glob
+import hashlib
+import os
+import pwd
+import socket
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn, TypeAlias
+
+import msgspec
+import psutil
+from msgspec import Meta, Struct
+
+from lull_workers.jobs import marks
+from lull_workers.visits import Visit
+
+_PREFIX = "lull-owner/"
+_TIME_LIMIT_S = 2.0
+
+
+class AskStatus(Struct, tag=True):
+    pass
+
+
+class AskHistory(Struct, tag=True):
+    since_s: int
+    until_s: int
+
+
+class Pause(Struct, tag=True):
+    seconds: Annotated[int, Meta(ge=0, le=10**8)] | None  # 0 resumes; None lasts until then
+
+
+Call: TypeAlias = AskStatus | AskHistory | Pause
+
+
+class JobStatus(Struct):
+    visit: Visit
+    frozen: bool
+    why: str
+
+
+class Status(Struct):
+    machine: str
+    idle_s: int
+    last_source: str | None
+    takes_jobs: bool
+    why: str
+    cpus: int
+    owner_load: float
+    paused_until_s: int | None
+    jobs: list[JobStatus]
+    sources: list[tuple[str, bool, str]]  # the name, whether it works, and a detail
+    weaknesses: list[str]
+    unseen: str
+
+
+class Reply(Struct):
+    status: Status | None = None
+    visits: list[Visit] = []
+    refusal: str | None = None
+
+
+def address_of(desktop_folder: Path) -> str:
+    return f"\0{_PREFIX}{hashlib.sha256(bytes(desktop_folder)).hexdigest()[:24]}"
+
+
+def addresses_on_this_machine() -> list[str]:
+    names = {line.split()[-1] for line in Path("/proc/net/unix").read_text("latin-1").splitlines()}
+    return sorted(f"\0{name[1:]}" for name in names if name.startswith(f"@{_PREFIX}"))
+
+
+def call(address: str, question: Call, timeout_s: float = _TIME_LIMIT_S) -> Reply:
+    with socket.socket(socket.AF_UNIX) as link:
+        link.settimeout(timeout_s)
+        link.connect(address)
+        link.sendall(msgspec.json.encode(question))
+        link.shutdown(socket.SHUT_WR)
+        return msgspec.json.decode(link.makefile("rb").read(), type=Reply)
+
+
+def listen(desktop_folder: Path) -> socket.socket:
+    return socket.create_server(address_of(desktop_folder), family=socket.AF_UNIX)
+
+
+def serve_forever(
+    listener: socket.socket, answer: Callable[[Call], Reply], terminals: Callable[[], Sequence[str]]
+) -> NoReturn:
+    """On a thread of its own: a caller who dawdles must not hold up the desk."""
+    while True:
+        with contextlib.suppress(OSError, ValueError), listener.accept()[0] as link:
+            link.settimeout(_TIME_LIMIT_S / 4)
+            question: Call = msgspec.json.decode(link.makefile("rb").read(1000), type=Call)
+            peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            pid, uid, _ = struct.unpack("iII", peer)
+            refusal = _refusal(pid, uid, terminals()) if isinstance(question, Pause) else None
+            link.sendall(
+                msgspec.json.encode(Reply(refusal=refusal) if refusal else answer(question))
+            )
+
+
+def _refusal(pid: int, uid: int, terminals: Sequence[str]) -> str | None:
+    # Asked first: a job that has gone by the time of the second question is no longer seen as one.
+    if marks.is_job(pid) or not os.path.exists(f"/proc/{pid}"):
+        return "a job may not pause or resume the desktop that it runs on."
+    if uid in (0, os.getuid()) or uid in _at_the_machine(terminals):
+        return None
+    return "only root and the person at this machine may pause or resume it."
+
+
+def _at_the_machine(terminals: Sequence[str]) -> set[int]:
+    """Whoever has its seat, a local login, a console, or a terminal that the config names."""
+    found = set()
+    for seat in glob.glob("/run/systemd/seats/*"):
+        with contextlib.suppress(OSError, IndexError, ValueError):
+            found.add(int(Path(seat).read_text().split("ACTIVE_UID=")[1].split()[0]))
+    for login in psutil.users():
+        if login.terminal and login.terminal.startswith(("tty", ":", "seat")):
+            with contextlib.suppress(KeyError):
+                found.add(pwd.getpwnam(login.name).pw_uid)
+    for pattern in ("/dev/tty[0-9]*", *terminals):
+        for path in glob.glob(pattern):
+            with contextlib.suppress(OSError):
+                found.add(os.stat(path).st_uid)
+    return found

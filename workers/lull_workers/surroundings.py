@@ -1,0 +1,61 @@
+"""What the machine is doing besides input, looked at once a second."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lull_events.measures import Sample
+from lull_workers.owner import circumstances
+from lull_workers.owner.load import LoadMeter
+
+_LOAD_EVERY_S = 1.0
+_THE_REST_EVERY_S = 2.0
+_UNTIL_RESUMED = 2**40
+
+
+class Surroundings:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._meter = LoadMeter()
+        self._sample = Sample()
+        self._load_at = self._rest_at = 0.0
+        self._pause_file = folder / "paused-until"  # so that a pause outlasts the worker
+        self._paused_until_s = 0
+        with contextlib.suppress(OSError, ValueError):
+            self._paused_until_s = int(self._pause_file.read_text())
+
+    @property
+    def paused_until_s(self) -> int | None:
+        """None if there is no pause, and 0 for one that lasts until it is lifted."""
+        if time.time() >= self._paused_until_s:
+            return None
+        return self._paused_until_s % _UNTIL_RESUMED
+
+    def pause(self, seconds: int | None) -> None:
+        self._paused_until_s = (
+            _UNTIL_RESUMED if seconds is None else seconds and round(time.time()) + seconds
+        )
+        with contextlib.suppress(OSError):
+            self._pause_file.write_text(str(self._paused_until_s))
+
+    def sample(self, programs: Sequence[str], unseen: str | None) -> Sample:
+        now = time.monotonic()
+        if now >= self._load_at:
+            self._load_at = now + _LOAD_EVERY_S - 0.1
+            load, jobs_load = self._meter.measure()
+            self._sample = replace(self._sample, load=round(load, 2), jobs_load=round(jobs_load, 2))
+        if now >= self._rest_at:
+            self._rest_at = now + _THE_REST_EVERY_S - 0.1
+            self._sample = replace(
+                self._sample,
+                disk_kb=shutil.disk_usage(self._folder).free // 1024,
+                utc_offset_s=time.localtime().tm_gmtoff,
+                on_battery=circumstances.on_battery(),
+                owner_program=bool(programs and circumstances.running_program(programs)),
+            )
+        paused = self.paused_until_s is not None
+        return replace(self._sample, paused=paused, unseen=(unseen or "")[:500])
