@@ -105,10 +105,8 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
         case facts.JobStarted() | facts.JobResumed():
             return ""
         case facts.JobPaused():
-            delay = (
-                f", {fact.yield_us / 1000:.1f} ms after input was noticed" if fact.yield_us else ""
-            )
-            return f" {_CAUSES[fact.cause]}{delay}"
+            delay = f", {fact.yield_us / 1000:.1f} ms after it was noticed" if fact.yield_us else ""
+            return f" {_CAUSES[fact.cause]}{f' ({fact.reason})' if fact.reason else ''}{delay}"
         case facts.JobVacating() | facts.JobNotStarted():
             return f": {fact.reason}"
         case facts.JobPreempted():

@@ -60,6 +60,10 @@ def check(file: Path, as_json: bool) -> None:
         loaded.value(name)
     machine = classad.parse_attributes(settings.ad)
     effects = {"present": _effect(machine, 0), "away": _effect(machine, _LONG_AWAY_S)}
+    stays = effects["present"]["running_jobs"] == "go on"
+    if stays and effects["present"]["cpus"] == effects["away"]["cpus"]:
+        advice = "For a desktop that somebody uses, add 'use POLICY : OwnerFirst'."
+        tell_on_stderr(f"warning: {file}: jobs would never yield to the owner. {advice}")
     if as_json:
         return print_json(effects)
     rows = [(owner, *effect.values()) for owner, effect in effects.items()]

@@ -58,8 +58,12 @@ class LocalPool:
             changed = setup.write_files(self.home, plan, settings)
             # Killed, not asked: a worker's jobs then go on, and the next one adopts them.
             processes.end([running[part] for part in changed & running.keys()], grace_s=0)
+            for part in running.keys() - changed:
+                if part.role == "worker":
+                    with contextlib.suppress(psutil.Error):
+                        running[part].send_signal(signal.SIGHUP)
             try:
-                self._start(plan)
+                self._start(plan, settings)
             except BaseException:
                 if not running:
                     self._stop()
@@ -72,7 +76,7 @@ class LocalPool:
         parts = running.keys() & {Part("worker", name) for name in desktops}
         processes.end([running[part] for part in parts], grace_s=8)
 
-    def _start(self, plan: Plan) -> None:
+    def _start(self, plan: Plan, settings: setup.Settings) -> None:
         began_ms = time.time_ns() // 10**6
         before = processes.running(self.folders)
         for part in plan.commands(self.folders):
@@ -84,7 +88,7 @@ class LocalPool:
         self._wait_until(plan, lambda: self._enrol(plan))
         self.home.stopped_marker(LOCAL_POOL).unlink(missing_ok=True)
         fresh = [name for name in plan.desktops if Part("worker", name) not in before]
-        self._wait_until(plan, lambda: self._check_ready(plan, fresh, began_ms))
+        self._wait_until(plan, lambda: self._check_ready(plan, settings, fresh, began_ms))
 
     def keep_alive(self) -> bool:
         """Replace a keeper that has died. False once the pool has been stopped."""
@@ -106,7 +110,9 @@ class LocalPool:
             redis.pipeline([enrolment(token, filesystem=host.name()) for token in tokens])
             redis.pipeline([("ACL", "SAVE"), ("SET", keys.WEB_URL, self._web_url(plan))])
 
-    def _check_ready(self, plan: Plan, fresh: list[str], began_ms: int) -> None:
+    def _check_ready(
+        self, plan: Plan, settings: setup.Settings, fresh: list[str], began_ms: int
+    ) -> None:
         session = Session(plan.token(VIEWER))
         if not session.connection.call("PUBSUB", "NUMSUB", keys.SCHEDULER_CHANNEL)[1]:
             raise PoolDown("the scheduler has not started.")
@@ -117,6 +123,9 @@ class LocalPool:
             is_heard = sample and (name not in fresh or sample.heard_ms >= began_ms)
             if not (machine and machine.online and is_heard):
                 raise PoolDown(f"desktop {name} has not joined.")
+            wanted = {k: v for k, v in settings.desktops[name].ad.items() if k.lower() != "machine"}
+            if not wanted.items() <= machine.ad.items():
+                raise PoolDown(f"desktop {name} has not taken up its settings.")
         next(session.history(Selection()), None)  # the web service and the history are there
 
     def _wait_until(self, plan: Plan, succeeds: Callable[[], None]) -> None:

@@ -127,7 +127,7 @@ def _is_free(port: int) -> bool:
 
 
 def write_files(home: Home, plan: Plan, settings: Settings) -> set[Part]:
-    """Returns the parts whose files have changed."""
+    """Returns the parts that have to be started afresh."""
     folders = Folders(home.local_pool)
     server = ServerFolder(folders.server)
     plan.write(folders)
@@ -140,9 +140,22 @@ def write_files(home: Home, plan: Plan, settings: Settings) -> set[Part]:
         changed.add(SCHEDULER)
     for name, desktop in settings.desktops.items():
         setup = worker.Setup(plan.token(Principal("desktop", name)), host.name(), desktop)
-        if write_private(folders.desktop(name) / worker.FILE_NAME, msgspec.json.encode(setup)):
+        folder = folders.desktop(name)
+        if (folder / worker.FILE_NAME).exists() and _needs_restart(
+            worker.Setup.read(folder), setup
+        ):
             changed.add(Part("worker", name))
+        write_private(folder / worker.FILE_NAME, msgspec.json.encode(setup))
     return changed
+
+
+def _needs_restart(old: worker.Setup, new: worker.Setup) -> bool:
+    """Everything else a worker takes up on SIGHUP, without touching its jobs."""
+    return (old.token, old.filesystem, old.settings.use_cgroups) != (
+        new.token,
+        new.filesystem,
+        new.settings.use_cgroups,
+    )
 
 
 def _write_redis_files(folders: Folders, plan: Plan) -> None:

@@ -1,0 +1,152 @@
+"""lull owner and lull doctor. They ask the workers on this machine, and need no token."""
+
+import re
+import time
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from lull.commands.shared import json_option, print_json, print_table
+from lull.console import duration, printable
+
+if TYPE_CHECKING:
+    from lull_workers.control import Status
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+desktop_option = click.option("--desktop", metavar="NAME", help="If this machine has several.")
+
+
+def _seconds(text: str) -> int:
+    parts = re.findall(r"(\d{1,6}(?:\.\d+)?)\s*([smhd])[a-z]*\s*|(.)", text.strip().lower())
+    seconds = sum(float(amount or 0) * _UNIT_S.get(unit, 0) for amount, unit, _ in parts)
+    if any(stray for _, _, stray in parts) or not 1 <= seconds <= 10**8:
+        raise click.BadParameter(f"'{text}' is not a duration. Write 30m, 2h, 1h30m or 1d.")
+    return round(seconds)
+
+
+def _moment(text: str) -> int:
+    day, _, clock = text.strip().lower().rpartition(" ")
+    days_back = {"": 0, "today": 0, "yesterday": 1}.get(day)
+    try:
+        if days_back is None or "-" in clock:
+            return int(datetime.fromisoformat(text.strip()).timestamp())
+        date = datetime.now() - timedelta(days=days_back)
+        return int(datetime.combine(date, datetime.strptime(clock, "%H:%M").time()).timestamp())
+    except (ValueError, OverflowError):
+        advice = "Write 14:00, 'yesterday 14:00' or '2026-03-01 14:00'."
+        raise click.BadParameter(f"'{text}' is not a time. {advice}") from None
+
+
+def _when(seconds: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+@click.group()
+def owner() -> None:
+    """For the person at this desktop."""
+
+
+@owner.command()
+@desktop_option
+@json_option
+def status(desktop: str | None, as_json: bool) -> None:
+    """Show what runs here, for whom, and why it is or is not paused."""
+    from lull import desktops
+
+    found = list(desktops.here(desktop).values())
+    if as_json:
+        return print_json(msgspec.to_builtins(found))
+    for one in found:
+        _show(one)
+
+
+def _show(status: "Status") -> None:
+    taking = f"takes jobs, on {status.cpus} CPU(s)" if status.takes_jobs else "takes no jobs"
+    print(printable(f"{status.machine} {taking}{f': {status.why}' if status.why else '.'}"))
+    if status.paused_until_s is not None:
+        until = _when(status.paused_until_s) if status.paused_until_s else "'lull owner resume'"
+        print(f"Paused until {until}.")
+    source = f", on {status.last_source}" if status.last_source else ""
+    print(printable(f"Last input: {duration(status.idle_s)} ago{source}."))
+    print(f"Load of other programs: {status.owner_load:.2f} CPUs.\n")
+    jobs = [
+        (j.visit.job, j.visit.user, j.visit.program, "frozen" if j.frozen else "running", j.why)
+        for j in status.jobs
+    ]
+    print_table(("JOB", "USER", "PROGRAM", "STATE", "WHY"), jobs, "No job is here.")
+    print()
+    sources = [(name, "yes" if works else "no", detail) for name, works, detail in status.sources]
+    print_table(("SOURCE", "WORKS", "DETAIL"), sources, "No source is watched.")
+
+
+@owner.command()
+@click.option("--at", metavar="TIME", help="What ran then, such as 'yesterday 14:00'.")
+@click.option("--last", default="7d", metavar="DURATION", help="How far back. Default: 7d.")
+@desktop_option
+@json_option
+def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> None:
+    """Show what has run here, and what it used."""
+    from lull import desktops
+
+    now_s = int(time.time())
+    span = (_moment(at), _moment(at) + 59) if at else (now_s - _seconds(last), now_s + 1)
+    visits = desktops.visits(desktop, *span)
+    if as_json:
+        return print_json([{"machine": name, **msgspec.to_builtins(v)} for name, v in visits])
+    rows = [
+        (
+            *(name, v.job, v.user, v.program, _when(v.began_s)),
+            *(
+                (_when(v.ended_s), f"{(v.usage.user_cpu_ms + v.usage.system_cpu_ms) / 1000:.1f}")
+                if v.ended_s
+                else ("still here", "")
+            ),
+            v.usage.peak_memory_kb // 1024 or "",
+        )
+        for name, v in visits
+    ]
+    headings = ("DESKTOP", "JOB", "USER", "PROGRAM", "FROM", "TO", "CPU SECONDS", "PEAK MB")
+    return print_table(headings, rows, "Nothing ran here then.")
+
+
+@owner.command()
+@click.argument("span", required=False, metavar="[DURATION]")
+@desktop_option
+def pause(span: str | None, desktop: str | None) -> None:
+    """Freeze this desktop's jobs and take no others: for a time such as 2h, or until resumed."""
+    from lull import desktops
+
+    seconds = _seconds(span) if span else None
+    until = _when(int(time.time()) + seconds) if seconds else "'lull owner resume'"
+    for name in desktops.pause(desktop, seconds):
+        print(f"{name} is paused until {until}.")
+
+
+@owner.command()
+@desktop_option
+def resume(desktop: str | None) -> None:
+    """End a pause. The desktop's policy applies again."""
+    from lull import desktops
+
+    for name in desktops.pause(desktop, 0):
+        print(f"{name} follows its policy again.")
+
+
+@click.command()
+@desktop_option
+@json_option
+def doctor(desktop: str | None, as_json: bool) -> int:
+    """Say what is weaker or broken on this machine. Fails if an owner source does not work."""
+    from lull import desktops
+
+    findings = desktops.check_up(desktop)
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        print_table(("DESKTOP", "CHECK", "STATE", "DETAIL"), findings, "")
+    return int(any(finding.state == "broken" for finding in findings))
+
+
+COMMANDS = (owner, doctor)

@@ -1,0 +1,90 @@
+"""The workers on this machine, as their owner reaches them."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from lull.home import Home
+from lull_events import host
+from lull_events.connection import NotAllowed, PoolDown
+from lull_formats.errors import LullError, did_you_mean
+from lull_workers import control
+from lull_workers.control import Status
+from lull_workers.visits import Visit
+
+
+def here(name: str | None) -> dict[str, Status]:
+    """By address: the desktops of this user's own pool if there is one, else all there are."""
+    own = sorted((Home.default().local_pool / "desktops").glob("*"))
+    found = {}
+    for address in map(control.address_of, own) if own else control.addresses_on_this_machine():
+        with contextlib.suppress(OSError, ValueError):
+            if status := control.call(address, control.AskStatus()).status:
+                found[address] = status
+    if not found:
+        raise PoolDown("no worker is running on this machine. Start one with 'lull up --detach'.")
+    names = [status.machine for status in found.values()]
+    if name and name not in names:
+        advice = did_you_mean(name, names, f"It has {', '.join(names)}.")
+        raise LullError(f"this machine has no desktop '{name}'. {advice}")
+    return {address: status for address, status in found.items() if name in (None, status.machine)}
+
+
+def visits(name: str | None, since_s: int, until_s: int) -> list[tuple[str, Visit]]:
+    found = []
+    for address, status in here(name).items():
+        ended = control.call(address, control.AskHistory(since_s, until_s), timeout_s=30).visits
+        current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
+        found += [(status.machine, visit) for visit in (*ended, *current)]
+    return sorted(found, key=lambda pair: pair[1].began_s)
+
+
+def pause(name: str | None, seconds: int | None) -> list[str]:
+    """0 ends a pause, and None pauses until then. Returns the desktops' names."""
+    desktops = here(name)
+    for address in desktops:
+        if refusal := control.call(address, control.Pause(seconds)).refusal:
+            raise NotAllowed(refusal)
+    return [status.machine for status in desktops.values()]
+
+
+class Finding(NamedTuple):
+    desktop: str
+    check: str
+    state: Literal["good", "weaker", "broken"]
+    detail: str
+
+
+def check_up(name: str | None) -> list[Finding]:
+    try:
+        statuses = here(name).values()
+    except PoolDown:
+        absent = Finding(host.name(), "worker", "weaker", "None runs, so no source was checked.")
+        return [absent, *_limits(host.name(), _try_cgroups())]
+    findings = []
+    for status in statuses:
+        findings += _limits(status.machine, status.weaknesses)
+        findings += [
+            Finding(status.machine, source, "good" if works else "weaker", detail)
+            for source, works, detail in status.sources
+        ]
+        if status.unseen:
+            detail = f"The owner always counts as present: {status.unseen}"
+            findings.append(Finding(status.machine, "owner", "broken", detail))
+    return findings
+
+
+def _limits(desktop: str, weaknesses: list[str]) -> list[Finding]:
+    good = [Finding(desktop, "limits", "good", "Jobs are limited and frozen by cgroups.")]
+    return [Finding(desktop, "limits", "weaker", weakness) for weakness in weaknesses] or good
+
+
+def _try_cgroups() -> list[str]:
+    from lull_workers.jobs import cgroups
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return cgroups.weaknesses(cgroups.prepare(Path(folder)))
+        finally:
+            cgroups.clean_up(Path(folder))

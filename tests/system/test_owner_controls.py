@@ -1,0 +1,207 @@
+"""The owner's own commands, reloading, and the shipped policy on a live pool."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from lull_events import facts
+from lull_workers import control
+from tests.programs import missing
+from tests.system.gated import Jobs, output_of
+from tests.waiting import wait_until
+from tests.workers.terminal import Terminal
+
+# Other tests load this machine, so load is put out of reach unless a test is about it.
+OWNER_FIRST = """
+use POLICY : OwnerFirst
+NUM_CPUS = 1
+StartIdleTime = 1
+ContinueIdleTime = 1
+BackgroundLoad = 1000
+HighLoad = 1000
+"""
+
+
+@pytest.fixture
+def up(site, monkeypatch):
+    def up(**desktops):
+        site.up(**desktops)
+        return Jobs(site, monkeypatch)
+
+    return up
+
+
+@pytest.fixture
+def terminal(site):
+    with contextlib.closing(Terminal(site.folder / "tty")) as opened:
+        yield opened
+
+
+def running(jobs, **commands):
+    [job] = jobs.submit(**commands)
+    wait_until(lambda: jobs.runs(job))
+    return job
+
+
+def reasons(jobs, job):
+    return [fact.reason for fact in jobs.facts(facts.JobPaused, job) if fact.cause == "policy"]
+
+
+def is_frozen(site):
+    return [job["frozen"] for job in site.json("owner", "status")[0]["jobs"]] == [True]
+
+
+def test_the_owner_pauses_looks_and_resumes_with_no_token(site, up):
+    jobs = up(desk1="NUM_CPUS = 2")
+    job = running(jobs)
+    token = site.home / "pools" / "local.token"
+    hidden = token.rename(site.folder / "hidden")
+    assert "paused until 20" in site.run("lull", "owner", "pause", "2h").stdout
+    shown = site.run("lull", "owner", "status").stdout
+    assert "takes no jobs: you paused this desktop" in shown
+    assert [job, "gated.sh", "frozen"] == [
+        w for w in shown.split() if w in (job, "gated.sh", "frozen")
+    ]
+    hidden.rename(token)
+
+    wait_until(lambda: reasons(jobs, job) == ["owner pause"])
+    wait_until(lambda: jobs.pool.machines("OwnerPaused"))
+    [second] = jobs.submit()
+    worker = jobs.part("worker", "desk1")
+    worker.kill()
+    wait_until(lambda: jobs.part("worker", "desk1") not in (None, worker))
+    wait_until(
+        lambda: subprocess.run(["lull", "owner", "status"], env=site.environ).returncode == 0
+    )
+    assert is_frozen(site) and not jobs.runs(second)
+
+    site.run("lull", "owner", "resume")
+    jobs.open_gate()
+    site.run("lull", "wait")
+    visits = site.json("owner", "history")
+    assert sorted(visit["job"] for visit in visits) == [job, second]
+    assert all(visit["usage"]["wall_ms"] > 0 and visit["program"] == "gated.sh" for visit in visits)
+    assert "Nothing ran" in site.run("lull", "owner", "history", "--at", "yesterday 14:00").stdout
+
+
+def test_a_pause_ends_by_itself_and_a_bad_duration_is_refused(site, up):
+    jobs = up(desk1="")
+    job = running(jobs)
+    assert "not a duration" in site.run("lull", "owner", "pause", "2", status=2).stderr
+    site.run("lull", "owner", "pause", "2s")
+    wait_until(lambda: jobs.facts(facts.JobResumed, job))
+
+
+def test_a_job_may_not_pause_its_desktop(site, up):
+    up(desk1="")
+    assert "a job may not" in site.run("condor_run", "lull owner pause", status=1).stderr
+    assert site.json("owner", "status")[0]["takes_jobs"]
+
+
+def test_only_the_person_at_the_machine_may_pause_it(site, up, terminal):
+    if os.getuid() != 0:
+        pytest.skip("it takes root to act as other users")
+    up(desk1=f"OWNER_SOURCES = terminal:{site.folder}/tty")
+    os.chown(site.folder / "tty", 60001, -1)
+    address = control.address_of((site.home / "local" / "desktops" / "desk1").resolve())
+
+    def is_refused(uid):
+        if (child := os.fork()) == 0:
+            try:
+                os.setuid(uid)
+                os._exit(1 if control.call(address, control.Pause(0)).refusal else 0)
+            finally:
+                os._exit(2)
+        return {0: False, 1: True}[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]
+
+    assert (is_refused(60001), is_refused(60002)) == (False, True)
+
+
+def test_a_reload_touches_no_job_and_a_bad_file_keeps_the_old_one(site, up):
+    jobs = up(desk1="NUM_CPUS = 1")
+    job, worker = running(jobs), jobs.part("worker", "desk1")
+    site.write("desk1.conf", "NUM_CPUS = 3")
+    site.run("condor_reconfig")
+    assert [machine["Cpus"] for machine in jobs.pool.machines()] == [3]
+    site.write("desk1.conf", "NUM_CPUS = 4\nSTART = (")
+    assert "desk1.conf, line 2" in site.run("condor_reconfig", status=1).stderr
+    assert [machine["Cpus"] for machine in jobs.pool.machines()] == [3]
+    assert jobs.part("worker", "desk1") == worker
+    assert (jobs.runs(job), reasons(jobs, job)) == (["desk1"], [])
+
+
+def test_a_named_program_counts_as_the_owner(site, up):
+    program = site.folder / f"math{os.getpid()}"
+    shutil.copy(shutil.which("sleep") or missing("sleep"), program)
+    jobs = up(desk1=f"{OWNER_FIRST}OWNER_PROGRAMS = other, {program.name.upper()}")
+    job = running(jobs)
+    with subprocess.Popen([program, "600"]) as at_work:
+        try:
+            wait_until(lambda: reasons(jobs, job) == ["program"])
+            assert "OWNER_PROGRAMS" in site.run("lull", "owner", "status").stdout
+        finally:
+            at_work.kill()
+    jobs.open_gate()
+    site.run("lull", "wait")
+    assert (site.folder / f"{job}.out").read_text() == output_of()
+
+
+def test_a_long_frozen_job_gets_its_soft_signal_and_moves_once_a_machine_is_free(
+    site, up, terminal
+):
+    watched = f"OWNER_SOURCES = terminal:{site.folder}/tty\nMaxSuspendTime = 1\n"
+    jobs = up(desk1=f"{OWNER_FIRST}{watched}ContinueIdleTime = 600")
+    script = 'trap "echo saved >> notes; exit 1" USR1; echo $LULL_MACHINE >> notes'
+    script += "; until [ -e gate ]; do sleep 0.05; done"
+    cluster = jobs.pool.submit(
+        {"executable": "/bin/sh", "arguments": ["-c", script], "kill_sig": "USR1"}
+    )
+    wait_until(lambda: jobs.lines("notes"))
+    terminal.type("x")
+    wait_until(lambda: reasons(jobs, "1.0") == ["terminal"])
+    assert site.json("owner", "status")[0]["last_source"] == "terminal"
+
+    site.run("lull", "up", "--detach", "--desktop", "desk2")
+    wait_until(lambda: len(jobs.lines("notes")) == 3)
+    jobs.open_gate()
+    assert cluster.wait(60)[0].exit_code == 0
+    assert jobs.lines("notes") == ["desk1", "saved", "desk2"]
+
+
+def test_the_machines_rank_preempts_under_htcondors_policy(site, up):
+    config = (
+        'use POLICY : Desktop\nNUM_CPUS = 1\nSTART = True\nSUSPEND = False\nRANK = Team =?= "ours"'
+    )
+    jobs = up(desk1=config)
+    guest = running(jobs)
+    [own] = jobs.pool.submit({"executable": "/bin/true", "+Team": '"ours"'}).wait(60)
+    assert own.exit_code == 0
+    assert "RANK" in jobs.facts(facts.JobPreempted, guest)[0].reason
+
+
+def test_falling_capacity_confines_running_jobs_and_admits_no_other(site, up, terminal):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("it takes two CPUs to see jobs confined to one")
+    live = "if (KeyboardIdle < 4)\nNUM_CPUS = 1\nelse\nNUM_CPUS = 3\nendif\n"
+    jobs = up(desk1=f"OWNER_SOURCES = terminal:{site.folder}/tty\n{live}")
+    both = [running(jobs), running(jobs)]
+    pids = [int(wait_until(lambda job=job: jobs.lines(f"{job}.pids"))[0]) for job in both]
+
+    def cpus_in_use():
+        return len(set().union(*map(os.sched_getaffinity, pids)))
+
+    wait_until(lambda: terminal.type("x") or cpus_in_use() == 1)
+    wait_until(lambda: terminal.type("x") or jobs.pool.machines("Cpus == 1"))
+    [third] = jobs.submit()
+    assert [job.status for job in jobs.pool.queue()] == ["running", "running", "idle"]
+    wait_until(lambda: jobs.runs(third) and cpus_in_use() > 1)
+    assert not jobs.facts(facts.JobPreempted) and not any(reasons(jobs, job) for job in both)
+
+
+def test_the_doctor_says_what_is_weaker_without_cgroups(site, up):
+    up(desk1="BASE_CGROUP =")
+    weaker = [finding for finding in site.json("doctor") if finding["state"] == "weaker"]
+    assert any(found["check"] == "limits" and "cgroup" in found["detail"] for found in weaker)
