@@ -19,6 +19,7 @@ lint: .venv/lint.installed
 
 bench: install
 	$(BIN)/python benchmarks/trivial_jobs.py
+	$(BIN)/python benchmarks/owner.py
 
 install: .venv/lull.installed
 

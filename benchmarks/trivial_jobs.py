@@ -10,11 +10,10 @@ import platform
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager
-from pathlib import Path
+from collections.abc import Callable
+
+from harness import running_pool, seconds, spread
 
 import lull
 
@@ -22,26 +21,6 @@ PROGRAM = "/bin/true"
 SLOTS = 2
 LEAST_JOBS_PER_S = 100
 MOST_ROUND_TRIP_MS = 50
-
-
-@contextmanager
-def running_pool() -> Iterator[lull.Pool]:
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        os.environ["LULL_HOME"] = f"{folder}/home"
-        Path("desk.conf").write_text(f"NUM_CPUS = {SLOTS}\n")
-        command = [sys.executable, "-m", "lull"]
-        try:
-            up = [*command, "up", "--detach", "--desktop", "desk=desk.conf"]
-            subprocess.run(up, check=True, stdout=subprocess.DEVNULL)
-            yield lull.connect("local")
-        finally:
-            subprocess.run([*command, "down"], stdout=subprocess.DEVNULL)
-
-
-def seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def through_lull(pool: lull.Pool, count: int, **commands: str) -> None:
@@ -60,11 +39,6 @@ def median_ms(work: Callable[[], object], trips: int) -> float:
         return seconds(work)
 
     return statistics.median(rested() for _ in range(trips)) * 1000
-
-
-def spread(figures: list[float], digits: int) -> str:
-    middle, low, high = statistics.median(figures), min(figures), max(figures)
-    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def report(title: str, peer: str, pairs: list[tuple[float, float]], met: bool) -> None:
@@ -86,7 +60,7 @@ def main() -> int:
     )
     print(f"Median and range of {rounds} rounds.")
     rates, delays = [], []
-    with running_pool() as pool:
+    with running_pool(f"NUM_CPUS = {SLOTS}") as pool:
         for _ in range(rounds):
             ours = seconds(lambda: through_lull(pool, jobs, log="jobs.log"))
             rates.append((jobs / ours, jobs / seconds(lambda: through_xargs(jobs))))

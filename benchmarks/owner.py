@@ -1,0 +1,225 @@
+"""What the owner notices: how soon jobs stop, how fast their own program runs, what a worker costs.
+
+The peer is the real HTCondor, which peers/htcondor-pool unpacks on a Debian host. As root, name an
+ordinary account for it in HTCONDOR_USER. HTCONDOR_PREFIX keeps the download for the next run.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import shutil
+import statistics
+import struct
+import subprocess
+import sys
+import threading
+import time
+import tty
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+from harness import running_htcondor, running_pool, seconds, spread
+
+import lull
+
+CORES = os.cpu_count() or 1
+PYTHON = "/usr/bin/python3"  # one that HTCondor's account can run too
+# A job that writes the time into a file's page for as long as it gets any CPU.
+SPINNER = """\
+import mmap, struct, sys, time
+with open(sys.argv[1], "w+b") as file:
+    file.truncate(8)
+    page = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+    while True:
+        page[0] = time.monotonic_ns()
+"""
+FOREGROUND = "sum(n * n for n in range(15_000_000))"
+
+
+@contextlib.contextmanager
+def terminal() -> Iterator[tuple[str, Callable[[], object]]]:
+    """Its path, and a function that types one key on it."""
+    keyboard, screen = os.openpty()
+    tty.setraw(screen)
+
+    def read_keys() -> None:
+        with contextlib.suppress(OSError):
+            while os.read(screen, 1):
+                pass
+
+    threading.Thread(target=read_keys, daemon=True).start()
+    yield os.ttyname(screen), lambda: os.write(keyboard, b"x")
+    os.close(keyboard)
+
+
+def last_ran_ns(folder: Path) -> list[int]:
+    pages = [path.read_bytes() for path in folder.glob("stamp.*")]
+    return [struct.unpack("q", page)[0] for page in pages if len(page) == 8]
+
+
+def wait_for(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit("The jobs neither stopped nor went on, so there is no figure.")
+        time.sleep(0.05)
+
+
+def all_spin(folder: Path) -> bool:
+    stamps = last_ran_ns(folder)
+    return len(stamps) == CORES and time.monotonic_ns() - min(stamps) < 30e6
+
+
+def delays_ms(folder: Path, type_key: Callable[[], object], rounds: int) -> list[float]:
+    """From the key to the last moment at which any job ran, by the jobs' own account."""
+    delays = []
+    for _ in range(rounds):
+        wait_for(lambda: all_spin(folder))
+        time.sleep(random.random())  # not in step with anybody's polling
+        typed_ns = time.monotonic_ns()
+        type_key()
+        time.sleep(0.1)
+        wait_for(lambda: time.monotonic_ns() - max(last_ran_ns(folder)) > 300e6)
+        delays.append(max(max(last_ran_ns(folder)) - typed_ns, 0) / 1e6)
+    return delays
+
+
+def spin(pool: lull.Pool) -> lull.Cluster:
+    Path("spin.py").write_text(SPINNER)
+    cluster = pool.submit({"executable": PYTHON, "arguments": "spin.py stamp.$(Process)"}, CORES)
+    wait_for(lambda: all_spin(Path()))
+    return cluster
+
+
+def lull_delays_ms(rounds: int) -> list[float]:
+    with terminal() as (path, type_key):
+        policy = "SUSPEND = KeyboardIdle < 1\nCONTINUE = KeyboardIdle >= 1"
+        with running_pool(f"OWNER_SOURCES = terminal:{path}\n{policy}") as pool:
+            spin(pool)
+            return delays_ms(Path(), type_key, rounds)
+
+
+def htcondor_delays_ms(rounds: int) -> list[float]:
+    with terminal() as (path, type_key):
+        config = f"""
+            CONSOLE_DEVICES = {path.removeprefix("/dev/")}
+            SLOTS_CONNECTED_TO_CONSOLE = {CORES}
+            WANT_SUSPEND = True
+            SUSPEND = ConsoleIdle < 3
+            CONTINUE = ConsoleIdle >= 3
+        """
+
+        def type_and_touch() -> None:
+            type_key()
+            os.utime(path)  # the kernel would take up to 8 s more, which is not held against it
+
+        with running_htcondor(CORES, config) as submit:
+            Path("spin.py").write_text(SPINNER)
+            submit(
+                f"executable = {PYTHON}\narguments = ../spin.py stamp.$(Process)\n"
+                f"should_transfer_files = NO\nrequest_disk = 1\nqueue {CORES}\n"
+            )
+            return delays_ms(Path("pool"), type_and_touch, rounds)
+
+
+def report_yielding(rounds: int) -> None:
+    ours = lull_delays_ms(rounds)
+    slowest = statistics.quantiles(ours, n=100, method="inclusive")[-1]
+    print(f"Input to every job stopped, ms, {CORES} spinning jobs")
+    print(f"  Lull, {rounds} rounds: {spread(ours, 2)}, 99th percentile {slowest:.2f}")
+    if os.getuid() == 0 and "HTCONDOR_USER" not in os.environ:
+        print("  HTCondor was not run: as root it needs HTCONDOR_USER.")
+        return
+    theirs = htcondor_delays_ms(max(rounds // 10, 3))
+    print(f"  Tuned HTCondor, {len(theirs)} rounds: {spread(theirs, 0)}")
+    print(f"  HTCondor / Lull: {statistics.median(theirs) / statistics.median(ours):.0f}")
+
+
+def run_foreground() -> None:
+    """One copy for each core, each in a session of its own, as from a terminal."""
+    command = [sys.executable, "-c", FOREGROUND]
+    for copy in [subprocess.Popen(command, start_new_session=True) for _ in range(CORES)]:
+        copy.wait()
+
+
+def report_foreground(rounds: int) -> None:
+    beside, control = [], []
+    with running_pool("use POLICY : Personal") as pool:
+        for _ in range(rounds):
+            first = seconds(run_foreground)
+            cluster = spin(pool)
+            shared = seconds(run_foreground)
+            pool.remove(cluster)
+            cluster.wait(60)
+            second = seconds(run_foreground)
+            beside.append(shared / first)
+            control.append(second / first)
+    print(f"A foreground program's time over its time on the empty machine, {rounds} rounds")
+    print(f"  Beside {CORES} spinning jobs that are never frozen: {spread(beside, 3)}")
+    print(f"  Control, on the empty machine again: {spread(control, 3)}")
+
+
+def desktop_processes(watchers: bool) -> list[psutil.Process]:
+    """The worker and what it has started, without the jobs' programs."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            line = " ".join(process.cmdline())
+            is_ours = process.environ().get("LULL_HOME") == os.environ["LULL_HOME"]
+            if is_ours and "-m lull_workers" in line and ("watcher" in line) == watchers:
+                found.append(process)
+    return found
+
+
+def pss_mb(processes: list[psutil.Process]) -> float:
+    return sum(process.memory_full_info().pss for process in processes) / 1e6
+
+
+def idle_cost(processes: list[psutil.Process], span_s: float) -> str:
+    def cpu_s() -> float:
+        threads = (t for process in processes for t in Path(f"/proc/{process.pid}/task").iterdir())
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+    time.sleep(3)
+    before = cpu_s()
+    time.sleep(span_s)
+    return f"{(cpu_s() - before) / span_s:.2%} of a core, {pss_mb(processes):.1f} MB PSS"
+
+
+def report_footprint(span_s: float, jobs: int = 16) -> None:
+    print(f"Footprint over {span_s:g} s")
+    with running_pool(f"use POLICY : OwnerFirst\nNUM_CPUS = {jobs}\nSTART = True") as pool:
+        print(f"  Idle worker: {idle_cost(desktop_processes(watchers=False), span_s)}")
+        idle_mb = pss_mb(desktop_processes(watchers=False))
+        pool.submit({"executable": "/bin/sleep", "arguments": "600"}, jobs)
+        wait_for(lambda: len(pool.queue(constraint="NumJobStarts == 1")) == jobs)
+        each_mb = (pss_mb(desktop_processes(watchers=False)) - idle_mb) / jobs
+        print(f"  Each of {jobs} running jobs adds {each_mb:.2f} MB PSS")
+    if not shutil.which("Xvfb"):
+        print("  The login's watcher was not run: it needs Xvfb.")
+        return
+    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-noreset"], stdout=subprocess.PIPE) as xvfb:
+        try:
+            display = int(xvfb.stdout.readline()) if xvfb.stdout else 0
+            with running_pool(f"OWNER_SOURCES = x11::{display}"):
+                print(f"  A login's watcher on X11: {idle_cost(desktop_processes(True), span_s)}")
+        finally:
+            xvfb.terminate()
+
+
+def main() -> None:
+    parts: dict[str, Callable[[], None]] = {
+        "yielding": lambda: report_yielding(rounds=100),
+        "foreground": lambda: report_foreground(rounds=9),
+        "footprint": lambda: report_footprint(span_s=20),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    for name in parser.parse_args().only or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
