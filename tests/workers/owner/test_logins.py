@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from lull_workers.clock import steady_us
-from lull_workers.owner import reports
+from lull_workers.owner import reports, sources
 from lull_workers.owner.reports import Health, Input
 from tests.workers.owner.hardware import Device, free_display, running, xdotool, xvfb
 from tests.workers.owner.services import Logind
@@ -18,6 +18,11 @@ WATCHER = (sys.executable, "-m", "lull_workers.owner.watcher")
 
 def blind_to(kind, user):
     return f"no source sees the {kind} login of {user}; run `lull owner watch` in it"
+
+
+@pytest.fixture(autouse=True)
+def _settled(monkeypatch):
+    monkeypatch.setattr(sources, "_SETTLING_S", 0)
 
 
 @pytest.fixture
@@ -59,6 +64,13 @@ def test_a_graphical_login_is_unseen_until_its_watcher_reports(watch, logind, st
     loop.until(lambda: loop.sources.unseen() == blind_to("x11", "ada"))
     logind.log_out("ada")
     loop.until(lambda: loop.sources.unseen() is None)
+
+
+def test_a_start_is_not_taken_for_the_owner_unless_jobs_are_frozen(watch, logind, monkeypatch):
+    monkeypatch.setattr(sources, "_SETTLING_S", 1000)
+    before_us, started = steady_us(), watch("auto").sources
+    assert (started.unseen(), started.last_input_us(cautious=False)) == (None, 0)
+    assert started.last_input_us(cautious=True) >= before_us
 
 
 def test_devices_see_a_login_at_the_machine_but_no_remote_one(watch, logind, stack, tmp_path):

@@ -18,7 +18,7 @@ from lull_workers.jobs import marks
 from lull_workers.owner import reports
 from lull_workers.owner.reports import Health, Input, Login, Logins
 
-_RESTART_S = 2
+_RESTART_S = 1
 _MAX_REPORTS_A_TICK = 200
 _MAX_SOURCES = 32
 _MAX_WATCHERS_A_USER = 8

@@ -21,6 +21,7 @@ from lull_workers.owner.terminals import Terminals
 _OF_A_LOGIN = ("x11", "wayland", "gnome")
 _LOGIND = ("logind", "")
 _POLL_TERMINALS_S = 2.0
+_SETTLING_S = 2.0  # for watchers to report, so that a restart is not taken for the owner
 _STARTING = "its watcher is starting"
 
 
@@ -63,13 +64,14 @@ class Sources:
         self._door = None
         if self._auto or self._named:
             self._door = Door(reports.socket_path(folder), selector, connect)
+        self._settled_at = time.monotonic() + _SETTLING_S
         self._keep_children()
 
     def last_input_us(self, cautious: bool) -> int:
         """From before the worker started. Displays tell what they know once they are reached."""
         if not cautious:
             return self._terminals.last_known_input_us()
-        if any(map(_has_readable_device, self._readers)):  # a device remembers nothing
+        if self._own or any(map(_has_readable_device, self._readers)):  # these cannot say yet
             return steady_us()
         return self._terminals.latest_possible_input_us()
 
@@ -98,7 +100,7 @@ class Sources:
             alike = [h for _, h in health if (h.kind, h.place) == source]
             if not any(h.working for h in alike):
                 return f"{_name(alike[0])} cannot be watched: {alike[0].detail}"
-        if not self._auto:
+        if not self._auto or time.monotonic() < self._settled_at:
             return None
         logind = next((h for _, h in health if h.kind == "logind"), None)
         if logind and logind.detail == _STARTING:
