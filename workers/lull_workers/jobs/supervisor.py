@@ -2,12 +2,12 @@
 what happened. It needs no worker for any of that but the telling.
 """
 
+import _thread  # importing threading would add its hooks to every fork
 import contextlib
 import os
 import select
 import signal
 import socket
-import threading
 
 import msgspec
 
@@ -84,7 +84,7 @@ class _Supervisor:
         group = quarters.groups.get
         self.memory = Memory(group("memory"), plan.memory_mb)
         self.processors = Processors(group("cpu"), group("cpuset"), plan.cpus, plan.slot)
-        self.pager: threading.Thread | None = None
+        self.paging = _thread.allocate_lock()
         self.steer = Steer(pause=False, lease_until_ms=plan.lease_until_ms)
         self.heard_ms = self.began_ms = steady_ms()
         self.measure_at_ms = self.began_ms + _FIRST_MEASURE_MS
@@ -173,9 +173,15 @@ class _Supervisor:
 
     def page_out(self) -> None:
         """In a thread, since it takes as long as the disk does."""
-        if self.frozen_since_ms is not None and not (self.pager and self.pager.is_alive()):
-            self.pager = threading.Thread(target=self.memory.page_out, args=[self.enclosure.pids()])
-            self.pager.start()
+
+        def work(pids: set[int]) -> None:
+            try:
+                self.memory.page_out(pids)
+            finally:
+                self.paging.release()
+
+        if self.frozen_since_ms is not None and self.paging.acquire(blocking=False):
+            _thread.start_new_thread(work, (self.enclosure.pids(),))
 
     def reason_to_freeze(self) -> PauseCause | None:
         now_ms = steady_ms()
@@ -269,8 +275,7 @@ class _Supervisor:
                     self.enclosure.kill()
                     Descendants().kill()  # a job with root's rights can leave its groups
                     self.reap_one(0)
-        if self.pager:
-            self.pager.join()
+        self.paging.acquire()
         eventful = self.stopped_as or self.pauses or self.processors.is_narrowed
         if eventful or self.memory.left_a_residue():
             self.quarters.dispose()  # the next job gets fresh ones

@@ -1,0 +1,84 @@
+"""Real supervisors, with the test in the worker's place."""
+
+import contextlib
+import itertools
+import selectors
+import sys
+
+from lull_events import requests
+from lull_formats.submit import Launch
+from lull_workers.clock import steady_ms
+from lull_workers.jobs.protocol import Assignment, Steer, Stop
+from lull_workers.jobs.supervisors import Supervisors
+from tests.waiting import wait_until
+
+
+class Supervised:
+    def __init__(self, folder, place):
+        self.folder, self.place = folder, place
+        self.news, self._steering = [], {}
+        self._numbers = itertools.count(1)
+        self.selector = selectors.DefaultSelector()
+        self.supervisors = Supervisors(folder, place, self.selector, self.news.append)
+
+    def start(self, *argv, cpus=1, memory_mb=128):
+        key = (f"{next(self._numbers)}.0", 1)
+        output = str(self.folder / f"{key[0]}.out")
+        launch = Launch(
+            argv=list(argv),
+            folder=str(self.folder),
+            stdin="/dev/null",
+            stdout=output,
+            stderr=output,
+            piped=False,
+        )
+        assignment = Assignment(*key, 1, cpus, memory_mb, {})
+        self.supervisors.start(assignment, launch, {"PATH": "/usr/bin:/bin"}, steady_ms() + 600_000)
+        self.steer(key)
+        return key
+
+    def python(self, code, **request):
+        return self.start(sys.executable, "-Suc", f"import os, signal, time\n{code}", **request)
+
+    def steer(self, key, pause=False, cpus=None):
+        self._steering[key] = Steer(pause, 0, cpus=cpus)
+
+    def until(self, look):
+        def turn():
+            for key, steer in self._steering.items():
+                self.supervisors.instruct(key, steer)
+            for ready, _ in self.selector.select(0):
+                ready.data()
+            return look()
+
+        return wait_until(turn)
+
+    def heard(self, key, kind):
+        def look():
+            return [n for n in self.news if (n.job, n.attempt) == key and isinstance(n, kind)]
+
+        return self.until(look)[0]
+
+    def end(self, key):
+        return self.heard(key, requests.Ended)
+
+    def output(self, key):
+        with contextlib.suppress(FileNotFoundError):
+            return (self.folder / f"{key[0]}.out").read_text().split()
+        return []
+
+    def printed(self, key, words=1):
+        self.until(lambda: len(self.output(key)) >= words)
+        return self.output(key)
+
+    def close(self):
+        for key in self._steering:
+            self.supervisors.instruct(key, Stop("the test is over", grace_ms=0))
+            self.end(key)
+        spawner = self.supervisors._spawner
+        for link, _ in self.supervisors._idle:
+            link.close()
+        for link in (self.supervisors._listener, self.supervisors._to_spawner):
+            link.close()
+        spawner.wait()
+        self.selector.close()

@@ -1,0 +1,77 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from lull_workers.jobs import marks
+from lull_workers.jobs.group import Group
+from lull_workers.jobs.protocol import Location
+from lull_workers.owner import circumstances
+from lull_workers.owner.circumstances import memory_is_low, on_battery, running_program
+from tests.waiting import wait_until
+
+DRAINING = {"type": "Battery", "status": "Discharging"}
+
+
+@pytest.mark.parametrize(
+    ("supplies", "expected"),
+    [
+        ([], False),
+        ([DRAINING], True),
+        ([DRAINING | {"scope": "Device"}], False),
+        ([DRAINING, {"type": "Mains", "online": "0"}], True),
+        ([DRAINING, {"type": "USB", "online": "1"}], False),
+        ([DRAINING, {"type": "USB", "online": "1", "scope": "Device"}], True),
+        ([{"type": "Battery", "status": "Full"}, {}], False),
+    ],
+)
+def test_only_the_machines_own_battery_counts(tmp_path, supplies, expected):
+    for number, supply in enumerate(supplies):
+        (folder := tmp_path / str(number)).mkdir()
+        for name, value in supply.items():
+            (folder / name).write_text(f"{value}\n")
+    assert on_battery(tmp_path) is expected
+    assert on_battery(tmp_path / "missing") is False
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_a_program_is_found_by_its_whole_name_unless_it_is_a_job(tmp_path, as_job):
+    name = f"Rendering-{os.getpid()}-Studio"
+    program = shutil.copy("/bin/sh", tmp_path / name)
+    bear = (lambda: marks.bear(marks.mark_of("a job"))) if as_job else None
+    command = [program, "-c", "echo; read line"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, preexec_fn=bear) as process:
+        process.stdout.readline()
+        assert marks._published_mark(process.pid) == (marks.mark_of("a job") if as_job else 0)
+        for pattern in (name.upper(), f"render*-{os.getpid()}-studi?"):
+            assert running_program(["other[", pattern]) == (None if as_job else name)
+        assert running_program([name[:15]]) is None
+        process.kill()
+        wait_until(lambda: running_program([name]) is None)  # a zombie by now
+
+
+@pytest.mark.parametrize(("available", "expected"), [(99, True), (100, False)])
+def test_memory_is_low_under_a_tenth(monkeypatch, available, expected):
+    meminfo = {"MemTotal": 1000, "MemAvailable": available}
+    monkeypatch.setattr(circumstances, "figures", lambda _: meminfo)
+    monkeypatch.setattr(circumstances, "_memory_groups", list)
+    assert memory_is_low() is expected
+
+
+@pytest.mark.parametrize(("cached", "expected"), [(40, True), (60, False)])
+@pytest.mark.parametrize(
+    ("version", "limit", "usage", "cache"),
+    [
+        (1, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        (2, "memory.max", "memory.current", "inactive_file"),
+    ],
+)
+def test_a_cgroups_limit_counts_but_not_its_cache(
+    tmp_path, monkeypatch, version, limit, usage, cache, cached, expected
+):
+    for name, text in {limit: 1000, usage: 950, "memory.stat": f"{cache} {cached}"}.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    groups = [*circumstances._memory_groups(), Group(Location(str(tmp_path), version))]
+    monkeypatch.setattr(circumstances, "_memory_groups", lambda: groups)
+    assert memory_is_low() is expected
