@@ -14,9 +14,13 @@ from lull_workers.control import Status
 from lull_workers.visits import Visit
 
 
+def own_folders() -> list[Path]:
+    return sorted((Home.default().local_pool / "desktops").glob("*"))
+
+
 def here(name: str | None) -> dict[str, Status]:
     """By address: the desktops of this user's own pool if there is one, else all there are."""
-    own = sorted((Home.default().local_pool / "desktops").glob("*"))
+    own = own_folders()
     found = {}
     for address in map(control.address_of, own) if own else control.addresses_on_this_machine():
         with contextlib.suppress(OSError, ValueError):

@@ -25,6 +25,7 @@ from lull_workers.jobs.protocol import (
 )
 
 HEARTBEAT_MS = 5000
+TICK_MS = 500  # well within the time that a supervisor allows for silence
 _PAGING_OUT_MS = 900  # memory that is still short after this is got back by evicting
 _LOAD_STEP = 0.1
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
@@ -73,6 +74,11 @@ class Desk:
     @property
     def is_empty(self) -> bool:
         return not self.guests
+
+    @property
+    def tick_ms(self) -> int:
+        """With no job and no owner there is little to look at, and an idle worker should sleep."""
+        return TICK_MS if self.guests or self._present else max(self._heartbeat_ms // 2, TICK_MS)
 
     def configure(self, ad: dict[str, str]) -> list[Action]:
         """Running jobs are not touched, but from now on this policy judges them."""
@@ -135,7 +141,7 @@ class Desk:
         return actions if was_present else [*actions, self._presence(now)]
 
     def tick(self, now: Now) -> list[Action]:
-        """To be called well within the time that a supervisor allows for silence."""
+        """To be called every `tick_ms`."""
         self._latch_cpu_busy(now)
         self._confine(now)
         actions: list[Action] = []

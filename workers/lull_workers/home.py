@@ -129,7 +129,7 @@ class Scribe:
 
     def deliver(self) -> None:
         stream = keys.home(self._filesystem)
-        block_s = 0.2 if self._appending or self._waiting else 2
+        block_s = 0.2 if self._appending or self._waiting else 3
         entries = self._connection.read_stream(stream, self._cursor, _PAGE, block_s)
         if not self._renewed_within(TURN_MS * 2 // 3):
             return  # the desktop slept or stood still, and these may have been written since

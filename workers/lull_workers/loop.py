@@ -31,7 +31,6 @@ from lull_workers.setup import Setup
 from lull_workers.surroundings import Surroundings
 from lull_workers.visits import Visits
 
-TICK_S = 0.5
 LEAVING_GRACE_MS = 2000
 
 logger = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ class Worker:
             # Inherited jobs are frozen now, and are not to be thawed under the owner's hands.
             last_input_ms=self._sources.last_input_us(cautious=bool(self._inherited)) // 1000,
         )
-        self._tick_at = 0.0
+        self._ticked_ms = 0
         self._told_to_leave = False
 
     def _open_sources(self) -> Sources:
@@ -102,10 +101,11 @@ class Worker:
         cgroups.clean_up(self._folder)
 
     def _turn(self) -> None:
-        for ready, _ in self._selector.select(self._tick_at - time.monotonic()):
+        tick_at_ms = self._ticked_ms + self._desk.tick_ms
+        for ready, _ in self._selector.select((tick_at_ms - steady_ms()) / 1000):
             ready.data()
-        if time.monotonic() >= self._tick_at:
-            self._tick_at = time.monotonic() + TICK_S
+        if steady_ms() >= tick_at_ms:
+            self._ticked_ms = steady_ms()
             self._sources.tick()
             self._supervisors.bury_the_dead()
             self._supervisors.dismiss_the_idle()

@@ -47,7 +47,8 @@ def consume_forever(token: Token, deliver: Callable[[Order], None]) -> None:
             "ack_emulation": False,
             "priority_steps": [0],
             "health_check_interval": 3,
-            "socket_timeout": 5,
+            "polling_interval": 4,  # how long BRPOP blocks, which is most of what idling costs
+            "socket_timeout": 8,
             "socket_connect_timeout": 3,
         },
     )

@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +11,7 @@ import msgspec
 
 from lull.commands.shared import json_option, print_json, print_table
 from lull.console import duration, printable
+from lull_formats.errors import LullError
 
 if TYPE_CHECKING:
     from lull_workers.control import Status
@@ -132,6 +134,19 @@ def resume(desktop: str | None) -> None:
 
     for name in desktops.pause(desktop, 0):
         print(f"{name} follows its policy again.")
+
+
+@owner.command()
+@click.argument("sockets", nargs=-1, type=click.Path(path_type=Path), metavar="[SOCKET]...")
+def watch(sockets: tuple[Path, ...]) -> None:
+    """Watch this graphical login for the workers here. It is meant to start with the login."""
+    from lull import desktops
+    from lull_workers.owner import reports, watcher
+
+    paths = list(sockets) or [reports.socket_path(folder) for folder in desktops.own_folders()]
+    if not paths:
+        raise LullError("you have no pool on this machine. Name the worker's watchers.sock.")
+    watcher.main(paths)
 
 
 @click.command()

@@ -18,7 +18,7 @@ _ABOUT_THE_OWNER = (
     *("MaxJobRetirementTime", "NEGOTIATOR_CONSIDER_PREEMPTION"),
 )
 _SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
-_DEFAULT_PATHS = {"terminal": ("/dev/pts/[0-9]*", "/dev/tty?*"), "evdev": ("/dev/input",)}
+_DEFAULT_PATHS = {"terminal": ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS*"), "evdev": ("/dev/input",)}
 
 
 class PoolSettings(Struct, frozen=True):

@@ -21,6 +21,7 @@ from lull_workers.owner.terminals import Terminals
 _OF_A_LOGIN = ("x11", "wayland", "gnome")
 _LOGIND = ("logind", "")
 _POLL_TERMINALS_S = 2.0
+_RESCAN_TERMINALS_S = 30.0  # for a link that has come to point elsewhere
 _SETTLING_S = 2.0  # for watchers to report, so that a restart is not taken for the owner
 _STARTING = "its watcher is starting"
 
@@ -46,7 +47,7 @@ class Sources:
         patterns = _arguments(wanted, "terminal", places.TERMINALS)
         self._terminals = Terminals(patterns)
         self._watches_terminals = bool(patterns)
-        self._poll_at = 0.0
+        self._polled_at = 0.0
         selector.register(self._terminals, selectors.EVENT_READ, self._read_terminals)
         self._input_us = self._terminals.last_known_input_us()
 
@@ -76,8 +77,9 @@ class Sources:
         return self._terminals.latest_possible_input_us()
 
     def tick(self) -> None:
-        if time.monotonic() >= self._poll_at:
-            self._poll_at = time.monotonic() + _POLL_TERMINALS_S
+        wait_s = _POLL_TERMINALS_S if self._terminals.needs_polling else _RESCAN_TERMINALS_S
+        if time.monotonic() >= self._polled_at + wait_s:
+            self._polled_at = time.monotonic()
             self._terminal_input(self._terminals.poll())
         self._keep_children()
         if self._door:

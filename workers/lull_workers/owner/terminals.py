@@ -43,6 +43,11 @@ class Terminals:
         found = f"{len(self._access_times)} found"
         return f"{found}; input on {late} of them shows up to 8 seconds late" if late else found
 
+    @property
+    def needs_polling(self) -> bool:
+        """Not if the kernel tells of every terminal, and of every new one."""
+        return not (self._sees_new_ones and self._access_times.keys() <= {*self._watched.values()})
+
     def last_known_input_us(self) -> int:
         """From before the worker started. With no terminal at all, that is the machine's boot."""
         return _on_steady_clock(self._latest(self._access_times))
@@ -82,8 +87,10 @@ class Terminals:
 
     def _scan(self) -> dict[Terminal, float]:
         found, watched = {}, {}
+        self._sees_new_ones = True
         for pattern in self._patterns:
-            self._watch(os.path.dirname(pattern), flags.CREATE | flags.MOVED_TO)
+            if self._watch(os.path.dirname(pattern), flags.CREATE | flags.MOVED_TO) is None:
+                self._sees_new_ones = False
             for path in glob.glob(pattern):
                 with contextlib.suppress(OSError):  # it has just been closed
                     node = os.stat(path)
