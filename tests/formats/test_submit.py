@@ -49,3 +49,47 @@ def test_a_program_is_not_taken_for_a_submit_file(tmp_path):
 def test_numbered_files_take_no_room_for_each_job(tmp_path):
     ads = submit(tmp_path, "executable = prog\noutput = out.$(Process)\nqueue 2000\n").ads
     assert (ads.count, ads.columns, ads.patterns) == (2000, {}, {"Out": ['"out.', '"']})
+
+
+@pytest.mark.parametrize(
+    ("line", "attributes", "warning"),
+    [
+        ("rank = Mips request_cpus = 2", {"Rank": "Mips", "RequestCpus": "2"}, "line break"),
+        ('+A = "x" +B = 2', {"A": '"x"', "B": "2"}, "line break"),
+        ("request_memory = 2GB # or the queue stalls", {"RequestMemory": "2048"}, "a comment"),
+        ('+Tag = "#1" # first', {"Tag": '"#1"'}, "a comment"),
+        ("getenv = true # all", {}, "a comment"),
+        ("request_disk = 1 MiB", {"RequestDisk": "1024"}, "taken as 1 MB"),
+        ("max_retrys = 2", {"JobMaxRetries": None}, "Did you mean max_retries?"),
+        ("request_cpu = 2", {"Requestcpu": None}, "Did you mean request_cpus?"),
+        ("request_GPUs = 1", {"RequestGPUs": "1"}, "does not honour it"),
+        ("leave_in_queue = true", {"LeaveJobInQueue": "true"}, "does not honour it"),
+    ],
+)
+def test_what_is_taken_with_a_warning(line, attributes, warning, tmp_path):
+    submission = submit(tmp_path, f"executable = prog\n{line}\nqueue\n")
+    assert {name: submission.ads.cell(name, 0) for name in attributes} == attributes
+    [said] = submission.warnings
+    assert said.startswith("job.sub, line 2: ")
+    assert warning in said
+
+
+@pytest.mark.parametrize("ending", ["hold = false queue 3", "queue 3 # jobs"])
+def test_a_queue_statement_is_found_in_a_crowded_line(ending, tmp_path):
+    submission = submit(tmp_path, f"executable = prog\n{ending}\n")
+    assert (submission.ads.count, len(submission.warnings)) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "attribute"),
+    [
+        ("arguments = a rank = 1 # queue", "Args"),
+        ('+Note = "a queue rank = 1"', "Note"),
+        ("rank = 1 + queue", "Rank"),
+        ("rank = Mips + rank == 1", "Rank"),
+    ],
+)
+def test_a_value_that_makes_sense_is_left_whole(line, attribute, tmp_path):
+    submission = submit(tmp_path, f"executable = prog\n{line}\nqueue\n")
+    assert submission.ads.cell(attribute, 0).strip('"') == line.partition(" = ")[2].strip('"')
+    assert submission.warnings == []

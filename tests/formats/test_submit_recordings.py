@@ -14,18 +14,11 @@ if WIKI.exists():
     CASES |= {
         case["id"]: case
         for case in map(json.loads, WIKI.read_text("utf-8").splitlines())
-        if case["topic"] == "wiki" and case["id"].endswith("repaired")
+        if case["topic"] == "wiki"
     }
 
 # Each difference is our value, then HTCondor's.
 DIFFERS = {
-    # The environment is kept beside the ad, and needs no delimiter.
-    "env-env-alias": {"EnvDelim": (None, '";"')},
-    # The scheduler adds the reason when it holds the job.
-    "policy-hold": {
-        "HoldReason": (None, '"submitted on hold at user\'s request"'),
-        "HoldReasonCode": (None, "15"),
-    },
     # HTCondor loses a variable whose value has a semicolon.
     "getenv-environment-wins": {
         "env": (
@@ -42,7 +35,8 @@ DIFFERS = {
 FORGIVEN = {
     "syntax-bom-before-command": None,  # editors add the mark unasked
     "syntax-bom-before-comment": None,
-    "resources-memory-gib": None,  # 2GiB can only mean one thing
+    "resources-memory-gib": "2GiB is taken as 2GB",
+    "mistakes-comment-after-number": "taken as a comment",
     "meta-universe-standard": "runs as a vanilla one",  # old files are full of it
     "mistakes-misspelt-command": "Did you mean request_memory?",
     "transfer-none-with-inputs": "transfer_input_files",  # not honoured, so there is no conflict
@@ -50,37 +44,37 @@ FORGIVEN = {
 STRICTER = {"resources-memory-word"}  # in HTCondor the job would wait for ever
 NOT_HONOURED = {
     "resources-custom": "request_licenses concurrency_limits",
-    "policy-max-retries": "max_retries",
-    "policy-retry-until-expression": "retry_until",
-    "policy-success-exit-code": "max_retries success_exit_code",
-    "policy-periodic-hold": "periodic_hold periodic_hold_reason periodic_hold_subcode",
-    "policy-on-exit-remove": "on_exit_remove",
-    "policy-on-exit-hold": "on_exit_hold on_exit_hold_reason",
-    "policy-retries-with-on-exit-remove": "max_retries on_exit_remove",
     "policy-kill-signal": "want_graceful_removal",
-    "policy-durations": "allowed_execute_duration allowed_job_duration",
-    "policy-deferral": "cron_minute cron_hour on_exit_remove",
+    "policy-deferral": "cron_minute cron_hour",
     "meta-accounting-group": "accounting_group accounting_group_user",
     "transfer-inputs-outputs": "transfer_input_files transfer_output_files",
     "transfer-remaps": "transfer_output_files transfer_output_remaps",
     "transfer-stream-preserve": "transfer_input_files preserve_relative_paths",
     "mistakes-transfer-input-absent": "transfer_input_files",
 }
+# Each gives the jobs of its repaired twin.
+RUN_TOGETHER = {
+    "wiki-job-file-local-paths": ("wiki-job-file-repaired", "line 9: 'queue'"),
+    "wiki-requirements-as-printed-in-job": ("wiki-requirements-repaired", "line 10: 'rank = "),
+}
+WITHOUT_A_PROGRAM = ("mistakes-no-executable", "wiki-requirements-as-printed")
 ACCEPTED = {name for name, case in CASES.items() if "jobs" in case}
 
 
-@pytest.mark.parametrize("name", sorted(ACCEPTED - STRICTER - NOT_HONOURED.keys()))
+@pytest.mark.parametrize("name", sorted(ACCEPTED - STRICTER))
 def test_the_jobs_are_htcondors(name, tmp_path):
     submission = replay(CASES[name], tmp_path)
     assert differences(CASES[name], submission, tmp_path) == DIFFERS.get(name, {})
 
 
-@pytest.mark.parametrize("name", sorted((CASES.keys() - ACCEPTED - FORGIVEN.keys()) | STRICTER))
+@pytest.mark.parametrize(
+    "name", sorted((CASES.keys() - ACCEPTED - FORGIVEN.keys() - RUN_TOGETHER.keys()) | STRICTER)
+)
 def test_a_refusal_has_a_place_and_a_suggestion(name, tmp_path):
     with pytest.raises(InputError) as refusal:
         replay(CASES[name], tmp_path)
     assert refusal.value.origin.file in ("job.sub", *CASES[name]["files"])
-    assert refusal.value.origin.line > 0 or name == "mistakes-no-executable"
+    assert refusal.value.origin.line > 0 or name in WITHOUT_A_PROGRAM
     assert refusal.value.suggestion
 
 
@@ -89,7 +83,17 @@ def test_a_command_that_is_not_honoured_gets_a_warning(name, tmp_path):
     warnings = replay(CASES[name], tmp_path).warnings
     assert all(warning.startswith("job.sub, line ") for warning in warnings)
     for command in NOT_HONOURED[name].split():
-        assert any(f"the line '{command} = " in warning for warning in warnings), command
+        assert any(
+            f": {command} is recorded, but Lull does not" in warning for warning in warnings
+        ), command
+
+
+@pytest.mark.parametrize("name", sorted(RUN_TOGETHER.keys() & CASES.keys()))
+def test_the_wikis_run_together_lines(name, tmp_path):
+    repaired, warning = RUN_TOGETHER[name]
+    submission = replay(CASES[name], tmp_path)
+    assert differences(CASES[repaired], submission, tmp_path) == {}
+    assert warning in submission.warnings[0]
 
 
 @pytest.mark.parametrize("name", FORGIVEN)

@@ -8,8 +8,16 @@ class Lines:
     def __init__(self, text: str, file: str) -> None:
         self._lines = enumerate(split_lines(text), 1)
         self.origin = Origin(file)  # of the statement that was read last
+        self._given_back: str | None = None
+
+    def give_back(self, statement: str) -> None:
+        """The rest of the last statement, to be read as the next."""
+        self._given_back = statement
 
     def next_statement(self) -> str | None:
+        if statement := self._given_back:
+            self._given_back = None
+            return statement
         parts: list[str] = []
         for number, raw in self._lines:
             line = raw.strip()

@@ -92,11 +92,16 @@ class Script:
     """Feeds files into `macros`, and yields the statements that it does not know itself."""
 
     def __init__(
-        self, macros: Macros, folder: Path, check_live: Callable[[str], None] | None = None
+        self,
+        macros: Macros,
+        folder: Path,
+        check_live: Callable[[str], None] | None = None,
+        next_line_in: Callable[[str, str], int | None] = lambda name, text: None,
     ) -> None:
         self.macros = macros
         self.folder = folder
         self.check_live = check_live  # given if conditions may ask about the machine's state
+        self.next_line_in = next_line_in  # where in a value a lost line break belongs
         self.warnings: list[str] = []
         self._depth = 0
         self._files_read = 0
@@ -125,6 +130,8 @@ class Script:
                 name, sign, text = found.groups()
                 if sign == "@=":
                     text = "\n".join(lines.block(f"@{text}"))
+                elif active:
+                    text = self._own_part(name, text, lines)
                 if active:
                     self.macros.define(name, text, lines.origin)
             elif not active:
@@ -140,6 +147,14 @@ class Script:
                 yield Statement(line, lines)
         if conditionals:
             raise InputError("this if has no endif", "Add one.", conditionals[-1].origin)
+
+    def _own_part(self, name: str, text: str, lines: Lines) -> str:
+        if (cut := self.next_line_in(name, text)) is None:
+            return text
+        lines.give_back(text[cut:])
+        advice = "is read as a line of its own. Put a line break before it."
+        self.warnings.append(f"{lines.origin}: {excerpt(text[cut:])} {advice}")
+        return text[:cut].rstrip()
 
     def _include(self, name: str, origin: Origin, optional: bool) -> Iterator[Statement]:
         # HTCondor looks in the working folder only. People also expect it beside their file.

@@ -5,8 +5,10 @@ queue, only those that read a job's own variables have to run again for each job
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +19,13 @@ from lull_formats.macros import Definition, Macros
 from lull_formats.submit import values
 
 _Value = TypeVar("_Value")
+
+_COMMENT = re.compile(r"""((?:[^"#]|"[^"]*+")++)#.*""", re.DOTALL)
+_BINARY_UNIT = re.compile(r"[\d.]+\s*[KMGT]iB", re.IGNORECASE)
+
+HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15
+IN_PLACE = "the job reads and writes its files in place"
+COMMENT_WARNING = "what follows # is taken as a comment. HTCondor needs it on a line of its own."
 
 _OTHER_SPELLINGS = {
     "arguments": ("args",),
@@ -43,7 +52,7 @@ class Submitter(NamedTuple):
     filesystem: str
 
 
-@cache
+@lru_cache(maxsize=1024)
 def spellings(command: str) -> tuple[str, ...]:
     return command, command.replace("_", ""), *_OTHER_SPELLINGS.get(command, ())
 
@@ -55,7 +64,7 @@ class Commands:
         self.macros = macros
         self.submitter = submitter
         self.file = file
-        self.warnings: dict[str, str] = {}  # the first one about each command
+        self.warnings: dict[tuple[str, str], str] = {}  # the first for each command and topic
 
     def definition(self, command: str) -> Definition | None:
         for spelling in spellings(command):
@@ -71,13 +80,29 @@ class Commands:
         try:
             if "\0" in text or not is_unicode(text):
                 raise InputError("the value is not text in UTF-8", "Rename what it names.")
-            return convert(text)
+            return self._converted(command, text, convert)
         except InputError as error:
             raise error.at(found.origin, found.name) from None
 
-    def warn(self, command: str, message: str) -> None:
+    def _converted(self, command: str, text: str, convert: Callable[[str], _Value]) -> _Value:
+        """A # starts a comment only in a value that makes no sense with it."""
+        try:
+            return convert(text)
+        except InputError:
+            if commented := _COMMENT.fullmatch(text):
+                with suppress(InputError):
+                    value = convert(commented[1].rstrip())
+                    self.warn(command, COMMENT_WARNING, topic="comment")
+                    return value
+            raise
+
+    def warn(self, command: str, message: str, topic: str = "") -> None:
         found = self.definition(command)
-        self.warnings.setdefault(command, f"{found.origin if found else self.file}: {message}")
+        place = found.origin if found else self.file
+        self.warnings.setdefault((command, topic), f"{place}: {message}")
+
+    def warn_unhonoured(self, command: str, instead: str) -> None:
+        self.warn(command, f"{command} is recorded, but Lull does not honour it: {instead}.")
 
 
 def is_unicode(text: str) -> bool:
@@ -88,7 +113,7 @@ def is_unicode(text: str) -> bool:
 Rule = Callable[[Commands], dict[str, str]]
 
 
-def _plain(command: str, attribute: str, convert: Callable[[str], str], default: str = "") -> Rule:
+def plain(command: str, attribute: str, convert: Callable[[str], str], default: str = "") -> Rule:
     def rule(job: Commands) -> dict[str, str]:
         text = job.get(command, convert, default)
         return {attribute: text} if text else {}
@@ -193,7 +218,35 @@ def _streaming(job: Commands) -> dict[str, str]:
 
 
 def _hold(job: Commands) -> dict[str, str]:
-    return {"JobStatus": "5" if job.get("hold", values.yes_or_no, False) else "1"}
+    if not job.get("hold", values.yes_or_no, False):
+        return {"JobStatus": "1"}
+    return {"JobStatus": "5", "HoldReason": quote(HOLD_REASON), "HoldReasonCode": str(HOLD_CODE)}
+
+
+def _size(command: str, attribute: str, example: str, unit: str, default: str) -> Rule:
+    amount = values.amount(example, unit)
+
+    def rule(job: Commands) -> dict[str, str]:
+        def convert(text: str) -> str:
+            if _BINARY_UNIT.fullmatch(text):
+                job.warn(command, f"{text} is taken as {text[:-2]}B, which is HTCondor's spelling.")
+            return amount(text)
+
+        return {attribute: job.get(command, convert, default)}
+
+    return rule
+
+
+def _transfer(job: Commands) -> dict[str, str]:
+    wanted = job.get("should_transfer_files", _TRANSFER, '"IF_NEEDED"')
+    if wanted == '"YES"':
+        job.warn_unhonoured("should_transfer_files", IN_PLACE)
+    return {"ShouldTransferFiles": wanted}
+
+
+def _delimiter(job: Commands) -> dict[str, str]:
+    """HTCondor notes it for the short spelling of `environment` alone."""
+    return {"EnvDelim": '";"'} if job.macros.definition("env") else {}
 
 
 def _universe(job: Commands) -> dict[str, str]:
@@ -224,7 +277,7 @@ def custom_rule(definition: Definition) -> Rule | None:
                 advice = "Start it with a letter, and use only letters, digits and underscores."
                 cause = f"{excerpt(name)} cannot be an attribute's name"
                 raise InputError(cause, advice, definition.origin)
-            return _plain(definition.name.lower(), name, values.expression, "undefined")
+            return plain(definition.name.lower(), name, values.expression, "undefined")
     return None
 
 
@@ -238,7 +291,7 @@ def environment(job: Commands) -> dict[str, str]:
     return inherited | job.get("environment", values.environment, nothing)
 
 
-_DEFAULT_DISK = "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024"
+DEFAULT_DISK = "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024"
 _TRANSFER = values.one_of({word.lower(): quote(word) for word in ("YES", "NO", "IF_NEEDED")})
 _WHEN = values.one_of({w.lower(): quote(w) for w in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")})
 
@@ -251,16 +304,16 @@ RULES: tuple[Rule, ...] = (
     _streaming,
     _hold,
     _notification,
-    _plain("rank", "Rank", values.expression, "0.0"),
-    _plain("request_cpus", "RequestCpus", values.amount("4", least=1), "1"),
-    _plain("request_memory", "RequestMemory", values.amount("2GB", unit="M"), "128"),
-    _plain("request_disk", "RequestDisk", values.amount("10GB", unit="K"), _DEFAULT_DISK),
-    _plain("kill_sig", "KillSig", values.signal_name),
-    _plain("job_max_vacate_time", "JobMaxVacateTime", values.amount("30")),
-    _plain("priority", "JobPrio", values.whole_number, "0"),
-    _plain("batch_name", "JobBatchName", values.label),
-    _plain("description", "JobDescription", values.label),
-    _plain("notify_user", "NotifyUser", quote),
-    _plain("should_transfer_files", "ShouldTransferFiles", _TRANSFER, '"IF_NEEDED"'),
-    _plain("when_to_transfer_output", "WhenToTransferOutput", _WHEN, '"ON_EXIT"'),
+    plain("rank", "Rank", values.expression, "0.0"),
+    plain("request_cpus", "RequestCpus", values.amount("4", least=1), "1"),
+    _size("request_memory", "RequestMemory", "2GB", "M", "128"),
+    _size("request_disk", "RequestDisk", "10GB", "K", DEFAULT_DISK),
+    plain("kill_sig", "KillSig", values.signal_name),
+    plain("job_max_vacate_time", "JobMaxVacateTime", values.amount("30")),
+    plain("priority", "JobPrio", values.whole_number, "0"),
+    plain("batch_name", "JobBatchName", values.label),
+    plain("description", "JobDescription", values.label),
+    _transfer,
+    _delimiter,
+    plain("when_to_transfer_output", "WhenToTransferOutput", _WHEN, '"ON_EXIT"'),
 )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lull_formats.errors import InputError, Origin, did_you_mean
 from lull_formats.macros import Definition, Lines, Macros, Script
 from lull_formats.submit.commands import (
+    COMMENT_WARNING,
     RULES,
     Commands,
     Rule,
@@ -15,10 +16,13 @@ from lull_formats.submit.commands import (
     environment,
     is_unicode,
 )
+from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.items import Queue, read_queue
+from lull_formats.submit.slips import next_line_in
 from lull_formats.table import MAX_JOBS_PER_SUBMIT, Table, TableBuilder
 
 _QUEUE = re.compile(r"queue\b(.*)", re.IGNORECASE | re.DOTALL)
+_COMMENTED_COUNT = re.compile(r"(\s*+(?:\d++|\$\(\w+\))?)\s*+#.*", re.DOTALL)
 _COMMAND_LINE = "the command line"
 _BUILT_IN = Origin("<built in>")
 _CLUSTER_NAMES = frozenset({"cluster", "clusterid"})
@@ -66,7 +70,7 @@ class _Reader:
     def __init__(self, description: Description, cluster: int) -> None:
         self.description = description
         self.macros = _SubmitMacros(description.submitter.environ)
-        self.script = Script(self.macros, description.submitter.folder)
+        self.script = Script(self.macros, description.submitter.folder, next_line_in=next_line_in)
         self.commands = Commands(self.macros, description.submitter, description.file)
         self.ads = TableBuilder()
         self.environments = TableBuilder()
@@ -108,6 +112,9 @@ class _Reader:
     def queue(self, written: str, lines: Lines, append: bool) -> None:
         if append:
             self.read_assignments(self.description.options.appended)
+        if commented := _COMMENTED_COUNT.fullmatch(written):
+            self.script.warnings.append(f"{lines.origin}: {COMMENT_WARNING}")
+            written = commented[1]
         try:
             queue = read_queue(written, lines, self.macros, self.description.submitter.folder)
             count = queue.steps * len(queue.items)
@@ -123,7 +130,9 @@ class _Reader:
             return
         written_so_far = dict(self.macros.definitions)
         custom = [rule for found in written_so_far.values() if (rule := custom_rule(found))]
-        for rules, table in (([*RULES, *custom], self.ads), ([environment], self.environments)):
+        extra = extra_rules([*(found.name for found in written_so_far.values()), *queue.variables])
+        for_ads = [*RULES, *extra, *custom]
+        for rules, table in ((for_ads, self.ads), ([environment], self.environments)):
             jobs = self.each_job(queue, table.count, lines.origin)
             own_names = {*_COUNTERS, *(variable.lower() for variable in queue.variables)}
             table.add(count, *self.run_rules(rules, jobs, own_names.isdisjoint))
@@ -177,12 +186,13 @@ class _Reader:
 
     def unused(self) -> Iterator[str]:
         """A line that changes nothing is never passed over in silence."""
-        known = {name for name in self.asked if name not in self.macros.definitions}
+        known = KNOWN_COMMANDS | (self.asked - self.macros.definitions.keys())
         for key, found in self.macros.definitions.items():
             if found.origin == _BUILT_IN:
                 continue
             if found not in self.applied:
                 yield f"{found.origin}: {found.name} comes after the last queue, and has no effect."
             elif key not in self.asked and self.ads.count:
-                advice = did_you_mean(key, known, "Lull does not honour it, and no macro uses it.")
+                otherwise = "Lull does not honour it, and no macro uses it."
+                advice = did_you_mean(key, known - {key}, otherwise)
                 yield f"{found.origin}: the line '{found.name} = {found.text}' was unused. {advice}"

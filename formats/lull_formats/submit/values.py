@@ -12,6 +12,7 @@ from lull_formats.errors import InputError, did_you_mean, excerpt
 from lull_formats.macros import boolean
 
 _QUANTITY = re.compile(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
+LIMIT = re.compile(r"([a-z_][\w.]*)(?::(\d{1,9}(?:\.\d{1,9})?))?", re.ASCII)
 _UNIT_BYTES = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -34,6 +35,21 @@ def whole_number(text: str) -> str:
     if type(value) is not int:
         raise InputError(f"{excerpt(text)} is not a whole number", "Write one, such as 5.")
     return str(value)
+
+
+def count(text: str) -> str:
+    if (number := whole_number(text)).startswith("-"):
+        raise InputError(f"{excerpt(text)} is below 0", "Write a number such as 3.")
+    return number
+
+
+def limits(text: str) -> str:
+    entries = sorted(re.findall(r"[^,\s]+", text.strip('"').lower()))
+    for entry in entries:
+        if not LIMIT.fullmatch(entry):
+            advice = "Write names, each with an amount if that is not 1: matlab:2, db."
+            raise InputError(f"{excerpt(entry)} is not a limit", advice)
+    return quote(",".join(entries))
 
 
 def signal_name(text: str) -> str:
@@ -107,6 +123,8 @@ def inherited(text: str, environ: Mapping[str, str]) -> dict[str, str]:
     everything = boolean(text)
     if everything is not None:
         return dict(environ) if everything else {}
+    if "#" in text:
+        raise InputError(f"{excerpt(text)} is not a list of names", "Write true, or names.")
     patterns = re.findall(r"[^,;\s]+", text.lower())
     unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]

@@ -6,9 +6,11 @@ from lull_events import facts, ids, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact
 from lull_events.records import JobRecord, PoolState
+from lull_formats.submit import HOLD_CODE, HOLD_REASON
+from lull_formats.table import Table
 from lull_services.scheduler.checks import Refusal, check_jobs
 
-HELD_BY_USER, SUBMITTED_ON_HOLD = 1, 15  # HTCondor's HoldReasonCode
+HELD_BY_USER = 1  # HTCondor's HoldReasonCode
 _READ_BY_NAME = ("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog")
 
 JobsRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
@@ -30,12 +32,23 @@ def _submit(state: PoolState, sender: Principal, request: requests.Submit) -> li
         raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
     check_jobs(ads, request.environments)
     cluster = request.cluster or state.last_cluster + 1
-    decided: list[Fact] = [facts.JobsSubmitted(cluster, sender.name, ads)]
+    held: ids.Ranges = []
     if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.varying():
         held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
-        reason = "submitted on hold at user's request"
-        decided += [facts.JobsHeld(cluster, held, reason, SUBMITTED_ON_HOLD)] if held else []
-    return decided
+    if not held:
+        return [facts.JobsSubmitted(cluster, sender.name, ads)]
+    return [
+        facts.JobsSubmitted(cluster, sender.name, _without_hold_reason(ads)),
+        facts.JobsHeld(cluster, held, HOLD_REASON, HOLD_CODE),
+    ]
+
+
+def _without_hold_reason(ads: Table) -> Table:
+    """The hold's own fact has it. In the ads it would outlast the release."""
+    names = ("HoldReason", "HoldReasonCode")
+    common = {name: text for name, text in ads.common.items() if name not in names}
+    columns = {name: column for name, column in ads.columns.items() if name not in names}
+    return Table(ads.count, common, columns, ads.patterns)
 
 
 _APPLIES_TO: dict[type[JobsRequest], tuple[Callable[[JobRecord], bool], str]] = {

@@ -1,0 +1,133 @@
+"""HTCondor's commands that Lull records in the ad, warns about, and does not act on."""
+
+from collections.abc import Callable
+
+from lull_formats.classad import quote
+from lull_formats.submit import values
+from lull_formats.submit.commands import IN_PLACE, Commands, Rule, plain
+
+NO_SUCH_RESOURCE = "the job may start on a machine that has none"
+_AT_ONCE = "the job starts as soon as it can"
+
+
+def warned(command: str, instead: str, rule: Rule) -> Rule:
+    def warning_rule(job: Commands) -> dict[str, str]:
+        ad = rule(job)
+        if ad and job.definition(command):
+            job.warn_unhonoured(command, instead)
+        return ad
+
+    return warning_rule
+
+
+def _flag(text: str) -> str:
+    return "true" if values.yes_or_no(text) else "false"
+
+
+def _names(text: str) -> str:
+    names = (name.strip() for name in text.strip('"').split(","))
+    return quote(",".join(filter(None, names)))
+
+
+def _accounting(job: Commands) -> dict[str, str]:
+    group, user = (job.get(key, str, "") for key in ("accounting_group", "accounting_group_user"))
+    whole = ".".join(filter(None, (group, user)))
+    ad = {"AcctGroup": group, "AcctGroupUser": user, "AccountingGroup": whole}
+    return {name: quote(text) for name, text in ad.items() if text}
+
+
+def _deferred(command: str, attribute: str, convert: Callable[[str], str]) -> Rule:
+    def rule(job: Commands) -> dict[str, str]:
+        if not (text := job.get(command, convert, "")):
+            return {}
+        return {
+            attribute: text,
+            "DeferralPrepTime": job.get("deferral_prep_time", values.expression, "300"),
+            "DeferralWindow": job.get("deferral_window", values.expression, "0"),
+        }
+
+    return warned(command, _AT_ONCE, rule)
+
+
+# By what happens instead.
+_PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
+    IN_PLACE: {
+        "transfer_input_files": ("TransferInput", _names),
+        "transfer_output_files": ("TransferOutput", _names),
+        "transfer_checkpoint_files": ("TransferCheckpoint", _names),
+        "transfer_output_remaps": ("TransferOutputRemaps", values.label),
+        "transfer_executable": ("TransferExecutable", _flag),
+        "transfer_input": ("TransferIn", _flag),
+        "transfer_output": ("TransferOut", _flag),
+        "transfer_error": ("TransferErr", _flag),
+        "transfer_plugins": ("TransferPlugins", values.label),
+        "preserve_relative_paths": ("PreserveRelativePaths", _flag),
+        "output_destination": ("OutputDestination", values.label),
+        "max_transfer_input_mb": ("MaxTransferInputMB", values.expression),
+        "max_transfer_output_mb": ("MaxTransferOutputMB", values.expression),
+    },
+    _AT_ONCE: {
+        "max_idle": ("JobMaterializeMaxIdle", values.count),
+        "max_materialize": ("JobMaterializeLimit", values.count),
+        "next_job_start_delay": ("NextJobStartDelay", values.expression),
+        "concurrency_limits": ("ConcurrencyLimits", values.limits),
+        "concurrency_limits_expr": ("ConcurrencyLimits", values.expression),
+    },
+    NO_SUCH_RESOURCE: {
+        "request_gpus": ("RequestGPUs", values.expression),
+        "require_gpus": ("RequireGPUs", values.expression),
+    },
+    "the job runs outside any container": {
+        "container_image": ("ContainerImage", values.label),
+        "docker_image": ("DockerImage", values.label),
+    },
+    "no mail is sent": {
+        "notify_user": ("NotifyUser", quote),
+        "email_attributes": ("EmailAttributes", _names),
+    },
+    "a job that has ended goes to the history": {
+        "leave_in_queue": ("LeaveJobInQueue", values.expression),
+    },
+    "the job runs on one machine": {"machine_count": ("MachineCount", values.count)},
+    "the pool's and the desktop's settings decide": {
+        "want_graceful_removal": ("WantGracefulRemoval", values.expression),
+        "job_lease_duration": ("JobLeaseDuration", values.expression),
+        "max_job_retirement_time": ("MaxJobRetirementTime", values.expression),
+        "kill_sig_timeout": ("KillSigTimeout", values.count),
+        "remove_kill_sig": ("RemoveKillSig", values.signal_name),
+        "hold_kill_sig": ("HoldKillSig", values.signal_name),
+        "nice_user": ("NiceUser", _flag),
+        "run_as_owner": ("RunAsOwner", _flag),
+        "coresize": ("CoreSize", values.whole_number),
+        "stack_size": ("StackSize", values.expression),
+    },
+    "the job runs as it would without it": {
+        "checkpoint_exit_code": ("SuccessCheckpointExitCode", values.whole_number),
+        "periodic_vacate": ("PeriodicVacate", values.expression),
+        "noop_job": ("IsNoopJob", values.expression),
+        "keep_claim_idle": ("KeepClaimIdle", values.expression),
+        "log_xml": ("UserLogUseXML", _flag),
+        "submit_event_notes": ("SubmitEventNotes", quote),
+        "job_ad_information_attrs": ("JobAdInformationAttrs", quote),
+        "job_machine_attrs": ("JobMachineAttrs", quote),
+        "x509userproxy": ("x509userproxy", quote),
+    },
+}
+_CRON = ("minute", "hour", "day_of_month", "month", "day_of_week")
+
+UNHONOURED_RULES: dict[str, Rule] = {
+    **{
+        command: warned(command, instead, plain(command, attribute, convert))
+        for instead, commands in _PLAIN.items()
+        for command, (attribute, convert) in commands.items()
+    },
+    **{
+        command: warned(command, "shares are by user", _accounting)
+        for command in ("accounting_group", "accounting_group_user")
+    },
+    **{
+        f"cron_{unit}": _deferred(f"cron_{unit}", f"Cron{unit.title().replace('_', '')}", quote)
+        for unit in _CRON
+    },
+    "deferral_time": _deferred("deferral_time", "DeferralTime", values.expression),
+}
