@@ -111,8 +111,9 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
             return f": {fact.reason}"
         case facts.JobPreempted():
             return f": {fact.reason} ({_used(fact.usage)})"
-        case facts.JobCompleted():
+        case facts.JobExited() | facts.JobCompleted():
             outcome = f"signal {fact.signal}" if fact.signal else f"exit {fact.exit_code}"
-            return f": {outcome} ({_used(fact.usage)})"
+            stays = f", and stays: {fact.reason}" if isinstance(fact, facts.JobExited) else ""
+            return f": {outcome} ({_used(fact.usage)}){stays}"
         case _:
             assert_never(fact)

@@ -52,6 +52,8 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
         "JobStatus": str(JOB_STATUS[job.status]),
         "EnteredCurrentStatus": str(job.changed_ms // 1000),
         "NumJobStarts": str(job.starts),
+        "NumJobCompletions": str(job.exits + (job.fate == "completed")),
+        "NumHolds": str(job.holds),
         "TotalSuspensions": str(job.pauses),
         "RemoteWallClockTime": str(job.occupied_ms / 1000),
         "RemoteUserCpu": str(job.usage.user_cpu_ms / 1000),
@@ -67,6 +69,8 @@ def _story_so_far(job: JobRecord) -> dict[str, str]:
     if job.attempt:
         ad["RemoteHost"] = quote(slot_name(job.attempt.machine, job.attempt.slot))
         ad["JobCurrentStartDate"] = str(job.attempt.matched_ms // 1000)
+        if job.attempt.started_ms:
+            ad["JobCurrentStartExecutingDate"] = str(job.attempt.started_ms // 1000)
     if job.last_place:
         ad["LastRemoteHost"] = quote(slot_name(*job.last_place))
     if job.first_started_ms:
@@ -80,11 +84,16 @@ def _story_so_far(job: JobRecord) -> dict[str, str]:
         ad["HoldReasonCode"], ad["HoldReasonSubCode"] = map(str, job.hold_code)
     if job.fate == "completed":
         ad["CompletionDate"] = str(job.changed_ms // 1000)
-        ad["ExitBySignal"] = "false" if job.signal is None else "true"
-        ad |= (
-            {"ExitSignal": str(job.signal)} if job.signal else {"ExitCode": str(job.exit_code or 0)}
-        )
+        ad |= _exit(job.exit_code, job.signal)
+    elif job.last_exit:
+        ad |= _exit(*job.last_exit)
     return ad
+
+
+def _exit(code: int | None, signal: int | None) -> dict[str, str]:
+    if signal:
+        return {"ExitBySignal": "true", "ExitSignal": str(signal)}
+    return {"ExitBySignal": "false", "ExitCode": str(code or 0)}
 
 
 def _overlay(*layers: Mapping[str, str]) -> dict[str, str]:

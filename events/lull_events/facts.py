@@ -90,6 +90,15 @@ class JobPreempted(AboutAttempt, frozen=True, tag="job.preempted"):
     usage: Usage
 
 
+class JobExited(AboutAttempt, frozen=True, tag="job.exited"):
+    """The program ended, but the job's own rules keep it in the queue."""
+
+    reason: str
+    usage: Usage
+    exit_code: int | None = None
+    signal: int | None = None
+
+
 class JobCompleted(AboutAttempt, frozen=True, tag="job.completed"):
     usage: Usage
     exit_code: int | None = None
@@ -125,6 +134,7 @@ AttemptFact: TypeAlias = (
     | JobVacating
     | JobNotStarted
     | JobPreempted
+    | JobExited
     | JobCompleted
 )
 MachineFact: TypeAlias = MachineAdvertised | MachineIdle | MachineBusy | MachineGone

@@ -25,6 +25,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     pauses: int = 0
     paused: bool = False
     stop_reason: str | None = None  # set once the desktop is to end it
+    started_ms: int | None = None
 
 
 class JobRecord(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +45,9 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     usage: Usage = Usage()
     exit_code: int | None = None
     signal: int | None = None
+    exits: int = 0  # that were not its result
+    last_exit: tuple[int | None, int | None] | None = None  # code and signal of the last of those
+    holds: int = 0
 
     @property
     def status(self) -> Status:

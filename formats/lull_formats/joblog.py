@@ -74,16 +74,28 @@ class Writer(NamedTuple):
             *_resources(place, run),
         )
 
+    def requeued(
+        self, exit_code: int | None, signal: int | None, reason: str, place: Place, run: Used
+    ) -> str:
+        """An exit that is not the job's end counts as an eviction, so that nobody stops waiting."""
+        return self._event(
+            Code.EVICTED,
+            "Job was evicted.",
+            "(0) Job terminated and was requeued",
+            *_cpu_times("Run", run),
+            *_bytes_moved("Run"),
+            *_outcome(exit_code, signal),
+            _one_line(reason),
+            *_resources(place, run),
+        )
+
     def terminated(
         self, exit_code: int | None, signal: int | None, place: Place, run: Used, total: Used
     ) -> str:
-        outcome = [f"(1) Normal termination (return value {exit_code or 0})"]
-        if signal:
-            outcome = [f"(0) Abnormal termination (signal {signal})", "(0) No core file"]
         return self._event(
             Code.TERMINATED,
             "Job terminated.",
-            *outcome,
+            *_outcome(exit_code, signal),
             *_cpu_times("Run", run),
             *_cpu_times("Total", total),
             *_bytes_moved("Run"),
@@ -115,6 +127,12 @@ def _one_line(text: str) -> str:
 def _address(host: str) -> str:
     """In HTCondor's form. A desktop listens on no port, so only the name means anything."""
     return f"<0.0.0.0:0?alias={_one_line(host[:255])}>"
+
+
+def _outcome(exit_code: int | None, signal: int | None) -> list[str]:
+    if signal:
+        return [f"(0) Abnormal termination (signal {signal})", "(0) No core file"]
+    return [f"(1) Normal termination (return value {exit_code or 0})"]
 
 
 def _cpu_times(span: str, used: Used) -> Iterator[str]:

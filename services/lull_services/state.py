@@ -96,6 +96,7 @@ def _with_fate(job: JobRecord, fact: facts.JobsFact) -> JobRecord:
     return replace(
         job,
         fate="held" if held else "removed",
+        holds=job.holds + held,
         reason=fact.reason,
         hold_code=(fact.code, fact.subcode) if isinstance(fact, facts.JobsHeld) else None,
         attempt=job.attempt and replace(job.attempt, stop_reason=fact.reason),
@@ -113,7 +114,7 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
         case facts.JobStarted():
             return replace(
                 job,
-                attempt=replace(attempt, started=True),
+                attempt=replace(attempt, started=True, started_ms=at_ms),
                 starts=job.starts + 1,
                 first_started_ms=job.first_started_ms or at_ms,
             )
@@ -128,6 +129,9 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
             return replace(job, attempt=None)
         case facts.JobPreempted():
             return _ended(job, attempt, fact.usage, at_ms)
+        case facts.JobExited():
+            ended = _ended(job, attempt, fact.usage, at_ms)
+            return replace(ended, exits=job.exits + 1, last_exit=(fact.exit_code, fact.signal))
         case facts.JobCompleted():
             ended = _ended(job, attempt, fact.usage, at_ms)
             return replace(ended, fate="completed", exit_code=fact.exit_code, signal=fact.signal)

@@ -49,6 +49,17 @@ def test_htcondor_reads_every_kind_of_event(reason, tmp_path, monkeypatch):
     assert (killed["TerminatedNormally"], killed["TerminatedBySignal"]) == (False, 9)
 
 
+def test_htcondor_reads_a_retried_exit(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", "/dev/null")
+    htcondor = require_module("htcondor2")
+    write = joblog.Writer(1, 0, 1_800_000_000)
+    endings = [(7, None), (None, 9)]
+    (tmp_path / "log").write_text("".join(write.requeued(*e, "a\nb", PLACE, USED) for e in endings))
+    exited, killed = htcondor.JobEventLog(str(tmp_path / "log")).events(stop_after=0)
+    assert (int(exited.type), exited["TerminatedAndRequeued"]) == (4, True)
+    assert (exited["ReturnValue"], exited["Reason"], killed["TerminatedBySignal"]) == (7, "a b", 9)
+
+
 @pytest.mark.parametrize("reason", REASONS)
 def test_a_log_is_read_in_whatever_pieces_it_arrives(reason):
     data = story(reason)

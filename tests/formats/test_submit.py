@@ -93,3 +93,13 @@ def test_a_value_that_makes_sense_is_left_whole(line, attribute, tmp_path):
     submission = submit(tmp_path, f"executable = prog\n{line}\nqueue\n")
     assert submission.ads.cell(attribute, 0).strip('"') == line.partition(" = ")[2].strip('"')
     assert submission.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("until", "clause"),
+    [("3", "ExitCode =?= 3"), ("ExitBySignal ? true : false", "(ExitBySignal ? true : false)")],
+)
+def test_retry_until_is_a_code_or_a_condition(until, clause, tmp_path):
+    ads = submit(tmp_path, f"executable = prog\nretry_until = {until}\nqueue\n").ads
+    enough = "NumJobCompletions > JobMaxRetries || ExitCode =?= 0"
+    assert ads.cell("OnExitRemove", 0) == f"{enough} || {clause}"

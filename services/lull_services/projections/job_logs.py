@@ -83,6 +83,9 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
         case facts.JobPreempted():
             thawed = writer.unsuspended() if attempt.paused else ""
             return thawed + writer.evicted(fact.reason, place, _used(fact.usage))
+        case facts.JobExited():
+            run = _used(fact.usage)
+            return writer.requeued(fact.exit_code, fact.signal, fact.reason, place, run)
         case facts.JobCompleted():
             run, total = _used(fact.usage), _used(change.after.usage)
             return writer.terminated(fact.exit_code, fact.signal, place, run, total)

@@ -26,6 +26,7 @@ from lull_services.scheduler import desktops, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.matchmaker import Matchmaker, OutOfTime
+from lull_services.scheduler.rounds import Rounds
 from lull_services.state import Step, apply
 
 RESEND_MS = 3000
@@ -55,6 +56,8 @@ class Scheduler:
         self._matchmaker = Matchmaker(state)
         self._evictions = Evictions(state, self._matchmaker)
         self._evictions_due = False
+        self._rounds = Rounds(state)
+        self._rounds_due = False
         self._batch = Batch(state.position)
         self._orders: list[tuple[str, Order]] = []
         # Nobody knows what the last scheduler granted, so every desktop gets a full lease.
@@ -102,7 +105,7 @@ class Scheduler:
         if isinstance(request, requests.Heartbeat):
             return self._heartbeat(sender.name, request, now)
         if isinstance(request, requests.AttemptReport):
-            return desktops.decide_attempt(self.state, sender.name, request)
+            return desktops.decide_attempt(self.state, sender.name, request, now.wall_ms)
         return desktops.decide_machine(self.state, sender.name, request, now.wall_ms)
 
     def _heartbeat(self, name: str, beat: requests.Heartbeat, now: Now) -> list[Fact]:
@@ -142,7 +145,7 @@ class Scheduler:
             if now.steady_ms >= due_ms:
                 self._send_order(self.state.jobs[job_id], now)
         self._matchmaker.time_passed()
-        self._evictions_due = True
+        self._evictions_due = self._rounds_due = True
 
     def _give_up_on(self, name: str, silent_ms: int, now: Now) -> None:
         self._contacts[name].lease = self._contacts[name].sample = None
@@ -156,6 +159,9 @@ class Scheduler:
 
     def match(self, now: Now, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Start what can be started. True if there may be more, once this batch is committed."""
+        if self._rounds_due:
+            self._rounds_due = False
+            self._record(self._rounds.propose(now.wall_ms, time_is_up), now)
         with suppress(OutOfTime):
             for _ in range(MATCHES_PER_BATCH):
                 if not (matched := self._matchmaker.propose(now.wall_ms, time_is_up)):
@@ -177,6 +183,7 @@ class Scheduler:
         for fact in decided:
             step = apply(self.state, Logged(self.state.position + 1, now.wall_ms, fact, by, key))
             self._matchmaker.follow(step)
+            self._rounds.follow(step)
             self._follow(step, now)
             steps.append(step)
         return steps

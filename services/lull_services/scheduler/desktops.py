@@ -8,6 +8,7 @@ from lull_events.measures import Usage
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats.classad import quote
 from lull_formats.table import Table
+from lull_services.scheduler import job_policy
 from lull_services.scheduler.checks import Refusal, check_attributes
 
 # A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
@@ -40,7 +41,9 @@ def decide_machine(state: PoolState, name: str, news: MachineNews, now_ms: int) 
             assert_never(news)
 
 
-def decide_attempt(state: PoolState, name: str, news: requests.AttemptNews) -> list[Fact]:
+def decide_attempt(
+    state: PoolState, name: str, news: requests.AttemptNews, now_ms: int
+) -> list[Fact]:
     job = state.jobs.get(news.job)
     attempt = job and job.attempt
     if not (job and attempt and (attempt.number, attempt.machine) == (news.attempt, name)):
@@ -58,7 +61,11 @@ def decide_attempt(state: PoolState, name: str, news: requests.AttemptNews) -> l
             is_current = attempt.paused and news.pause == attempt.pauses
             return [facts.JobResumed(*about)] if is_current else []
         case requests.Ended():
-            return ended(job, attempt, news.outcome, news.usage)
+            *before, last = ended(job, attempt, news.outcome, news.usage)
+            if not isinstance(last, facts.JobCompleted):
+                return [*before, last]
+            cluster = state.clusters[ids.split_id(job.id)[0]]
+            return [*before, *job_policy.at_exit(cluster, job, last, now_ms)]
         case _:
             assert_never(news)
 

@@ -9,9 +9,14 @@ from lull_events.records import JobRecord, PoolState
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
 from lull_formats.table import Table
 from lull_services.scheduler.checks import Refusal, check_jobs
+from lull_services.scheduler.job_policy import AT_EXIT, DURATIONS, HELD_BY_USER, PERIODIC
 
-HELD_BY_USER = 1  # HTCondor's HoldReasonCode
-_READ_BY_NAME = ("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog")
+_READ_BY_NAME = (
+    *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog"),
+    *AT_EXIT,
+    *PERIODIC,
+    *DURATIONS,
+)
 
 JobsRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
 

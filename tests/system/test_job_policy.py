@@ -1,0 +1,46 @@
+"""Retries and rules, on real jobs."""
+
+from lull_formats import joblog
+from tests.waiting import wait_until
+
+FAILS_TWICE = '#!/bin/sh\necho run >> "$1"\n[ "$(wc -l < "$1")" -ge 3 ] || exit 7\n'
+
+
+def codes_in(path):
+    return [event.code for event in joblog.read_events(path.read_bytes())[0]]
+
+
+def test_a_job_is_retried_until_it_succeeds(shared):
+    shared.write("flaky", FAILS_TWICE)
+    number = shared.submit("executable = flaky\narguments = a\nmax_retries = 5\nlog = a.log\nqueue")
+    shared.run("condor_wait", "a.log")
+    assert codes_in(shared.folder / "a.log") == [0, 1, 4, 1, 4, 1, 5]
+    told = [(e["type"], e["exit_code"]) for e in shared.events("--job", number) if "usage" in e]
+    assert told == [("job.exited", 7), ("job.exited", 7), ("job.completed", 0)]
+    assert ", and stays: The job attribute" in shared.run("lull", "events", "--job", number).stdout
+    history = shared.run("condor_history", number, "-af", "NumJobCompletions", "ExitCode")
+    assert history.stdout == "3 0\n"
+
+
+def test_a_job_is_held_at_its_exit_and_released_by_its_rule(shared):
+    shared.write("flaky", FAILS_TWICE)
+    shared.submit("""
+        executable           = flaky
+        arguments            = b
+        log                  = b.log
+        on_exit_hold         = ExitCode != 0
+        on_exit_hold_subcode = ExitCode
+        periodic_release     = HoldReasonSubCode == 7
+        queue
+    """)
+    shared.run("condor_wait", "b.log")
+    assert codes_in(shared.folder / "b.log") == [0, 1, 4, 12, 13, 1, 4, 12, 13, 1, 5]
+
+
+def test_a_job_that_runs_too_long_is_stopped(shared):
+    number = shared.submit(
+        "executable = /bin/sleep\narguments = 600\nallowed_execute_duration = 1\nlog = c.log\nqueue"
+    )
+    log = shared.folder / "c.log"
+    wait_until(lambda: log.exists() and codes_in(log) == [0, 1, 4, 12])
+    assert shared.run("condor_q", number, "-af", "HoldReasonCode").stdout == "47\n"
