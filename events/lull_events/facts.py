@@ -57,6 +57,7 @@ class JobMatched(AboutAttempt, frozen=True, tag="job.matched"):
     slot: int
     cpus: int
     memory_mb: int
+    disk_kb: int = 0  # set aside for it
 
 
 class JobStarted(AboutAttempt, frozen=True, tag="job.started"):

@@ -26,6 +26,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     paused: bool = False
     stop_reason: str | None = None  # set once the desktop is to end it
     started_ms: int | None = None
+    disk_kb: int = 0
 
 
 class JobRecord(Struct, frozen=True, omit_defaults=True):

@@ -106,7 +106,8 @@ def _with_fate(job: JobRecord, fact: facts.JobsFact) -> JobRecord:
 def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
     at_ms = job.changed_ms
     if isinstance(fact, facts.JobMatched):
-        matched = Attempt(fact.attempt, fact.machine, fact.slot, fact.cpus, fact.memory_mb, at_ms)
+        place = (fact.machine, fact.slot, fact.cpus, fact.memory_mb)
+        matched = Attempt(fact.attempt, *place, at_ms, disk_kb=fact.disk_kb)
         return replace(job, attempt=matched, attempts=fact.attempt)
     attempt = job.attempt
     assert attempt, "the scheduler records nothing about an attempt that is not live"

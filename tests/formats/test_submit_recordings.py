@@ -43,7 +43,7 @@ FORGIVEN = {
 }
 STRICTER = {"resources-memory-word"}  # in HTCondor the job would wait for ever
 NOT_HONOURED = {
-    "resources-custom": "request_licenses concurrency_limits",
+    "resources-custom": "request_licenses",
     "policy-kill-signal": "want_graceful_removal",
     "policy-deferral": "cron_minute cron_hour",
     "meta-accounting-group": "accounting_group accounting_group_user",

@@ -37,6 +37,8 @@ class Bench:
         self.clock_ms = 0
         self.log = []
         self.environments = {}
+        self.limits = {}
+        self.sample = Sample()
         self.restart()
 
     @property
@@ -52,7 +54,7 @@ class Bench:
         return [(f.job, f.machine) for f in self.facts if isinstance(f, facts.JobMatched)]
 
     def restart(self):
-        settings = PoolSettings(LEASE_MS)
+        settings = PoolSettings(LEASE_MS, self.limits)
         self.scheduler = Scheduler(replayed(self.log), dict(self.environments), settings, self.now)
         return self.settle()
 
@@ -85,7 +87,7 @@ class Bench:
         return self.matches
 
     def heartbeat(self, *attempts):
-        return requests.Heartbeat("boot", self.clock_ms, Sample(), list(attempts))
+        return requests.Heartbeat("boot", self.clock_ms, self.sample, list(attempts))
 
     def beat(self, name, *attempts):
         return self.send(f"desktop:{name}", self.heartbeat(*attempts))

@@ -37,6 +37,13 @@ def test_a_job_is_held_at_its_exit_and_released_by_its_rule(shared):
     assert codes_in(shared.folder / "b.log") == [0, 1, 4, 12, 13, 1, 4, 12, 13, 1, 5]
 
 
+def test_a_limit_in_the_pools_file_lets_one_job_run_at_a_time(site):
+    site.up("DB_LIMIT = 1")
+    site.submit("executable = /bin/true\nconcurrency_limits = DB\nlog = log\nqueue 3")
+    site.run("condor_wait", "log")
+    assert codes_in(site.folder / "log") == [0, 0, 0, 1, 5, 1, 5, 1, 5]
+
+
 def test_a_job_that_runs_too_long_is_stopped(shared):
     number = shared.submit(
         "executable = /bin/sleep\narguments = 600\nallowed_execute_duration = 1\nlog = c.log\nqueue"

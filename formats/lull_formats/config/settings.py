@@ -1,7 +1,7 @@
 """From config files to the settings of a pool and of a desktop, each checked."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -18,18 +18,57 @@ _ABOUT_THE_OWNER = (
     *("MaxJobRetirementTime", "NEGOTIATOR_CONSIDER_PREEMPTION"),
 )
 _SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
-_DEFAULT_PATHS = {"terminal": ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS*"), "evdev": ("/dev/input",)}
+_DEFAULT_PATHS = {
+    "terminal": ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS*"),
+    "evdev": ("/dev/input",),
+}
+_DEFAULT_LIMIT = "concurrency_limit_default"
+_LIMIT_SETTING = re.compile(rf".+_limit|{_DEFAULT_LIMIT}(_.+)?")
+# HTCondor's own settings, which only look like concurrency limits.
+_NOT_LIMITS = (
+    "detected_cpus_limit",
+    "memory_limit",
+    "cgroup_hard_memory_limit",
+    "cgroup_low_memory_limit",
+)
 
 
 class PoolSettings(Struct, frozen=True):
     lease_ms: int = 600_000
+    limits: dict[str, float] = {}  # by the setting's name, in lower case
 
     @classmethod
     def of(cls, config: Config) -> Self:
         seconds = classad.lookup("it", {"it": _expression(config, "JOB_LEASE_DURATION")})
         if not (isinstance(seconds, int | float) and 1 <= seconds <= 10**8):
             raise _bad(config, "JOB_LEASE_DURATION", "Give a number of seconds, at least 1.")
-        return cls(lease_ms=int(seconds * 1000))
+        return cls(int(seconds * 1000), dict(_limits(config)))
+
+    def limit_of(self, name: str) -> float | None:
+        """A concurrency limit: its own, that of its set (`set.name`), or that of all."""
+        group, dot, _ = name.partition(".")
+        keys = (f"{name}_limit", dot and f"{_DEFAULT_LIMIT}_{group}", _DEFAULT_LIMIT)
+        return next((self.limits[key] for key in keys if key in self.limits), None)
+
+
+def _limits(config: Config) -> Iterator[tuple[str, float]]:
+    definitions = config.macros.definitions
+    for key, found in definitions.items():
+        if not _LIMIT_SETTING.fullmatch(key) or key in _NOT_LIMITS or not _value(config, key):
+            continue
+        try:
+            yield key, _limit(config, found.name)
+        except InputError:
+            # Unless it is somebody's own macro, such as a LOAD_LIMIT that START uses.
+            if not any(key in other.text.lower() for other in definitions.values()):
+                raise
+
+
+def _limit(config: Config, name: str) -> float:
+    amount = _constant(_expression(config, name))
+    if isinstance(amount, bool) or not (isinstance(amount, int | float) and 0 <= amount < 2**40):
+        raise _bad(config, name, "A concurrency limit is a number, such as 10.")
+    return float(amount)
 
 
 class OwnerSource(Struct, frozen=True):

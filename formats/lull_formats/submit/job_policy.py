@@ -1,4 +1,4 @@
-"""The commands that say when a job is run again, held, released or removed."""
+"""The commands that say when a job may start, and is run again, held, released or removed."""
 
 from lull_formats import classad
 from lull_formats.submit import values
@@ -69,4 +69,5 @@ POLICY_RULES: dict[str, Rule] = {
     ),
     **{key: plain(key, name, values.expression) for key, name in _EXPRESSIONS.items()},
     **{key: plain(key, name, values.amount("3600")) for key, name in _DURATIONS.items()},
+    "concurrency_limits": plain("concurrency_limits", "ConcurrencyLimits", values.limits),
 }

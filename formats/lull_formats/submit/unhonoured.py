@@ -70,7 +70,6 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "max_idle": ("JobMaterializeMaxIdle", values.count),
         "max_materialize": ("JobMaterializeLimit", values.count),
         "next_job_start_delay": ("NextJobStartDelay", values.expression),
-        "concurrency_limits": ("ConcurrencyLimits", values.limits),
         "concurrency_limits_expr": ("ConcurrencyLimits", values.expression),
     },
     NO_SUCH_RESOURCE: {

@@ -25,6 +25,7 @@ from lull_formats.table import Table
 from lull_services.scheduler import desktops, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
+from lull_services.scheduler.limits import Limits
 from lull_services.scheduler.matchmaker import Matchmaker, OutOfTime
 from lull_services.scheduler.rounds import Rounds
 from lull_services.state import Step, apply
@@ -53,7 +54,7 @@ class Scheduler:
         self.state = state
         self._environments = environments
         self._settings = settings
-        self._matchmaker = Matchmaker(state)
+        self._matchmaker = Matchmaker(state, Limits(settings))
         self._evictions = Evictions(state, self._matchmaker)
         self._evictions_due = False
         self._rounds = Rounds(state)

@@ -68,12 +68,12 @@ class Evictions:
         for kind in kinds:
             if not (terms := offer.terms(kind)):
                 continue
-            victims, cpus, memory_mb = [], offer.cpus, offer.memory_mb
+            ousted: dict[str, Attempt] = {}
             for rank, _, job_id, attempt in ranked:
-                if rank < terms.machine_rank and (cpus < terms.cpus or memory_mb < terms.memory_mb):
-                    victims.append((job_id, attempt.number))
-                    cpus, memory_mb = cpus + attempt.cpus, memory_mb + attempt.memory_mb
-            if victims and cpus >= terms.cpus and memory_mb >= terms.memory_mb:
+                if rank < terms.machine_rank and not offer.has_room_for(terms, ousted.values()):
+                    ousted[job_id] = attempt
+            if ousted and offer.has_room_for(terms, ousted.values()):
+                victims = [(job_id, attempt.number) for job_id, attempt in ousted.items()]
                 self._underway[kind] = victims[0]
                 reason = "the machine's RANK prefers another job"
                 yield from (facts.JobVacating(*key, desk.record.name, reason) for key in victims)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from lull_events import facts, ids
 from lull_events.measures import Sample
-from lull_events.records import JobRecord, PoolState
+from lull_events.records import ClusterRecord, JobRecord, PoolState
+from lull_services.scheduler.limits import Limits, needs_of
 from lull_services.scheduler.offers import Desk, Offer, Terms
 from lull_services.scheduler.waiting import Kind, Run, Waiting
 from lull_services.state import Step
@@ -70,8 +71,9 @@ class _Search:
 
 
 class Matchmaker:
-    def __init__(self, state: PoolState) -> None:
+    def __init__(self, state: PoolState, limits: Limits) -> None:
         self._state = state
+        self._limits = limits
         self.desks = {name: Desk(record) for name, record in state.machines.items()}
         self._changed: set[str] = set()
         self._open: set[str] = set()  # the desktops that have an offer
@@ -81,7 +83,7 @@ class Matchmaker:
         read = frozenset[str]().union(*(desk.reads for desk in self.desks.values()))
         self._waiting = Waiting(state, read)
         for job in state.jobs.values():
-            self._occupy(job, state.clusters[ids.split_id(job.id)[0]].owner, taking=True)
+            self._occupy(job, state.clusters[ids.split_id(job.id)[0]], taking=True)
 
     def jobs_on(self, machine: str) -> list[JobRecord]:
         desk = self.desks.get(machine)
@@ -111,8 +113,8 @@ class Matchmaker:
         elif step.cluster:
             for before, after in step.changes:
                 if bool(before.attempt) != bool(after.attempt):
-                    self._occupy(before, step.cluster.owner, taking=False)
-                    self._occupy(after, step.cluster.owner, taking=True)
+                    self._occupy(before, step.cluster, taking=False)
+                    self._occupy(after, step.cluster, taking=True)
                 if after.status == "idle" and after.attempts:
                     self._waiting.add_again(after)
             if isinstance(fact, facts.JobsReleased):
@@ -129,14 +131,15 @@ class Matchmaker:
         if not reads <= self._waiting.machines_read:  # it may tell apart jobs that were one kind
             self._waiting = Waiting(self._state, self._waiting.machines_read | reads)
 
-    def _occupy(self, job: JobRecord, owner: str, taking: bool) -> None:
+    def _occupy(self, job: JobRecord, cluster: ClusterRecord, taking: bool) -> None:
         if attempt := job.attempt:
             attempts = self.desks[attempt.machine].attempts
             if taking:
                 attempts[job.id] = attempt
             else:
                 del attempts[job.id]
-            self._cpus_in_use[owner] += attempt.cpus if taking else -attempt.cpus
+            self._cpus_in_use[cluster.owner] += attempt.cpus if taking else -attempt.cpus
+            self._limits.count(needs_of(cluster, job), taking)
             self._changed.add(attempt.machine)
 
     def propose(self, now_ms: int, time_is_up: Callable[[], bool]) -> facts.JobMatched | None:
@@ -164,7 +167,13 @@ class Matchmaker:
                 run = heads[favourite]
                 job, machine = ids.job_id(run.cluster, run.first), offer.machine.name
                 return facts.JobMatched(
-                    job, run.attempts + 1, machine, offer.slot, terms.cpus, terms.memory_mb
+                    job,
+                    run.attempts + 1,
+                    machine,
+                    offer.slot,
+                    terms.cpus,
+                    terms.memory_mb,
+                    terms.disk_kb,
                 )
         return None
 
@@ -184,14 +193,18 @@ class Matchmaker:
         self._changed.clear()
 
     def _in_turn(self, heads: dict[Kind, Run]) -> list[Kind]:
-        """The user with the fewest CPUs first. Priority orders only a user's own jobs."""
+        """The user with the fewest CPUs first. Priority orders only a user's own jobs.
+
+        A kind that is at a concurrency limit has no turn.
+        """
         oldest: dict[str, int] = {}
         for kind, run in heads.items():
             oldest[kind.owner] = min(oldest.get(kind.owner, run.cluster), run.cluster)
         turn = {
             user: (self._overruns[user], self._cpus_in_use[user], oldest[user]) for user in oldest
         }
-        return sorted(heads, key=lambda kind: (turn[kind.owner], heads[kind]))
+        allowed = [kind for kind in heads if not kind.needs or self._limits.allow(kind.needs)]
+        return sorted(allowed, key=lambda kind: (turn[kind.owner], heads[kind]))
 
     def _favourite_of(
         self,

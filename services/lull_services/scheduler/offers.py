@@ -1,5 +1,6 @@
 """What a desktop has to offer, and what it and a kind of job think of each other."""
 
+from collections.abc import Iterable
 from itertools import count
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ class Terms(NamedTuple):
     machine_rank: float
     cpus: int
     memory_mb: int
+    disk_kb: int
 
 
 class Offer:
@@ -33,6 +35,7 @@ class Offer:
         self.ad = ads.with_values(desk.ad, values)
         self.cpus = self._total("cpus") - sum(attempt.cpus for attempt in attempts)
         self.memory_mb = self._total("memory") - sum(attempt.memory_mb for attempt in attempts)
+        self.disk_kb = sample.disk_kb - sum(attempt.disk_kb for attempt in attempts)
 
     def _total(self, name: str) -> int:
         return policy.amount(name, self.ad, None, self._now_s) or 0
@@ -50,13 +53,20 @@ class Offer:
             return None
         cpus = policy.amount("requestcpus", job, machine, now_s)
         memory_mb = policy.amount("requestmemory", job, machine, now_s)
-        if cpus is None or memory_mb is None:
+        disk_kb = policy.amount("requestdisk", job, machine, now_s) if kind.reserves_disk else 0
+        if cpus is None or memory_mb is None or disk_kb is None:
             return None
         ranks = classad.rank(job, machine, now_s), classad.rank(machine, job, now_s)
-        return Terms(*ranks, max(cpus, 1), memory_mb)
+        return Terms(*ranks, max(cpus, 1), memory_mb, disk_kb)
 
-    def has_room_for(self, terms: Terms) -> bool:
-        return terms.cpus <= self.cpus and terms.memory_mb <= self.memory_mb
+    def has_room_for(self, terms: Terms, without: Iterable[Attempt] = ()) -> bool:
+        cpus, memory_mb, disk_kb = self.cpus, self.memory_mb, self.disk_kb
+        for gone in without:
+            cpus, memory_mb = cpus + gone.cpus, memory_mb + gone.memory_mb
+            disk_kb += gone.disk_kb
+        return (
+            terms.cpus <= cpus and terms.memory_mb <= memory_mb and terms.disk_kb <= max(disk_kb, 0)
+        )
 
 
 class Desk:

@@ -8,11 +8,13 @@ from lull_events.facts import Fact
 from lull_events.records import JobRecord, PoolState
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
 from lull_formats.table import Table
+from lull_services.scheduler import limits
 from lull_services.scheduler.checks import Refusal, check_jobs
 from lull_services.scheduler.job_policy import AT_EXIT, DURATIONS, HELD_BY_USER, PERIODIC
 
 _READ_BY_NAME = (
     *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog"),
+    limits.ATTRIBUTE,
     *AT_EXIT,
     *PERIODIC,
     *DURATIONS,

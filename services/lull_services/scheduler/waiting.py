@@ -9,12 +9,16 @@ from typing import NamedTuple
 from lull_events import ads, ids
 from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_formats import classad, policy
+from lull_formats.submit import DEFAULT_DISK
 from lull_formats.table import Table
+from lull_services.scheduler.limits import Needs, needs_of
 
 # Jobs that all differ, as with `requirements = ... $(Process)`, cost time and memory one by one.
 # So only about this many of a cluster are in line at once, and the rest follow as those start.
 WINDOW = 2000
 
+_ROOTS = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits")
+_DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+")
 
 
@@ -36,11 +40,16 @@ class Run(NamedTuple):
 class Kind:
     """One user's jobs that agree in every attribute that some expression reads."""
 
-    def __init__(self, owner: str, ad: classad.Ad, reads: frozenset[str]) -> None:
+    def __init__(
+        self, owner: str, ad: classad.Ad, reads: frozenset[str], needs: Needs = ()
+    ) -> None:
         self.owner = owner
         self.ad = ad
         self.reads = reads
-        own_reads = classad.attributes_read(policy.JOB_ROOTS, ad)
+        self.needs = needs
+        # The default is only a guess, and would keep cores idle on a desktop with little disk.
+        self.reserves_disk = "requestdisk" in ad and ad["requestdisk"].tree != _DEFAULT_DISK
+        own_reads = classad.attributes_read(_ROOTS, ad)
         self.reads_clock = not own_reads.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.runs: list[Run] = []  # a heap
 
@@ -119,7 +128,7 @@ class Waiting:
     ) -> Iterator[tuple[object, int, int]]:
         """Cut ranges of jobs wherever something that matters differs from one to the next."""
         table = cluster.ads
-        read = _names_read(table, {*policy.JOB_ROOTS, "jobprio", *self.machines_read})
+        read = _names_read(table, {*_ROOTS, "jobprio", *self.machines_read})
         telling = [name for name in table.varying() if "*" in read or name.lower() in read]
         by_number = not read.isdisjoint({"*", "procid"})
 
@@ -137,11 +146,11 @@ class Waiting:
     def _classify(self, cluster: ClusterRecord, job: JobRecord) -> tuple[Kind, int]:
         texts = {name.lower(): text for name, text in ads.job_ad(cluster, job).items()}
         ad = classad.parse_attributes(texts)
-        reads = classad.attributes_read({*policy.JOB_ROOTS, *self.machines_read}, ad)
+        reads = classad.attributes_read({*_ROOTS, *self.machines_read}, ad)
         telling = frozenset(item for item in texts.items() if "*" in reads or item[0] in reads)
         key = (cluster.owner, telling)
         if key not in self.kinds:
-            self.kinds[key] = Kind(cluster.owner, ad, reads)
+            self.kinds[key] = Kind(cluster.owner, ad, reads, needs_of(cluster, job))
         priority = _WHOLE_NUMBER.fullmatch(texts["jobprio"].strip())  # an expression may be slow
         return self.kinds[key], int(priority[0]) if priority else 0
 
