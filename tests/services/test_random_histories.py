@@ -37,6 +37,12 @@ def from_a_user(dice, bench):
                 ("RequestMemory", ("100", "600")),
                 ("JobPrio", ("0", "5", '"high"')),
                 ("JobStatus", ("1", "1", "5")),
+                ("OnExitRemove", ("ExitCode =?= 0", None)),
+                ("OnExitHold", ("ExitBySignal", None)),
+                ("PeriodicHold", ("NumJobStarts > NumHolds", None, None)),
+                ("PeriodicRelease", ("NumHolds < 3", None)),
+                ("PeriodicRemove", ("time() - QDate > 100", None, None)),
+                ("AllowedJobDuration", ("3", None, None)),
             )
         }
         return requests.Submit(jobs(count, columns, Requirements=dice.choice(WANTS)))

@@ -20,7 +20,7 @@ from lull_formats.submit import values
 
 _Value = TypeVar("_Value")
 
-_COMMENT = re.compile(r"""((?:[^"#]|"[^"]*+")++)#.*""", re.DOTALL)
+_COMMENT = re.compile(r"""((?:[^"#]|"[^"]*+")++)(?<=\s)#.*""", re.DOTALL)
 _BINARY_UNIT = re.compile(r"[\d.]+\s*[KMGT]iB", re.IGNORECASE)
 
 HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15

@@ -12,11 +12,14 @@ _CLOSED_VALUE = re.compile(
     re.IGNORECASE,
 )
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|\+?[\w.]+|\S')
+_LONGEST_LINE = 10_000  # each split copies the rest of the line
 _ASSIGNS = re.compile(r"\s*=(?![=?!])")
 
 
 def next_line_in(name: str, text: str) -> int | None:
     """Where, in the value of that command, another command or a `queue` begins."""
+    if len(text) > _LONGEST_LINE:
+        return None
     if not (("=" in text or "queue" in text.lower()) and _CLOSED_VALUE.fullmatch(name)):
         return None
     depth, after_value = 0, False
