@@ -1,0 +1,1 @@
+"""pacct, pbs_accounting and their monthly wrappers."""

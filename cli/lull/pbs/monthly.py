@@ -1,0 +1,96 @@
+"""mk_pacct and mk_pbs_acct: one month's report, printed and saved."""
+
+import os
+import re
+import shlex
+from argparse import ArgumentParser, ArgumentTypeError
+from datetime import date, timedelta
+from pathlib import Path
+
+from lull.console import finish
+from lull.pbs import pacct, sources
+from lull_formats.errors import LullError, excerpt
+from lull_formats.pbs import classic
+from lull_formats.pbs.usage import Run
+
+_FILES = "The daily files are read from PBS_ACCT_DIR, or from server_priv/accounting in PBS_HOME."
+
+
+def mk_pacct() -> None:
+    finish(_mk_pacct, "mk_pacct: ")
+
+
+def mk_pbs_acct() -> None:
+    finish(_mk_pbs_acct, "mk_pbs_acct: ")
+
+
+def _mk_pacct() -> None:
+    month = _chosen_month(
+        "mk_pacct",
+        "Print a month's pacct report, with the flags in OPTIONS, and save it in the folder "
+        "OUTPUT. The default is the month that has just ended.",
+        date.today().replace(day=1) - timedelta(days=1),
+    )
+    try:
+        words = shlex.split(os.environ.get("OPTIONS", ""))
+    except ValueError as error:
+        raise LullError(f"cannot read OPTIONS: {error}. Write pacct's flags there.") from None
+    options = pacct.options(pacct.flags("OPTIONS of mk_pacct").parse_args(words))
+    _deliver(classic.pacct(_runs(month, "mk_pacct"), options), "OUTPUT", f"pacct.{month}")
+
+
+def _mk_pbs_acct() -> None:
+    month = _chosen_month(
+        "mk_pbs_acct",
+        "Print a month's pbs_accounting report, and save it in the folder PBS_ACCT_OUT. "
+        "The default is the current month.",
+        date.today(),
+    )
+    report = classic.pbs_accounting(_runs(month, "mk_pbs_acct"))
+    _deliver(report, "PBS_ACCT_OUT", f"pbs_acct.{month}")
+
+
+def _chosen_month(command: str, description: str, default: date) -> str:
+    parser = ArgumentParser(command, description=description, epilog=_FILES)
+    parser.add_argument("month", nargs="?", metavar="yyyymm", type=_month, help="the month")
+    return parser.parse_args().month or f"{default:%Y%m}"
+
+
+def _month(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{4}(0[1-9]|1[0-2])", text):
+        raise ArgumentTypeError(f"{excerpt(text)} is no month. Write it as in 202403.")
+    return text
+
+
+def _runs(month: str, command: str) -> list[Run]:
+    if named := os.environ.get("PBS_ACCT_DIR"):
+        folder = Path(named)
+    elif home := os.environ.get("PBS_HOME"):
+        folder = Path(home, "server_priv", "accounting")
+    else:
+        raise LullError(f"{sources.NO_POOL_REPORTS} Set PBS_ACCT_DIR or PBS_HOME.")
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise LullError(f"cannot read {folder}: {error.strerror}. Check PBS_ACCT_DIR.") from None
+    days = [str(folder / name) for name in names if re.fullmatch(rf"{month}\d\d(\.gz)?", name)]
+    if not days:
+        raise LullError(f"{folder} has no file for {month}. Check the month and PBS_ACCT_DIR.")
+    return sources.load(days, command)
+
+
+def _deliver(report: str, variable: str, name: str) -> None:
+    if folder := os.environ.get(variable):
+        # A full disk must not replace last time's report with half of one.
+        draft = Path(folder, f".{name}.{os.getpid()}")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_text(report, "utf-8")
+                draft.replace(Path(folder, name))
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            cause = f"cannot save {name} in {folder}: {error.strerror}"
+            raise LullError(f"{cause}. Set {variable} to a folder that you can write.") from None
+    print(report, end="")

@@ -1,0 +1,41 @@
+"""Which runs a command reports on, and at what price."""
+
+import os
+import stat
+import sys
+from collections.abc import Sequence
+from io import BufferedReader
+
+from lull.console import printable
+from lull_formats.errors import InputError, LullError, Origin, excerpt
+from lull_formats.pbs import files
+from lull_formats.pbs.usage import Run
+
+NO_POOL_REPORTS = "reporting on the pool itself is not built yet."
+FILES_HELP = "accounting files, plain or gzip, or folders of them; default: standard input"
+
+
+def load(names: Sequence[str], command: str) -> list[Run]:
+    def warn(origin: Origin, message: str) -> None:
+        print(printable(f"{command}: warning: {origin}: {message}"), file=sys.stderr)
+
+    if not names and not _piped_in():
+        raise LullError(f"{NO_POOL_REPORTS} Name PBS accounting files, or pipe them in.")
+    return files.read(names or [files.STANDARD_INPUT], warn)
+
+
+def _piped_in() -> bool:
+    """cron and ssh give a command an empty pipe, which is not input. An empty file is."""
+    stream = sys.stdin and sys.stdin.buffer
+    if not isinstance(stream, BufferedReader) or stream.isatty():
+        return False
+    return stat.S_ISREG(os.fstat(stream.fileno()).st_mode) or bool(stream.peek(1))
+
+
+def price(text: str) -> float:
+    try:
+        if 0 <= (value := float(text)) < 1e15:
+            return abs(value)
+    except ValueError:
+        pass
+    raise InputError(f"{excerpt(text)} is no price", "Write it as in 10 or 0.25.")

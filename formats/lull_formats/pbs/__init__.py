@@ -1,0 +1,1 @@
+"""PBS accounting files, and the reports that are made from them."""

@@ -1,0 +1,85 @@
+"""From lines to the runs that count. No line is a reason to stop reading."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from lull_formats.errors import Origin, excerpt
+from lull_formats.pbs import fields
+from lull_formats.pbs.records import WALLTIME, to_run
+from lull_formats.pbs.usage import Run
+
+Warn = Callable[[Origin, str], None]
+_RunKey = tuple[str, int | None, int | None]
+
+_HEADER = re.compile(r"(\d\d)/(\d\d)/(\d{4}) \d\d:\d\d:\d\d;([A-Za-z]);([^;]*);", re.ASCII)
+_LAST_HEADER = re.compile(f".*{_HEADER.pattern}", re.ASCII)
+_WHOLE_DURATION = re.compile(r"\d+:\d\d:\d\d", re.ASCII)
+
+
+class Ledger:
+    """Takes the lines of any number of files. A later record may replace an earlier one."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn = warn
+        self._ended: dict[_RunKey, Run] = {}
+        self._lost: dict[_RunKey, Run] = {}
+
+    def read(self, lines: Iterable[str], file: str) -> None:
+        """Each line comes with its line feed, if it has one."""
+        number = 0
+
+        def warn(message: str) -> None:
+            self._warn(Origin(file, number), message)
+
+        for line in lines:
+            number += 1
+            header = _HEADER.match(line)
+            # A further header would bring further semicolons, so most lines need no search.
+            if not header or ";" in line[header.end() :]:
+                line = line.lstrip("\ufeff")
+                if not (header := _last_header(line, warn)):
+                    continue
+            if header[4] in "ER" and "[]" not in header[5]:  # an array's parent repeats its jobs
+                self._enter(header, line, warn)
+
+    def runs(self) -> list[Run]:
+        """A lost run is booked with its job's end, so it appears once the job has ended."""
+        ended = list(self._ended.values())
+        ends = {(run.job, run.created): run for run in ended} if self._lost else {}
+        lost = [
+            replace(run, user=end.user, group=end.group, day=end.day)
+            for key, run in self._lost.items()
+            if key not in self._ended and (end := ends.get(key[:2]))
+        ]
+        return lost + ended
+
+    def _enter(self, header: re.Match[str], line: str, warn: Callable[[str], None]) -> None:
+        month, day, year, kind, job = header.groups()
+        day = f"{year}-{month}-{day}"
+        found = fields.split(line[header.end() :].rstrip("\r\n"))
+        if kind == "R":
+            if WALLTIME in found:
+                run = to_run(job, day, found, lambda _: None)  # no bill depends on it
+                lost = replace(run, wall_s=0, cpu_s=0, lost_s=run.wall_s, billed=False)
+                self._lost[job, run.created, run.started] = lost
+        elif line[-1] != "\n" and not _WHOLE_DURATION.fullmatch(found.get(WALLTIME, "")):
+            warn("the last record seems to be cut short; skipped")
+        else:
+            run = to_run(job, day, found, warn)
+            key = (job, run.created, run.started)
+            if key in self._ended:
+                warn(f"job {excerpt(job)} has ended before; this record replaces the earlier one")
+            self._ended[key] = run
+
+
+def _last_header(line: str, warn: Callable[[str], None]) -> re.Match[str] | None:
+    header = _LAST_HEADER.match(line)
+    if header and header.start(1):
+        warn(f"ignored {excerpt(line[: header.start(1)])} in front of the record")
+    elif not header and "\0" in line:
+        warn("not plain text (binary, or UTF-16); skipped")
+    elif not header and line.strip():
+        warn(f"not an accounting record; skipped {excerpt(line.strip())}")
+    return header

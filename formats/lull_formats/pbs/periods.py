@@ -1,0 +1,33 @@
+"""Years, months and days as people write them."""
+
+import calendar
+import re
+from datetime import date
+from typing import NamedTuple
+
+from lull_formats.errors import InputError, excerpt
+
+_PERIOD = re.compile(r"(\d{4})(?:-?(\d\d)(?:-?(\d\d))?)?", re.ASCII)
+
+
+class Period(NamedTuple):
+    """Both days belong to it. They are written as a run's day is, and compare as text."""
+
+    first: str
+    last: str
+
+
+def parse(text: str) -> Period:
+    if found := _PERIOD.fullmatch(text):
+        year, month, day = found.groups()
+        try:
+            first = date(int(year), int(month or 1), int(day or 1))
+        except ValueError:
+            pass
+        else:
+            last_month = int(month or 12)
+            last_day = int(day or calendar.monthrange(first.year, last_month)[1])
+            return Period(str(first), str(date(first.year, last_month, last_day)))
+    raise InputError(
+        f"{excerpt(text)} is no year, month or day", "Write 2024, 2024-03 or 2024-03-31."
+    )

@@ -1,0 +1,56 @@
+"""From the fields of one E or R record to a run, with stand-ins for what cannot be believed."""
+
+from collections.abc import Callable, Mapping
+from sys import intern
+
+from lull_formats.errors import excerpt
+from lull_formats.pbs import cpus
+from lull_formats.pbs.fields import integer, seconds, size_bytes
+from lull_formats.pbs.usage import UNKNOWN, Run
+
+WALLTIME = "resources_used.walltime"
+_CPUT = "resources_used.cput"
+_TEN_YEARS_S = 10 * 365 * 86400  # some servers have measured from the epoch
+
+
+def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], None]) -> Run:
+    get = fields.get
+    started, queued = integer(get("start")), integer(get("qtime"))
+    held = cpus.count(fields)
+    wall_s = seconds(get(WALLTIME, ""))
+    if wall_s is None or wall_s > _TEN_YEARS_S:
+        ended = integer(get("end"))
+        wall_s = ended - started if started and ended and 0 < started <= ended else 0
+        stand_in = f"end minus start, {wall_s} s" if wall_s else "0 s"
+        warn(f"{_fault(fields, WALLTIME)}; counted as {stand_in}")
+    cpu_s = seconds(get(_CPUT, "0"))
+    if cpu_s is None or cpu_s > _TEN_YEARS_S * (held or 1):
+        cpu_s = 0
+        warn(f"{_fault(fields, _CPUT)}; counted as 0 s")
+    # Every run is kept until the end of the input, and most names are shared by many.
+    return Run(
+        job=job,
+        created=integer(get("ctime")),
+        user=intern(get("user") or _unknown("user", warn)),
+        group=intern(get("group") or _unknown("group", warn)),
+        name=intern(get("jobname", "")),
+        machine=intern(get("exec_host", "").partition("+")[0].partition("/")[0] or UNKNOWN),
+        day=intern(day),
+        started=started,
+        cpus=held,
+        gpus=max(integer(get("Resource_List.ngpus")) or 0, 0),
+        wall_s=wall_s,
+        cpu_s=cpu_s,
+        wait_s=started - queued if started and queued and 0 < queued <= started else None,
+        memory_bytes=size_bytes(get("resources_used.mem", "")),
+        exit_status=integer(get("Exit_status")),
+    )
+
+
+def _fault(fields: Mapping[str, str], key: str) -> str:
+    return f"{key} cannot be {excerpt(fields[key])}" if key in fields else f"{key} is missing"
+
+
+def _unknown(key: str, warn: Callable[[str], None]) -> str:
+    warn(f"the record names no {key}; counted under '{UNKNOWN}'")
+    return UNKNOWN

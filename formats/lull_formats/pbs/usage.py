@@ -1,0 +1,80 @@
+"""What every report is made from: runs, and their totals. Nothing here is particular to files."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+UNKNOWN = "unknown"
+DIMENSIONS = ("user", "group", "machine", "month")
+
+
+class Run(Struct, frozen=True, gc=False):
+    """One attempt at a job. Durations are whole seconds, and moments are epoch seconds."""
+
+    job: str
+    created: int | None  # ids come round again, so a job is its id and this
+    user: str
+    group: str
+    name: str
+    machine: str
+    day: str  # YYYY-MM-DD on which it is billed, in the server's time zone
+    started: int | None
+    cpus: int
+    gpus: int = 0
+    wall_s: int = 0
+    cpu_s: int = 0
+    lost_s: int = 0  # work that was thrown away, and is not billed
+    wait_s: int | None = None
+    memory_bytes: int | None = None
+    exit_status: int | None = None
+    billed: bool = True  # if not, it adds only its lost time to a total
+
+    @property
+    def month(self) -> str:
+        return self.day[:7]
+
+
+class Total(Struct, frozen=True):
+    """Sums of whole numbers, so that rounding comes last."""
+
+    jobs: int
+    failed: int
+    cpus: int
+    wall_s: int
+    cpu_s: int
+    wall_x_cpus_s: int
+    cpu_x_cpus_s: int
+    wall_x_gpus_s: int
+    lost_s: int
+    mean_wait_s: float | None
+
+
+def total(runs: Sequence[Run]) -> Total:
+    """Time adds up over runs. What is counted once for a job comes from its last billed run."""
+    jobs = {(run.job, run.created): run for run in runs if run.billed}.values()
+    waits = [job.wait_s for job in jobs if job.wait_s is not None]
+    return Total(
+        jobs=len(jobs),
+        failed=sum(1 for job in jobs if job.exit_status),
+        cpus=sum(job.cpus for job in jobs),
+        wall_s=sum(run.wall_s for run in runs),
+        cpu_s=sum(run.cpu_s for run in runs),
+        wall_x_cpus_s=sum(run.wall_s * run.cpus for run in runs),
+        cpu_x_cpus_s=sum(run.cpu_s * run.cpus for run in runs),
+        wall_x_gpus_s=sum(run.wall_s * run.gpus for run in runs),
+        lost_s=sum(run.lost_s for run in runs),
+        mean_wait_s=sum(waits) / len(waits) if waits else None,
+    )
+
+
+def totals(runs: Iterable[Run], by: Sequence[str]) -> dict[tuple[str, ...], Total]:
+    """A total for each combination of names under `by`, in the order of the names."""
+    key = attrgetter(*by)
+    rows: defaultdict[str | tuple[str, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        rows[key(run)].append(run)
+    return {
+        (names,) if isinstance(names, str) else names: total(rows[names]) for names in sorted(rows)
+    }
