@@ -1,7 +1,6 @@
 """The key=value words of a record, and the values in them. An unreadable value is None."""
 
 import re
-from itertools import repeat
 
 # A quoted value runs to the next such quote that ends a word; nothing is ever escaped.
 _WORD = re.compile(
@@ -10,6 +9,7 @@ _WORD = re.compile(
 )
 _PLAIN_ACCOUNT = re.compile(r' account="[^ "]*" ')  # OpenPBS quotes it even without need
 _DURATION = re.compile(r"[0-9]{1,30}+(?::[0-9]{1,30}+){0,3}")
+_WITHIN_HOUR = {f":{s // 60:02}:{s % 60:02}": s for s in range(3600)}
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)?)([kmgtp]?)([bw]?)")
 _WORD_BYTES = 8
 _SCALES = {prefix: 1024**power for power, prefix in enumerate(["", *"kmgtp"])}
@@ -19,11 +19,12 @@ def split(message: str) -> dict[str, str]:
     """Most messages have no quotes, bare words or repeated keys, and need no pattern."""
     plain = message.replace('"', "", 2) if _PLAIN_ACCOUNT.search(message) else message
     if '"' not in plain and "'" not in plain:
-        words = plain.rstrip(" ").split(" ")
-        try:
-            fields = dict(map(str.split, words, repeat("="), repeat(1)))
-        except ValueError:  # a bare word
-            return _split_any(message)
+        words = plain.split(" ")
+        fields = {}
+        for word in words:
+            key, equals, value = word.partition("=")
+            if equals:
+                fields[key] = value
         if len(fields) == len(words):
             return fields
     return _split_any(message)
@@ -46,6 +47,9 @@ def integer(text: str | None) -> int | None:
 
 def seconds(text: str) -> int | None:
     """S, M:S, H:M:S or D:H:M:S."""
+    within, whole = _WITHIN_HOUR.get(text[-6:]), text[:-6]
+    if within is not None and whole.isdigit() and whole.isascii() and len(whole) < 19:
+        return int(whole) * 3600 + within  # the usual form, at a third of the cost
     if not _DURATION.fullmatch(text):
         return None
     days, hours, minutes, rest = ["0", "0", "0", *text.split(":")][-4:]
@@ -53,6 +57,8 @@ def seconds(text: str) -> int | None:
 
 
 def size_bytes(text: str) -> int | None:
+    if text[-2:] == "kb" and (kilobytes := integer(text[:-2])) and kilobytes > 0:
+        return kilobytes * 1024  # the usual form
     if not (size := _SIZE.fullmatch(text.lower())):
         return None
     number, prefix, unit = size.groups()
