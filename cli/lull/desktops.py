@@ -9,20 +9,26 @@ from lull.home import Home
 from lull_events import host
 from lull_events.connection import NotAllowed, PoolDown
 from lull_formats.errors import LullError, did_you_mean
-from lull_workers import control
+from lull_workers import addresses, control
 from lull_workers.control import Status
 from lull_workers.visits import Visit
 
 
 def own_folders() -> list[Path]:
-    return sorted((Home.default().local_pool / "desktops").glob("*"))
+    with contextlib.suppress(PermissionError):  # somebody else's home
+        return sorted((Home.default().local_pool / "desktops").glob("*"))
+    return []
+
+
+def _addresses() -> list[str]:
+    own = [addresses.address_of("owner", folder) for folder in own_folders()]
+    return own or addresses.on_this_machine("owner")
 
 
 def here(name: str | None) -> dict[str, Status]:
     """By address: the desktops of this user's own pool if there is one, else all there are."""
-    own = own_folders()
     found = {}
-    for address in map(control.address_of, own) if own else control.addresses_on_this_machine():
+    for address in _addresses():
         with contextlib.suppress(OSError, ValueError):
             if status := control.call(address, control.AskStatus()).status:
                 found[address] = status
@@ -73,6 +79,9 @@ def check_up(name: str | None) -> list[Finding]:
             Finding(status.machine, source, "good" if works else "weaker", detail)
             for source, works, detail in status.sources
         ]
+        if not any(works and not d.startswith("0 found") for _, works, d in status.sources):
+            detail = "No source has anything to watch, so no input is noticed. See OWNER_SOURCES."
+            findings.append(Finding(status.machine, "owner", "weaker", detail))
         if status.unseen:
             detail = f"The owner always counts as present: {status.unseen}"
             findings.append(Finding(status.machine, "owner", "broken", detail))

@@ -76,7 +76,8 @@ class Job(Advertised):
 
     @property
     def succeeded(self) -> bool:
-        return self.exit_code == 0
+        wanted = self._cluster.ads.cell("JobSuccessExitCode", self.proc)
+        return self.exit_code == (0 if wanted is None else self["JobSuccessExitCode"])
 
     @property
     def machine(self) -> str | None:

@@ -71,3 +71,19 @@ def test_the_shipped_policies_draw_no_warning(tmp_path):
 def test_hours_that_make_no_sense_are_refused(hours, tmp_path):
     with pytest.raises(InputError, match=r"line 2: ALLOWED_HOURS: .* is not a span of time"):
         advice(f"ALLOWED_HOURS = {hours}", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "line", ["ContinueIdleTime = 5 * MINUTE", "MaxSuspendTime = 10 minutes", "HighLoad = 0,5"]
+)
+def test_a_slip_in_a_knob_is_blamed_on_its_own_line(line, tmp_path):
+    with pytest.raises(InputError, match=f"desk.conf, line 3: {line.split()[0]}"):
+        advice(f"use POLICY : OwnerFirst\n{line}", tmp_path)
+
+
+def test_a_source_with_nothing_to_watch_and_a_job_that_never_goes_on_are_named(tmp_path):
+    text = "OWNER_SOURCES = terminal:/dev/ptz/*\nSUSPEND = KeyboardIdle < 5\nCONTINUE = False"
+    assert advice(text, tmp_path) == [
+        "line 2: there is no /dev/ptz to watch.",
+        "line 4: CONTINUE never holds, so a frozen job would never go on.",
+    ]

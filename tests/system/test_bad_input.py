@@ -12,7 +12,7 @@ TRUE = "executable = /bin/true\n"
             "executable = absent\nqueue",
             ["line 1", "Can't access executable file absent", "would be"],
         ),
-        (f"{TRUE}notification = error queue", ["line 2", "'error queue'", "line"]),
+        (f"{TRUE}notification = eror", ["line 2", "'eror'", "Did you mean error?"]),
         (f"{TRUE}queue\nrequirements = Memory >\nqueue", ["line 3", "ends too early", "belongs"]),
         (f"{TRUE}universe = vanila\nqueue", ["line 2", "'vanila'", "Did you mean vanilla?"]),
         (f"{TRUE}initialdir = absent\nqueue", ["line 2", "No such directory", "Create it"]),

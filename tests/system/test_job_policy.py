@@ -51,3 +51,8 @@ def test_a_job_that_runs_too_long_is_stopped(shared):
     log = shared.folder / "c.log"
     wait_until(lambda: log.exists() and codes_in(log) == [0, 1, 4, 12])
     assert shared.run("condor_q", number, "-af", "HoldReasonCode").stdout == "47\n"
+
+
+def test_a_jobs_own_success_code_counts_as_success(pool):
+    commands = {"executable": "/bin/sh", "arguments": ["-c", "exit 7"], "success_exit_code": 7}
+    assert [job.succeeded for job in pool.submit(commands).wait(60)] == [True]

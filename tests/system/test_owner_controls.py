@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from lull_events import facts
-from lull_workers import control
+from lull_workers import addresses, control
 from tests.programs import missing
 from tests.system.gated import Jobs, output_of
 from tests.waiting import wait_until
@@ -106,7 +106,7 @@ def test_only_the_person_at_the_machine_may_pause_it(site, up, terminal):
         pytest.skip("it takes root to act as other users")
     up(desk1=f"OWNER_SOURCES = terminal:{site.folder}/tty")
     os.chown(site.folder / "tty", 60001, -1)
-    address = control.address_of((site.home / "local" / "desktops" / "desk1").resolve())
+    address = addresses.address_of("owner", (site.home / "local" / "desktops" / "desk1").resolve())
 
     def is_refused(uid):
         if (child := os.fork()) == 0:

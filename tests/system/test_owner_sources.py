@@ -65,3 +65,19 @@ def test_a_gamepad_that_is_plugged_in_later_freezes_a_job_by_its_button(site, mo
         jobs.let_beat(job, 15, ["main"])
         assert [p for p in jobs.facts(facts.JobPaused, job) if p.cause == "policy"] == []
         freezes_and_resumes(jobs, job, control, lambda: pad.press(BUTTON_SOUTH))
+
+
+def test_lull_owner_watch_finds_the_worker_by_itself(site):
+    site.up(desk1="OWNER_SOURCES = auto")
+    display = free_display()
+    with (
+        xvfb(display),
+        site.start("lull", "owner", "watch", env=site.environ | {"DISPLAY": display}) as watcher,
+    ):
+        try:
+            wanted = [f"x11:{display}", True]
+            wait_until(
+                lambda: wanted in [s[:2] for s in site.json("owner", "status")[0]["sources"]]
+            )
+        finally:
+            watcher.kill()

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -75,3 +76,13 @@ def test_a_cgroups_limit_counts_but_not_its_cache(
     groups = [*circumstances._memory_groups(), Group(Location(str(tmp_path), version))]
     monkeypatch.setattr(circumstances, "_memory_groups", lambda: groups)
     assert memory_is_low() is expected
+
+
+def test_a_script_is_found_by_its_name_or_path_behind_its_interpreter(tmp_path):
+    script = tmp_path / f"sim{os.getpid()}.py"
+    script.write_text("input()")
+    with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE) as process:
+        try:
+            assert wait_until(lambda: running_program([str(script)])) == script.name
+        finally:
+            process.kill()

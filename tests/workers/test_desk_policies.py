@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_formats.config import DesktopSettings, desktop_config
+from lull_workers import explain
 from lull_workers.desk import Begin, Desk, Instruct, Now
 from lull_workers.jobs.protocol import PageOut, Steer, Stop
 
@@ -187,3 +188,23 @@ def test_jobs_run_only_in_the_allowed_hours(office):
     assert desk.wait(14 * 3600 - 1).frozen == [False]
     assert desk.wait(1).frozen == [True]
     assert desk.wait(4 * 86400 + 3600).frozen == [False]  # Saturday, 09:00
+
+
+def test_the_owners_pause_cuts_a_grace_time_short(office):
+    desk = office("PREEMPT = KeyboardIdle < 5")
+    assert desk.starts(KillSig='"SIGUSR1"')
+    assert desk.type().told(Stop)[0].thaw
+    [stop] = desk.wait(paused=True).told(Stop)
+    assert (stop.grace_ms, stop.thaw) == (0, False)
+
+
+def test_status_names_the_clause_that_keeps_jobs_away(owner_first):
+    owner_first.type().wait(60)
+    why = explain.why_no_jobs(owner_first.desk, owner_first.now)
+    assert why == "it waits until KeyboardIdle >= 15 * 60"
+
+
+def test_a_visit_begins_when_the_job_did_even_under_a_later_worker(office):
+    desk = office("")
+    assert desk.starts(JobCurrentStartDate=str(MONDAY_NOON - 77))
+    assert explain.visit_so_far(desk.desk.guests["1.0", 1], desk.now).began_s == MONDAY_NOON - 77

@@ -1,15 +1,10 @@
-"""The socket on which a desktop's owner asks and tells. It goes by who calls, not by a token.
-
-Its name is abstract, so that the owner needs no access to the worker's folder.
-"""
+"""The socket on which a desktop's owner asks and tells. It goes by who calls, not by a token."""
 
 import contextlib
 import glob
-import hashlib
 import os
 import pwd
 import socket
-import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn, TypeAlias
@@ -18,10 +13,10 @@ import msgspec
 import psutil
 from msgspec import Meta, Struct
 
+from lull_workers import addresses
 from lull_workers.jobs import marks
 from lull_workers.visits import Visit
 
-_PREFIX = "lull-owner/"
 _TIME_LIMIT_S = 2.0
 
 
@@ -68,15 +63,6 @@ class Reply(Struct):
     refusal: str | None = None
 
 
-def address_of(desktop_folder: Path) -> str:
-    return f"\0{_PREFIX}{hashlib.sha256(bytes(desktop_folder)).hexdigest()[:24]}"
-
-
-def addresses_on_this_machine() -> list[str]:
-    names = {line.split()[-1] for line in Path("/proc/net/unix").read_text("latin-1").splitlines()}
-    return sorted(f"\0{name[1:]}" for name in names if name.startswith(f"@{_PREFIX}"))
-
-
 def call(address: str, question: Call, timeout_s: float = _TIME_LIMIT_S) -> Reply:
     with socket.socket(socket.AF_UNIX) as link:
         link.settimeout(timeout_s)
@@ -87,7 +73,9 @@ def call(address: str, question: Call, timeout_s: float = _TIME_LIMIT_S) -> Repl
 
 
 def listen(desktop_folder: Path) -> socket.socket:
-    return socket.create_server(address_of(desktop_folder), family=socket.AF_UNIX)
+    return socket.create_server(
+        addresses.address_of("owner", desktop_folder), family=socket.AF_UNIX
+    )
 
 
 def serve_forever(
@@ -98,8 +86,7 @@ def serve_forever(
         with contextlib.suppress(OSError, ValueError), listener.accept()[0] as link:
             link.settimeout(_TIME_LIMIT_S / 4)
             question: Call = msgspec.json.decode(link.makefile("rb").read(1000), type=Call)
-            peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            pid, uid, _ = struct.unpack("iII", peer)
+            pid, uid = addresses.peer_of(link)
             refusal = _refusal(pid, uid, terminals()) if isinstance(question, Pause) else None
             link.sendall(
                 msgspec.json.encode(Reply(refusal=refusal) if refusal else answer(question))

@@ -252,10 +252,11 @@ class Desk:
             self._stop(guest, "PREEMPT expression evaluated to True", now)
         elif step in ("suspend", "continue"):
             guest.set_suspended(step == "suspend", now.steady_ms)
-        if guest.stop and holds("kill"):
+        closed = policy.closed_by(machine, now.wall_s)
+        if guest.stop and (closed == "owner pause" or holds("kill")):
             guest.stop = Stop(guest.stop.reason, grace_ms=0)
         by_policy = (guest.why_frozen or self._sign_of_owner()) if guest.suspended else None
-        guest.why_frozen = policy.closed_by(machine, now.wall_s) or by_policy
+        guest.why_frozen = closed or by_policy
         guest.relocatable = guest.suspended and step is None and holds("relocate")
         return before != (guest.why_frozen, guest.stop)
 

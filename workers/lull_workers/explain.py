@@ -1,6 +1,9 @@
 """The desk's state in words for its owner."""
 
+from collections.abc import Iterator
+
 from lull_formats import classad, policy
+from lull_formats.classad import tree
 from lull_workers.control import JobStatus
 from lull_workers.desk import Desk, Now
 from lull_workers.guest import Guest
@@ -12,12 +15,16 @@ _FROZEN_BY = {
     "battery": "the machine is on battery",
     "program": "one of OWNER_PROGRAMS is running",
     "load": "other programs are using the CPU",
+    "unseen": "no source can see whether you are here",
     "policy": "SUSPEND held, and CONTINUE does not yet",
 }
 
 
 def visit_so_far(guest: Guest, now: Now) -> Visit:
-    return visit_of(guest.assignment, now.wall_s - (now.steady_ms - guest.began_ms) // 1000)
+    """A job that this worker has adopted began before the worker knew of it."""
+    known_since_s = now.wall_s - (now.steady_ms - guest.began_ms) // 1000
+    matched_s = policy.amount("jobcurrentstartdate", guest.ad, None, now.wall_s)
+    return visit_of(guest.assignment, min(matched_s or known_since_s, known_since_s))
 
 
 def job_status(guest: Guest, now: Now) -> JobStatus:
@@ -26,8 +33,9 @@ def job_status(guest: Guest, now: Now) -> JobStatus:
     elif guest.why_frozen:
         why = _FROZEN_BY.get(guest.why_frozen, f"there was input on {guest.why_frozen}")
     else:
-        why = "SUSPEND does not hold"
-    return JobStatus(visit_so_far(guest, now), guest.why_frozen is not None, why)
+        why = "the policy sees no reason to pause it"
+    is_frozen = guest.why_frozen is not None and not (guest.stop and guest.stop.thaw)
+    return JobStatus(visit_so_far(guest, now), is_frozen, why)
 
 
 def why_no_jobs(desk: Desk, now: Now) -> str | None:
@@ -38,6 +46,21 @@ def why_no_jobs(desk: Desk, now: Now) -> str | None:
         return None
     if desk.sample.unseen:
         return f"the owner counts as present: {desk.sample.unseen}"
-    start = classad.lookup("start", machine, None, now.wall_s)
-    name = "start" if start == 0 else "suspend"
-    return f"{name.upper()} = {classad.unparse(machine[name].tree)} is {str(start != 0).lower()}"
+    if classad.lookup("start", machine, None, now.wall_s) != 0:
+        return "it would freeze or evict a job at once"
+    unmet = (
+        classad.unparse(clause)
+        for clause in _clauses(machine["start"].tree)
+        if classad.evaluate(classad.compile_tree(clause), machine, None, now.wall_s) == 0
+    )
+    return f"it waits until {' and '.join(unmet)}"
+
+
+def _clauses(node: tree.Node) -> Iterator[tree.Node]:
+    match node:
+        case tree.Parentheses(inner):
+            yield from _clauses(inner)
+        case tree.Chain(_, [("&&", _), *_]):
+            yield from (clause for part in tree.children(node) for clause in _clauses(part))
+        case _:
+            yield node

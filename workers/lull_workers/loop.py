@@ -54,6 +54,8 @@ class Worker:
         place = cgroups.prepare(folder) if setup.settings.use_cgroups else None
         logger.info("%s", cgroups.describe(place))
         self._weaknesses = cgroups.weaknesses(place)
+        if not setup.settings.use_cgroups:
+            self._weaknesses.append("An empty BASE_CGROUP has turned cgroups off.")
         self._supervisors = Supervisors(folder, place, self._selector, self._hear)
         self._outbox = Outbox(setup.token, self._forget_if_over)
         self._inherited = self._supervisors.inherited()
@@ -120,7 +122,7 @@ class Worker:
 
     def _count_the_unseen(self) -> None:
         if self._desk.sample.unseen:
-            self._owner_input("a login that no source sees", steady_us())
+            self._owner_input("unseen", steady_us())
 
     def _soon(self, errand: Callable[[], None]) -> None:
         """Have the loop do it. This may be called from any thread."""

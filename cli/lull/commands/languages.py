@@ -59,6 +59,8 @@ def check(file: Path, as_json: bool) -> None:
     for name in list(loaded.macros.definitions):
         loaded.value(name)
     machine = classad.parse_attributes(settings.ad)
+    if machine.pop("inallowedhours", None):
+        tell_on_stderr("this is within ALLOWED_HOURS. At other times every job is frozen.")
     effects = {"present": _effect(machine, 0), "away": _effect(machine, _LONG_AWAY_S)}
     stays = effects["present"]["running_jobs"] == "go on"
     if stays and effects["present"]["cpus"] == effects["away"]["cpus"]:
@@ -78,10 +80,15 @@ def _effect(machine: classad.Ad, idle_s: int) -> dict[str, object]:
         ads.with_values(machine, situation | ads.slot(host.name(), 1, state, activity, now_s))
         for state, activity in (("Unclaimed", "Idle"), ("Claimed", "Busy"))
     )
+    cpus = policy.amount("cpus", free, None, now_s) or 0
+    slots = (ads.with_values(free, {"SlotID": slot}) for slot in range(1, min(cpus, 1024) + 1))
+    admitted = sum(policy.admits(slot, job, now_s) for slot in slots)
     step = policy.next_step(busy, job, False, now_s)
     return {
-        "cpus": policy.amount("cpus", free, None, now_s),
-        "new_jobs": "start" if policy.admits(free, job, now_s) else "wait",
+        "cpus": cpus,
+        "new_jobs": {0: "wait", min(cpus, 1024) or 1: "start"}.get(
+            admitted, f"start in {admitted} slots"
+        ),
         "running_jobs": {"suspend": "freeze", "preempt": "are evicted"}.get(step or "", "go on"),
     }
 

@@ -1,9 +1,9 @@
 """lull owner and lull doctor. They ask the workers on this machine, and need no token."""
 
+import os
 import re
 import time
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -11,7 +11,7 @@ import msgspec
 
 from lull.commands.shared import json_option, print_json, print_table
 from lull.console import duration, printable
-from lull_formats.errors import LullError
+from lull.session import tell_on_stderr
 
 if TYPE_CHECKING:
     from lull_workers.control import Status
@@ -65,7 +65,7 @@ def status(desktop: str | None, as_json: bool) -> None:
 
 
 def _show(status: "Status") -> None:
-    taking = f"takes jobs, on {status.cpus} CPU(s)" if status.takes_jobs else "takes no jobs"
+    taking = f"lends {status.cpus} CPU(s) to the pool" if status.takes_jobs else "takes no jobs"
     print(printable(f"{status.machine} {taking}{f': {status.why}' if status.why else '.'}"))
     if status.paused_until_s is not None:
         until = _when(status.paused_until_s) if status.paused_until_s else "'lull owner resume'"
@@ -137,16 +137,15 @@ def resume(desktop: str | None) -> None:
 
 
 @owner.command()
-@click.argument("sockets", nargs=-1, type=click.Path(path_type=Path), metavar="[SOCKET]...")
-def watch(sockets: tuple[Path, ...]) -> None:
+def watch() -> None:
     """Watch this graphical login for the workers here. It is meant to start with the login."""
     from lull import desktops
-    from lull_workers.owner import reports, watcher
+    from lull_workers import addresses
+    from lull_workers.owner import watcher
 
-    paths = list(sockets) or [reports.socket_path(folder) for folder in desktops.own_folders()]
-    if not paths:
-        raise LullError("you have no pool on this machine. Name the worker's watchers.sock.")
-    watcher.main(paths)
+    if not addresses.on_this_machine("watchers"):
+        tell_on_stderr("no worker here takes a watcher yet. One with OWNER_SOURCES = auto will.")
+    watcher.main(desktops.own_folders() if os.environ.get("LULL_HOME") else [])
 
 
 @click.command()

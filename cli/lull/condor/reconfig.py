@@ -15,6 +15,8 @@ def main() -> None:
 
 def _reconfigure(line: CommandLine) -> None:
     """The files are read and checked here, so a bad one never reaches a worker."""
+    if line.words:
+        raise flags.UsageError("it takes no names: every desktop of the pool is reconfigured.")
     home = Home.default()
     home.token(LOCAL_POOL)  # says so if the pool is down
     pool = LocalPool(home, tell_on_stderr)

@@ -1,6 +1,8 @@
 """Warnings about a config file that is valid, but cannot be what its author meant."""
 
+import glob
 from collections.abc import Iterator
+from pathlib import Path
 
 from lull_formats import classad, policy
 from lull_formats.classad import tree
@@ -31,6 +33,10 @@ def advice_on(config: Config, settings: DesktopSettings) -> Iterator[str]:
         if expr := machine.get(name.lower()):
             for cause in _slips(expr, machine, known):
                 yield f"{origin_of(config, name)}: {name} {cause}"
+    for kind, path in ((source.kind, Path(source.argument)) for source in settings.owner_sources):
+        folder = {"terminal": path.parent, "evdev": path}.get(kind)
+        if folder and not glob.glob(str(folder)):
+            yield f"{origin_of(config, 'OWNER_SOURCES')}: there is no {folder} to watch."
     yield from (f"{origin_of(config, name)}: {trap}" for name, trap in _traps(machine))
 
 
@@ -51,6 +57,8 @@ def _traps(machine: classad.Ad) -> Iterator[tuple[str, str]]:
             ):
                 slots = f"is {limit - 1} slots, since they count from 1"
                 yield "START", f"SlotID < {limit} {slots}. For {limit}, write SlotID <= {limit}."
+    if classad.lookup("continue", machine) is False and reads_presence("suspend"):
+        yield "CONTINUE", "CONTINUE never holds, so a frozen job would never go on."
     if classad.lookup("want_suspend", machine) is False and reads_presence("suspend"):
         yield "WANT_SUSPEND", "WANT_SUSPEND = False switches SUSPEND off. Remove one of them."
 

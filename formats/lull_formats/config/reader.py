@@ -77,6 +77,8 @@ class Config:
 
     def _use(self, statement: Statement) -> None:
         found = _USE.fullmatch(statement.text)
+        if not found and _USE.fullmatch(f"use {statement.text}"):
+            raise InputError("the line lacks its first word", f"Write 'use {statement.text}'.")
         if not found:
             raise statement.not_understood()
         category, names = found[1].upper(), self.macros.expand(found[2])

@@ -17,6 +17,7 @@ _ABOUT_THE_OWNER = (
     *("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "KILL", "WANT_SUSPEND", "WANT_VACATE"),
     *("MaxJobRetirementTime", "NEGOTIATOR_CONSIDER_PREEMPTION"),
 )
+_KNOBS = ("StartIdleTime", "ContinueIdleTime", "MaxSuspendTime", "BackgroundLoad", "HighLoad")
 _SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
 _DEFAULT_PATHS = {
     "terminal": ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS*"),
@@ -84,6 +85,9 @@ class DesktopSettings(Struct, frozen=True):
 
     @classmethod
     def of(cls, config: Config) -> Self:
+        for knob in _KNOBS:  # first, or a slip would be blamed on the template that uses it
+            if _is_set(config, knob):
+                _check_number(config, knob)
         ad = {
             "Start": _condition(config, "START"),
             "Suspend": _condition(config, "SUSPEND"),
@@ -197,6 +201,12 @@ def _condition(config: Config, name: str) -> str:
     ):
         raise _bad(config, name, "Give True, False, or a condition such as KeyboardIdle > 600.")
     return classad.unparse(expr.tree)
+
+
+def _check_number(config: Config, name: str) -> None:
+    expr, known = _expression(config, name), {known.lower() for known in LIVE_ATTRIBUTES}
+    if not (classad.names_in(expr) <= known and isinstance(_constant(expr), int | float | None)):
+        raise _bad(config, name, "Give a number, such as 0.5 or 5 * $(MINUTE).")
 
 
 def _amount(config: Config, name: str, detected: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from lull_workers import addresses
 from lull_workers.clock import steady_us
 from lull_workers.owner import reports, sources
 from lull_workers.owner.reports import Health, Input
@@ -36,8 +37,7 @@ def logind(bus, monkeypatch):
 def call(tmp_path, stack):
     def call(*messages):
         caller = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        with reports.short_address(reports.socket_path(tmp_path)) as address:
-            caller.connect(address)
+        caller.connect(addresses.address_of("watchers", tmp_path))
         for message in messages:
             caller.send(message if isinstance(message, bytes) else reports.encode(message))
         return caller
@@ -57,7 +57,7 @@ def test_a_graphical_login_is_unseen_until_its_watcher_reports(watch, logind, st
 
     logind.log_in("ada", os.getuid(), "x11", Display=DISPLAY)
     loop.until(lambda: loop.sources.unseen() == blind_to("x11", "ada"))
-    with running(*WATCHER, reports.socket_path(tmp_path), env=os.environ | {"DISPLAY": DISPLAY}):
+    with running(*WATCHER, tmp_path, env=os.environ | {"DISPLAY": DISPLAY}):
         loop.until(lambda: loop.sources.unseen() is None)
         loop.until_quiet()
         assert loop.hears(lambda: xdotool(DISPLAY, "key", "a")) == {"x11"}
@@ -117,19 +117,20 @@ def test_auto_watches_the_display_that_the_worker_was_started_in(watch, stack, m
 def test_a_watcher_finds_a_worker_that_starts_later(watch, stack, tmp_path):
     stack.enter_context(xvfb(DISPLAY))
     environment = os.environ | {"DISPLAY": DISPLAY}
-    stack.enter_context(running(*WATCHER, reports.socket_path(tmp_path), env=environment))
+    stack.enter_context(running(*WATCHER, tmp_path, env=environment))
     loop = watch("auto")
     loop.until_working(f"x11:{DISPLAY}")
     assert {kind for kind, _ in loop.heard} == {"x11"}
 
 
 JOB = """
-import socket
+import pathlib, socket
+from lull_workers import addresses
 from lull_workers.jobs import marks
 from lull_workers.owner.reports import Input, encode
 marks.bear(marks.mark_of("a journal"))
 caller = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-caller.connect("watchers.sock")
+caller.connect(addresses.address_of("watchers", pathlib.Path.cwd()))
 try:
     caller.send(encode(Input("x11", ":0", 2**62)))
     caller.recv(1)

@@ -13,6 +13,7 @@ from lull_workers.jobs.marks import is_job
 from lull_workers.jobs.protocol import Location
 
 LOW_MEMORY_SHARE = 0.1
+_INTERPRETER = re.compile(r"(python|perl|ruby|node|julia|Rscript|(ba|da|z)?sh)[\d.]*")
 _LONGEST_COMM = 15  # the kernel cuts a process's name off there
 
 
@@ -32,12 +33,20 @@ def running_program(names: Sequence[str]) -> str | None:
     """The name of a process that matches one of these patterns, and is no job."""
     if not names:
         return None
-    wanted = re.compile("|".join(map(fnmatch.translate, names)), re.IGNORECASE)
+    patterns = (fnmatch.translate(os.path.basename(name)) for name in names)
+    wanted = re.compile("|".join(patterns), re.IGNORECASE)
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        name = _name_of(pid)
-        if wanted.match(name) and _words_of(pid) and not is_job(pid):  # a zombie has no words
-            return name
+        for name in _names_of(pid):
+            if wanted.match(name) and _words_of(pid) and not is_job(pid):  # a zombie has no words
+                return name
     return None
+
+
+def _names_of(pid: int) -> list[str]:
+    """An interpreter also goes by the name of its script."""
+    name = _name_of(pid)
+    script = _words_of(pid)[1:2] if _INTERPRETER.fullmatch(name) else []
+    return [name, *(os.fsdecode(os.path.basename(path)) for path in script)]
 
 
 def _name_of(pid: int) -> str:

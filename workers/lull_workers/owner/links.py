@@ -5,15 +5,14 @@ import logging
 import os
 import selectors
 import socket
-import struct
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 
+from lull_workers import addresses
 from lull_workers.jobs import marks
 from lull_workers.owner import reports
 from lull_workers.owner.reports import Health, Input, Login, Logins
@@ -117,17 +116,13 @@ class Child:
 class Door:
     """Where the watchers of logins call. Open to any user who may log in, but to no job."""
 
-    def __init__(self, path: Path, selector: selectors.BaseSelector, connect: Connect) -> None:
+    def __init__(self, address: str, selector: selectors.BaseSelector, connect: Connect) -> None:
         self.links: list[Link] = []
-        self._path = path
         self._selector = selector
         self._connect = connect
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.setblocking(False)
-        path.unlink(missing_ok=True)
-        with reports.short_address(path) as address:
-            self._listener.bind(address)
-        path.chmod(0o666)
+        self._listener.bind(address)
         self._listener.listen()
         selector.register(self._listener, selectors.EVENT_READ, self._admit)
 
@@ -140,15 +135,13 @@ class Door:
             link.close()
         self._selector.unregister(self._listener)
         self._listener.close()
-        self._path.unlink(missing_ok=True)
 
     def _admit(self) -> None:
         try:
             connection, _ = self._listener.accept()
         except OSError:
             return
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, uid, _ = struct.unpack("iII", credentials)
+        pid, uid = addresses.peer_of(connection)
         self.links = [link for link in self.links if link.is_open]
         is_full = sum(link.uid == uid for link in self.links) >= _MAX_WATCHERS_A_USER
         # A caller that has ended, and left the connection to a child, may have been a job.

@@ -1,9 +1,6 @@
 """What the processes that watch for the owner tell the worker. Never what was typed."""
 
-import contextlib
-import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
@@ -43,18 +40,3 @@ Tell = Callable[[Report], None]
 
 encode = msgspec.json.encode
 decode: Callable[[bytes], Report] = msgspec.json.Decoder(Report).decode
-
-
-def socket_path(folder: Path) -> Path:
-    """Where the worker in that folder listens for the watchers of logins."""
-    return folder / "watchers.sock"
-
-
-@contextlib.contextmanager
-def short_address(path: Path) -> Iterator[str]:
-    """A socket's address may have only 107 bytes, and its folder's path may have more."""
-    folder = os.open(path.parent, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lull_formats.config.settings import OwnerSource
+from lull_workers import addresses
 from lull_workers.clock import steady_us
-from lull_workers.owner import places, reports
+from lull_workers.owner import places
 from lull_workers.owner.links import Child, Door, Link
 from lull_workers.owner.reports import Health, Input, Login
 from lull_workers.owner.terminals import Terminals
@@ -64,7 +65,7 @@ class Sources:
         self._watcher = Child("watcher", ["--child", *names], connect)
         self._door = None
         if self._auto or self._named:
-            self._door = Door(reports.socket_path(folder), selector, connect)
+            self._door = Door(addresses.address_of("watchers", folder), selector, connect)
         self._settled_at = time.monotonic() + _SETTLING_S
         self._keep_children()
 

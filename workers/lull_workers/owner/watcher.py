@@ -1,18 +1,21 @@
-"""python -m lull_workers.owner.watcher SOCKET...
+"""python -m lull_workers.owner.watcher [DESKTOP_FOLDER]...
 
-Watches a login's display and bus, which a worker may not reach, and reports to the workers at
-those sockets. A worker starts one for itself with `--child KIND:PLACE...`, and is then its stdin.
+Watches a login's display and bus, which a worker may not reach, and reports to the workers of
+those folders, or to all. A worker starts one for itself with `--child KIND:PLACE...`, and is then
+its stdin.
 """
 
 import asyncio
 import contextlib
 import importlib
+import os
 import socket
 import sys
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 
 from lull_formats.errors import LullError
+from lull_workers import addresses
 from lull_workers.owner import places, reports
 from lull_workers.owner.probe import Probe
 from lull_workers.owner.reports import Health, Input, Report
@@ -52,15 +55,23 @@ class _Watcher:
         finally:
             self._workers.remove(worker)
 
-    async def keep_serving(self, path: Path) -> None:
+    async def keep_serving(self, find: Callable[[], list[str]]) -> None:
+        """Whichever workers there are, also those that start later."""
+        serving: dict[str, asyncio.Task[None]] = {}
         while True:
-            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as worker:
-                worker.setblocking(False)
-                with contextlib.suppress(OSError):  # no worker is running just now
-                    with reports.short_address(path) as address:
-                        worker.connect(address)
-                    await self.serve(worker)
+            serving = {address: task for address, task in serving.items() if not task.done()}
+            for address in set(find()) - serving.keys():
+                serving[address] = asyncio.create_task(self._call(address))
             await asyncio.sleep(_RECONNECT_S)
+
+    async def _call(self, address: str) -> None:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as worker:
+            worker.setblocking(False)
+            with contextlib.suppress(OSError):  # no worker is running just now
+                worker.connect(address)
+                # When somebody is at their desk is no other user's business.
+                if addresses.peer_of(worker)[1] in (0, os.getuid()):
+                    await self.serve(worker)
 
     async def outlast_the_login(self) -> None:
         has_worked = False
@@ -91,12 +102,13 @@ def _send(worker: socket.socket, report: Report) -> None:
             worker.shutdown(socket.SHUT_RDWR)
 
 
-def main(socket_paths: list[Path]) -> None:
+def main(desktop_folders: list[Path]) -> None:
     if not (sources := places.login_sources()):
         raise LullError("There is no display to watch. Run this in a graphical login.")
     watcher = _Watcher()
-    duties = [watcher.outlast_the_login(), *map(watcher.keep_serving, socket_paths)]
-    asyncio.run(watcher.run(sources, duties))
+    named = [addresses.address_of("watchers", folder) for folder in desktop_folders]
+    serving = watcher.keep_serving(lambda: named or addresses.on_this_machine("watchers"))
+    asyncio.run(watcher.run(sources, [watcher.outlast_the_login(), serving]))
 
 
 def _serve_parent(names: list[str]) -> None:
