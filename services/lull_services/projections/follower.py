@@ -13,6 +13,9 @@ from lull_services.snapshots import Snapshots
 from lull_services.state import Step, apply
 
 IDLE_CHECK_S = 1.0
+# While jobs stream through and nobody asks anything, fewer and larger writes save CPU and syncs.
+_FACTS_UNTIL_UNHURRIED = 30
+_UNHURRIED_GATHER_S = 0.08
 BYTES_PER_WRITE = 16 * 2**20  # of facts; Redis limits the size of a transaction
 
 logger = logging.getLogger(__name__)
@@ -54,6 +57,7 @@ class Follower:
     ) -> None:
         self._projection = projection
         self._connection = connection
+        self._since_asked = 0  # facts since one that somebody waited for
         self._replay_key = keys.replay(projection.name)
         position = None
         if not connection.call("EXISTS", self._replay_key):
@@ -82,8 +86,11 @@ class Follower:
         taken = count_fitting((len(fields[1]) for _, fields in entries), BYTES_PER_WRITE)
         steps = self._apply(log.decode_page(entries[:taken], position))
         self._projection.write(self._connection, self._state, steps)
+        was_asked = any(step.logged.key for step in steps)
+        self._since_asked = 0 if was_asked else self._since_asked + len(steps)
         if len(entries) < log.PAGE:
-            time.sleep(self._projection.gather_s)
+            unhurried = self._since_asked > _FACTS_UNTIL_UNHURRIED
+            time.sleep(_UNHURRIED_GATHER_S if unhurried else self._projection.gather_s)
         return True
 
     def _apply(self, page: list[Logged]) -> list[Step]:
