@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
-from harness import running_htcondor, running_pool, seconds, spread
+from harness import running_htcondor, running_pool, spread
 
 import lull
 
@@ -35,7 +35,12 @@ with open(sys.argv[1], "w+b") as file:
     while True:
         page[0] = time.monotonic_ns()
 """
-FOREGROUND = "sum(n * n for n in range(15_000_000))"
+FOREGROUND = """\
+import time
+wall, cpu = time.perf_counter(), time.process_time()
+sum(n * n for n in range(5_000_000))
+print(time.perf_counter() - wall, time.process_time() - cpu)
+"""
 
 
 @contextlib.contextmanager
@@ -137,28 +142,37 @@ def report_yielding(rounds: int) -> None:
     print(f"  HTCondor / Lull: {statistics.median(theirs) / statistics.median(ours):.0f}")
 
 
-def run_foreground() -> None:
-    """One copy for each core, each in a session of its own, as from a terminal."""
+def run_foreground() -> tuple[float, float]:
+    """One copy for each core, each in a session of its own, as from a terminal.
+
+    Gives the wall time, and the wall time for each second of CPU. A virtual machine whose speed
+    drifts moves the first, but not the second.
+    """
     command = [sys.executable, "-c", FOREGROUND]
-    for copy in [subprocess.Popen(command, start_new_session=True) for _ in range(CORES)]:
-        copy.wait()
+    copies = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+        for _ in range(CORES)
+    ]
+    times = [[float(word) for word in copy.communicate()[0].split()] for copy in copies]
+    wall_s, cpu_s = map(sum, zip(*times, strict=True))
+    return wall_s, wall_s / cpu_s
 
 
 def report_foreground(rounds: int) -> None:
-    beside, control = [], []
+    runs = []
     with running_pool("use POLICY : Personal") as pool:
         for _ in range(rounds):
-            first = seconds(run_foreground)
+            first = run_foreground()
             cluster = spin(pool)
-            shared = seconds(run_foreground)
+            shared = run_foreground()
             pool.remove(cluster)
             cluster.wait(60)
-            second = seconds(run_foreground)
-            beside.append(shared / first)
-            control.append(second / first)
-    print(f"A foreground program's time over its time on the empty machine, {rounds} rounds")
-    print(f"  Beside {CORES} spinning jobs that are never frozen: {spread(beside, 3)}")
-    print(f"  Control, on the empty machine again: {spread(control, 3)}")
+            runs.append((first, shared, run_foreground()))
+    for index, measure in enumerate(("wall time", "wall time for each second of CPU")):
+        beside, control = ([run[n][index] / run[0][index] for run in runs] for n in (1, 2))
+        print(f"A foreground program's {measure}, over that on the empty machine, {rounds} rounds")
+        print(f"  Beside {CORES} spinning jobs that are never frozen: {spread(beside, 3)}")
+        print(f"  Control, on the empty machine again: {spread(control, 3)}")
 
 
 def desktop_processes(watchers: bool) -> list[psutil.Process]:
@@ -212,7 +226,7 @@ def report_footprint(span_s: float, jobs: int = 16) -> None:
 def main() -> None:
     parts: dict[str, Callable[[], None]] = {
         "yielding": lambda: report_yielding(rounds=100),
-        "foreground": lambda: report_foreground(rounds=9),
+        "foreground": lambda: report_foreground(rounds=41),
         "footprint": lambda: report_footprint(span_s=20),
     }
     parser = argparse.ArgumentParser(description=__doc__)
