@@ -123,7 +123,8 @@ def test_without_a_quota_a_job_that_takes_more_than_its_request_is_pinned(monkey
 
 @SEVERAL_CPUS
 def test_confinement_holds_threads_and_later_children_and_is_lifted(desk):
-    code = """import threading
+    code = """import threading, warnings
+warnings.simplefilter("ignore")  # Python 3.12 and later remark on a fork beside a thread
 threading.Thread(target=time.sleep, args=[600]).start()
 signal.signal(signal.SIGUSR1, lambda *_: os.fork() or print(os.getpid()))
 """
