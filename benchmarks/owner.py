@@ -6,6 +6,7 @@ ordinary account for it in HTCONDOR_USER. HTCONDOR_PREFIX keeps the download for
 
 import argparse
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -13,17 +14,23 @@ import statistics
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import tty
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import psutil
 from harness import running_htcondor, running_pool, spread
 
 import lull
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from tests.workers.owner import hardware, services
+
+LULL = (sys.executable, "-m", "lull")
 CORES = os.cpu_count() or 1
 PYTHON = "/usr/bin/python3"  # one that HTCondor's account can run too
 # A job that writes the time into a file's page for as long as it gets any CPU.
@@ -175,16 +182,33 @@ def report_foreground(rounds: int) -> None:
         print(f"  Control, on the empty machine again: {spread(control, 3)}")
 
 
-def desktop_processes(watchers: bool) -> list[psutil.Process]:
+def desktop_processes() -> list[psutil.Process]:
     """The worker and what it has started, without the jobs' programs."""
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            line = " ".join(process.cmdline())
-            is_ours = process.environ().get("LULL_HOME") == os.environ["LULL_HOME"]
-            if is_ours and "-m lull_workers" in line and ("watcher" in line) == watchers:
-                found.append(process)
-    return found
+    info = json.loads(subprocess.check_output([*LULL, "info", "--json"]))
+    worker = psutil.Process(next(p["pid"] for p in info["processes"] if p["role"] == "worker"))
+    return [p for p in (worker, *worker.children(recursive=True)) if p.name() != "sleep"]
+
+
+def works(*sources: str) -> bool:
+    [status] = json.loads(subprocess.check_output([*LULL, "owner", "status", "--json"]))
+    return {name for name, working, _ in status["sources"] if working} >= set(sources)
+
+
+@contextlib.contextmanager
+def desktop_hardware() -> Iterator[str]:
+    """The test suite's stand-ins: logind on a private bus, and a folder of devices, yielded."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        bus = stack.enter_context(hardware.private_bus(folder))
+        stack.enter_context(mock.patch.dict(os.environ, DBUS_SYSTEM_BUS_ADDRESS=bus))
+        for name in ("DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS"):
+            os.environ.pop(name, None)  # as for a service
+        logind = stack.enter_context(contextlib.closing(services.Logind(bus)))
+        logind.log_in("owner", os.getuid(), "x11")
+        (devices := folder / "input").mkdir()
+        for name in ("keyboard", "mouse", "touchpad"):
+            stack.enter_context(contextlib.closing(hardware.Device(devices / name)))
+        yield str(devices)
 
 
 def pss_mb(processes: list[psutil.Process]) -> float:
@@ -203,24 +227,30 @@ def idle_cost(processes: list[psutil.Process], span_s: float) -> str:
 
 
 def report_footprint(span_s: float, jobs: int = 16) -> None:
-    print(f"Footprint over {span_s:g} s")
-    with running_pool(f"use POLICY : OwnerFirst\nNUM_CPUS = {jobs}\nSTART = True") as pool:
-        print(f"  Idle worker: {idle_cost(desktop_processes(watchers=False), span_s)}")
-        idle_mb = pss_mb(desktop_processes(watchers=False))
-        pool.submit({"executable": "/bin/sleep", "arguments": "600"}, jobs)
-        wait_for(lambda: len(pool.queue(constraint="NumJobStarts == 1")) == jobs)
-        each_mb = (pss_mb(desktop_processes(watchers=False)) - idle_mb) / jobs
-        print(f"  Each of {jobs} running jobs adds {each_mb:.2f} MB PSS")
-    if not shutil.which("Xvfb"):
-        print("  The login's watcher was not run: it needs Xvfb.")
+    if not (shutil.which("dbus-daemon") and shutil.which("Xvfb")):
+        print("The footprint was not measured: it needs dbus-daemon and Xvfb.")
         return
-    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-noreset"], stdout=subprocess.PIPE) as xvfb:
-        try:
-            display = int(xvfb.stdout.readline()) if xvfb.stdout else 0
-            with running_pool(f"OWNER_SOURCES = x11::{display}"):
-                print(f"  A login's watcher on X11: {idle_cost(desktop_processes(True), span_s)}")
-        finally:
-            xvfb.terminate()
+    print(f"Footprint over {span_s:g} s")
+    policy = f"use POLICY : OwnerFirst\nNUM_CPUS = {jobs}\nSTART = True\nHighLoad = 1000"
+    with (
+        desktop_hardware() as devices,
+        running_pool(f"{policy}\nOWNER_SOURCES = auto, evdev:{devices}") as pool,
+    ):
+        wait_for(lambda: works("terminal", "logind", f"evdev:{devices}"))
+        cost = idle_cost(desktop_processes(), span_s)
+        print(f"  Idle worker, with terminals, logind and input devices: {cost}")
+        idle_mb = pss_mb(desktop_processes())
+        cluster = pool.submit({"executable": "/bin/sleep", "arguments": "600"}, jobs)
+        wait_for(lambda: len(pool.queue(constraint="NumJobStarts == 1")) == jobs)
+        each_mb = (pss_mb(desktop_processes()) - idle_mb) / jobs
+        print(f"  Each of {jobs} running jobs adds {each_mb:.2f} MB PSS")
+        pool.remove(cluster)
+
+        display = hardware.free_display()
+        login = os.environ | {"DISPLAY": display}
+        with hardware.xvfb(display), hardware.running(*LULL, "owner", "watch", env=login) as watch:
+            wait_for(lambda: works(f"x11:{display}"))
+            print(f"  A login's watcher on X11: {idle_cost([psutil.Process(watch.pid)], span_s)}")
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import Declined, Ended, Exited, OwnerArrived, OwnerLeft, Paused, Started
 from lull_formats.submit import Launch
-from lull_workers.desk import Begin, Desk, Instruct, Now
-from lull_workers.guest import GRACE_MS
+from lull_workers.desk import Begin, Desk, Instruct
+from lull_workers.guest import GRACE_MS, Now
 from lull_workers.jobs.protocol import Assignment, Steer, Stop
 
 T0 = 1_000_000
@@ -63,6 +63,7 @@ def test_the_desk_imports_no_shell():
     code = "import sys, lull_workers.desk; print(*sorted(m for m in sys.modules if 'lull_w' in m))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert loaded[1:] == [
+        "lull_workers.admission",
         "lull_workers.desk",
         "lull_workers.guest",
         "lull_workers.jobs",
@@ -175,7 +176,7 @@ def test_a_job_is_evicted_when_the_owner_stays(busy):
 def test_an_adopted_jobs_news_is_sent_again_and_its_pause_holds():
     desk = Desk("desk1", MACHINE, "boot", Sample(), last_input_ms=T0 - 10_000)
     news = [Started(*KEY), Paused(*KEY, 1, "policy")]
-    assert desk.adopt(Assignment(*KEY, 1, 1, 10, JOB), news, at(0)) == news
+    assert desk.adopt(Assignment(*KEY, 1, 1, 10, JOB), news, None, at(0)) == news
     assert desk.obey(start(), at(0)) == []
     assert tick(desk, 0) == [steer(True, until_ms=0)]
     assert tick(desk, 10) == [steer(False, until_ms=0)]
@@ -183,7 +184,7 @@ def test_an_adopted_jobs_news_is_sent_again_and_its_pause_holds():
 
 def test_an_adopted_job_that_has_ended_is_only_reported(desk):
     news = [Started(*KEY), Ended(*KEY, Exited(3))]
-    assert desk.adopt(Assignment(*KEY, 1, 1, 10, JOB), news, at(0)) == news
+    assert desk.adopt(Assignment(*KEY, 1, 1, 10, JOB), news, None, at(0)) == news
     assert desk.is_empty
     assert desk.obey(start(), at(0)) == []
 

@@ -7,7 +7,8 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_formats.config import DesktopSettings, desktop_config
 from lull_workers import explain
-from lull_workers.desk import Begin, Desk, Instruct, Now
+from lull_workers.desk import Begin, Desk, Instruct
+from lull_workers.guest import Now
 from lull_workers.jobs.protocol import PageOut, Steer, Stop
 
 T0 = 10**9

@@ -55,6 +55,7 @@ class Status(Struct):
     sources: list[tuple[str, bool, str]]  # the name, whether it works, and a detail
     weaknesses: list[str]
     unseen: str
+    confined_to: int | None = None  # the CPUs that the jobs share, if they asked for more
 
 
 class Reply(Struct):

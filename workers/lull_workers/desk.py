@@ -13,27 +13,13 @@ from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
 from lull_formats.errors import InputError
 from lull_formats.submit import Launch
-from lull_workers.guest import LONGEST_REASON, Guest, polite_stop
-from lull_workers.jobs.protocol import (
-    CANNOT_EXECUTE,
-    Assignment,
-    Instruction,
-    Key,
-    PageOut,
-    Steer,
-    Stop,
-)
+from lull_workers import admission
+from lull_workers.guest import LONGEST_REASON, Guest, Now, Timers
+from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Instruction, Key, Steer, Stop
 
 HEARTBEAT_MS = 5000
 TICK_MS = 500  # well within the time that a supervisor allows for silence
-_PAGING_OUT_MS = 900  # memory that is still short after this is got back by evicting
 _LOAD_STEP = 0.1
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
-
-
-class Now(NamedTuple):
-    wall_s: int  # only for expressions
-    steady_ms: int
 
 
 class Begin(NamedTuple):
@@ -64,7 +50,7 @@ class Desk:
         self._last_input_ms = last_input_ms
         self._present = False
         self._cpu_busy = (False, 0)  # HTCondor's CpuBusy, and since when
-        self._confined_to: int | None = None
+        self.confined_to: int | None = None
         self._ended: dict[Key, int] = {}  # until no copy of their start can be on its way
         self._heartbeat_ms = HEARTBEAT_MS
         self._last_heartbeat = requests.Heartbeat(boot, 0, sample)
@@ -87,14 +73,20 @@ class Desk:
         self._presence_lasts_ms = policy.presence_lasts_s(self._ad) * 1000
         named = frozenset[str]().union(*map(classad.names_in, self._ad.values()))
         self._reads_load = not named.isdisjoint({"loadavg", "totalloadavg"})
+        self.minds_presence = not named.isdisjoint(policy.PRESENCE)
         return [self._advertisement]
 
-    def adopt(self, assignment: Assignment, so_far: list[AttemptNews], now: Now) -> list[Action]:
+    def adopt(
+        self, assignment: Assignment, so_far: list[AttemptNews], timers: Timers | None, now: Now
+    ) -> list[Action]:
         """An earlier worker's attempt. Its news may never have been sent, so it is sent again."""
         guest = self._admit(assignment, classad.parse_attributes(assignment.ad), now)
+        if timers and timers.changed_ms <= now.steady_ms:  # or else they are from before a reboot
+            guest.timers = timers
         last = so_far[-1] if so_far else None
-        guest.suspended = isinstance(last, requests.Paused) and last.cause == "policy"
-        guest.why_frozen = "policy" if guest.suspended else None
+        if isinstance(last, requests.Paused) and last.cause == "policy":
+            guest.timers = guest.timers.switched(True, now.steady_ms)
+        guest.why_frozen = "policy" if guest.timers.suspended else None
         return [action for news in so_far for action in self.hear(news, now)]
 
     def obey(self, order: orders.Order, now: Now) -> list[Action]:
@@ -102,10 +94,9 @@ class Desk:
             case orders.StartJob():
                 return self._start(order, now)
             case orders.StopJob(job, attempt, reason):
-                if (job, attempt) in self.guests:
-                    return [
-                        Instruct((job, attempt), self._stop(self.guests[job, attempt], reason, now))
-                    ]
+                if guest := self.guests.get((job, attempt)):
+                    machine = self.machine(guest.assignment.slot, guest, now)
+                    return [Instruct((job, attempt), guest.ask_to_leave(reason, machine, now))]
                 return self._refuse((job, attempt), requests.Declined(reason[:LONGEST_REASON]), now)
             case orders.Renew():
                 return self._renew(order)
@@ -149,7 +140,8 @@ class Desk:
             was_frozen = guest.why_frozen
             self._judge(guest, now)
             noticed_us = now.steady_ms * 1000 if guest.why_frozen and not was_frozen else None
-            actions += self._give_memory_back(key, guest, now)
+            if page_out := guest.give_memory_back(self.memory_is_low, now):
+                actions.append(Instruct(key, page_out))
             actions += self._instructions(key, guest, noticed_us)
         if self._present and self.idle_ms(now) >= self._presence_lasts_ms:
             self._present = False
@@ -182,34 +174,16 @@ class Desk:
             actions = self._refuse(key, requests.Declined(objection), now)
             return [self._presence(now), *actions]
         self._admit(assignment, job, now).lease_until_ms = lease.until_ms
-        environment = {
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
-            **dict.fromkeys(_THREAD_LIMITS, str(order.cpus)),
-            **order.environment,
-            "_CONDOR_SLOT": f"slot{order.slot}",
-            "LULL_JOB": order.job,
-            "LULL_MACHINE": self.name,
-        }
-        return [Begin(assignment, launch, environment, lease.until_ms)]
+        return [Begin(assignment, launch, admission.environment(order, self.name), lease.until_ms)]
 
     def _objection(self, wanted: Assignment, job: classad.Ad, now: Now) -> str | None:
         if self._leaving:
             return "the desktop is leaving the pool"
-        machine = self.machine(wanted.slot, None, now)
-        if not policy.admits(machine, job, now.wall_s):
-            return "the desktop's policy does not allow it now"
         together = [wanted, *(guest.assignment for guest in self.guests.values())]
-        needed = {
-            "cpus": sum(a.cpus for a in together),
-            "memory": sum(a.memory_mb for a in together),
-        }
-        for name, amount in needed.items():
-            if amount > (policy.amount(name, machine, None, now.wall_s) or 0):
-                return "the desktop has no room for it"
-        return None
+        return admission.objection(self.machine(wanted.slot, None, now), job, together, now.wall_s)
 
     def _admit(self, assignment: Assignment, job: classad.Ad, now: Now) -> Guest:
-        guest = Guest(assignment, job, began_ms=now.steady_ms, changed_ms=now.steady_ms)
+        guest = Guest(assignment, job, Timers(began_ms=now.steady_ms, changed_ms=now.steady_ms))
         self.guests[assignment.job, assignment.attempt] = guest
         return guest
 
@@ -218,11 +192,6 @@ class Desk:
             return []
         self._ended[key] = now.steady_ms
         return [requests.Ended(*key, outcome)]
-
-    def _stop(self, guest: Guest, reason: str, now: Now) -> Stop:
-        machine = self.machine(guest.assignment.slot, guest, now)
-        guest.stop = guest.stop or polite_stop(reason, guest.ad, machine, now.wall_s)
-        return guest.stop
 
     def _renew(self, order: orders.Renew) -> list[Action]:
         lease = order.lease
@@ -239,26 +208,8 @@ class Desk:
         return actions
 
     def _judge(self, guest: Guest, now: Now) -> bool:
-        """Apply the policy. True if that changed anything."""
         machine = self.machine(guest.assignment.slot, guest, now)
-
-        def holds(name: str) -> bool:
-            return classad.is_true(classad.lookup(name, machine, guest.ad, now.wall_s))
-
-        before = (guest.why_frozen, guest.stop)
-        step = policy.next_step(machine, guest.ad, guest.suspended, now.wall_s)
-        retirement_s = policy.amount("maxjobretirementtime", machine, guest.ad, now.wall_s) or 0
-        if step == "preempt" and guest.run_time_ms(now.steady_ms) >= retirement_s * 1000:
-            self._stop(guest, "PREEMPT expression evaluated to True", now)
-        elif step in ("suspend", "continue"):
-            guest.set_suspended(step == "suspend", now.steady_ms)
-        closed = policy.closed_by(machine, now.wall_s)
-        if guest.stop and (closed == "owner pause" or holds("kill")):
-            guest.stop = Stop(guest.stop.reason, grace_ms=0)
-        by_policy = (guest.why_frozen or self._sign_of_owner()) if guest.suspended else None
-        guest.why_frozen = closed or by_policy
-        guest.relocatable = guest.suspended and step is None and holds("relocate")
-        return before != (guest.why_frozen, guest.stop)
+        return guest.judge(machine, self._sign_of_owner(), now)
 
     def _sign_of_owner(self) -> str:
         signs = {
@@ -275,22 +226,9 @@ class Desk:
         allowed = (
             policy.amount("cpus", self.machine(1, None, now), None, now.wall_s) if in_use else 0
         )
-        before = self._confined_to
-        self._confined_to = max(allowed or 0, 1) if in_use > (allowed or 0) else None
-        return before != self._confined_to
-
-    def _give_memory_back(self, key: Key, guest: Guest, now: Now) -> list[Action]:
-        """A frozen job's pages are pushed out. If that does not help, the job goes."""
-        if not (self.memory_is_low and (guest.why_frozen or guest.stop)):
-            guest.paged_out_ms = None
-        elif guest.stop:
-            guest.stop = Stop(guest.stop.reason, grace_ms=0)
-        elif guest.paged_out_ms is None:
-            guest.paged_out_ms = now.steady_ms
-            return [Instruct(key, PageOut())]
-        elif now.steady_ms - guest.paged_out_ms >= _PAGING_OUT_MS:
-            guest.stop = Stop("it was frozen, and the owner needed the memory", grace_ms=0)
-        return []
+        before = self.confined_to
+        self.confined_to = max(allowed or 0, 1) if in_use > (allowed or 0) else None
+        return before != self.confined_to
 
     def _latch_cpu_busy(self, now: Now) -> None:
         if "cpubusy" in self._ad:
@@ -300,7 +238,7 @@ class Desk:
 
     def _instructions(self, key: Key, guest: Guest, input_us: int | None = None) -> list[Action]:
         pause = guest.why_frozen is not None
-        steer = Instruct(key, Steer(pause, guest.lease_until_ms, input_us, cpus=self._confined_to))
+        steer = Instruct(key, Steer(pause, guest.lease_until_ms, input_us, cpus=self.confined_to))
         return [Instruct(key, guest.stop), steer] if guest.stop else [steer]
 
     def machine(self, slot: int, guest: Guest | None, now: Now) -> classad.Ad:
@@ -312,10 +250,11 @@ class Desk:
         if guest is None:
             values |= ads.slot(self.name, slot, "Unclaimed", "Idle", wall_s(0))
         else:
-            activity = "Suspended" if guest.suspended else "Busy"
-            values |= ads.slot(self.name, slot, "Claimed", activity, wall_s(guest.changed_ms))
-            values["JobStart"] = values["EnteredCurrentState"] = wall_s(guest.began_ms)
-            values["JobRunTime"] = guest.run_time_ms(now.steady_ms) // 1000
+            timers = guest.timers
+            activity = "Suspended" if timers.suspended else "Busy"
+            values |= ads.slot(self.name, slot, "Claimed", activity, wall_s(timers.changed_ms))
+            values["JobStart"] = values["EnteredCurrentState"] = wall_s(timers.began_ms)
+            values["JobRunTime"] = timers.run_time_ms(now.steady_ms) // 1000
         return ads.with_values(self._ad, values)
 
     def idle_ms(self, now: Now) -> int:

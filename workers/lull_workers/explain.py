@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from lull_formats import classad, policy
 from lull_formats.classad import tree
 from lull_workers.control import JobStatus
-from lull_workers.desk import Desk, Now
-from lull_workers.guest import Guest
+from lull_workers.desk import Desk
+from lull_workers.guest import Guest, Now
 from lull_workers.visits import Visit, visit_of
 
 _FROZEN_BY = {
@@ -21,8 +21,8 @@ _FROZEN_BY = {
 
 
 def visit_so_far(guest: Guest, now: Now) -> Visit:
-    """A job that this worker has adopted began before the worker knew of it."""
-    known_since_s = now.wall_s - (now.steady_ms - guest.began_ms) // 1000
+    """The start that the pool noted is for an adopted job whose timers are lost."""
+    known_since_s = now.wall_s - (now.steady_ms - guest.timers.began_ms) // 1000
     matched_s = policy.amount("jobcurrentstartdate", guest.ad, None, now.wall_s)
     return visit_of(guest.assignment, min(matched_s or known_since_s, known_since_s))
 

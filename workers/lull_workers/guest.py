@@ -1,40 +1,92 @@
-"""One attempt as the desk sees it, and the way in which it is asked to leave."""
+"""One attempt as the desk sees it: what the policy makes of it, and how it is asked to leave."""
 
 import signal
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from lull_formats import classad, policy
 from lull_formats.classad import Ad
-from lull_workers.jobs.protocol import Assignment, Stop
+from lull_workers.jobs.protocol import Assignment, PageOut, Stop
 
 GRACE_MS = 5000  # between SIGTERM and SIGKILL, for a job that asked for nothing else
 LONGEST_GRACE_S = 600  # for one that did, unless the machine says otherwise
 LONGEST_REASON = 2000  # the scheduler refuses a report with more
+_PAGING_OUT_MS = 900  # memory that is still short after this is got back by evicting
+
+
+class Now(NamedTuple):
+    wall_s: int  # only for expressions
+    steady_ms: int
+
+
+class Timers(Struct, frozen=True):
+    """What a policy knows of an attempt's past, on the steady clock."""
+
+    began_ms: int
+    changed_ms: int
+    ran_ms: int = 0  # until it last changed
+    suspended: bool = False  # by the policy; a supervisor may have its own reasons too
+
+    def run_time_ms(self, now_ms: int) -> int:
+        return self.ran_ms + (0 if self.suspended else now_ms - self.changed_ms)
+
+    def switched(self, suspended: bool, now_ms: int) -> "Timers":
+        if suspended == self.suspended:
+            return self
+        return Timers(self.began_ms, now_ms, self.run_time_ms(now_ms), suspended)
 
 
 class Guest(Struct):
     assignment: Assignment
     ad: Ad
-    began_ms: int
-    changed_ms: int
+    timers: Timers
     lease_until_ms: int = 0
-    suspended: bool = False  # by the policy; a supervisor may have its own reasons too
-    ran_ms: int = 0  # until it last changed
     why_frozen: str | None = None  # by the policy, the owner's pause or the hours
     paged_out_ms: int | None = None
     relocatable: bool = False
     stop: Stop | None = None
 
-    def run_time_ms(self, now_ms: int) -> int:
-        return self.ran_ms + (0 if self.suspended else now_ms - self.changed_ms)
+    def judge(self, machine: Ad, sign_of_owner: str, now: Now) -> bool:
+        """Apply the policy. True if that changed anything."""
 
-    def set_suspended(self, suspended: bool, now_ms: int) -> None:
-        self.ran_ms = self.run_time_ms(now_ms)
-        self.suspended, self.changed_ms = suspended, now_ms
+        def holds(name: str) -> bool:
+            return classad.is_true(classad.lookup(name, machine, self.ad, now.wall_s))
+
+        before = (self.why_frozen, self.stop)
+        step = policy.next_step(machine, self.ad, self.timers.suspended, now.wall_s)
+        retirement_s = policy.amount("maxjobretirementtime", machine, self.ad, now.wall_s) or 0
+        if step == "preempt" and self.timers.run_time_ms(now.steady_ms) >= retirement_s * 1000:
+            self.ask_to_leave("PREEMPT expression evaluated to True", machine, now)
+        elif step in ("suspend", "continue"):
+            self.timers = self.timers.switched(step == "suspend", now.steady_ms)
+        closed = policy.closed_by(machine, now.wall_s)
+        if self.stop and (closed == "owner pause" or holds("kill")):
+            self.stop = Stop(self.stop.reason, grace_ms=0)
+        by_policy = (self.why_frozen or sign_of_owner) if self.timers.suspended else None
+        self.why_frozen = closed or by_policy
+        self.relocatable = self.timers.suspended and step is None and holds("relocate")
+        return before != (self.why_frozen, self.stop)
+
+    def ask_to_leave(self, reason: str, machine: Ad, now: Now) -> Stop:
+        self.stop = self.stop or _polite_stop(reason, self.ad, machine, now.wall_s)
+        return self.stop
+
+    def give_memory_back(self, memory_is_low: bool, now: Now) -> PageOut | None:
+        """A frozen job's pages are pushed out. If that does not help, the job goes."""
+        if not (memory_is_low and (self.why_frozen or self.stop)):
+            self.paged_out_ms = None
+        elif self.stop:
+            self.stop = Stop(self.stop.reason, grace_ms=0)
+        elif self.paged_out_ms is None:
+            self.paged_out_ms = now.steady_ms
+            return PageOut()
+        elif now.steady_ms - self.paged_out_ms >= _PAGING_OUT_MS:
+            self.stop = Stop("it was frozen, and the owner needed the memory", grace_ms=0)
+        return None
 
 
-def polite_stop(reason: str, job: Ad, machine: Ad, now_s: int) -> Stop:
+def _polite_stop(reason: str, job: Ad, machine: Ad, now_s: int) -> Stop:
     """Only a job that asked for a soft signal is worth thawing under its owner's hands."""
     name = str(classad.lookup("killsig", job))
     asked = "killsig" in job or "jobmaxvacatetime" in job

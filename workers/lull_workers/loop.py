@@ -17,11 +17,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from lull_events import orders, requests
+from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import policy
 from lull_workers import control, explain, home, measure, tasks
 from lull_workers.clock import steady_ms, steady_us
-from lull_workers.desk import Action, Begin, Desk, Instruct, Now
+from lull_workers.desk import Action, Begin, Desk, Instruct
+from lull_workers.guest import Now
 from lull_workers.jobs import cgroups
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
@@ -29,6 +31,7 @@ from lull_workers.owner.circumstances import memory_is_low
 from lull_workers.owner.sources import Sources
 from lull_workers.setup import Setup
 from lull_workers.surroundings import Surroundings
+from lull_workers.timers import SavedTimers
 from lull_workers.visits import Visits
 
 LEAVING_GRACE_MS = 2000
@@ -51,6 +54,7 @@ class Worker:
         self._sources = self._open_sources()
         self._surroundings = Surroundings(folder)
         self._visits = Visits(folder)
+        self._timers = SavedTimers(folder)
         place = cgroups.prepare(folder) if setup.settings.use_cgroups else None
         logger.info("%s", cgroups.describe(place))
         self._weaknesses = cgroups.weaknesses(place)
@@ -64,10 +68,11 @@ class Worker:
             setup.token.principal.name,
             self._measured | setup.settings.ad,
             boot=os.urandom(8).hex(),
-            sample=self._surroundings.sample(setup.settings.owner_programs, self._sources.unseen()),
+            sample=Sample(),
             # Inherited jobs are frozen now, and are not to be thawed under the owner's hands.
             last_input_ms=self._sources.last_input_us(cautious=bool(self._inherited)) // 1000,
         )
+        self._take_sample()
         self._ticked_ms = 0
         self._told_to_leave = False
 
@@ -81,7 +86,8 @@ class Worker:
             signal.signal(number, lambda *_: setattr(self, "_told_to_leave", True))
         signal.signal(signal.SIGHUP, lambda *_: self._soon(self._reconfigure))
         for assignment, so_far in self._inherited:
-            self._carry_out(self._desk.adopt(assignment, so_far, _now()))
+            timers = self._timers.of((assignment.job, assignment.attempt))
+            self._carry_out(self._desk.adopt(assignment, so_far, timers, _now()))
         self._supervisors.bury_the_dead()
         self._count_the_unseen()
         self._obey(orders.Introduce())
@@ -114,11 +120,17 @@ class Worker:
             self._look_around()
 
     def _look_around(self) -> None:
-        desk, programs = self._desk, self._setup.settings.owner_programs
-        desk.sample = self._surroundings.sample(programs, self._sources.unseen())
+        desk = self._desk
+        self._take_sample()
         desk.memory_is_low = bool(desk.guests) and memory_is_low()
         self._count_the_unseen()
         self._carry_out(desk.tick(_now()))
+        self._timers.save({key: guest.timers for key, guest in desk.guests.items()})
+
+    def _take_sample(self) -> None:
+        desk, sources = self._desk, self._sources
+        unseen = sources.unseen() or (sources.blind() if desk.minds_presence else None)
+        desk.sample = self._surroundings.sample(self._setup.settings.owner_programs, unseen)
 
     def _count_the_unseen(self) -> None:
         if self._desk.sample.unseen:
@@ -194,6 +206,7 @@ class Worker:
             sources=list(self._sources.statuses()),
             weaknesses=self._weaknesses,
             unseen=desk.sample.unseen,
+            confined_to=desk.confined_to,
         )
 
     def _owner_input(self, source: str, input_us: int) -> None:

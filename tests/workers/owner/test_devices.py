@@ -73,18 +73,18 @@ WORKER = """
 import pathlib, selectors, sys
 from lull_formats.config.settings import OwnerSource
 from lull_workers.owner.sources import Sources
-wanted = [OwnerSource("evdev", "input"), OwnerSource("wayland", "")]
+wanted = [OwnerSource("evdev", "input")]
 sources = Sources(pathlib.Path.cwd(), wanted, selectors.DefaultSelector(), print)
 print(flush=True)
 sys.stdin.read()
 """
 
 
-def test_the_watching_processes_end_with_a_worker_that_is_killed(tmp_path, plug):
+def test_the_reader_ends_with_a_worker_that_is_killed(tmp_path, plug):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with plug("keyboard"), running(sys.executable, "-c", WORKER, cwd=tmp_path, **pipes) as worker:
         worker.stdout.readline()
-        wait_until(lambda: len(watching_processes(worker.pid)) == 2)
+        wait_until(lambda: len(watching_processes(worker.pid)) == 1)
         children = watching_processes(worker.pid)
         worker.kill()
         wait_until(lambda: not any(map(is_alive, children)))

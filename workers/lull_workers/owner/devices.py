@@ -15,6 +15,23 @@ _GET_NAME, _GET_PROPERTIES, _GET_TYPES, _GET_KEYS = 0x06, 0x09, 0x20, 0x20 + _KE
 _ANSWER_BYTES = 128
 
 
+def devices_in(folder: str) -> dict[str, int]:
+    """The inode of each. A FIFO stands for a device; `mice` and `js0` speak other formats."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return {}
+    found = {}
+    for name in names:
+        try:
+            node = os.stat(path := os.path.join(folder, name))
+        except OSError:
+            continue  # it has just been unplugged
+        if stat.S_ISFIFO(node.st_mode) or (stat.S_ISCHR(node.st_mode) and name.startswith("event")):
+            found[path] = node.st_ino
+    return found
+
+
 def is_worked_by_hand(types: int, properties: int) -> bool:
     return bool(types & (1 << _KEY | 1 << _REL)) and not properties & _ACCELEROMETER
 

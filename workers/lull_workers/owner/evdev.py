@@ -1,44 +1,51 @@
-"""python -m lull_workers.owner.evdev FOLDER
+"""Reads the input devices in a folder, and reports to the worker that is its stdin.
 
-Reads the input devices in a folder, and reports to the worker that is its stdin. It can see every
-key, which is why it is a process of its own. It ends with the worker, or with the last device.
+It can see every key, which is why it is a process of its own. It runs on every desktop all day, so
+it imports next to nothing: its reports are marshalled dicts with the fields of those in `reports`.
+It ends with the worker, or with the last device.
 """
 
-import contextlib
+import marshal
+import os
 import select
-import socket
 import sys
 
-from inotify_simple import INotify, flags
-
 from lull_workers.clock import steady_us
-from lull_workers.owner import places, reports
-from lull_workers.owner.devices import Device
-from lull_workers.owner.reports import PACE_S, Health, Input
+from lull_workers.owner import PACE_S
+from lull_workers.owner.devices import Device, devices_in
 
-# udev sets a device's permissions after the kernel has made it.
-_PLUGGING = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.ATTRIB
+_WORKER = 0
+
+
+def main() -> None:
+    """The arguments are the folder, and a descriptor that is ready when the folder changes."""
+    try:
+        _Reader(sys.argv[1], int(sys.argv[2])).run()
+    except ConnectionError:  # the worker has gone
+        sys.exit()
+
+
+def _tell(kind_of_report: str, **fields: str | int) -> None:
+    os.write(_WORKER, marshal.dumps({"type": kind_of_report, **fields}))
 
 
 class _Reader:
-    def __init__(self, folder: str, worker: socket.socket) -> None:
+    def __init__(self, folder: str, plugging: int) -> None:
         self._folder = folder
-        self._worker = worker
+        self._plugging = plugging
         self._devices: dict[tuple[str, int], Device] = {}
         self._closed_to_us: list[str] = []
         self._last_used = ""
         self._quiet_until_us = 0
 
     def run(self) -> None:
-        plugging = INotify(nonblocking=True)
-        plugging.add_watch(self._folder, _PLUGGING)
         while self._scan():
             self._report_health()
-            self._read_until_ready(plugging)
-            plugging.read(0)
+            self._read_until_plugged()
+            os.read(self._plugging, 65536)
 
     def _scan(self) -> bool:
-        present = set(places.devices_in(self._folder).items())
+        present = set(devices_in(self._folder).items())
         for gone in self._devices.keys() - present:
             self._devices.pop(gone).close()
         self._closed_to_us = []
@@ -51,16 +58,18 @@ class _Reader:
                 continue  # it has just been unplugged
         return bool(present)
 
-    def _read_until_ready(self, plugging: INotify) -> None:
+    def _read_until_plugged(self) -> None:
         while True:
             devices = {key: device for key, device in self._devices.items() if device.counts}
-            ready, _, _ = select.select([self._worker, plugging, *devices.values()], [], [])
-            if self._worker in ready:
-                sys.exit()
+            ready, _, _ = select.select([_WORKER, self._plugging, *devices.values()], [], [])
+            if _WORKER in ready:
+                if not os.read(_WORKER, 1):
+                    sys.exit()
+                _tell("alive")
             for key, device in devices.items():
                 if device in ready:
                     self._read(key, device)
-            if plugging in ready:
+            if self._plugging in ready:
                 return
 
     def _read(self, key: tuple[str, int], device: Device) -> None:
@@ -73,7 +82,7 @@ class _Reader:
             return
         if was_worked and (now_us := steady_us()) >= self._quiet_until_us:
             self._quiet_until_us = now_us + int(PACE_S * 1e6)
-            self._worker.send(reports.encode(Input("evdev", self._folder, now_us)))
+            _tell("input", kind="evdev", place=self._folder, at_us=now_us)
             if device.name != self._last_used:
                 self._last_used = device.name
                 self._report_health()
@@ -86,9 +95,4 @@ class _Reader:
         if self._closed_to_us:  # the keyboard may be among them
             parts.append(f"no permission to read {', '.join(self._closed_to_us)}")
         working = bool(names) and not self._closed_to_us
-        self._worker.send(reports.encode(Health("evdev", self._folder, working, "; ".join(parts))))
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(ConnectionError, FileNotFoundError):  # the worker or folder has gone
-        _Reader(sys.argv[1], socket.socket(fileno=0)).run()
+        _tell("health", kind="evdev", place=self._folder, working=working, detail="; ".join(parts))

@@ -3,10 +3,9 @@
 import asyncio
 from functools import partial
 
-from lull_workers.owner import places
+from lull_workers.owner import PACE_S, places
 from lull_workers.owner.bus import Service
 from lull_workers.owner.probe import Probe
-from lull_workers.owner.reports import PACE_S
 
 _MONITOR, _PATH = "org.gnome.Mutter.IdleMonitor", "/org/gnome/Mutter/IdleMonitor/Core"
 

@@ -1,28 +1,26 @@
-"""The worker's ends of its connections to the processes that watch for the owner."""
+"""The worker's ends of its connections to those who watch for the owner."""
 
 import contextlib
-import logging
 import os
 import selectors
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from lull_workers import addresses
 from lull_workers.jobs import marks
 from lull_workers.owner import reports
-from lull_workers.owner.reports import Health, Input, Login, Logins
+from lull_workers.owner.reports import Health, Input, Login, Logins, Report
 
-_RESTART_S = 1
+_ASK_EVERY_S = 2
+_ANSWER_S = 3  # then the other end counts as hung
 _MAX_REPORTS_A_TICK = 200
 _MAX_SOURCES = 32
 _MAX_WATCHERS_A_USER = 8
-
-logger = logging.getLogger(__name__)
 
 
 class Link:
@@ -32,11 +30,16 @@ class Link:
         uid: int,
         selector: selectors.BaseSelector,
         on_input: Callable[[Input], None],
+        decode: Callable[[bytes], Report] = reports.decode,
     ) -> None:
         self.uid = uid
-        self.health: dict[tuple[str, str], Health] = {}
         self.logins: tuple[Login, ...] = ()
         self.is_open = True
+        self.hangs = False
+        self._health: dict[tuple[str, str], Health] = {}
+        self._asked_at = time.monotonic()
+        self._has_answered = True
+        self._decode = decode
         self._allowance = _MAX_REPORTS_A_TICK
         self._connection = connection
         self._selector = selector
@@ -44,73 +47,57 @@ class Link:
         connection.setblocking(False)
         selector.register(connection, selectors.EVENT_READ, self._read)
 
+    @property
+    def health(self) -> dict[tuple[str, str], Health]:
+        if not self.hangs:
+            return self._health
+        return {
+            source: replace(health, working=False, detail="its watcher does not answer")
+            for source, health in self._health.items()
+        }
+
     def tick(self) -> None:
+        """An absent owner and a hung watcher are equally quiet, so the watcher is asked."""
         self._allowance = _MAX_REPORTS_A_TICK
+        waited_s = time.monotonic() - self._asked_at
+        if not self._has_answered:
+            self.hangs = waited_s > _ANSWER_S
+        elif waited_s > _ASK_EVERY_S:
+            self._asked_at, self._has_answered = time.monotonic(), False
+            with contextlib.suppress(OSError):  # its end is noticed by reading
+                self._connection.send(b"?")
 
     def close(self) -> None:
         if self.is_open:
-            self.is_open, self.health = False, {}
+            self.is_open, self._health = False, {}
             self._selector.unregister(self._connection)
             self._connection.close()
 
     def _read(self) -> None:
         try:
-            report = reports.decode(self._connection.recv(reports.MAX_BYTES))
+            report = self._decode(self._connection.recv(reports.MAX_BYTES))
         except BlockingIOError:
             return
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError):  # its end, or nonsense
-            self.close()
+        except (OSError, EOFError, ValueError, RecursionError, msgspec.DecodeError):
+            self.close()  # its end, or nonsense
             return
+        self._has_answered, self.hangs = True, False
         match report:
             case Input():
                 self._on_input(report)
             case Health():
-                self.health[report.kind, report.place] = report
+                self._health[report.kind, report.place] = report
             case Logins():
                 self.logins = report.graphical
         self._allowance -= 1
-        if self._allowance < 0 or len(self.health) > _MAX_SOURCES:
+        if self._allowance < 0 or len(self._health) > _MAX_SOURCES:
             self.close()
 
 
-Connect = Callable[[socket.socket, int], Link]
-
-
-class Child:
-    """A process of the worker's own. It ends when its link closes, so also when the worker dies."""
-
-    def __init__(self, module: str, arguments: list[str], connect: Connect) -> None:
-        self.link: Link | None = None
-        self._command = [sys.executable, "-P", "-m", f"lull_workers.owner.{module}", *arguments]
-        self._connect = connect
-        self._process: subprocess.Popen[bytes] | None = None
-        self._start_at = 0.0
-
-    def tick(self, is_needed: Callable[[], bool] = lambda: True) -> None:
-        if self.link and self.link.is_open:
-            self.link.tick()
-        elif self._process and self._process.poll() is None:
-            self._process.kill()
-        elif time.monotonic() >= self._start_at and is_needed():
-            self._start_at = time.monotonic() + _RESTART_S
-            try:
-                self._start()
-            except OSError as error:
-                logger.warning("cannot start %s: %s", self._command[3], error)
-
-    def close(self) -> None:
-        if self.link:
-            self.link.close()
-        if self._process:
-            self._process.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)
-
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs:
-            self.link = self._connect(ours, os.getuid())
-            self._process = subprocess.Popen(self._command, stdin=theirs.fileno())
+class Connect(Protocol):
+    def __call__(
+        self, connection: socket.socket, uid: int, *, decode: Callable[[bytes], Report] = ...
+    ) -> Link: ...
 
 
 class Door:

@@ -1,9 +1,7 @@
 """Where the displays, buses and devices are. Finding them never means talking to them."""
 
-import contextlib
 import os
 import re
-import stat
 from pathlib import Path
 
 TERMINALS = ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS[0-9]*")
@@ -48,19 +46,6 @@ def login_sources() -> list[tuple[str, str]]:
         found.append(("wayland", ""))
     if os.environ.get("DBUS_SESSION_BUS_ADDRESS") or (found and session_bus()):
         found.append(("gnome", ""))
-    return found
-
-
-def devices_in(folder: str) -> dict[str, int]:
-    """The inode of each. A FIFO stands for a device; `mice` and `js0` speak other formats."""
-    found = {}
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            with contextlib.suppress(OSError):  # it has just been unplugged
-                node = entry.stat()
-                is_evdev = stat.S_ISCHR(node.st_mode) and entry.name.startswith("event")
-                if is_evdev or stat.S_ISFIFO(node.st_mode):
-                    found[entry.path] = node.st_ino
     return found
 
 

@@ -1,12 +1,11 @@
 """What the processes that watch for the owner tell the worker. Never what was typed."""
 
+import marshal
 from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
 
-# Input is reported at once, and then no faster than this, which hides the rhythm of typing.
-PACE_S = 0.25
 MAX_BYTES = 65536
 
 
@@ -35,8 +34,18 @@ class Logins(Struct, frozen=True, tag="logins"):
     graphical: tuple[Login, ...]
 
 
-Report = Input | Health | Logins
+class Alive(Struct, frozen=True, tag="alive"):
+    """The answer to any message from the worker."""
+
+
+Report = Input | Health | Logins | Alive
 Tell = Callable[[Report], None]
 
 encode = msgspec.json.encode
 decode: Callable[[bytes], Report] = msgspec.json.Decoder(Report).decode
+
+
+def unmarshal(data: bytes) -> Report:
+    """Only for the worker's own device reader."""
+    report: Report = msgspec.convert(marshal.loads(data), Report)
+    return report

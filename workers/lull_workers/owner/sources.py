@@ -1,6 +1,6 @@
 """Every sign of the owner, behind one object that lives on the worker's loop.
 
-Only terminals are read here. Whatever could hang, or could see keys, is in another process.
+Only terminals are read here. What could hang is on another thread, and keys in another process.
 """
 
 import os
@@ -15,7 +15,9 @@ from lull_formats.config.settings import OwnerSource
 from lull_workers import addresses
 from lull_workers.clock import steady_us
 from lull_workers.owner import places
-from lull_workers.owner.links import Child, Door, Link
+from lull_workers.owner.devices import devices_in
+from lull_workers.owner.links import Door, Link
+from lull_workers.owner.lookouts import DeviceReader, OwnWatcher, has_readable_device
 from lull_workers.owner.reports import Health, Input, Login
 from lull_workers.owner.terminals import Terminals
 
@@ -25,6 +27,7 @@ _POLL_TERMINALS_S = 2.0
 _RESCAN_TERMINALS_S = 30.0  # for a link that has come to point elsewhere
 _SETTLING_S = 2.0  # for watchers to report, so that a restart is not taken for the owner
 _STARTING = "its watcher is starting"
+_NO_DEVICES = "no devices"
 
 
 class SourceStatus(NamedTuple):
@@ -54,26 +57,25 @@ class Sources:
 
         connect = partial(Link, selector=selector, on_input=self._hear)
         self._readers = {
-            devices: Child("evdev", [devices], connect)
+            devices: DeviceReader(devices, connect)
             for devices in _arguments(wanted, "evdev", [places.DEVICES])
         }
         self._own = list(self._named)
         if self._auto:
             self._own += [source for source in places.login_sources() if source not in self._own]
             self._own += [_LOGIND] if places.system_bus() else []
-        names = [f"{kind}:{place}" for kind, place in self._own]
-        self._watcher = Child("watcher", ["--child", *names], connect)
+        self._watcher = OwnWatcher(self._own, connect)
         self._door = None
         if self._auto or self._named:
             self._door = Door(addresses.address_of("watchers", folder), selector, connect)
         self._settled_at = time.monotonic() + _SETTLING_S
-        self._keep_children()
+        self._keep_lookouts()
 
     def last_input_us(self, cautious: bool) -> int:
         """From before the worker started. Displays tell what they know once they are reached."""
         if not cautious:
             return self._terminals.last_known_input_us()
-        if self._own or any(map(_has_readable_device, self._readers)):  # these cannot say yet
+        if self._own or any(map(has_readable_device, self._readers)):  # these cannot say yet
             return steady_us()
         return self._terminals.latest_possible_input_us()
 
@@ -82,14 +84,15 @@ class Sources:
         if time.monotonic() >= self._polled_at + wait_s:
             self._polled_at = time.monotonic()
             self._terminal_input(self._terminals.poll())
-        self._keep_children()
+        self._keep_lookouts()
         if self._door:
             self._door.tick()
 
     def statuses(self) -> list[SourceStatus]:
         found = [SourceStatus(_name(h), h.working, h.detail) for _, h in self._health()]
         if self._watches_terminals:
-            found.insert(0, SourceStatus("terminal", True, self._terminals.describe()))
+            terminals = self._terminals
+            found.insert(0, SourceStatus("terminal", terminals.can_see, terminals.describe()))
         if self._auto and _LOGIND not in self._own:
             found.append(SourceStatus("logind", False, "there is no system bus"))
         return found
@@ -105,10 +108,11 @@ class Sources:
                 return f"{_name(alike[0])} cannot be watched: {alike[0].detail}"
         if not self._auto or time.monotonic() < self._settled_at:
             return None
+        link = self._watcher.link
         logind = next((h for _, h in health if h.kind == "logind"), None)
-        if logind and logind.detail == _STARTING:
+        if logind and (logind.detail == _STARTING or (link and link.hangs)):
             return "logind has not yet said who is logged in"
-        logins = self._watcher.link.logins if self._watcher.link else ()
+        logins = link.logins if link else ()
         if not (logind and logind.working):
             logins += tuple(_own_login())
         for login in logins:
@@ -119,18 +123,30 @@ class Sources:
                 )
         return None
 
+    def blind(self) -> str | None:
+        """Why no input at all could be noticed. An empty folder is ready for its first device."""
+        if self._named or self._terminals.can_see:  # `unseen` speaks for a named display
+            return None
+        if any(_why_unread(folder) in (_STARTING, _NO_DEVICES) for folder in self._readers):
+            return None
+        if any(h.working and h.kind in _OF_A_LOGIN for _, h in self._health()):
+            return None
+        causes = "; ".join(f"{status.name}: {status.detail}" for status in self.statuses())
+        return f"no source works ({causes}). See OWNER_SOURCES"
+
     def close(self) -> None:
         self._selector.unregister(self._terminals)
         self._terminals.close()
-        for child in (self._watcher, *self._readers.values()):
-            child.close()
+        self._watcher.close()
+        for reader in self._readers.values():
+            reader.close()
         if self._door:
             self._door.close()
 
-    def _keep_children(self) -> None:
-        self._watcher.tick(lambda: bool(self._own))
-        for devices, reader in self._readers.items():
-            reader.tick(partial(_has_readable_device, devices))
+    def _keep_lookouts(self) -> None:
+        self._watcher.tick()
+        for reader in self._readers.values():
+            reader.tick()
 
     def _health(self) -> Iterator[tuple[int, Health]]:
         """Each source, with the user whose process watches it."""
@@ -189,14 +205,13 @@ def _name(health: Health) -> str:
     return f"{health.kind}:{health.place}" if health.place else health.kind
 
 
-def _has_readable_device(folder: str) -> bool:
-    return any(os.access(path, os.R_OK) for path in places.devices_in(folder))
-
-
 def _why_unread(folder: str) -> str:
-    if _has_readable_device(folder):
+    if has_readable_device(folder):
         return _STARTING
-    return "no permission to read its devices" if places.devices_in(folder) else "no devices"
+    if not os.path.isdir(folder):
+        return "there is no such folder"
+    is_closed = devices_in(folder) or not os.access(folder, os.R_OK | os.X_OK)
+    return "no permission to read its devices" if is_closed else _NO_DEVICES
 
 
 def _own_login() -> Iterator[Login]:

@@ -38,7 +38,17 @@ class Terminals:
     def close(self) -> None:
         self._inotify.close()
 
+    @property
+    def can_see(self) -> bool:
+        """A pattern may match nothing until somebody logs in, but its folder has to be there."""
+        folders = (glob.glob(os.path.dirname(pattern) + "/") for pattern in self._patterns)
+        return bool(self._access_times) or any(
+            os.access(folder, os.R_OK | os.X_OK) for found in folders for folder in found
+        )
+
     def describe(self) -> str:
+        if not self.can_see:
+            return f"there is no readable folder for {', '.join(self._patterns)}"
         late = len(self._access_times.keys() - self._watched.values())
         found = f"{len(self._access_times)} found"
         return f"{found}; input on {late} of them shows up to 8 seconds late" if late else found

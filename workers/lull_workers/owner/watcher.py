@@ -1,8 +1,7 @@
 """python -m lull_workers.owner.watcher [DESKTOP_FOLDER]...
 
 Watches a login's display and bus, which a worker may not reach, and reports to the workers of
-those folders, or to all. A worker starts one for itself with `--child KIND:PLACE...`, and is then
-its stdin.
+those folders, or to all. A worker runs one on a thread, for what it can reach itself.
 """
 
 import asyncio
@@ -18,7 +17,7 @@ from lull_formats.errors import LullError
 from lull_workers import addresses
 from lull_workers.owner import places, reports
 from lull_workers.owner.probe import Probe
-from lull_workers.owner.reports import Health, Input, Report
+from lull_workers.owner.reports import Alive, Health, Input, Report
 
 _RECONNECT_S = 1
 _LOGGED_OUT_S = 60  # with every source gone for so long, the login has ended
@@ -49,7 +48,8 @@ class _Watcher:
             _send(worker, report)
         self._workers.add(worker)
         try:
-            await asyncio.get_running_loop().sock_recv(worker, 1)
+            while await asyncio.get_running_loop().sock_recv(worker, 1):
+                _send(worker, Alive())
         except ConnectionError:
             pass
         finally:
@@ -111,14 +111,11 @@ def main(desktop_folders: list[Path]) -> None:
     asyncio.run(watcher.run(sources, [watcher.outlast_the_login(), serving]))
 
 
-def _serve_parent(names: list[str]) -> None:
-    watcher = _Watcher()
-    sources = [name.partition(":")[::2] for name in names]
-    asyncio.run(watcher.run(sources, [watcher.serve(socket.socket(fileno=0))]))
+def serve_own_worker(sources: list[tuple[str, str]], worker: socket.socket) -> None:
+    with worker:
+        watcher = _Watcher()
+        asyncio.run(watcher.run(sources, [watcher.serve(worker)]))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--child"]:
-        _serve_parent(sys.argv[2:])
-    else:
-        main([Path(word) for word in sys.argv[1:]])
+    main([Path(word) for word in sys.argv[1:]])

@@ -4,9 +4,8 @@ import asyncio
 import itertools
 import struct
 
-from lull_workers.owner import places
+from lull_workers.owner import PACE_S, places
 from lull_workers.owner.probe import ANSWER_S, Probe, Unusable, connected, padded
-from lull_workers.owner.reports import PACE_S
 
 _DISPLAY, _REGISTRY, _LISTED = 1, 2, 3  # the ids of the first objects
 _SYNC, _GET_REGISTRY, _BIND = 0, 1, 0

@@ -11,9 +11,8 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from lull_workers.owner import places
+from lull_workers.owner import PACE_S, places
 from lull_workers.owner.probe import ANSWER_S, Probe, Unusable, connected, padded
-from lull_workers.owner.reports import PACE_S
 
 _ERROR, _REPLY = 0, 1
 _QUERY_EXTENSION = 98

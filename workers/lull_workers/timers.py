@@ -1,0 +1,31 @@
+"""The policy's timers on disk, so that a worker that adopts a job knows how long it has run."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+
+from lull_workers.guest import Timers
+from lull_workers.jobs.protocol import Key
+
+
+class SavedTimers:
+    """Never synced: the jobs would not survive a power cut either."""
+
+    def __init__(self, desktop_folder: Path) -> None:
+        self._path = desktop_folder / "timers.json"
+        self._saved: dict[Key, Timers] = {}
+        with contextlib.suppress(OSError, ValueError):
+            pairs = msgspec.json.decode(self._path.read_bytes(), type=list[tuple[Key, Timers]])
+            self._saved = dict(pairs)
+
+    def of(self, key: Key) -> Timers | None:
+        return self._saved.get(key)
+
+    def save(self, timers: dict[Key, Timers]) -> None:
+        if timers != self._saved:
+            with contextlib.suppress(OSError):  # a full disk: the next call tries again
+                draft = self._path.with_suffix(".new")
+                draft.write_bytes(msgspec.json.encode(list(timers.items())))
+                draft.replace(self._path)
+                self._saved = timers
