@@ -1,5 +1,6 @@
 """This machine, in the words of a machine's ad. Submitters and desktops must use the same."""
 
+import glob
 import os
 import re
 import socket
@@ -34,6 +35,7 @@ def detected() -> dict[str, str]:
         "DETECTED_CPUS": str(cpus),
         "DETECTED_CORES": str(cpus),
         "DETECTED_MEMORY": str(memory_mb),
+        "DETECTED_GPUS": str(len(glob.glob("/dev/nvidia[0-9]*"))),
         "ARCH": arch(),
         "OPSYS": opsys(),
         "HOSTNAME": name().partition(".")[0],

@@ -1,15 +1,18 @@
 """One row of named texts for each job of a cluster, stored without repeating what they share."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 MAX_JOBS_PER_SUBMIT = 1_000_000
 _SHORTEST_PATTERN = 4  # rows; below that a column is as short
 
 _Part = TypeVar("_Part")
 Column = list[str | None]  # None where a job does not have the name
+Span = tuple[int, int, str]  # the first job, the one after the last, and their text
 
 
 class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -19,6 +22,7 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     # Texts that differ only in the job's number, as the pieces around it. With these,
     # `queue 100000` with `output = out.$(Process)` takes no more room than one job.
     patterns: dict[str, list[str]] = {}
+    edits: dict[str, list[Span]] = {}  # made later, and so over all the rest; sorted and apart
 
     def __post_init__(self) -> None:
         for name, column in self.columns.items():
@@ -32,19 +36,24 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
                 row[name] = text
         for name, pieces in self.patterns.items():
             row[name] = str(proc).join(pieces)
+        for name, spans in self.edits.items():
+            if (text := _text_at(spans, proc)) is not None:
+                row[name] = text
         return row
 
     def cell(self, name: str, proc: int) -> str | None:
+        if name in self.edits and (edit := _text_at(self.edits[name], proc)) is not None:
+            return edit
         if name in self.patterns:
             return str(proc).join(self.patterns[name])
         text = self.columns[name][proc] if name in self.columns else None
         return self.common.get(name) if text is None else text
 
     def has(self, name: str) -> bool:
-        return name in self.common or name in self.columns or name in self.patterns
+        return any(name in part for part in (self.common, self.columns, self.patterns, self.edits))
 
     def varying(self) -> list[str]:
-        return [*self.columns, *self.patterns]
+        return [*self.columns, *self.patterns, *self.edits]
 
     def samples(self) -> Iterator[tuple[str, str]]:
         """Each distinct text with its name.
@@ -58,6 +67,8 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             yield from ((name, text) for text in dict.fromkeys(column) if text is not None)
         for name, pieces in self.patterns.items():
             yield from ((name, str(proc).join(pieces)) for proc in shown)
+        for name, spans in self.edits.items():
+            yield from ((name, text) for text in dict.fromkeys(span[2] for span in spans))
 
     def widest_row(self) -> int:
         """No row has more characters than this."""
@@ -66,7 +77,16 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             sum(map(len, [*self.common, *self.varying(), *self.common.values()]))
             + sum(max(map(len, filter(None, c)), default=0) for c in self.columns.values())
             + sum(len(piece) + digits for pieces in self.patterns.values() for piece in pieces)
+            + sum(max((len(span[2]) for span in spans), default=0) for spans in self.edits.values())
         )
+
+    def edited(self, procs: Sequence[tuple[int, int]], texts: Mapping[str, str]) -> "Table":
+        """`procs` are sorted, half-open ranges."""
+        edits = dict(self.edits)
+        for name, text in texts.items():
+            kept = [piece for span in edits.get(name, ()) for piece in _outside(span, procs)]
+            edits[name] = sorted([*kept, *((start, stop, text) for start, stop in procs)])
+        return replace(self, edits=edits)
 
     def respelt(self, names: Iterable[str]) -> "Table":
         """With these names in this letter case, so that they can be looked up."""
@@ -75,9 +95,26 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         def renamed(part: dict[str, _Part]) -> dict[str, _Part]:
             return {spellings.get(name.lower(), name): value for name, value in part.items()}
 
-        return Table(
-            self.count, renamed(self.common), renamed(self.columns), renamed(self.patterns)
-        )
+        parts = (renamed(self.common), renamed(self.columns), renamed(self.patterns))
+        return Table(self.count, *parts, renamed(self.edits))
+
+
+def _text_at(spans: list[Span], proc: int) -> str | None:
+    index = bisect_right(spans, proc, key=lambda span: span[0]) - 1
+    return spans[index][2] if index >= 0 and proc < spans[index][1] else None
+
+
+def _outside(span: Span, procs: Sequence[tuple[int, int]]) -> Iterator[Span]:
+    start, stop, text = span
+    for index in range(bisect_right(procs, start, key=lambda cut: cut[1]), len(procs)):
+        first, after = procs[index]
+        if first >= stop:
+            break
+        if first > start:
+            yield start, first, text
+        start = after
+    if start < stop:
+        yield start, stop, text
 
 
 class TableBuilder:

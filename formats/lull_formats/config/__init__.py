@@ -1,7 +1,8 @@
 """HTCondor's config files, and the settings that Lull takes from them."""
 
 from lull_formats.config.advice import advice_on
+from lull_formats.config.pool import PoolSettings
 from lull_formats.config.reader import Config
-from lull_formats.config.settings import DesktopSettings, PoolSettings, desktop_config
+from lull_formats.config.settings import DesktopSettings, desktop_config
 
 __all__ = ["Config", "DesktopSettings", "PoolSettings", "advice_on", "desktop_config"]

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from lull_formats import classad, policy
 from lull_formats.classad import tree
+from lull_formats.config.checked import origin_of
 from lull_formats.config.reader import Config
-from lull_formats.config.settings import DesktopSettings, origin_of
+from lull_formats.config.settings import DesktopSettings
 from lull_formats.errors import did_you_mean
 
 _POLICY = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "WANT_SUSPEND", "RANK")
@@ -16,6 +17,7 @@ _SETTINGS = (
     *("NUM_CPUS", "MEMORY", "STARTD_ATTRS", "OWNER_SOURCES", "BASE_CGROUP", "JOB_LEASE_DURATION"),
     *("OWNER_PROGRAMS", "ALLOWED_HOURS", "MaxSuspendTime", "HighLoad", "BackgroundLoad"),
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
+    *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
 )
 
 

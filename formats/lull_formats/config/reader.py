@@ -82,6 +82,8 @@ class Config:
         if not found:
             raise statement.not_understood()
         category, names = found[1].upper(), self.macros.expand(found[2])
+        if (category, names.strip().lower()) == ("FEATURE", "gpus"):
+            return  # they are always looked for
         if category in _UNUSED_CATEGORIES:
             self.warnings.append(f"{statement.lines.origin}: Lull ignores 'use {category}'.")
         elif category == "POLICY":

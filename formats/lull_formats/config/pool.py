@@ -1,0 +1,53 @@
+"""The settings that hold for the whole pool."""
+
+import re
+from collections.abc import Iterator
+from typing import Self
+
+from msgspec import Struct
+
+from lull_formats.config.checked import number_of, value_of
+from lull_formats.config.reader import Config
+from lull_formats.config.shares import ShareSettings
+from lull_formats.errors import InputError
+
+_DEFAULT_LIMIT = "concurrency_limit_default"
+_LIMIT_SETTING = re.compile(rf".+_limit|{_DEFAULT_LIMIT}(_.+)?")
+# HTCondor's own settings, which only look like concurrency limits.
+_NOT_LIMITS = (
+    "detected_cpus_limit",
+    "memory_limit",
+    "cgroup_hard_memory_limit",
+    "cgroup_low_memory_limit",
+)
+
+
+class PoolSettings(Struct, frozen=True):
+    lease_ms: int = 600_000
+    limits: dict[str, float] = {}  # by the setting's name, in lower case
+    shares: ShareSettings = ShareSettings()
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        advice = "Give a number of seconds, at least 1."
+        lease_s = number_of(config, "JOB_LEASE_DURATION", advice, 1, 10**8)
+        return cls(int(lease_s * 1000), dict(_limits(config)), ShareSettings.of(config))
+
+    def limit_of(self, name: str) -> float | None:
+        """A concurrency limit: its own, that of its set (`set.name`), or that of all."""
+        group, dot, _ = name.partition(".")
+        keys = (f"{name}_limit", dot and f"{_DEFAULT_LIMIT}_{group}", _DEFAULT_LIMIT)
+        return next((self.limits[key] for key in keys if key in self.limits), None)
+
+
+def _limits(config: Config) -> Iterator[tuple[str, float]]:
+    definitions = config.macros.definitions
+    for key, found in definitions.items():
+        if not _LIMIT_SETTING.fullmatch(key) or key in _NOT_LIMITS or not value_of(config, key):
+            continue
+        try:
+            yield key, number_of(config, found.name, "A concurrency limit is a number, such as 10.")
+        except InputError:
+            # Unless it is somebody's own macro, such as a LOAD_LIMIT that START uses.
+            if not any(key in other.text.lower() for other in definitions.values()):
+                raise

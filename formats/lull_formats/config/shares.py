@@ -1,0 +1,78 @@
+"""The settings of fair share: the half-life, and the accounting groups."""
+
+import re
+from collections.abc import Collection
+from typing import Self
+
+from msgspec import Struct
+
+from lull_formats.config.checked import flag_of, number_of, origin_of, value_of, words_of
+from lull_formats.config.reader import Config
+from lull_formats.errors import InputError, excerpt
+
+DAY_S = 86_400.0
+GROUP_NAME = re.compile(r"[\w-]{1,100}(\.[\w-]{1,100}){0,9}", re.ASCII)
+
+
+class Group(Struct, frozen=True):
+    quota: float | None = None  # in CPUs
+    fraction: float | None = None  # of its parent's quota, if it has none in CPUs
+    accepts_surplus: bool = False
+    members: tuple[str, ...] = ()  # users, @UNIX_GROUP or *
+
+
+class ShareSettings(Struct, frozen=True):
+    half_life_s: float = DAY_S
+    default_factor: float = 1000.0
+    groups: dict[str, Group] = {}  # by name in lower case; "a.b" is a part of "a"
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        names = words_of(config, "GROUP_NAMES")
+        for name in names:
+            _check_name(config, name, {other.lower() for other in names})
+        return cls(
+            number_of(config, "PRIORITY_HALFLIFE", "Give a number of seconds, at least 1.", 1),
+            number_of(config, "DEFAULT_PRIO_FACTOR", "Give a number, at least 1.", 1),
+            {name.lower(): _group(config, name) for name in names},
+        )
+
+    def is_member(self, group: str, user: str, unix_groups: Collection[str]) -> bool:
+        """By its list of members or its parent's, or else by the Unix group of its name."""
+        for name in lineage(group)[::-1]:
+            if name in self.groups and (members := self.groups[name].members):
+                return not {"*", user, *(f"@{own}" for own in unix_groups)}.isdisjoint(members)
+        top = lineage(group)[0]
+        return not {top, top.removeprefix("group_")}.isdisjoint(map(str.lower, unix_groups))
+
+
+def lineage(group: str) -> list[str]:
+    """For "a.b", that is "a" and "a.b"."""
+    parts = group.split(".") if group else []
+    return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
+
+
+def _check_name(config: Config, name: str, listed: set[str]) -> None:
+    origin, parent = origin_of(config, "GROUP_NAMES"), name.rpartition(".")[0]
+    if not GROUP_NAME.fullmatch(name):
+        cause = f"{excerpt(name)} cannot be a group's name"
+        raise InputError(cause, "Use letters, digits, _ and -, with dots between levels.", origin)
+    if parent and parent.lower() not in listed:
+        raise InputError(f"{name} is part of a group that is not listed", f"Add {parent}.", origin)
+
+
+def _group(config: Config, name: str) -> Group:
+    def amount(setting: str, advice: str, most: float) -> float | None:
+        return number_of(config, setting, advice, 0, most) if value_of(config, setting) else None
+
+    surplus = False
+    for suffix in ("", f"_{name}"):
+        either = ("GROUP_ACCEPT_SURPLUS", "GROUP_AUTOREGROUP")
+        given = [setting + suffix for setting in either if value_of(config, setting + suffix)]
+        surplus = any(flag_of(config, setting) for setting in given) if given else surplus
+    return Group(
+        amount(f"GROUP_QUOTA_{name}", "Give a number of CPUs.", 2**40),
+        amount(f"GROUP_QUOTA_DYNAMIC_{name}", "Give a fraction, such as 0.25.", 1),
+        surplus,
+        tuple(words_of(config, f"GROUP_MEMBERS_{name}")),
+    )
