@@ -11,7 +11,7 @@ from lull_events.connection import NotAllowed, PoolDown
 from lull_formats.errors import LullError, did_you_mean
 from lull_workers import addresses, control
 from lull_workers.control import Status
-from lull_workers.visits import Visit
+from lull_workers.visits import Visit, Visits
 
 
 def own_folders() -> list[Path]:
@@ -36,18 +36,48 @@ def here(name: str | None) -> dict[str, Status]:
         raise PoolDown("no worker is running on this machine. Start one with 'lull up --detach'.")
     names = [status.machine for status in found.values()]
     if name and name not in names:
-        advice = did_you_mean(name, names, f"It has {', '.join(names)}.")
-        raise LullError(f"this machine has no desktop '{name}'. {advice}")
+        raise _no_such_desktop(name, names)
     return {address: status for address, status in found.items() if name in (None, status.machine)}
 
 
+def _no_such_desktop(name: str, names: list[str]) -> LullError:
+    advice = did_you_mean(name, names, f"It has {', '.join(names)}.")
+    return LullError(f"this machine has no desktop '{name}'. {advice}")
+
+
 def visits(name: str | None, since_s: int, until_s: int) -> list[tuple[str, Visit]]:
-    found = []
-    for address, status in here(name).items():
-        ended = control.call(address, control.AskHistory(since_s, until_s), timeout_s=30).visits
-        current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
-        found += [(status.machine, visit) for visit in (*ended, *current)]
+    """The records of the user's own desktops are read directly, so they need no worker."""
+    folders = {folder.name: folder for folder in own_folders()}
+    if name and folders and name not in folders:
+        raise _no_such_desktop(name, list(folders))
+    running = {}
+    with contextlib.suppress(*([PoolDown] if folders else [])):
+        running = here(None if folders else name)
+    found = [
+        (desktop, visit)
+        for desktop, folder in folders.items()
+        if name in (None, desktop)
+        for visit in _recorded(folder, since_s, until_s)
+    ]
+    for address, status in running.items():
+        if name in (None, status.machine):
+            asked = [] if folders else _asked(address, since_s, until_s)
+            current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
+            found += [(status.machine, visit) for visit in (*asked, *current)]
     return sorted(found, key=lambda pair: pair[1].began_s)
+
+
+def _recorded(folder: Path, since_s: int, until_s: int) -> list[Visit]:
+    try:
+        return list(Visits(folder).during(since_s, until_s))
+    except NotADirectoryError:
+        return []
+    except OSError as error:
+        raise LullError(f"cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _asked(address: str, since_s: int, until_s: int) -> list[Visit]:
+    return control.call(address, control.AskHistory(since_s, until_s), timeout_s=30).visits
 
 
 def pause(name: str | None, seconds: int | None) -> list[str]:

@@ -85,6 +85,9 @@ def test_the_owner_pauses_looks_and_resumes_with_no_token(site, up):
     assert sorted(visit["job"] for visit in visits) == [job, second]
     assert all(visit["usage"]["wall_ms"] > 0 and visit["program"] == "gated.sh" for visit in visits)
     assert "Nothing ran" in site.run("lull", "owner", "history", "--at", "yesterday 14:00").stdout
+    site.run("lull", "down")
+    assert site.json("owner", "history", "--desktop", "desk1") == visits
+    assert "mean desk1" in site.run("lull", "owner", "history", "--desktop", "desk", status=1).stderr
 
 
 def test_a_pause_ends_by_itself_and_a_bad_duration_is_refused(site, up):
@@ -131,6 +134,50 @@ def test_a_reload_touches_no_job_and_a_bad_file_keeps_the_old_one(site, up):
     assert [machine["Cpus"] for machine in jobs.pool.machines()] == [3]
     assert jobs.part("worker", "desk1") == worker
     assert (jobs.runs(job), reasons(jobs, job)) == (["desk1"], [])
+
+
+def test_only_the_desktops_that_are_named_are_reconfigured(site, up):
+    jobs = up(desk1="NUM_CPUS = 1", desk2="NUM_CPUS = 1")
+
+    def cpus():
+        return {machine["Machine"]: machine["Cpus"] for machine in jobs.pool.machines()}
+
+    site.write("desk1.conf", "START = (")
+    site.write("desk2.conf", "NUM_CPUS = 2")
+    said = site.run("condor_reconfig", "slot1@desk2").stdout
+    assert (said, cpus()) == ('Sent "Reconfig" command to master desk2\n', {"desk1": 1, "desk2": 2})
+    assert "Can't find address" in site.run("condor_reconfig", "-name", "desk3", status=1).stderr
+    site.write("desk1.conf", "NUM_CPUS = 3")
+    assert len(site.run("condor_reconfig", "-all").stdout.splitlines()) == 2
+    assert cpus() == {"desk1": 3, "desk2": 2}
+
+
+def test_a_desktop_that_minds_its_owner_takes_no_job_while_it_can_see_nothing(site, up):
+    nowhere = f"OWNER_SOURCES = terminal:{site.folder}/later/*\n"
+    jobs = up(desk1=OWNER_FIRST + nowhere, desk2=nowhere)
+    [waiting] = jobs.submit(on="desk1")
+    running(jobs, on="desk2")
+    minding, heedless = site.json("owner", "status")
+    assert "no source works" in minding["why"] and not heedless["unseen"]
+    assert not jobs.runs(waiting)
+    (site.folder / "later").mkdir()
+    wait_until(lambda: jobs.runs(waiting))
+
+
+def test_a_jobs_timers_outlast_its_worker(site, up):
+    jobs = up(desk1="")
+    running(jobs)
+    timers = site.home / "local" / "desktops" / "desk1" / "timers.json"
+    saved, worker = (
+        wait_until(lambda: timers.exists() and timers.read_text()),
+        jobs.part("worker", "desk1"),
+    )
+    worker.kill()
+    wait_until(lambda: jobs.part("worker", "desk1") not in (None, worker))
+    site.run("lull", "up", "--detach")
+    wait_until(lambda: jobs.facts(facts.JobResumed))
+    site.run("lull", "owner", "resume")  # which makes the new worker look around, and save
+    assert timers.read_text() == saved
 
 
 def test_a_named_program_counts_as_the_owner(site, up):
@@ -195,6 +242,10 @@ def test_falling_capacity_confines_running_jobs_and_admits_no_other(site, up, te
 
     wait_until(lambda: terminal.type("x") or cpus_in_use() == 1)
     wait_until(lambda: terminal.type("x") or jobs.pool.machines("Cpus == 1"))
+    wait_until(
+        lambda: terminal.type("x") or "confined to 1" in site.run("lull", "owner", "status").stdout
+    )
+    terminal.type("x")
     [third] = jobs.submit()
     assert [job.status for job in jobs.pool.queue()] == ["running", "running", "idle"]
     wait_until(lambda: jobs.runs(third) and cpus_in_use() > 1)

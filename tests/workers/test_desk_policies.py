@@ -10,6 +10,7 @@ from lull_workers import explain
 from lull_workers.desk import Begin, Desk, Instruct
 from lull_workers.guest import Now
 from lull_workers.jobs.protocol import PageOut, Steer, Stop
+from lull_workers.timers import SavedTimers
 
 T0 = 10**9
 MONDAY_NOON = 1_800_273_600
@@ -209,3 +210,19 @@ def test_a_visit_begins_when_the_job_did_even_under_a_later_worker(office):
     desk = office("")
     assert desk.starts(JobCurrentStartDate=str(MONDAY_NOON - 77))
     assert explain.visit_so_far(desk.desk.guests["1.0", 1], desk.now).began_s == MONDAY_NOON - 77
+
+
+def test_long_work_is_not_thrown_away_because_its_worker_was_restarted(tmp_path):
+    before, after = (Office("use POLICY : OwnerFirst", tmp_path) for _ in range(2))
+    assert before.starts()
+    before.wait(7200).type().wait(3600, on_battery=True)
+    [(key, guest)] = before.desk.guests.items()
+    SavedTimers(tmp_path).save({key: guest.timers})
+
+    after.seconds = before.seconds
+    after.desk.adopt(guest.assignment, [], SavedTimers(tmp_path).of(key), after.now)
+    adopted = after.desk.guests[key]
+    after.wait(3599, on_battery=True)
+    assert (after.frozen, adopted.relocatable) == ([True], False)
+    after.wait(2)
+    assert adopted.relocatable

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,9 +11,15 @@ from msgspec import Struct
 
 from lull_events.measures import Usage
 from lull_formats import classad
+from lull_formats.errors import InputError
+from lull_formats.submit import Launch
 from lull_workers.jobs.protocol import Assignment
 
 MAX_BYTES = 16 * 2**20  # then the file becomes the older one of two
+INTERPRETER = re.compile(r"(python|perl|ruby|node|julia|Rscript|(ba|da|z|k|t?c|fi)?sh)[\d.]*")
+_PLAIN_WORD = re.compile(r"[\w./+~][\w./+~-]*")
+_PREAMBLES = ("cd", "export", "source", ".", "set", "module", "ulimit")
+_KEYWORDS = ("if", "for", "while", "until", "case", "trap")
 
 
 class Visit(Struct, frozen=True):
@@ -28,8 +35,33 @@ class Visit(Struct, frozen=True):
 
 def visit_of(assignment: Assignment, began_s: int) -> Visit:
     user, program = (classad.string_in(assignment.ad.get(name)) for name in ("Owner", "Cmd"))
-    name = os.path.basename(program)[:200]
-    return Visit(assignment.job, user, name, assignment.cpus, assignment.memory_mb, began_s)
+    name = os.path.basename(program)
+    if INTERPRETER.fullmatch(name):  # which tells an owner little
+        with contextlib.suppress(InputError):
+            name = program_of(Launch.of(classad.parse_attributes(assignment.ad)).argv)
+    return Visit(assignment.job, user, name[:200], assignment.cpus, assignment.memory_mb, began_s)
+
+
+def program_of(argv: Sequence[str]) -> str:
+    """With an interpreter's script, but no other argument: every user here may read this."""
+    name, words = os.path.basename(argv[0]), argv[1:]
+    if not (INTERPRETER.fullmatch(name) and words):
+        return name
+    if name.endswith("sh") and re.fullmatch(r"-[a-z]*c", words[0]):
+        command = _first_command(" ".join(words[1:2])[:1000])
+        return program_of(command) if command else name
+    script = next((word for word in words if word not in ("-u", "-m")), "")
+    return f"{name} {os.path.basename(script)}" if _PLAIN_WORD.fullmatch(script) else name
+
+
+def _first_command(line: str) -> list[str]:
+    """Only as far as a shell's line can be read without knowing its quoting."""
+    for command in re.split(r"&&|[;|\n]", re.split(r"""["'`(\\]""", line)[0]):
+        words = [word for word in command.split() if "=" not in word and word != "exec"]
+        if words and words[0] not in _PREAMBLES:
+            is_program = _PLAIN_WORD.fullmatch(words[0]) and words[0] not in _KEYWORDS
+            return words if is_program else []
+    return []
 
 
 class Visits:

@@ -70,6 +70,9 @@ def _show(status: "Status") -> None:
     if status.paused_until_s is not None:
         until = _when(status.paused_until_s) if status.paused_until_s else "'lull owner resume'"
         print(f"Paused until {until}.")
+    if status.confined_to:
+        asked = sum(job.visit.cpus for job in status.jobs)
+        print(f"The jobs asked for {asked} CPUs, and are confined to {status.confined_to} for now.")
     source = f", on {status.last_source}" if status.last_source else ""
     print(printable(f"Last input: {duration(status.idle_s)} ago{source}."))
     print(f"Load of other programs: {status.owner_load:.2f} CPUs.\n")

@@ -3,23 +3,46 @@
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag
 from lull.home import LOCAL_POOL, Home
+from lull.local.plan import Plan
 from lull.local.pool import LocalPool
 from lull.session import tell_on_stderr
+from lull_formats.errors import LullError, did_you_mean
 
-FLAGS = (Flag("all", "Accepted; every desktop of the pool on this machine is reconfigured"),)
+FLAGS = (
+    Flag("all", "Every desktop of the pool on this machine, as without a name"),
+    Flag("name", "Only this desktop; may be repeated", ("machine",)),
+    Flag("daemon", "master or startd, which are one here", ("name",)),
+    Flag("master", "As -daemon master"),
+    Flag("startd", "As -daemon startd"),
+)
 
 
 def main() -> None:
-    flags.run("condor_reconfig [options]", FLAGS, _reconfigure)
+    flags.run("condor_reconfig [options] [machine ...]", FLAGS, _reconfigure)
 
 
 def _reconfigure(line: CommandLine) -> None:
     """The files are read and checked here, so a bad one never reaches a worker."""
-    if line.words:
-        raise flags.UsageError("it takes no names: every desktop of the pool is reconfigured.")
+    daemon = (line.value("daemon") or ("startd" if line.has("startd") else "master")).lower()
+    if daemon not in ("master", "startd"):
+        raise flags.UsageError(f"Lull has no daemon '{daemon}'. Leave out -daemon.")
     home = Home.default()
     home.token(LOCAL_POOL)  # says so if the pool is down
     pool = LocalPool(home, tell_on_stderr)
     pool.info()
-    pool.up(None, {})
-    print('Sent "Reconfig" command to local master')
+    known = list(Plan.read(pool.folders).desktops)
+    named = [_desktop(word, known, daemon) for word in (*line.all("name"), *line.words)]
+    targets = known if line.has("all") else list(dict.fromkeys(named))
+    pool.up(None, {}, only=targets)
+    for target in [f"{daemon} {name}" for name in targets] or [f"local {daemon}"]:
+        print(f'Sent "Reconfig" command to {target}')
+
+
+def _desktop(word: str, known: list[str], daemon: str) -> str:
+    """Host names have no case, and `slot1@NAME` is what condor_status shows."""
+    name = word.rpartition("@")[2]
+    for candidate in sorted(known, key=lambda one: one != name):
+        if candidate.lower() == name.lower():
+            return candidate
+    advice = did_you_mean(name, known, f"The pool on this machine has {', '.join(known)}.")
+    raise LullError(f"Can't find address for {daemon} {word}. {advice}")

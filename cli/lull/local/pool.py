@@ -42,12 +42,16 @@ class LocalPool:
         config_file: Path | None,
         desktops: Mapping[str, Path | None],
         forget: Collection[str] = (),
+        only: Collection[str] = (),
     ) -> None:
-        """Returns once every desktop is listed. What was given earlier still holds."""
+        """Returns once every desktop is listed. What was given earlier still holds.
+
+        With `only`, the other desktops keep the settings that they have.
+        """
         with self._one_at_a_time():
             plan = Plan.read(self.folders)
             setup.amend(plan, config_file, desktops, forget)
-            settings = setup.read_settings(plan)
+            settings = setup.read_settings(plan, only)
             for warning in settings.warnings:
                 self._notify(f"warning: {warning}")
 
@@ -117,7 +121,7 @@ class LocalPool:
         if not session.connection.call("PUBSUB", "NUMSUB", keys.SCHEDULER_CHANNEL)[1]:
             raise PoolDown("the scheduler has not started.")
         view = session.view()
-        for name in plan.desktops:
+        for name in settings.desktops:
             machine, sample = view.state.machines.get(name), view.samples.get(name)
             # After a crash, the views still show what the last worker said.
             is_heard = sample and (name not in fresh or sample.heard_ms >= began_ms)

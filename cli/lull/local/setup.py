@@ -72,7 +72,7 @@ def amend(
     plan.desktops = plan.desktops or {host.name(): None}
 
 
-def read_settings(plan: Plan) -> Settings:
+def read_settings(plan: Plan, only: Collection[str] = ()) -> Settings:
     """The pool's file holds for every desktop too, under the desktop's own."""
     shared = [Path(plan.config_file)] if plan.config_file else []
     configs = {
@@ -80,6 +80,7 @@ def read_settings(plan: Plan) -> Settings:
             BASE_POLICY, [*shared, Path(file)] if file else shared, os.environ, host.detected()
         )
         for name, file in plan.desktops.items()
+        if name in only or not only
     }
     desktops = {name: DesktopSettings.of(config) for name, config in configs.items()}
     advice = [line for name in desktops for line in advice_on(configs[name], desktops[name])]

@@ -8,7 +8,7 @@ import pytest
 
 from lull_formats.config.settings import OwnerSource
 from lull_workers.clock import steady_us
-from lull_workers.owner import places
+from lull_workers.owner import links, places
 from lull_workers.owner.sources import Sources
 from tests.waiting import wait_until
 from tests.workers.owner.hardware import private_bus
@@ -85,6 +85,13 @@ def _nothing_of_this_machine(tmp_path, runtime_folder, monkeypatch):
     monkeypatch.setattr(places, "TERMINALS", [f"{tmp_path}/tty*"])
     monkeypatch.setattr(places, "DEVICES", str(tmp_path / "input"))
     (tmp_path / "input").mkdir()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A hang is noticed sooner."""
+    monkeypatch.setattr(links, "_ASK_EVERY_S", 0.1)
+    monkeypatch.setattr(links, "_ANSWER_S", 1)
 
 
 @pytest.fixture

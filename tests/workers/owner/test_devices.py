@@ -59,14 +59,26 @@ def test_a_resting_gamepad_is_not_input_but_its_button_is(watch, evdev, plug):
         loop.until(lambda: loop.status(evdev) == (True, "gamepad; last input from gamepad"))
 
 
-def test_a_reader_that_dies_is_replaced(watch, evdev, plug):
+@pytest.mark.parametrize("mishap", ["kill", "suspend"])
+def test_a_reader_that_dies_or_hangs_is_replaced(watch, evdev, plug, impatient, mishap):
     with plug("keyboard") as keyboard:
         loop = watch(evdev)
         loop.until_working(evdev)
         [reader] = watching_processes()
-        reader.kill()
+        getattr(reader, mishap)()
         loop.until(lambda: not loop.status(evdev)[0])
         assert loop.hears(keyboard.press) == {"evdev"}
+
+
+@pytest.mark.parametrize("source", ["evdev:{}", "terminal:{}/*"])
+def test_a_missing_folder_sees_nothing_but_an_empty_one_is_ready(watch, tmp_path, source):
+    name = source.format(tmp_path / "later")
+    sources = watch(name).sources
+    assert "no source works" in sources.blind() and str(tmp_path / "later") in sources.blind()
+    assert not any(status.working for status in sources.statuses())
+    assert watch(name, f"terminal:{tmp_path}/tty*").sources.blind() is None
+    (tmp_path / "later").mkdir()
+    assert sources.blind() is None
 
 
 WORKER = """

@@ -3,8 +3,11 @@ import subprocess
 from contextlib import closing
 from functools import partial
 
+import pytest
+
 from lull_workers.clock import steady_us
 from tests.programs import require
+from tests.workers.owner.compositor import Compositor
 from tests.workers.owner.hardware import free_display, repeating, running, sway, xdotool, xvfb
 from tests.workers.owner.services import Mutter
 
@@ -68,6 +71,20 @@ def test_wayland_reports_a_key_and_unbroken_input(watch, stack, runtime_folder, 
     loop.until_quiet()
     typing = running(wtype, "-d", 10, "a" * 5000)
     assert loop.hears(lambda: stack.enter_context(typing), times=4) == {"wayland"}
+
+
+@pytest.mark.parametrize(
+    ("offered", "version", "asked"),
+    [(1, 1, "get_idle_notification"), (3, 2, "get_input_idle_notification")],
+)
+def test_ext_idle_notify_shows_input_on_every_seat(watch, runtime_folder, offered, version, asked):
+    with closing(Compositor(runtime_folder / "wayland-0", offered)) as compositor:
+        loop = watch("wayland")
+        loop.until_working("wayland")
+        loop.until_quiet()
+        assert loop.status("wayland") == (True, f"by ext_idle_notifier_v1, version {version}")
+        assert compositor.requests == [asked, asked]
+        assert loop.hears(lambda: compositor.input(seat=1)) == {"wayland"}
 
 
 def test_gnome_is_watched_across_a_restart_of_its_shell(watch, bus, monkeypatch):

@@ -1,16 +1,22 @@
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
+import msgspec
 import pytest
 
+import lull_formats
+import lull_workers
 from lull_workers import addresses
 from lull_workers.clock import steady_us
 from lull_workers.owner import reports, sources
 from lull_workers.owner.reports import Health, Input
-from tests.workers.owner.hardware import Device, free_display, running, xdotool, xvfb
+from tests.workers.owner.hardware import NOBODY, Device, free_display, running, xdotool, xvfb
 from tests.workers.owner.services import Logind
 
 DISPLAY = free_display()
@@ -121,6 +127,57 @@ def test_a_watcher_finds_a_worker_that_starts_later(watch, stack, tmp_path):
     loop = watch("auto")
     loop.until_working(f"x11:{DISPLAY}")
     assert {kind for kind, _ in loop.heard} == {"x11"}
+
+
+def test_a_watcher_that_hangs_sees_nothing_until_it_goes_on(
+    watch, logind, stack, tmp_path, impatient
+):
+    stack.enter_context(xvfb(DISPLAY))
+    logind.log_in("ada", os.getuid(), "x11", Display=DISPLAY)
+    loop = watch("auto")
+    watcher = stack.enter_context(
+        running(*WATCHER, tmp_path, env=os.environ | {"DISPLAY": DISPLAY})
+    )
+    stack.callback(watcher.kill)
+    loop.until_working(f"x11:{DISPLAY}")
+    watcher.send_signal(signal.SIGSTOP)
+    loop.until(lambda: loop.sources.unseen() == blind_to("x11", "ada"))
+    assert loop.status(f"x11:{DISPLAY}") == (False, "its watcher does not answer")
+    watcher.send_signal(signal.SIGCONT)
+    loop.until(lambda: loop.sources.unseen() is None)
+
+
+def test_another_users_watcher_sees_that_users_login(
+    watch, logind, stack, tmp_path, runtime_folder
+):
+    """The tests' own Python and packages may lie where no other user can read them."""
+    python = Path(f"/usr/bin/python3.{sys.version_info.minor}")
+    if os.getuid() != 0 or not python.exists():
+        pytest.skip(f"it takes root, and {python}, to act as another user")
+    runtime_folder.chmod(0o755)
+    for package in (lull_workers, lull_formats, msgspec):
+        shutil.copytree(package.__path__[0], runtime_folder / package.__name__)
+    stack.enter_context(xvfb(DISPLAY))
+    logind.log_in("nobody", NOBODY, "x11", Display=DISPLAY)
+    loop = watch("auto")
+    loop.until(lambda: loop.sources.unseen() == blind_to("x11", "nobody"))
+    login = {"user": NOBODY, "group": NOBODY, "cwd": runtime_folder, "env": {"DISPLAY": DISPLAY}}
+    with running(python, *WATCHER[1:], tmp_path, **login):
+        loop.until(lambda: loop.sources.unseen() is None)
+        loop.until_quiet()
+        assert loop.hears(lambda: xdotool(DISPLAY, "key", "a")) == {"x11"}
+
+
+def test_a_watcher_ends_after_its_display_has_gone(watch, stack, tmp_path):
+    hasty = (
+        "from lull_workers.owner import watcher as w; w._LOGGED_OUT_S = 0.5; w.main([w.Path.cwd()])"
+    )
+    loop = watch("auto")
+    with xvfb(DISPLAY):
+        login = {"cwd": tmp_path, "env": os.environ | {"DISPLAY": DISPLAY}}
+        watcher = stack.enter_context(running(sys.executable, "-c", hasty, **login))
+        loop.until_working(f"x11:{DISPLAY}")
+    assert watcher.wait(30) == 0
 
 
 JOB = """

@@ -11,9 +11,9 @@ from lull_workers.jobs import cgroups
 from lull_workers.jobs.group import Group, figures, read
 from lull_workers.jobs.marks import is_job
 from lull_workers.jobs.protocol import Location
+from lull_workers.visits import INTERPRETER
 
 LOW_MEMORY_SHARE = 0.1
-_INTERPRETER = re.compile(r"(python|perl|ruby|node|julia|Rscript|(ba|da|z)?sh)[\d.]*")
 _LONGEST_COMM = 15  # the kernel cuts a process's name off there
 
 
@@ -45,7 +45,7 @@ def running_program(names: Sequence[str]) -> str | None:
 def _names_of(pid: int) -> list[str]:
     """An interpreter also goes by the name of its script."""
     name = _name_of(pid)
-    script = _words_of(pid)[1:2] if _INTERPRETER.fullmatch(name) else []
+    script = _words_of(pid)[1:2] if INTERPRETER.fullmatch(name) else []
     return [name, *(os.fsdecode(os.path.basename(path)) for path in script)]
 
 
