@@ -61,7 +61,7 @@ def become_program(plan: Plan, quarters: Quarters, failures: int) -> NoReturn:
         code, doing = 0, "enter the job's control groups"
         quarters.enter()
         priority.stand_back()
-        if plan.piped:
+        if plan.piped or relay.reopens_a_stream(plan.argv):
             code, doing = 0, "relay the job's output"
             relay.interpose(failures)
 

@@ -7,11 +7,26 @@ before, and on a pipe it does no harm.
 import contextlib
 import fcntl
 import os
+import re
 import resource
 import select
 import signal
 import stat
 from typing import NoReturn
+
+_STREAM_BY_NAME = re.compile(rb"/dev/std(out|err)|/(dev|proc/self)/fd/[12]\b")
+_SCRIPT_BYTES = 2**18
+
+
+def reopens_a_stream(argv: list[str]) -> bool:
+    """As far as its arguments and its own script show. A relay for every job would be dear."""
+    text = b"\0".join(map(os.fsencode, argv))
+    with contextlib.suppress(OSError):
+        if os.path.isfile(argv[0]):
+            with open(argv[0], "rb", buffering=0) as program:
+                if program.read(2) == b"#!":
+                    text += program.read(_SCRIPT_BYTES)
+    return _STREAM_BY_NAME.search(text) is not None
 
 
 def interpose(failures: int) -> None:
