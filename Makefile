@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench install clean
+.PHONY: demo test test-vm lint bench install clean
 
 demo: install
 	$(BIN)/lull demo
 
 test: .venv/test.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-vm: .venv/test.installed
+	tests/vm/run
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,6 +107,28 @@ def test_the_quota_is_the_request(desk):
 
 
 @SEVERAL_CPUS
+@pytest.mark.parametrize("desk", ["cgroups"], indirect=True)
+def test_a_job_gets_no_more_cpu_time_than_its_request(desk):
+    """A crowded machine only makes the job slower, so the bound cannot fail by chance."""
+    if "cpu" not in desk.place:
+        pytest.skip("needs the cpu controller")
+    code = f"""for cpu in {CPUS[:2]}:
+    if not os.fork():
+        os.setsid(); os.sched_setaffinity(0, [cpu]); os.write(1, b'%d ' % os.getpid())
+        while True: pass
+time.sleep(600)"""
+    job = desk.python(code)
+    spinners = [psutil.Process(int(pid)) for pid in desk.printed(job, 2)]
+
+    def used_s():
+        return sum(sum(each.cpu_times()[:2]) for each in spinners)
+
+    began, before_s = time.monotonic(), used_s()
+    desk.until(lambda: used_s() - before_s >= 1.5)
+    assert used_s() - before_s <= time.monotonic() - began + 0.3  # a period's quota at either end
+
+
+@SEVERAL_CPUS
 def test_without_a_quota_a_job_that_takes_more_than_its_request_is_pinned(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0.0)  # so that a crowded machine changes nothing
     monkeypatch.setattr(processors, "time", clock)
@@ -176,6 +199,15 @@ def test_otherwise_a_frozen_job_is_killed_at_once_with_what_it_detached(desk):
     assert desk.end(desk.start("/bin/true")).outcome == Exited(exit_code=0)
 
 
+@pytest.mark.parametrize("desk", ["cgroups", "v1"], indirect=True)
+def test_a_process_that_has_left_its_group_is_frozen_too(desk):
+    freezer = Path(desk.place["freezer"].path)
+    (outside := freezer / "outside").mkdir()
+    code = f"os.write(os.open('{outside}/cgroup.procs', os.O_WRONLY), b'0')\n"
+    _, process = frozen(desk, code + "print(os.getpid())\nwhile True: pass")
+    desk.until(lambda: process.status() != psutil.STATUS_RUNNING)
+
+
 def test_a_frozen_jobs_pages_are_pushed_out_and_it_goes_on(desk):
     if any("pushed out" in weakness for weakness in cgroups.weaknesses(desk.place)):
         pytest.skip("needs the memory controller or CAP_SYS_NICE")
@@ -206,6 +238,19 @@ def test_a_dead_supervisors_frozen_job_and_its_groups_go(desk):
     assert desk.end(job).outcome == Stopped("its supervisor died")
     desk.until(lambda: not is_alive(process))
     assert [found for where in desk.place.values() for found in Path(where.path).glob("*/")] == []
+
+
+@pytest.mark.parametrize("desk", ["none"], indirect=True)
+def test_only_a_job_that_names_its_stream_pays_for_a_relay(desk):
+    (script := desk.folder / "script").write_text("#!/bin/sh\necho a >&2; echo b > /dev/stderr")
+    script.chmod(0o755)
+    for argv, printed in (
+        ([str(script)], ["a", "b"]),
+        (["/bin/sh", "-c", "echo a; echo b | tee /dev/fd/1"], ["a", "b", "b"]),
+        ([sys.executable, "-Sc", "import sys; print(sys.stdout.seekable())"], ["True"]),
+    ):
+        desk.end(job := desk.start(*argv))
+        assert desk.output(job) == printed
 
 
 def test_each_missing_controller_is_a_weakness_with_a_remedy():

@@ -1,7 +1,6 @@
-"""Finding a place for the jobs' control groups, below the worker's own.
+"""Finding a place for the jobs' control groups: below the worker's own, or in a unit of theirs.
 
-A desktop has one group in each hierarchy, and each of its supervisors has one below that. No
-other group's settings are touched.
+A desktop has one group in each hierarchy, and each of its supervisors has one below that.
 """
 
 import contextlib
@@ -10,7 +9,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from lull_workers.jobs import group
+from lull_workers.jobs import delegation, group, systemd
 from lull_workers.jobs.group import Group
 from lull_workers.jobs.protocol import Controller, Location, Place
 
@@ -47,11 +46,12 @@ def _lines(path: str) -> list[str]:
 def prepare(desktop_folder: Path) -> Place | None:
     """The desktop's groups, for each controller that a trial shows to work."""
     name = f"lull-{hashlib.sha256(bytes(desktop_folder)).hexdigest()[:12]}"
+    unified = _unified_base(name, desktop_folder)
     place: Place = {}
     for controller in _CONTROLLERS:
-        for own in own_groups(controller):
-            location = Location(f"{own.path}/{name}", own.version)
-            if not _is_handed_down(controller, Group(own)):
+        for base in [unified] if unified else own_groups(controller):
+            location = base.below(name)
+            if not _is_handed_down(controller, Group(base)):
                 continue
             if _try(controller, location, desktop_folder):
                 place[controller] = location
@@ -59,6 +59,23 @@ def prepare(desktop_folder: Path) -> Place | None:
             if location not in place.values():
                 group.remove(location.path)
     return place or None
+
+
+def _only_group() -> Location | None:
+    """This process's group, on a machine that has only version 2."""
+    found = {own for controller in _CONTROLLERS for own in own_groups(controller)}
+    return found.pop() if [own.version for own in found] == [2] else None
+
+
+def _unified_base(name: str, desktop_folder: Path) -> Location | None:
+    if not (own := _only_group()):
+        return None
+    if unit := delegation.unit_for(own, name):
+        with contextlib.suppress(OSError):
+            _record(desktop_folder, str(unit))
+            if base := delegation.base_in_unit(unit):
+                return base
+    return delegation.base_in_own(_only_group() or own)  # the attempt may have moved this process
 
 
 def _is_handed_down(controller: Controller, own: Group) -> bool:
@@ -111,8 +128,11 @@ def clean_up(desktop_folder: Path) -> None:
     """Removes every group that a worker of this desktop has made, unless a job is still in it."""
     record = desktop_folder / _RECORD
     ours = [path for path in _lines(str(record)) if Path(path).name.startswith("lull-")]
-    remaining = [path for path in ours if not group.remove(path)]
+    units = [path for path in ours if path.endswith(systemd.SUFFIX)]
+    remaining = [path for path in ours if path not in units and not group.remove(path)]
     if not remaining:
+        for unit in filter(os.path.exists, units):
+            systemd.stop(Path(unit))
         record.unlink(missing_ok=True)
 
 
@@ -126,11 +146,16 @@ def describe(place: Place | None) -> str:
 def weaknesses(place: Place | None) -> list[str]:
     """What is weaker here than with root and every controller, and how to mend it."""
     place = place or {}
-    found = [f"{_WITHOUT[name]} {_remedy(name)}" for name in _CONTROLLERS if name not in place]
-    if "cpu" in place and _is_nested(Group(place["cpu"])):
+    found = [
+        f"{_WITHOUT[name]} {_remedy(name, place)}" for name in _CONTROLLERS if name not in place
+    ]
+    if "cpu" in place and (rival := _at_ordinary_priority(place["cpu"])):
         found.append(
-            "The worker's own cgroup competes with the owner's at ordinary priority, and its jobs "
-            f"with it. Give {Path(place['cpu'].path).parent} the least CPU weight."
+            f"Jobs give way only to programs inside {rival}, and compete with the rest at ordinary "
+            "priority. Run the worker as root, outside any cgroup that limits CPU or memory."
+            if place["cpu"].version == 2
+            else "The worker's own cgroup competes with the owner's at ordinary priority, and its "
+            f"jobs with it. Give {rival} the least CPU weight."
         )
     if "memory" not in place and not _may_page_out():
         found.append(
@@ -142,24 +167,40 @@ def weaknesses(place: Place | None) -> list[str]:
     return found
 
 
-def _remedy(controller: Controller) -> str:
+def _remedy(controller: Controller, place: Place) -> str:
+    if only := _only_group():
+        return _unified_remedy(controller, place.get("freezer", only))
     usable = [own for own in own_groups(controller) if _is_handed_down(controller, Group(own))]
     if not usable:
-        return (
-            f"Start the worker as root where the {controller} controller reaches the groups below "
-            "its own: in the root cgroup of version 2, or with version 1 mounted."
-        )
+        return f"Run the worker as root, with the {controller} controller mounted."
     if any(os.access(own.path, os.W_OK) for own in usable):
         return "Do not set BASE_CGROUP to nothing."
     return f"Run the worker as root, or let its user write to {usable[0].path}."
 
 
-def _is_nested(parent: Group) -> bool:
-    """Below a group that is neither the root, which alone lacks these files, nor stands back."""
-    if not parent.v2 and os.path.exists(f"{parent.path}/../release_agent"):
-        return False
-    weight = parent.number("../cpu.weight" if parent.v2 else "../cpu.shares")
-    return weight > 2 and not parent.number("../cpu.idle")
+def _unified_remedy(controller: Controller, where: Location) -> str:
+    if os.geteuid() and "/user@" in where.path and controller != "freezer":
+        offered = group.read(f"{systemd.manager_group()}/cgroup.controllers").split()
+        if controller.encode() not in offered:
+            return (
+                "Run the worker as root, or add Delegate=cpu cpuset io memory to user@.service "
+                "with 'systemctl edit', and log in again."
+            )
+    return (
+        "Leave BASE_CGROUP set, and run the worker as root under systemd, or in a cgroup of its "
+        "own: systemd-run --scope -p Delegate=yes lull up."
+    )
+
+
+def _at_ordinary_priority(jobs: Location) -> str | None:
+    """The group that carries the jobs' claim to the CPU, unless it stands back as they do."""
+    if jobs.version == 2:
+        top = delegation.lineage(jobs)[-1]
+        return top.path if top.number("cpu.weight") > 2 and not top.number("cpu.idle") else None
+    own = Group(Location(os.path.dirname(jobs.path), 1))
+    is_root = os.path.exists(f"{own.path}/release_agent")
+    stands_back = own.number("cpu.shares") <= 2 or own.number("cpu.idle")
+    return None if is_root or stands_back else own.path
 
 
 def _may_page_out() -> bool:

@@ -1,5 +1,6 @@
 """A supervisor's control groups. They serve one job after another, since making them is dear."""
 
+import os
 import time
 
 from lull_workers.jobs import group
@@ -29,6 +30,21 @@ class Quarters:
     def enter(self) -> None:
         for each in self._distinct:
             each.enter()
+
+    def fetch_strays(self) -> None:
+        """A process can move to any group that its user may write to, as snap's launcher does."""
+        if not (freezer := self.groups.get("freezer")):
+            return
+        inside = {
+            int(pid)
+            for folder, _, _ in os.walk(freezer.path)
+            for pid in group.read(f"{folder}/cgroup.procs").split()
+        }
+        while strays := Descendants().pids() - inside:  # until none has forked in the meantime
+            for pid in strays:
+                for each in self._distinct:
+                    each.offer("cgroup.procs", pid)
+            inside |= strays
 
     def dispose(self) -> None:
         """Kills whatever is still in them."""

@@ -26,6 +26,7 @@ from lull_workers.jobs.quarters import Quarters
 _SET_CHILD_SUBREAPER = 36
 _LOOK_AROUND_S = 0.25
 _FIRST_MEASURE_MS, _MEASURE_MS = 200, 1000
+_STRAYS_AFTER_MS = 100  # the search is slow, and other jobs may still be waiting to be frozen
 _REST_PER_MEASURE = 50  # times what it took, so that a huge job is measured less often
 _failures: msgspec.json.Decoder[Outcome] = msgspec.json.Decoder(Outcome)
 
@@ -89,6 +90,7 @@ class _Supervisor:
         self.heard_ms = self.began_ms = steady_ms()
         self.measure_at_ms = self.began_ms + _FIRST_MEASURE_MS
         self.frozen_since_ms: int | None = None
+        self.strays_at_ms: int | None = None
         self.frozen_ms = 0
         self.pauses = 0
         self.started = False
@@ -201,6 +203,9 @@ class _Supervisor:
         elif cause:
             if self.started and not is_frozen:
                 self.freeze(cause)
+            elif self.strays_at_ms is not None and steady_ms() >= self.strays_at_ms:
+                self.strays_at_ms = None
+                self.quarters.fetch_strays()
         elif self.started:
             self.confine()
             self.thaw()
@@ -242,6 +247,7 @@ class _Supervisor:
         input_us = self.steer.input_us if cause == "policy" else None
         yield_us = None if input_us is None else max(steady_us() - input_us, 0)
         self.frozen_since_ms = steady_ms()
+        self.strays_at_ms = self.frozen_since_ms + _STRAYS_AFTER_MS
         self.pauses += 1
         processes = len(self.enclosure.pids())
         self.tell(requests.Paused(*self.about, self.pauses, cause, processes, yield_us))
