@@ -109,12 +109,12 @@ def check_up(name: str | None) -> list[Finding]:
             Finding(status.machine, source, "good" if works else "weaker", detail)
             for source, works, detail in status.sources
         ]
-        if not any(works and not d.startswith("0 found") for _, works, d in status.sources):
-            detail = "No source has anything to watch, so no input is noticed. See OWNER_SOURCES."
-            findings.append(Finding(status.machine, "owner", "weaker", detail))
         if status.unseen:
             detail = f"The owner always counts as present: {status.unseen}"
             findings.append(Finding(status.machine, "owner", "broken", detail))
+        elif not any(works and not d.startswith("0 found") for _, works, d in status.sources):
+            detail = "No source has anything to watch, so no input is noticed. See OWNER_SOURCES."
+            findings.append(Finding(status.machine, "owner", "weaker", detail))
     return findings
 
 

@@ -87,7 +87,9 @@ def test_the_owner_pauses_looks_and_resumes_with_no_token(site, up):
     assert "Nothing ran" in site.run("lull", "owner", "history", "--at", "yesterday 14:00").stdout
     site.run("lull", "down")
     assert site.json("owner", "history", "--desktop", "desk1") == visits
-    assert "mean desk1" in site.run("lull", "owner", "history", "--desktop", "desk", status=1).stderr
+    assert (
+        "mean desk1" in site.run("lull", "owner", "history", "--desktop", "desk", status=1).stderr
+    )
 
 
 def test_a_pause_ends_by_itself_and_a_bad_duration_is_refused(site, up):

@@ -22,6 +22,13 @@ class LeanConsumer(Consumer):
         options.update(without_mingle=True, without_gossip=True, without_heartbeat=True)
         super().__init__(*args, **options)
 
+    def connect(self) -> Any:
+        """Kombu would wake every second to renew bindings, of which this worker has none."""
+        conn: Any = super().connect()
+        if timer := getattr(conn.transport.cycle, "_binding_expiry_tref", None):
+            timer.cancel()
+        return conn
+
     def ensure_connected(self, conn: Any) -> Any:
         conn.ensure_connection(interval_start=0.2, interval_step=0.2, interval_max=1)
         self.first_connection_attempt = False

@@ -60,7 +60,8 @@ def status(desktop: str | None, as_json: bool) -> None:
     found = list(desktops.here(desktop).values())
     if as_json:
         return print_json(msgspec.to_builtins(found))
-    for one in found:
+    for index, one in enumerate(found):
+        print(end="\n" if index else "")
         _show(one)
 
 
@@ -73,8 +74,13 @@ def _show(status: "Status") -> None:
     if status.confined_to:
         asked = sum(job.visit.cpus for job in status.jobs)
         print(f"The jobs asked for {asked} CPUs, and are confined to {status.confined_to} for now.")
-    source = f", on {status.last_source}" if status.last_source else ""
-    print(printable(f"Last input: {duration(status.idle_s)} ago{source}."))
+    if status.unseen:
+        print("Last input: not known, so it counts as now.")
+    elif status.last_source == "unseen":
+        print(f"Last input: none since it could first be seen, {duration(status.idle_s)} ago.")
+    else:
+        source = f", on {status.last_source}" if status.last_source else ""
+        print(printable(f"Last input: {duration(status.idle_s)} ago{source}."))
     print(f"Load of other programs: {status.owner_load:.2f} CPUs.\n")
     jobs = [
         (j.visit.job, j.visit.user, j.visit.program, "frozen" if j.frozen else "running", j.why)

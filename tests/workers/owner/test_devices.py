@@ -2,10 +2,12 @@ import itertools
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
+import lull_workers
 from lull_workers.owner.devices import is_pointer, is_worked_by_hand
 from tests.system.gated import is_alive
 from tests.waiting import wait_until
@@ -35,17 +37,23 @@ def plug(tmp_path):
     return lambda name: closing(Device(tmp_path / "input" / name))
 
 
-def test_devices_come_and_go_and_no_process_runs_without_one(watch, evdev, plug):
+def test_devices_come_and_go_and_no_process_runs_without_their_folder(watch, evdev, plug, tmp_path):
     loop = watch(evdev)
-    assert (loop.status(evdev), loop.sources.unseen()) == ((False, "no devices"), None)
-    assert watching_processes() == []
+    loop.until(lambda: loop.status(evdev) == (False, "no devices"))
+    assert loop.sources.unseen() is None
     with plug("keyboard") as keyboard:
         assert loop.hears(keyboard.press) == {"evdev"}
         with plug("mouse") as mouse:
             loop.until_quiet()
             assert loop.hears(lambda: mouse.send(RELATIVE, 0, 3)) == {"evdev"}
         loop.until(lambda: loop.status(evdev) == (True, "keyboard; last input from mouse"))
-    loop.until(lambda: loop.status(evdev) == (False, "no devices") and not watching_processes())
+    loop.until(lambda: loop.status(evdev) == (False, "no devices"))
+    (tmp_path / "input").rmdir()
+    (tmp_path / "input").mkdir()
+    with plug("keyboard") as keyboard:
+        assert loop.hears(keyboard.press) == {"evdev"}
+    (tmp_path / "input").rmdir()
+    loop.until(lambda: "no such folder" in loop.status(evdev)[1] and not watching_processes())
 
 
 def test_a_resting_gamepad_is_not_input_but_its_button_is(watch, evdev, plug):
@@ -100,6 +108,15 @@ def test_the_reader_ends_with_a_worker_that_is_killed(tmp_path, plug):
         children = watching_processes(worker.pid)
         worker.kill()
         wait_until(lambda: not any(map(is_alive, children)))
+
+
+def test_the_reader_imports_next_to_nothing():
+    code = (
+        "import sys; sys.path += sys.argv[1:]; import lull_workers.owner.evdev; print(*sys.modules)"
+    )
+    root = Path(lull_workers.__file__).parents[1]
+    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code, root], text=True)
+    assert {"re", "enum", "typing", "collections", "socket"}.isdisjoint(loaded.split())
 
 
 def bits(*numbers):

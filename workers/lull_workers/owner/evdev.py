@@ -2,12 +2,13 @@
 
 It can see every key, which is why it is a process of its own. It runs on every desktop all day, so
 it imports next to nothing: its reports are marshalled dicts with the fields of those in `reports`.
-It ends with the worker, or with the last device.
+It ends with the worker, or with the folder.
 """
 
 import marshal
 import os
 import select
+import struct
 import sys
 
 from lull_workers.clock import steady_us
@@ -15,6 +16,7 @@ from lull_workers.owner import PACE_S
 from lull_workers.owner.devices import Device, devices_in
 
 _WORKER = 0
+_WATCH_HAS_ENDED = struct.pack("III", 0x8000, 0, 0)  # how inotify's last event, IN_IGNORED, ends
 
 
 def main() -> None:
@@ -39,12 +41,14 @@ class _Reader:
         self._quiet_until_us = 0
 
     def run(self) -> None:
-        while self._scan():
+        while os.path.isdir(self._folder):
+            self._scan()
             self._report_health()
             self._read_until_plugged()
-            os.read(self._plugging, 65536)
+            if os.read(self._plugging, 65536).endswith(_WATCH_HAS_ENDED):
+                return
 
-    def _scan(self) -> bool:
+    def _scan(self) -> None:
         present = set(devices_in(self._folder).items())
         for gone in self._devices.keys() - present:
             self._devices.pop(gone).close()
@@ -56,18 +60,18 @@ class _Reader:
                 self._closed_to_us.append(path)
             except OSError:
                 continue  # it has just been unplugged
-        return bool(present)
 
     def _read_until_plugged(self) -> None:
         while True:
             devices = {key: device for key, device in self._devices.items() if device.counts}
-            ready, _, _ = select.select([_WORKER, self._plugging, *devices.values()], [], [])
+            descriptors = [device.fileno() for device in devices.values()]
+            ready, _, _ = select.select([_WORKER, self._plugging, *descriptors], [], [])
             if _WORKER in ready:
                 if not os.read(_WORKER, 1):
                     sys.exit()
                 _tell("alive")
             for key, device in devices.items():
-                if device in ready:
+                if device.fileno() in ready:
                     self._read(key, device)
             if self._plugging in ready:
                 return
@@ -89,8 +93,9 @@ class _Reader:
 
     def _report_health(self) -> None:
         names = sorted(device.name for device in self._devices.values() if device.counts)
-        parts = [", ".join(names) or "no keyboard, pointer or gamepad"]
-        if self._last_used:
+        none = "no keyboard, pointer or gamepad" if self._devices else "no devices"
+        parts = [", ".join(names) or none]
+        if self._last_used and names:
             parts.append(f"last input from {self._last_used}")
         if self._closed_to_us:  # the keyboard may be among them
             parts.append(f"no permission to read {', '.join(self._closed_to_us)}")

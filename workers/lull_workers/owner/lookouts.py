@@ -37,8 +37,15 @@ def has_readable_device(folder: str) -> bool:
     return any(os.access(path, os.R_OK) for path in devices_in(folder))
 
 
+def is_worth_reading(folder: str) -> bool:
+    """An empty folder is, so that the first key on a device that is plugged in counts."""
+    if devices_in(folder):
+        return has_readable_device(folder)
+    return os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)
+
+
 class DeviceReader:
-    """A process, for as long as the folder has a device. One that hangs is replaced."""
+    """A process. One that hangs is replaced."""
 
     def __init__(self, folder: str, connect: Connect) -> None:
         self.link: Link | None = None
@@ -52,7 +59,7 @@ class DeviceReader:
             self.link.tick()
         elif self._process and self._process.poll() is None:
             self._process.kill()
-        elif time.monotonic() >= self._start_at and has_readable_device(self._folder):
+        elif time.monotonic() >= self._start_at and is_worth_reading(self._folder):
             self._start_at = time.monotonic() + _RESTART_S
             try:
                 self._start()
@@ -70,7 +77,7 @@ class DeviceReader:
     def _start(self) -> None:
         self.close()
         with INotify() as plugging:
-            plugging.add_watch(self._folder, _PLUGGING)
+            plugging.add_watch(self._folder, _PLUGGING | flags.MOVE_SELF)
             ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             with theirs:
                 self.link = self._connect(ours, os.getuid(), decode=reports.unmarshal)

@@ -15,9 +15,13 @@ from lull_formats.config.settings import OwnerSource
 from lull_workers import addresses
 from lull_workers.clock import steady_us
 from lull_workers.owner import places
-from lull_workers.owner.devices import devices_in
 from lull_workers.owner.links import Door, Link
-from lull_workers.owner.lookouts import DeviceReader, OwnWatcher, has_readable_device
+from lull_workers.owner.lookouts import (
+    DeviceReader,
+    OwnWatcher,
+    has_readable_device,
+    is_worth_reading,
+)
 from lull_workers.owner.reports import Health, Input, Login
 from lull_workers.owner.terminals import Terminals
 
@@ -27,7 +31,6 @@ _POLL_TERMINALS_S = 2.0
 _RESCAN_TERMINALS_S = 30.0  # for a link that has come to point elsewhere
 _SETTLING_S = 2.0  # for watchers to report, so that a restart is not taken for the owner
 _STARTING = "its watcher is starting"
-_NO_DEVICES = "no devices"
 
 
 class SourceStatus(NamedTuple):
@@ -127,7 +130,7 @@ class Sources:
         """Why no input at all could be noticed. An empty folder is ready for its first device."""
         if self._named or self._terminals.can_see:  # `unseen` speaks for a named display
             return None
-        if any(_why_unread(folder) in (_STARTING, _NO_DEVICES) for folder in self._readers):
+        if any(map(is_worth_reading, self._readers)):
             return None
         if any(h.working and h.kind in _OF_A_LOGIN for _, h in self._health()):
             return None
@@ -206,12 +209,11 @@ def _name(health: Health) -> str:
 
 
 def _why_unread(folder: str) -> str:
-    if has_readable_device(folder):
+    if is_worth_reading(folder):
         return _STARTING
-    if not os.path.isdir(folder):
-        return "there is no such folder"
-    is_closed = devices_in(folder) or not os.access(folder, os.R_OK | os.X_OK)
-    return "no permission to read its devices" if is_closed else _NO_DEVICES
+    return (
+        "no permission to read its devices" if os.path.isdir(folder) else "there is no such folder"
+    )
 
 
 def _own_login() -> Iterator[Login]:
