@@ -1,12 +1,14 @@
 """Removing, holding, releasing or preempting the jobs that a command line picks."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 from lull.selection import Selection
 from lull.session import Refused, Session
 from lull_events import ids, requests
 
-JobsRequest = Callable[[list[str], str], requests.Request]
+
+class JobsRequest(Protocol):
+    def __call__(self, jobs: list[str], reason: str = ..., /) -> requests.Request: ...
 
 
 def change(session: Session, request: JobsRequest, selection: Selection, reason: str) -> int:

@@ -2,10 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from lull.changing import JobsRequest
 from lull.cluster import Cluster
 from lull.expressions import condition
 from lull.home import Home
@@ -18,8 +19,6 @@ from lull_formats.errors import InputError
 # Every command imports this module, and few read a submit description: that code loads late.
 if TYPE_CHECKING:
     from lull_formats.submit import Description
-
-JobsRequest = Callable[..., requests.Request]
 
 
 def connect(name: str | None = None) -> "Pool":

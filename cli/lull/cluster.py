@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -47,8 +47,16 @@ def watch_of(cluster: Cluster) -> "Watch":
     return cluster._watch
 
 
-def wait_for(session: Session, targets: Iterable[str], timeout_s: float | None) -> list[Job]:
-    """The jobs and clusters named, or else all one's own. Tells of each reason for a hold once."""
+def wait_for(
+    session: Session,
+    targets: Iterable[str],
+    timeout_s: float | None,
+    show: Callable[[list["Watch"]], None] = lambda watches: None,
+) -> list[Job]:
+    """The jobs and clusters named, or else all one's own. Tells of each reason for a hold once.
+
+    `show` is called at least once a second.
+    """
     deadline = _deadline(timeout_s)
     wanted: dict[int, set[int | None]] = {}
     for cluster, proc in (ids.split_target(checked_target(target)) for target in targets):
@@ -60,7 +68,11 @@ def wait_for(session: Session, targets: Iterable[str], timeout_s: float | None) 
         Watch(session, cluster, None if None in procs else {proc or 0 for proc in procs})
         for cluster, procs in sorted(wanted.items())
     ]
-    return [job for watch in watches for job in watch.wait_until(deadline, tell_of_holds=True)]
+    jobs = []
+    for watch in watches:
+        jobs += watch.wait_until(deadline, tell_of_holds=True, tick=lambda: show(watches))
+    show(watches)
+    return jobs
 
 
 def _deadline(timeout_s: float | None) -> float:
@@ -101,9 +113,12 @@ class Watch:
     def wait(self, timeout_s: float | None) -> list[Job]:
         return self.wait_until(_deadline(timeout_s))
 
-    def wait_until(self, deadline: float, tell_of_holds: bool = False) -> list[Job]:
+    def wait_until(
+        self, deadline: float, tell_of_holds: bool = False, tick: Callable[[], None] = lambda: None
+    ) -> list[Job]:
         told: set[str] = set()
         while True:
+            tick()
             remaining_s = max(deadline - time.monotonic(), 0)
             # The last look goes to the views: the end may lie behind many pages of the feed.
             self._in_doubt |= remaining_s == 0 and self._down_since is None

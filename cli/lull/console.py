@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from lull_formats.errors import LullError
 
@@ -41,6 +41,11 @@ def ending_signals() -> list[signal.Signals]:
     """Those by which a user ends a command. Under nohup a hangup is not one of them."""
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup)
+
+
+def is_terminal(stream: TextIO) -> bool:
+    """One that understands colours and cursor movements."""
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def printable(text: str) -> str:

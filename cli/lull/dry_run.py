@@ -16,13 +16,16 @@ def jobs(submission: Submission) -> list[dict[str, object]]:
 
 
 def text(submission: Submission) -> str:
-    ads = (_ad(submission, proc) for proc in range(submission.ads.count))
-    return "\n".join("".join(f"{name} = {value}\n" for name, value in ad.items()) for ad in ads)
+    return "\n".join(ad_text(submission, proc) for proc in range(submission.ads.count))
 
 
-def _ad(submission: Submission, proc: int) -> dict[str, str]:
+def ad_text(submission: Submission, proc: int, cluster: int = 1) -> str:
+    return "".join(f"{name} = {value}\n" for name, value in _ad(submission, proc, cluster).items())
+
+
+def _ad(submission: Submission, proc: int, cluster: int = 1) -> dict[str, str]:
     """With the job's environment, in the syntax of `condor_q -long`."""
     environment = classad.quote(words.join_environment(submission.environments.row(proc)))
-    ad = {"ClusterId": "1", "ProcId": str(proc), "Environment": environment}
+    ad = {"ClusterId": str(cluster), "ProcId": str(proc), "Environment": environment}
     ad |= submission.ads.row(proc)
     return {name: classad.unparse(classad.parse(value).tree, "old") for name, value in ad.items()}

@@ -1,4 +1,4 @@
-"""This user's folder: the pools that they know, and the one on this machine."""
+"""This user's folder: the pools that they know, and those on this machine."""
 
 import os
 import socket
@@ -10,11 +10,24 @@ from lull_events.connection import PoolDown
 from lull_formats.errors import LullError, did_you_mean
 
 LOCAL_POOL = "local"
-KEEPER_LOCK = "keeper.lock"  # in the local pool's folder, held while its keeper lives
+KEEPER_LOCK = "keeper.lock"  # in a local pool's folder, held while its keeper lives
 
 
 class NoPool(PoolDown):
     """No pool is known, so there is none to ask."""
+
+
+def named_pool() -> str | None:
+    """`--pool` sets the variable too."""
+    return os.environ.get("LULL_POOL") or None
+
+
+def how_to_start(pool: str) -> str:
+    return f"'lull up --detach{pool_flag(pool)}'"
+
+
+def pool_flag(pool: str) -> str:
+    return "" if pool == LOCAL_POOL else f" --pool {pool}"
 
 
 class Home(NamedTuple):
@@ -32,6 +45,10 @@ class Home(NamedTuple):
     def local_pool(self) -> Path:
         return self.path / LOCAL_POOL
 
+    def folder(self, pool: str) -> Path:
+        """Where `lull up` keeps a pool. It bears the pool's name."""
+        return self.local_pool if pool == LOCAL_POOL else self.path / "named" / checked_name(pool)
+
     def token_file(self, pool: str) -> Path:
         return self.path / "pools" / f"{checked_name(pool)}.token"
 
@@ -39,28 +56,41 @@ class Home(NamedTuple):
         """Left by `lull down`, so that commands need not wait to see whether the pool is back."""
         return self.token_file(pool).with_suffix(".stopped")
 
-    def token(self, pool: str | None = None) -> Token:
-        known = sorted(path.stem for path in (self.path / "pools").glob("*.token"))
+    def known(self) -> list[str]:
+        return sorted(path.stem for path in (self.path / "pools").glob("*.token"))
+
+    def choose(self, pool: str | None = None) -> str:
+        """The pool named, or that of LULL_POOL, or the only one known, or the default one."""
+        known = self.known()
         if not known:
             raise NoPool(
                 f"no pool is running: none is known in {self.path}. "
-                "Start one with 'lull up --detach'."
+                f"Start one with {how_to_start(pool or named_pool() or LOCAL_POOL)}."
             )
-        name = pool or os.environ.get("LULL_POOL") or (known[0] if len(known) == 1 else LOCAL_POOL)
+        name = pool or named_pool()
+        if not name and (len(known) == 1 or LOCAL_POOL in known):
+            return LOCAL_POOL if LOCAL_POOL in known else known[0]
+        if not name:
+            advice = "Choose one with --pool, -pool or LULL_POOL."
+            raise LullError(f"several pools are known: {', '.join(known)}. {advice}")
         if name not in known:
             advice = did_you_mean(str(name), known, f"Choose one of: {', '.join(known)}.")
             raise LullError(f"no pool is called '{name}'. {advice}")
+        return name
+
+    def token(self, pool: str | None = None) -> Token:
+        name = self.choose(pool)
         token = Token.decode(self.token_file(name).read_text())
-        if self.stopped_marker(name).exists() or (name == LOCAL_POOL and self._has_died(token)):
-            raise PoolDown(f"pool '{name}' is not running. Start it with 'lull up --detach'.")
+        if self.stopped_marker(name).exists() or self._has_died(name, token):
+            raise PoolDown(f"pool '{name}' is not running. Start it with {how_to_start(name)}.")
         return token
 
-    def _has_died(self, token: Token) -> bool:
+    def _has_died(self, pool: str, token: Token) -> bool:
         """Redis is gone, and so is the keeper: there is no restart to wait for."""
         import fcntl  # a system without it has no local pool
 
         try:
-            with (self.local_pool / KEEPER_LOCK).open() as lock:
+            with (self.folder(pool) / KEEPER_LOCK).open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             socket.create_connection((token.host, token.port), timeout=0.2).close()
         except OSError as error:

@@ -11,18 +11,17 @@ import termios
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from lull import submitting
 from lull.cluster import Watch, watch_of
 from lull.console import ending_signals, printable
 from lull.home import Home
+from lull.outputs import OUTPUT_DELAY_S, Tail
 from lull.session import Refused, Session
 from lull_events import requests
 from lull_events.connection import PoolDown
 from lull_formats.errors import LullError
 
-_OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
 _QUIET_S = 5.0
 
 
@@ -32,8 +31,8 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
         session.notify("warning: the job does not get standard input. Add -a input=FILE.")
     # In the user's home, which the desktops share. The working folder may be read-only.
     with tempfile.TemporaryDirectory(prefix="run-", dir=Home.default().path) as scratch:
-        out = _Relay(Path(scratch, "out"), sys.stdout.buffer)
-        err = _Relay(Path(scratch, "err"), sys.stderr.buffer)
+        out = Tail(Path(scratch, "out"), sys.stdout.buffer)
+        err = Tail(Path(scratch, "err"), sys.stderr.buffer)
         shell = os.environ.get("SHELL", "")
         commands = {
             "executable": submitting.literally(shell if os.path.isfile(shell) else "/bin/sh"),
@@ -67,10 +66,10 @@ def _input_is_waiting() -> bool:
         return False
 
 
-def _follow(session: Session, watch: Watch, relays: Sequence["_Relay"], signals: list[int]) -> int:
+def _follow(session: Session, watch: Watch, relays: Sequence[Tail], signals: list[int]) -> int:
     speak_at = time.monotonic() + _QUIET_S if sys.stderr.isatty() else None
     while not signals:
-        done = watch.advance(_OUTPUT_DELAY_S)
+        done = watch.advance(OUTPUT_DELAY_S)
         for relay in relays:
             relay.pass_on(signals)
         if watch.held:
@@ -110,24 +109,3 @@ def _signals_noted() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-class _Relay:
-    """Copies a growing file to one of this process's streams."""
-
-    def __init__(self, path: Path, stream: BinaryIO) -> None:
-        self.path = path
-        self._stream = stream
-        self._offset = 0
-
-    def pass_on(self, signals: Sequence[int]) -> None:
-        """What is there now, and no more: a job may write faster than this can copy."""
-        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size < self._offset:
-                self._offset = 0  # the job was preempted, and has begun again
-            file.seek(self._offset)
-            while self._offset < size and not signals and (chunk := file.read(2**16)):
-                self._stream.write(chunk)
-                self._offset += len(chunk)
-        self._stream.flush()

@@ -2,7 +2,19 @@
 
 import click
 
-from lull.commands import acct, events, grafana, jobs, languages, owner, pin, pool
+from lull.commands import (
+    acct,
+    completion,
+    events,
+    grafana,
+    jobs,
+    languages,
+    outputs,
+    owner,
+    pin,
+    pool,
+    top,
+)
 from lull.commands.shared import pool_option
 from lull.console import finish
 
@@ -17,7 +29,7 @@ def lull() -> None:
     """
 
 
-for _module in (pool, jobs, events, owner, languages, pin, grafana, acct):
+for _module in (pool, top, jobs, outputs, completion, events, owner, languages, pin, grafana, acct):
     for _command in _module.COMMANDS:
         lull.add_command(_command)
 

@@ -8,6 +8,8 @@ import click
 from lull.changing import JobsRequest, change
 from lull.client import Pool
 from lull.cluster import wait_for
+from lull.commands import completion
+from lull.commands.progress import progress_bar
 from lull.commands.shared import (
     constraint_option,
     json_option,
@@ -16,14 +18,16 @@ from lull.commands.shared import (
     print_table,
     session,
 )
-from lull.condor.output import ad_as_json
+from lull.condor.documents import ad_as_json
 from lull.console import duration
 from lull.records import Job
 from lull.selection import Selection
 from lull.session import tell_on_stderr
 from lull_events import requests
 
-which_argument = click.argument("which", nargs=-1, metavar="[CLUSTER|JOB|USER]...")
+which_argument = click.argument(
+    "which", nargs=-1, metavar="[CLUSTER|JOB|USER]...", shell_complete=completion.jobs
+)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -47,7 +51,14 @@ def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
 )
 @json_option
 @pool_option
-@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="FILE [ARGS]...")
+@click.argument(
+    "words",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    metavar="FILE [ARGS]...",
+    shell_complete=completion.files,
+)
 def submit(only_show: bool, as_json: bool, words: tuple[str, ...]) -> None:
     """Queue the jobs of an HTCondor submit file.
 
@@ -125,13 +136,14 @@ def history(
 
 
 @click.command()
-@click.argument("targets", nargs=-1, metavar="[CLUSTER|JOB]...")
+@click.argument("targets", nargs=-1, metavar="[CLUSTER|JOB]...", shell_complete=completion.jobs)
 @click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up then.")
 @json_option
 @pool_option
 def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Wait for jobs to end (default: all of yours). Fails if one of them failed."""
-    jobs = wait_for(session(), targets, timeout)
+    with progress_bar() as show:
+        jobs = wait_for(session(), targets, timeout, show)
     failed = [job for job in jobs if not job.succeeded]
     if as_json:
         print_json([_as_json(job) for job in jobs])
@@ -139,7 +151,8 @@ def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
         print(f"{len(jobs) - len(failed)} of {len(jobs)} job(s) succeeded.")
     if failed:
         shown = ", ".join(f"{job.id} ({_outcome(job)})" for job in failed[:10])
-        tell_on_stderr(f"failed: {shown}{', ...' * (len(failed) > 10)}. See 'lull history'.")
+        advice = f"See 'lull logs --both {failed[0].id}'."
+        tell_on_stderr(f"failed: {shown}{', ...' * (len(failed) > 10)}. {advice}")
     return 1 if failed else 0
 
 

@@ -1,4 +1,4 @@
-"""lull up, down, info, status and demo"""
+"""lull up, down, info, pools, status and demo"""
 
 import signal
 import time
@@ -16,19 +16,22 @@ from lull.commands.shared import (
     print_table,
     session,
 )
-from lull.condor.output import ad_as_json
+from lull.condor.documents import ad_as_json
 from lull.console import duration, ending_signals
-from lull.home import LOCAL_POOL, Home
-from lull.session import tell_on_stderr
+from lull.home import LOCAL_POOL, Home, named_pool, pool_flag
+from lull.session import Session, tell_on_stderr
+from lull_formats.errors import LullError
 
 if TYPE_CHECKING:
     from lull.local.pool import LocalPool
 
 
-def local_pool() -> "LocalPool":
+def local_pool(name: str | None = None) -> "LocalPool":
     from lull.local.pool import LocalPool  # it brings in the server and the worker
 
-    return LocalPool(Home.default(), tell_on_stderr)
+    home = Home.default()
+    name = name or (home.choose() if home.known() else named_pool() or LOCAL_POOL)
+    return LocalPool(home, tell_on_stderr, name)
 
 
 @click.command()
@@ -42,13 +45,15 @@ def local_pool() -> "LocalPool":
     help="A desktop, with its config file. Default: one, named after this host.",
 )
 @click.option("--forget", multiple=True, metavar="NAME", help="Drop a desktop given earlier.")
+@pool_option
 def up(
     detach: bool, config: Path | None, desktops: tuple[str, ...], forget: tuple[str, ...]
 ) -> None:
     """Start a pool on this machine.
 
     It listens on loopback only, and runs jobs as you. Run it again to start what is missing, add
-    a desktop or take up changed files; the queue and the earlier arguments are kept.
+    a desktop or take up changed files; the queue and the earlier arguments are kept. With
+    --pool NAME it starts a further, independent pool.
     """
     pairs = [desktop.partition("=") for desktop in desktops]
     files = {name: Path(file).expanduser() if file else None for name, _, file in pairs}
@@ -56,10 +61,12 @@ def up(
         raise click.UsageError("Each --desktop needs a name of its own.")
     for number in ending_signals():
         signal.signal(number, signal.default_int_handler)
-    pool = local_pool()
+    pool = local_pool(named_pool() or LOCAL_POOL)
+    if (known := pool.home.known()) and pool.name not in known:
+        tell_on_stderr(f"'{pool.name}' is a new pool, beside {', '.join(known)}.")
     pool.up(config, files, forget)
     if detach:
-        return _announce(pool, "'lull down'")
+        return _announce(pool, f"'lull down{pool_flag(pool.name)}'")
     try:
         _announce(pool, "Ctrl-C")
         while pool.keep_alive():
@@ -71,15 +78,16 @@ def up(
 def _announce(pool: "LocalPool", how_to_stop: str) -> None:
     info = pool.info()
     names = [part.name for part in info.pids if part.role == "worker"]
-    print(f"Pool '{LOCAL_POOL}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
+    print(f"Pool '{pool.name}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
     print(f"Stop it with {how_to_stop}.", flush=True)
 
 
 @click.command()
+@pool_option
 def down() -> None:
     """Stop the pool on this machine. Running jobs go back to the queue, which is kept."""
-    was_running = local_pool().down()
-    print(f"Pool '{LOCAL_POOL}' {'has stopped' if was_running else 'was not running'}.")
+    pool = local_pool()
+    print(f"Pool '{pool.name}' {'has stopped' if pool.down() else 'was not running'}.")
 
 
 @click.command()
@@ -87,15 +95,47 @@ def down() -> None:
 @pool_option
 def info(as_json: bool) -> None:
     """Show the addresses and the processes of the pool on this machine."""
-    Home.default().token()  # refuses the name of a pool that is not known
-    web_url, metrics_url, pids = local_pool().info()
+    name = Home.default().token().pool  # says so if the pool is down
+    web_url, metrics_url, pids = local_pool(name).info()
     if as_json:
-        processes = [{"role": role, "name": name, "pid": pid} for (role, name), pid in pids.items()]
+        processes = [{**part._asdict(), "pid": pid} for part, pid in pids.items()]
         addresses = {"web_url": web_url, "metrics_url": metrics_url}
-        print_json({"pool": LOCAL_POOL, **addresses, "processes": processes})
+        print_json({"pool": name, **addresses, "processes": processes})
     else:
-        print(f"Pool:        {LOCAL_POOL}\nStatus page: {web_url}\nMetrics:     {metrics_url}\n")
+        print(f"Pool:        {name}\nStatus page: {web_url}\nMetrics:     {metrics_url}\n")
         print_table(("ROLE", "NAME", "PID"), [(*part, pid) for part, pid in pids.items()], "")
+
+
+@click.command()
+@json_option
+def pools(as_json: bool) -> None:
+    """List the pools that you know. A star marks the one that commands use."""
+    home = Home.default()
+    try:
+        chosen = home.choose()
+    except LullError:
+        chosen = None
+    found = [
+        {"name": name, "default": name == chosen, **_size(home, name)} for name in home.known()
+    ]
+    if as_json:
+        return print_json(found)
+    rows = [
+        (f"{'*' if p['default'] else ' '} {p['name']}", p["state"], p["machines"], p["jobs"])
+        for p in found
+    ]
+    if_empty = "No pool is known. Start one with 'lull up --detach'."
+    return print_table(("  POOL", "STATE", "MACHINES", "JOBS"), rows, if_empty)
+
+
+def _size(home: Home, pool: str) -> dict[str, object]:
+    try:
+        state = Session(home.token(pool)).view().state
+    except LullError:
+        return {"state": "down", "machines": None, "jobs": None}
+    machines = sum(machine.online for machine in state.machines.values())
+    jobs = sum(sum(tally.values()) for tally in state.tallies().values())
+    return {"state": "up", "machines": machines, "jobs": jobs}
 
 
 @click.command()
@@ -132,4 +172,4 @@ def demo() -> None:
     run_demo()
 
 
-COMMANDS = (up, down, info, status, demo)
+COMMANDS = (up, down, info, pools, status, demo)

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
 import click
 
-from lull.console import printable
+from lull.commands import completion
+from lull.console import is_terminal, printable
 from lull.home import Home
 from lull.session import Session
 
@@ -18,6 +20,9 @@ _COLOURS = {
     "Suspended": "cyan",
     "Owner": "cyan",
     "held": "red",
+    "up": "green",
+    "down": "red",
+    "exit 0": "green",
 }
 
 
@@ -27,7 +32,12 @@ def _choose_pool(context: click.Context, option: click.Parameter, name: str | No
 
 
 pool_option = click.option(
-    "--pool", metavar="NAME", expose_value=False, callback=_choose_pool, help="Use this known pool."
+    "--pool",
+    metavar="NAME",
+    expose_value=False,
+    callback=_choose_pool,
+    shell_complete=completion.pools,
+    help="Use this known pool.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 constraint_option = click.option(
@@ -44,18 +54,25 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> None:
+    print("\n".join(table_lines(headings, rows) or [if_empty]))
+
+
+def table_lines(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """None at all without rows. They are coloured if standard output takes colour."""
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
     if not cells:
-        print(if_empty)
-        return
+        return []
     widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    click.secho("  ".join(map(str.ljust, headings, widths)).rstrip(), bold=True)
-    coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
-    for row in cells:
-        padded = [
-            click.style(cell.ljust(width), fg=_COLOURS[cell])
-            if coloured and cell in _COLOURS
-            else cell.ljust(width)
-            for cell, width in zip(row, widths, strict=True)
-        ]
-        print("  ".join(padded).rstrip())
+    coloured = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+
+    def padded(cell: str, width: int) -> str:
+        colour = _colour_of(cell) if coloured else None
+        return (click.style(cell, fg=colour) if colour else cell) + " " * (width - len(cell))
+
+    heading = "  ".join(map(str.ljust, headings, widths)).rstrip()
+    lines = ["  ".join(map(padded, row, widths)).rstrip() for row in cells]
+    return [click.style(heading, bold=True) if coloured else heading, *lines]
+
+
+def _colour_of(cell: str) -> str | None:
+    return _COLOURS.get(cell, "red" if re.fullmatch(r"(exit|signal) \d+", cell) else None)

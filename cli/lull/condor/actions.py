@@ -13,12 +13,22 @@ from lull.session import Refused
 from lull_events import requests
 
 FLAGS = (
-    flags.POOL,
+    *flags.QUEUE,
     flags.CONSTRAINT,
     Flag("all", "All of your jobs; for an administrator, everybody's"),
     Flag("reason", "Why, for the job log", ("text",)),
-    Flag("forcex", "Accepted; a removed job goes when it has stopped, or its lease has ended"),
+    Flag("totals", "Also print how many jobs were changed"),
 )
+_OWN_FLAGS = {
+    "remove": (
+        Flag("forcex", "Also accept jobs that are already removed. They go once they have stopped"),
+        Flag("held", "Only those that are held", shortest=3),
+        Flag("hold", "The same as -held", shortest=3),
+        Flag("transfer", "Accepted; a job's files are already in place", shortest=2),
+    ),
+    "hold": (Flag("subcode", "Accepted; HoldReasonSubCode stays 0", ("num",)),),
+    "vacate": (Flag("fast", "Accepted; the job has its usual time to stop"),),
+}
 
 
 class _Action(NamedTuple):
@@ -50,23 +60,32 @@ def vacate() -> None:
 
 def _main(action: _Action) -> None:
     synopsis = f"{action.command} [options] [cluster | cluster.proc | owner] ..."
-    flags.run(synopsis, FLAGS, partial(_act, action, synopsis))
+    known = (*FLAGS, *_OWN_FLAGS.get(action.verb, ()))
+    flags.run(synopsis, known, partial(_act, action, flags.usage(synopsis, known)))
 
 
-def _act(action: _Action, synopsis: str, line: CommandLine) -> int:
-    if not (line.words or line.constraint or line.has("all")):
-        print(
-            "You did not specify any jobs", flags.usage(synopsis, FLAGS), sep="\n", file=sys.stderr
-        )
+def _act(action: _Action, usage: str, line: CommandLine) -> int:
+    if not (line.words or line.constraint or line.has("all", "held", "hold")):
+        print("You did not specify any jobs", usage, sep="\n", file=sys.stderr)
         return 1
-    session, status = line.session(), 0
+    session, status, changed = line.session(), 0, 0
+    for flag in _OWN_FLAGS.get(action.verb, ()):
+        if flag.name in ("subcode", "fast") and line.has(flag.name):
+            session.notify(f"-{flag.name} has no effect: {flag.help.removeprefix('Accepted; ')}.")
     for selection, job, group in _selections(line):
+        if line.has("held", "hold"):
+            held = f"JobStatus == 5 && ({selection.constraint or 'true'})"
+            selection = selection._replace(constraint=held)
         try:
-            change(
+            changed += change(
                 session, action.request, selection, line.value("reason") or f"via {action.command}"
             )
             print(f"Job {job} {action.done}" if job else f"All jobs{group} have been {action.done}")
         except Refused as refusal:
+            if line.has("forcex") and refusal.problem == "wrong_state":
+                print(f"Job {job} {action.done}" if job else f"All jobs{group} are {action.done}")
+                session.notify("a removed job goes when it has stopped, or its lease has ended.")
+                continue
             status = 1
             if refusal.problem not in ("not_found", "wrong_state"):
                 complaint = f"Error: {refusal}"
@@ -76,6 +95,8 @@ def _act(action: _Action, synopsis: str, line: CommandLine) -> int:
             else:
                 complaint = f"Couldn't find/{action.verb} all jobs{group}"
             print(f"\n{complaint}", file=sys.stderr)
+    if line.has("totals"):
+        print(f"{changed} job(s) {action.done}")
     return status
 
 
@@ -84,7 +105,7 @@ def _selections(line: CommandLine) -> Iterator[tuple[Selection, str, str]]:
     constraint = line.constraint
     if constraint:
         yield Selection.of(line.words, constraint), "", f" matching constraint ({constraint})"
-    elif line.has("all"):
+    elif line.has("all") or not line.words:
         yield Selection(), "", ""
     for word in () if constraint or line.has("all") else line.words:
         if not is_target(word):

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, NoReturn
 from lull.console import finish
 from lull.home import Home
 from lull.session import Session
+from lull_events import host
 from lull_formats.errors import LullError, did_you_mean
 
 
@@ -19,6 +20,12 @@ class Flag(NamedTuple):
 
 HELP = Flag("help", "Show this text")
 POOL = Flag("pool", "Use this known pool", ("name",))
+NAME = Flag("name", "The queue: this host's name, or a known pool's", ("schedd",))
+QUEUE = (POOL, NAME)
+_EVERYWHERE = (
+    Flag("version", "Show the version", shortest=4),
+    Flag("debug", "Accepted; there is no more to tell", shortest=2),
+)
 CONSTRAINT = Flag("constraint", "Only those for which this holds", ("expr",))
 
 
@@ -51,6 +58,11 @@ class CommandLine(NamedTuple):
             raise UsageError(f"-{name} needs a whole number, not '{text}'.")
         return None if text is None else int(text)
 
+    def limit(self, *names: str) -> int | None:
+        """The last of these flags. -1 is no limit."""
+        name = next((given.name for given in reversed(self.flags) if given.name in names), None)
+        return None if name is None or self.value(name) == "-1" else self.number(name)
+
     @property
     def constraint(self) -> str | None:
         given = self.all("constraint")
@@ -61,7 +73,20 @@ class CommandLine(NamedTuple):
         )
 
     def session(self) -> Session:
-        return Session(Home.default().token(self.value("pool")))
+        """A pool has one queue, which condor_q shows under the name of this host."""
+        home, pool = Home.default(), self.value("pool")
+        queue = self.value("name") or self.value("remote")
+        if queue and not pool and queue in home.known():
+            pool = queue
+        elif queue and queue != pool and not _is_this_host(queue):
+            advice = f"Give {host.name()} or a pool that 'lull pools' lists, or leave it out."
+            raise LullError(f"Can't find address for schedd {queue}. {advice}")
+        return Session(home.token(pool))
+
+
+def _is_this_host(name: str) -> bool:
+    here = host.name().lower()
+    return name.lower().rpartition("@")[2] in (here, here.partition(".")[0], "localhost")
 
 
 def parse(
@@ -101,6 +126,19 @@ def usage(synopsis: str, known: Sequence[Flag]) -> str:
     return "\n".join([f"Usage: {synopsis}", *rows])
 
 
+def version() -> str:
+    """Tools read the first number to learn which flags they may use."""
+    from importlib import metadata
+
+    from lull_formats.macros import HTCONDOR_VERSION
+
+    numbers = ".".join(map(str, HTCONDOR_VERSION))
+    return (
+        f"$CondorVersion: {numbers} Lull {metadata.version('lull-pool')} $\n"
+        f"$CondorPlatform: {host.arch()}-{host.opsys()} $"
+    )
+
+
 def run(
     synopsis: str,
     flags: Sequence[Flag],
@@ -109,10 +147,12 @@ def run(
     words_end_flags: bool = False,
 ) -> NoReturn:
     """As in HTCondor, every failure exits 1, wrong usage included."""
-    known = [HELP, *flags]
+    known = [HELP, *flags, *_EVERYWHERE]
 
     def parse_and_run() -> int | None:
         line = parse(sys.argv[1:], known, words_end_flags)
+        if line.has("version"):
+            return print(version())
         return print(usage(synopsis, known)) if line.has("help") else command(line)
 
     finish(parse_and_run, prefix)

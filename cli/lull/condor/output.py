@@ -1,25 +1,28 @@
-"""The ways of printing ads that the listing commands share: -af, -format, -long and -json."""
+"""The ways of printing ads that the listing commands share: -af, -format, -long and the rest."""
 
-import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
+from lull.condor import documents
 from lull.condor.flags import CommandLine, Flag, UsageError
-from lull.console import printable
+from lull.console import duration, printable
 from lull.records import Advertised, Job, parsed_ad
 from lull_formats import classad
-from lull_formats.classad import Expr, Special, Value, tree
+from lull_formats.classad import Expr, Special, Value
 
 FLAGS = (
     Flag("long", "Print whole ads"),
     Flag("json", "Print whole ads as JSON"),
-    Flag("attributes", "Limit -long and -json to these", ("a,b,...",), shortest=2),
-    Flag("af", "Print these values; -af:jlhVr,tng changes how", "several", shortest=2),
+    Flag("jsonl", "Print whole ads as JSON, one a line", shortest=5),
+    Flag("xml", "Print whole ads as XML"),
+    Flag("attributes", "Limit whole ads to these", ("a,b,...",), shortest=2),
+    Flag("af", "Print these values; -af:jlhVrTY,tng changes how", "several", shortest=2),
     Flag("autoformat", "The same as -af", "several", shortest=5),
     Flag("format", "Print a value as printf would", ("fmt", "attr")),
 )
-_CONVERSION = re.compile(r"%([-+ #0]*\d{0,4}(?:\.\d{0,4})?)l{0,2}([diuoxXeEfgGsvV%])")
+_CONVERSION = re.compile(r"%([-+ #0]*\d{0,4}(?:\.\d{0,4})?)l{0,2}([diuoxXeEfgGsvVrTY%])")
+_LAST_SECOND = 2**37
 
 
 def short_date(seconds: float) -> str:
@@ -30,17 +33,21 @@ def short_date(seconds: float) -> str:
 def print_custom(line: CommandLine, things: Iterable[Advertised]) -> bool:
     """False if no such format was asked for, and nothing was read from `things`."""
     wanted = re.findall(r"[^,\s]+", " ".join(line.all("attributes")).lower())
+    forms = {flag.options if flag.name == "long" else flag.name for flag in line.flags}
     if line.has("af", "autoformat"):
         given = [flag for flag in line.flags if flag.name in ("af", "autoformat")]
         options = "".join(flag.options for flag in given)
         pieces = _autoformat(things, [text for flag in given for text in flag.values], options)
     elif line.has("format"):
         pieces = _formatted(things, [flag.values for flag in line.flags if flag.name == "format"])
-    elif line.has("json"):
-        pieces = _json(things, wanted)
+    elif form := next((name for name in documents.FORMS if name in forms), None):
+        pieces = documents.FORMS[form](things, wanted)
     elif line.has("long"):
         pieces = (
-            "".join(f"{name} = {_old(expr)}\n" for name, expr in _attributes(thing, wanted)) + "\n"
+            "".join(
+                f"{name} = {_old(expr)}\n" for name, expr in documents.attributes(thing, wanted)
+            )
+            + "\n"
             for thing in things
         )
     else:
@@ -54,12 +61,7 @@ def _old(expr: Expr) -> str:
     return printable(classad.unparse(expr.tree, "old"))
 
 
-def _attributes(thing: Advertised, wanted: Sequence[str]) -> list[tuple[str, Expr]]:
-    names = [name for name in thing.ad if not wanted or name.lower() in wanted]
-    return [(name, parsed_ad(thing)[name.lower()]) for name in sorted(names, key=str.lower)]
-
-
-def _value(expr: Expr, thing: Advertised) -> Value:
+def value_of(expr: Expr, thing: Advertised) -> Value:
     return classad.evaluate(expr, parsed_ad(thing), None, int(time.time()))
 
 
@@ -67,53 +69,68 @@ def _plain(value: Value) -> str:
     return value if isinstance(value, str) else classad.show_value(value, "old")
 
 
+def _shown(kind: str, thing: Advertised, text: str, expr: Expr) -> str:
+    """`kind` is one of HTCondor's own conversions: v, V (quoted), r (raw), T (span), Y (date)."""
+    if kind == "r" and not text.isidentifier():
+        return _old(expr)
+    if kind == "r":
+        return _old(parsed_ad(thing).get(text.lower(), classad.literal(classad.UNDEFINED)))
+    value = value_of(expr, thing)
+    if kind in "TY" and isinstance(value, int | float) and 0 <= value < _LAST_SECOND:
+        return f"{duration(value):>12}" if kind == "T" else short_date(value)
+    return classad.show_value(value, "old") if kind == "V" else _plain(value)
+
+
 def _autoformat(things: Iterable[Advertised], texts: list[str], options: str) -> Iterator[str]:
-    if unknown := set(options) - set("jlhVr,tng"):
-        raise UsageError(f"-af has no option '{min(unknown)}'. It takes jlhVr,tng.")
+    if unknown := set(options) - set("jlhVrTY,tng"):
+        raise UsageError(f"-af has no option '{min(unknown)}'. It takes jlhVrTY,tng.")
     exprs = [classad.parse_checked(text) for text in texts]
+    kind = next((letter for letter in "rVYT" if letter in options), "v")
 
     def cell(thing: Advertised, text: str, expr: Expr) -> str:
-        if "r" in options:
-            shown = _old(parsed_ad(thing).get(text.lower(), classad.literal(classad.UNDEFINED)))
-        else:
-            value = _value(expr, thing)
-            shown = classad.show_value(value, "old") if "V" in options else _plain(value)
+        shown = _shown(kind, thing, text, expr)
         return f"{text} = {shown}" if "l" in options else shown
 
     def row(thing: Advertised) -> list[str]:
-        job_id = [thing.id] if "j" in options and isinstance(thing, Job) else []
+        label = "ID = " * ("l" in options)
+        job_id = [label + thing.id] if "j" in options and isinstance(thing, Job) else []
         return job_id + [cell(thing, *pair) for pair in zip(texts, exprs, strict=True)]
 
     rows: Iterable[list[str]] = map(row, things)
     if "h" in options:
-        table = [[" ID"] * ("j" in options) + texts, *rows]
+        body = list(rows)
+        has_id = len(body[0]) > len(texts) if body else "j" in options
+        table = [[" ID"] * has_id + texts, *body]
         widths = [max(map(len, column)) for column in zip(*table, strict=False)]
         rows = ([text.ljust(width) for text, width in zip(r, widths, strict=False)] for r in table)
-    gap = "," * ("," in options) + ("\n" if "n" in options else "\t" if "t" in options else " ")
+    after, before = "", " "  # each field; of two options for one of them, the later wins
+    for letter in options:
+        after = {",": ",", "n": "\n"}.get(letter, after)
+        before = {"t": "\t", "g": ""}.get(letter, before)
+    gap = after + before
     return ("\n" * ("g" in options) + gap.join(cells) + "\n" for cells in rows)
 
 
 def _formatted(things: Iterable[Advertised], pairs: list[list[str]]) -> Iterator[str]:
     formats = [
-        (layout.replace("\\n", "\n").replace("\\t", "\t"), classad.parse_checked(text))
+        (layout.replace("\\n", "\n").replace("\\t", "\t"), text, classad.parse_checked(text))
         for layout, text in pairs
     ]
     for thing in things:
-        for layout, expr in formats:
-            yield _printf(layout, _value(expr, thing))
+        for layout, text, expr in formats:
+            yield _printf(layout, thing, text, expr)
 
 
-def _printf(layout: str, value: Value) -> str:
+def _printf(layout: str, thing: Advertised, text: str, expr: Expr) -> str:
     """A value that is undefined, or of the wrong kind, prints nothing at all."""
+    value = value_of(expr, thing)
 
     def convert(found: re.Match[str]) -> str:
         flags, kind = found.groups()
         if kind == "%":
             return "%"
-        if kind in "vV":
-            return f"%{flags}s" % (
-                classad.show_value(value, "old") if kind == "V" else _plain(value)
-            )
+        if kind in "vVrTY":
+            return f"%{flags}s" % _shown(kind, thing, text, expr)
         if isinstance(value, Special):
             raise TypeError
         if kind == "s":
@@ -126,31 +143,3 @@ def _printf(layout: str, value: Value) -> str:
         return _CONVERSION.sub(convert, layout)
     except (TypeError, ValueError, OverflowError):
         return ""
-
-
-def _as_json(node: tree.Node) -> object:
-    """HTCondor's form: what is not a plain value stays an expression, inside /Expr(...)/."""
-    match node:
-        case tree.Constant(value) if value is not classad.ERROR and value != float("inf"):
-            return None if value is classad.UNDEFINED else value
-        case tree.Unary("-", tree.Constant(int() | float() as number)) if number != float("inf"):
-            return -number
-        case tree.Items(items):
-            return [_as_json(item) for item in items]
-        case tree.Record(attributes):
-            return {name: _as_json(value) for name, value in attributes}
-    return f"/Expr({classad.unparse(node)})/"
-
-
-def ad_as_json(thing: Advertised, wanted: Sequence[str] = ()) -> dict[str, object]:
-    return {name: _as_json(expr.tree) for name, expr in _attributes(thing, wanted)}
-
-
-def _json(things: Iterable[Advertised], wanted: Sequence[str]) -> Iterator[str]:
-    opener = "[\n"
-    for thing in things:
-        text = json.dumps(ad_as_json(thing, wanted), indent=2, ensure_ascii=False)
-        yield opener + re.sub(r'"/Expr\((.*)\)/"', r'"\\/Expr(\1)\\/"', text) + "\n"
-        opener = ",\n"
-    if opener != "[\n":  # HTCondor prints nothing at all for no ads
-        yield "]\n"

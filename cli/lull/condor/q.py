@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from lull import batches
-from lull.condor import flags, output
+from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
 from lull.console import duration, printable
 from lull.records import Job
@@ -15,7 +15,7 @@ from lull_events import host
 from lull_events.records import PoolState
 
 FLAGS = (
-    flags.POOL,
+    *flags.QUEUE,
     flags.CONSTRAINT,
     Flag("allusers", "Everybody's jobs"),
     Flag("submitter", "This user's jobs", ("user",)),
@@ -24,11 +24,19 @@ FLAGS = (
     Flag("batch", "One line for each batch (the default)"),
     Flag("run", "Running jobs, and where"),
     Flag("hold", "Held jobs, and why", shortest=2),
+    Flag("hold-codes", "One held job for each code and subcode", shortest=5),
     Flag("idle", "Idle jobs"),
     Flag("totals", "Only the totals"),
     Flag("limit", "At most this many jobs", ("num",), shortest=2),
     Flag("wide", "Accepted; nothing is ever cut"),
     *output.FLAGS,
+    userlog.FLAG,
+    Flag("cputime", "With -nobatch, CPU time in place of run time", shortest=2),
+    Flag("currentrun", "Run time of the present attempt only", shortest=3),
+    Flag("cumulative-time", "Run time of all attempts (the default)", shortest=3),
+    Flag("dag", "Accepted; no job is shown under another", shortest=2),
+    Flag("expert", "Accepted; messages stay the same"),
+    Flag("stream-results", "Accepted; the queue is read in one step", shortest=3),
 )
 LETTERS = {
     "idle": "I",
@@ -47,6 +55,12 @@ def main() -> None:
 
 
 def _show(line: CommandLine) -> None:
+    if path := line.value("userlog"):
+        logged = list(_picked(line, userlog.jobs(path, Selection.of(line.words, line.constraint))))
+        if not output.print_custom(line, logged):
+            print("\n".join(map(printable, _one_a_line(logged, line))))
+            print(f"\nTotal for query: {_counts(Counter(job.status for job in logged))} ")
+        return
     session = line.session()
     principal = session.token.principal
     words = [*line.words, *line.all("submitter")]
@@ -55,9 +69,7 @@ def _show(line: CommandLine) -> None:
     selection = Selection.of(words, line.constraint)
     selection.filter()  # refuses a bad constraint before anything is printed
     state = session.view().state
-    only = next((name for name in _ONLY if line.has(name)), None)
-    picked = (j for j in selection.in_queue(state) if not only or j.status in _ONLY[only])
-    jobs: Iterable[Job] = islice(picked, line.number("limit"))
+    only, jobs = _only(line), _picked(line, selection.in_queue(state))
     if output.print_custom(line, jobs):
         return
 
@@ -66,7 +78,7 @@ def _show(line: CommandLine) -> None:
     if only or line.has("nobatch", "limit"):
         jobs = list(jobs)
         tally: Counter[str] = Counter(job.status for job in jobs)
-        rows = _one_a_line(jobs, only)
+        rows = _one_a_line(jobs, line)
     else:
         found = batches.in_queue(state, selection)
         tally = sum((batch.tally for batch in found), Counter())
@@ -77,15 +89,31 @@ def _show(line: CommandLine) -> None:
         _print_totals(tally, state, blank_first=not line.has("totals"))
 
 
-def _print_totals(tally: Counter[str], state: PoolState, blank_first: bool) -> None:
-    def counts(of: Counter[str]) -> str:
-        return f"{of.total()} jobs; " + ", ".join(f"{of[status]} {status}" for status in _TOTALS)
+def _only(line: CommandLine) -> str | None:
+    return "hold" if line.has("hold-codes") else next(filter(line.has, _ONLY), None)
 
+
+def _picked(line: CommandLine, jobs: Iterable[Job]) -> Iterable[Job]:
+    if only := _only(line):
+        jobs = (job for job in jobs if job.status in _ONLY[only])
+    if line.has("hold-codes"):
+        firsts: dict[object, Job] = {}
+        for job in jobs:
+            firsts.setdefault((job["HoldReasonCode"], job["HoldReasonSubCode"]), job)
+        jobs = firsts.values()
+    return islice(jobs, line.limit("limit"))
+
+
+def _counts(of: Counter[str]) -> str:
+    return f"{of.total()} jobs; " + ", ".join(f"{of[status]} {status}" for status in _TOTALS)
+
+
+def _print_totals(tally: Counter[str], state: PoolState, blank_first: bool) -> None:
     everybody: Counter[str] = Counter()
     for cluster_tally in state.tallies().values():
         everybody.update(cluster_tally)
-    print("\n" * blank_first + f"Total for query: {counts(tally)} ")
-    print(f"Total for all users: {counts(everybody)}\n")
+    print("\n" * blank_first + f"Total for query: {_counts(tally)} ")
+    print(f"Total for all users: {_counts(everybody)}\n")
 
 
 def _batches(found: list[batches.Batch]) -> Iterator[str]:
@@ -106,21 +134,33 @@ def _batches(found: list[batches.Batch]) -> Iterator[str]:
         yield f"{batch.owner:<{owners}} {batch.name:<{names}} {when} {cells} {batch.ids}"
 
 
-def _one_a_line(jobs: Iterable[Job], only: str | None) -> Iterator[str]:
+def _one_a_line(jobs: Iterable[Job], line: CommandLine) -> Iterator[str]:
+    only = _only(line)
+    clock = "CPU_TIME" if line.has("cputime") else "RUN_TIME"
     yield (
         " ID      OWNER          "
         + {
-            None: "  SUBMITTED     RUN_TIME ST PRI SIZE CMD",
-            "run": "  SUBMITTED     RUN_TIME HOST(S)",
+            None: f"  SUBMITTED     {clock} ST PRI SIZE CMD",
+            "run": f"  SUBMITTED     {clock} HOST(S)",
             "hold": "HELD_SINCE  CODE/SUB HOLD_REASON",
             "idle": "UNIVERSE  CPUS MEMORY STARTS LAST_HOST",
         }[only]
     )
     for job in jobs:
-        yield f"{job.cluster:>4}.{job.proc:<3} {job.owner:<14} {_columns(job, only)}"
+        columns = _columns(job, only, _time_s(job, line))
+        yield f"{job.cluster:>4}.{job.proc:<3} {job.owner:<14} {columns}"
 
 
-def _columns(job: Job, only: str | None) -> str:
+def _time_s(job: Job, line: CommandLine) -> float:
+    if line.has("cputime"):
+        used_s = job["RemoteUserCpu"]
+        return used_s if isinstance(used_s, float) else 0
+    if line.has("currentrun") and isinstance(start := job["JobCurrentStartDate"], int):
+        return min(max(time.time() - start, 0), job.run_time_s)
+    return job.run_time_s
+
+
+def _columns(job: Job, only: str | None, time_s: float) -> str:
     def cell(name: str) -> str:
         return str(job[name])
 
@@ -132,7 +172,7 @@ def _columns(job: Job, only: str | None) -> str:
     if only == "idle":
         amounts = f"{cell('RequestCpus'):>4} {cell('RequestMemory'):>6} {cell('NumJobStarts'):>6}"
         return f"Vanilla   {amounts} {cell('LastRemoteHost')}"
-    times = f"{output.short_date(job.submitted_at)} {duration(job.run_time_s):>12}"
+    times = f"{output.short_date(job.submitted_at)} {duration(time_s):>12}"
     if only == "run":
         return f"{times} {cell('RemoteHost')}"
     size_kb = job["ImageSize"]

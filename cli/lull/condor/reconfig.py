@@ -2,13 +2,14 @@
 
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag
-from lull.home import LOCAL_POOL, Home
+from lull.home import Home
 from lull.local.plan import Plan
 from lull.local.pool import LocalPool
 from lull.session import tell_on_stderr
 from lull_formats.errors import LullError, did_you_mean
 
 FLAGS = (
+    flags.POOL,
     Flag("all", "Every desktop of the pool on this machine, as without a name"),
     Flag("name", "Only this desktop; may be repeated", ("machine",)),
     Flag("daemon", "master or startd, which are one here", ("name",)),
@@ -27,8 +28,8 @@ def _reconfigure(line: CommandLine) -> None:
     if daemon not in ("master", "startd"):
         raise flags.UsageError(f"Lull has no daemon '{daemon}'. Leave out -daemon.")
     home = Home.default()
-    home.token(LOCAL_POOL)  # says so if the pool is down
-    pool = LocalPool(home, tell_on_stderr)
+    token = home.token(line.value("pool"))  # says so if the pool is down
+    pool = LocalPool(home, tell_on_stderr, token.pool)
     pool.info()
     known = list(Plan.read(pool.folders).desktops)
     named = [_desktop(word, known, daemon) for word in (*line.all("name"), *line.words)]

@@ -1,27 +1,38 @@
 """condor_status"""
 
-import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from lull.client import Pool
-from lull.condor import flags, output
+from lull.condor import flags, output, status_tables
 from lull.condor.flags import CommandLine, Flag
-from lull.console import duration, printable
-from lull.records import Machine
+from lull.console import printable
+from lull.expressions import condition
+from lull.records import Machine, parsed_ad
+from lull_events import host
+from lull_events.records import PoolState
+from lull_formats import classad
 
 FLAGS = (
     flags.POOL,
     flags.CONSTRAINT,
     Flag("available", "Machines with a free CPU that would take a job", shortest=2),
-    Flag("claimed", "Machines that have jobs", shortest=2),
+    Flag("claimed", "Machines that have jobs, and whose", shortest=2),
     Flag("run", "The same as -claimed"),
-    Flag("total", "Only the totals"),
+    Flag("compact", "Each machine's size, and what is free", shortest=3),
+    Flag("totals", "Only the totals"),
     Flag("startd", "Machines (the default)"),
+    Flag("state", "How long each machine has been in its state", shortest=4),
+    Flag("server", "Each machine's memory, disk and speed", shortest=2),
+    Flag("schedd", "The queue, summed up", shortest=2),
+    Flag("submitters", "Each user's jobs, summed up", shortest=2),
+    Flag("any", "Machines, the queue and its users", shortest=2),
+    Flag("sort", "Order by this value; may be repeated", ("expr",), shortest=2),
+    Flag("limit", "At most this many", ("num",), shortest=2),
+    Flag("direct", "Only this machine. The pool is asked, not the machine", ("machine",), 3),
     Flag("wide", "Accepted; nothing is ever cut"),
+    Flag("expert", "Accepted; messages stay the same"),
     *output.FLAGS,
 )
-_STATES = ("Owner", "Claimed", "Unclaimed", "Matched", "Preempting", " Drain", "Backfill", "BkIdle")
 _AVAILABLE = 'FreeCpus > 0 && (State == "Unclaimed" || Activity == "Busy")'
 
 
@@ -35,47 +46,67 @@ def _show(line: CommandLine) -> None:
         _AVAILABLE if line.has("available") else None,
         "NumJobs > 0" if line.has("claimed", "run") else None,
     ]
-    given = [text for text in conditions if text]
-    constraint = given[0] if len(given) == 1 else " && ".join(f"({text})" for text in given)
-    machines = [
-        machine
-        for machine in Pool(line.session()).machines(constraint)
-        if not line.words or any(map(machine.is_called, line.words))
+    tests = [condition(text) for text in conditions if text]
+    orders = [classad.parse_checked(text) for text in line.all("sort")]
+    names = [*line.words, *line.all("direct")]
+    view = line.session().view()
+    ads = view.machine_ads() if line.has("any") or not line.has("schedd", "submitters") else []
+    ads += [_schedd_ad(view.state)] if line.has("any", "schedd") else []
+    ads += _submitter_ads(view.state) if line.has("any", "submitters") else []
+    found = [
+        thing
+        for thing in map(Machine, ads)
+        if all(holds(parsed_ad(thing)) for holds in tests)
+        and (not names or thing["Name"] in names or any(map(thing.is_called, names)))
     ]
-    if output.print_custom(line, machines) or not machines:
+    found.sort(key=lambda thing: [_sort_key(output.value_of(expr, thing)) for expr in orders])
+    found = found[: line.limit("limit")]
+    if output.print_custom(line, found) or not found:
         return
-    rows = [] if line.has("total") else list(_table(machines))
-    print("\n".join(map(printable, [*rows, "", *_totals(machines)])))
+    rows, totals = _tables(line, found, view.state)
+    print("\n".join(map(printable, totals if line.has("totals") else rows + totals)))
 
 
-def _table(machines: list[Machine]) -> Iterator[str]:
-    def width(name: str, least: int) -> int:
-        return max(least, *(len(str(machine[name])) for machine in machines))
+def _tables(
+    line: CommandLine, found: Sequence[Machine], state: PoolState
+) -> tuple[list[str], list[str]]:
+    if line.has("any"):
+        return status_tables.of_any_kind(found), []
+    if line.has("schedd", "submitters"):
+        return status_tables.job_counts(found, of_queue=line.has("schedd"))
+    if line.has("compact"):
+        return status_tables.compact(found)
+    if line.has("claimed", "run"):
+        return status_tables.claimed(found, state)
+    if line.has("server"):
+        return status_tables.server(found)
+    return status_tables.states(found) if line.has("state") else status_tables.plain(found)
 
-    widths = {"Name": 34, "OpSys": 10, "Arch": 8, "State": 5, "Activity": 8}
-    widths = {name: width(name, least) for name, least in widths.items()}
-    yield " ".join(name.ljust(size) for name, size in widths.items()) + " LoadAv Mem     ActvtyTime"
-    yield ""
-    for machine in machines:
-        words = " ".join(str(machine[name]).ljust(size) for name, size in widths.items())
-        spent_s = max(time.time() - float(str(machine["EnteredCurrentActivity"])), 0)
-        load = float(str(machine["LoadAvg"]))
-        yield f"{words} {load:6.3f} {machine['Memory']!s:>6} {duration(spent_s):>11}"
+
+def _sort_key(value: classad.Value) -> tuple[int, float, str]:
+    """Numbers, then texts in any letter case, then whatever has no order."""
+    if isinstance(value, int | float):
+        return 0, value, ""
+    return (1, 0, value.lower()) if isinstance(value, str) else (2, 0, "")
 
 
-def _totals(machines: list[Machine]) -> Iterator[str]:
-    platforms: dict[str, Counter[str]] = {}
-    for machine in machines:
-        platform = f"{machine['Arch']}/{machine['OpSys']}"
-        platforms.setdefault(platform, Counter())[str(machine["State"])] += 1
-    width = max(map(len, platforms)) + 2
+def _counting_ad(kind: str, name: str, tally: Counter[str], prefix: str = "") -> dict[str, str]:
+    texts = {"MyType": kind, "Name": name, "Machine": host.name(), "ScheddName": host.name()}
+    return {attribute: classad.quote(text) for attribute, text in texts.items()} | {
+        f"{prefix}RunningJobs": str(tally["running"] + tally["suspended"]),
+        f"{prefix}IdleJobs": str(tally["idle"]),
+        f"{prefix}HeldJobs": str(tally["held"]),
+    }
 
-    def row(label: str, counts: Counter[str]) -> str:
-        cells = (f"{counts[state.strip()]:>{len(state)}}" for state in _STATES)
-        return f"{label:>{width}} {counts.total():>5} {' '.join(cells)}"
 
-    yield f"{'':{width}} Total {' '.join(_STATES)}"
-    yield ""
-    yield from (row(platform, counts) for platform, counts in sorted(platforms.items()))
-    yield ""
-    yield row("Total", sum(platforms.values(), Counter()))
+def _schedd_ad(state: PoolState) -> dict[str, str]:
+    tally = sum(map(Counter[str], state.tallies().values()), Counter[str]())
+    ad = _counting_ad("Scheduler", host.name(), tally, prefix="Total")
+    return ad | {"TotalJobAds": str(tally.total())}
+
+
+def _submitter_ads(state: PoolState) -> list[dict[str, str]]:
+    users: dict[str, Counter[str]] = {}
+    for number, tally in state.tallies().items():
+        users.setdefault(state.clusters[number].owner, Counter()).update(tally)
+    return [_counting_ad("Submitter", user, users[user]) for user in sorted(users)]

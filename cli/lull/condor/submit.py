@@ -1,5 +1,6 @@
 """condor_submit"""
 
+import re
 import sys
 from pathlib import Path
 
@@ -15,10 +16,25 @@ DESCRIBING_FLAGS = (
     Flag("file", "The submit file", ("file",)),
 )
 FLAGS = (
-    flags.POOL,
+    *flags.QUEUE,
     *DESCRIBING_FLAGS,
     Flag("terse", "Print only the first and last job's id"),
     Flag("dry-run", "Write the ads to a file (- for the screen), and queue nothing", ("file",), 3),
+    Flag("dump", "The same as -dry-run", ("file",), shortest=2),
+    Flag("verbose", "Print each job's ad"),
+    Flag("unused", "Do not warn of lines that nothing uses"),
+    Flag("maxjobs", "Queue nothing if there are more jobs than this", ("num",)),
+    Flag("single-cluster", "Accepted; a submission is always one cluster", shortest=2),
+    Flag("spool", "Accepted; files stay in place, on the shared file system"),
+    Flag("remote", "The same as -name with -spool", ("schedd",)),
+    Flag("disable", "Accepted; the executable and the log are still checked", shortest=2),
+    Flag("factory", "Accepted; a waiting job takes next to no room anyway", shortest=2),
+    Flag("allow-crlf-script", "Accepted; it changes nothing", shortest=2),
+)
+_QUEUE = re.compile(r"\s*queue(\s+[^=\s].*|\s*)", re.IGNORECASE | re.DOTALL)
+_NOT_SPOOLED = (
+    "nothing is spooled. The jobs read and write their files in place, so leave the input as it "
+    "is until they end."
 )
 
 
@@ -32,10 +48,14 @@ def description_from(line: CommandLine) -> Description:
     if len(files) > 1:
         raise UsageError(f"there are several submit files: {', '.join(files)}. Give one.")
     names = [f"batch_name = {submitting.literally(name)}" for name in line.all("batch-name")]
+    queues = [found[1] for found in map(_QUEUE.fullmatch, line.all("append")) if found]
+    queues += [" ".join(line.all("queue"))] * line.has("queue")
+    if len(queues) > 1:
+        raise UsageError("there are several queue statements on the command line. Give one.")
     options = Options(
         before=[word for word in line.words if _is_assignment(word)],
-        appended=[*line.all("append"), *names],
-        queue=" ".join(line.all("queue")) if line.has("queue") else None,
+        appended=[*(text for text in line.all("append") if not _QUEUE.fullmatch(text)), *names],
+        queue=queues[0].strip() if queues else None,
     )
     if not files and sys.stdin.isatty():
         raise UsageError("no submit file is given. Name one, or pipe it in.")
@@ -50,15 +70,27 @@ def _submit(line: CommandLine) -> None:
     description = description_from(line)
     checked = description.expand(cluster=1)
     for warning in checked.warnings:
-        print(f"WARNING: {warning}", file=sys.stderr)
-    count = checked.ads.count
-    if target := line.value("dry-run"):
+        if not (line.has("unused") and "' was unused. " in warning):
+            print(f"WARNING: {warning}", file=sys.stderr)
+    if line.has("spool", "remote"):
+        print(f"WARNING: {_NOT_SPOOLED}", file=sys.stderr)
+    count, most = checked.ads.count, line.number("maxjobs")
+    if most and count > most:
+        raise UsageError(
+            f"Number of submitted jobs would exceed -maxjobs ({most}). Nothing is queued."
+        )
+    if target := line.value("dry-run") or line.value("dump"):
         text = dry_run.text(checked)
         print(text) if target == "-" else Path(target).write_text(text, encoding="utf-8")
     elif count:
         cluster = submitting.submit(line.session(), description, checked).id
         if line.has("terse"):
             print(f"{cluster}.0 - {cluster}.{count - 1}")
+        elif line.has("verbose"):
+            print("Submitting job(s)")
+            ads = description.expand(cluster) if checked.uses_cluster else checked
+            for proc in range(count):
+                print(f"\n** Proc {cluster}.{proc}:\n{dry_run.ad_text(ads, proc, cluster)}")
         else:
             print(f"Submitting job(s){'.' * min(count, 1000)}")
             print(f"{count} job(s) submitted to cluster {cluster}.")

@@ -5,14 +5,14 @@ import os
 import time
 from typing import BinaryIO
 
-from lull.condor import flags
+from lull.condor import flags, userlog
 from lull.condor.flags import CommandLine, Flag, UsageError
 from lull.home import NoPool
 from lull.selection import checked_target
 from lull.session import Session
 from lull_events import ids
 from lull_events.connection import PoolDown
-from lull_formats import classad, joblog
+from lull_formats import classad
 from lull_formats.errors import LullError
 from lull_formats.joblog import Code
 
@@ -21,6 +21,8 @@ FLAGS = (
     Flag("wait", "Give up after this time", ("seconds",)),
     Flag("num", "Return once this many jobs have ended", ("num",)),
     Flag("status", "Print what happens"),
+    Flag("echo", "Print the events as the log has them"),
+    Flag("allevents", "Go on reading after all jobs have ended"),
 )
 _FASTEST_S, _SLOWEST_S = 0.005, 0.1  # between looks at the file; NFS sends no notices
 _POOL_CHECK_S = 0.5
@@ -32,23 +34,26 @@ def main() -> None:
 
 
 class _Log:
-    def __init__(self, file: BinaryIO, target: str | None, tell: bool) -> None:
+    def __init__(self, file: BinaryIO, target: str | None, tell: bool, echo: bool) -> None:
         self.live: set[tuple[int, int]] = set()
         self.ended: set[tuple[int, int]] = set()
         self._file = file
         self._target = ids.split_target(checked_target(target)) if target else None
         self.only_proc = self._target[1] if self._target else None
         self._tell = tell
+        self._echo = echo
         self._unfinished = b""
 
     def concerns(self, cluster: int, proc: int) -> bool:
         return self._target in (None, (cluster, None), (cluster, proc))
 
     def read_on(self) -> bool:
-        events, self._unfinished = joblog.read_events(self._unfinished + self._file.read())
-        for code, cluster, proc, headline in events:
+        events, self._unfinished = userlog.events_in(self._unfinished + self._file.read())
+        for (code, cluster, proc, headline), text in events:
             if not self.concerns(cluster, proc):
                 continue
+            if self._echo:
+                print(text, end="", flush=True)
             if code == Code.SUBMITTED:
                 self.live.add((cluster, proc))
                 self.ended.discard((cluster, proc))  # an older pool's job of the same id
@@ -65,6 +70,8 @@ class _Log:
 def _wait(line: CommandLine) -> int:
     if len(line.words) not in (1, 2):
         raise UsageError("Name the log file, and at most one job. See -help.")
+    if line.has("allevents") and line.has("num"):
+        raise UsageError("-allevents never stops by itself, so it does not go with -num.")
     path, target = line.words[0], next(iter(line.words[1:]), None)
     limit_s, enough = line.number("wait"), line.number("num") or math.inf
     deadline = math.inf if limit_s is None else time.monotonic() + limit_s
@@ -73,12 +80,12 @@ def _wait(line: CommandLine) -> int:
     except OSError as error:
         raise LullError(f"Couldn't open {path}: {error.strerror}") from None
     with file:
-        log = _Log(file, target, line.has("status"))
+        log = _Log(file, target, line.has("status"), line.has("echo"))
         log.read_on()
         session = _session(line, needed=bool(log.live) and len(log.ended) < enough)
         if session and not log.live:
             _expect_queued_jobs(session, log, path)
-        if not _follow(log, session, enough, deadline):
+        if not _follow(log, session, enough, deadline, endless=line.has("allevents")):
             print("Time expired.")
             return 1
     print("Specifed number of jobs done." if log.live else "All jobs done.")  # sic
@@ -115,9 +122,11 @@ def _expect_queued_jobs(session: Session, log: _Log, path: str) -> None:
             log.live.add((number, proc))
 
 
-def _follow(log: _Log, session: Session | None, enough: float, deadline: float) -> bool:
+def _follow(
+    log: _Log, session: Session | None, enough: float, deadline: float, endless: bool
+) -> bool:
     pause_s, check_at, warned = _FASTEST_S, time.monotonic() + _POOL_CHECK_S, False
-    while log.live and len(log.ended) < enough:
+    while endless or (log.live and len(log.ended) < enough):
         if time.monotonic() >= deadline:
             return False
         time.sleep(pause_s)

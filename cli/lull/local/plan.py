@@ -52,6 +52,7 @@ class Folders(NamedTuple):
 
 
 class Plan(Struct):
+    name: str = LOCAL_POOL
     redis_program: str = ""
     redis_port: int = 0
     web_port: int = 0
@@ -62,8 +63,10 @@ class Plan(Struct):
     @classmethod
     def read(cls, folders: Folders) -> Self:
         path = folders.root / "pool.json"
+        if not path.exists():
+            return cls(folders.root.name)
         try:
-            return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+            return msgspec.json.decode(path.read_bytes(), type=cls)
         except msgspec.DecodeError as error:
             advice = f"Mend it, or delete {folders.root} to begin a new pool."
             raise LullError(f"{path} is damaged ({error}). {advice}") from None
@@ -72,11 +75,11 @@ class Plan(Struct):
         write_private(folders.root / "pool.json", msgspec.json.format(msgspec.json.encode(self)))
 
     def token(self, principal: Principal) -> Token:
-        return Token(LOCAL_POOL, LOOPBACK, self.redis_port, principal, self.secrets[str(principal)])
+        return Token(self.name, LOOPBACK, self.redis_port, principal, self.secrets[str(principal)])
 
     def commands(self, folders: Folders) -> dict[Part, list[str]]:
         server = str(folders.server)
-        addresses = [LOCAL_POOL, str(self.redis_port), str(self.web_port)]
+        addresses = [self.name, str(self.redis_port), str(self.web_port)]
         return {
             REDIS: [self.redis_program, str(folders.redis / "redis.conf")],
             SCHEDULER: python("lull_services.scheduler", server),

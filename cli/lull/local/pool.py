@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from lull.home import LOCAL_POOL, Home
+from lull.home import LOCAL_POOL, Home, how_to_start
 from lull.local import processes, redis_server, setup
 from lull.local.plan import KEEPER, LOOPBACK, REDIS, SERVER, VIEWER, Folders, Part, Plan, python
 from lull.selection import Selection
@@ -31,9 +31,10 @@ class Info(NamedTuple):
 
 
 class LocalPool:
-    def __init__(self, home: Home, notify: Callable[[str], None]) -> None:
+    def __init__(self, home: Home, notify: Callable[[str], None], name: str = LOCAL_POOL) -> None:
         self.home = home
-        self.folders = Folders(home.local_pool)
+        self.name = name
+        self.folders = Folders(home.folder(name))
         self._notify = notify
         self._keeper: psutil.Process | None = None
 
@@ -90,14 +91,14 @@ class LocalPool:
         else:
             self._start_keeper()
         self._wait_until(plan, lambda: self._enrol(plan))
-        self.home.stopped_marker(LOCAL_POOL).unlink(missing_ok=True)
+        self.home.stopped_marker(self.name).unlink(missing_ok=True)
         fresh = [name for name in plan.desktops if Part("worker", name) not in before]
         self._wait_until(plan, lambda: self._check_ready(plan, settings, fresh, began_ms))
 
     def keep_alive(self) -> bool:
         """Replace a keeper that has died. False once the pool has been stopped."""
         with self._one_at_a_time():
-            if self.home.stopped_marker(LOCAL_POOL).exists():
+            if self.home.stopped_marker(self.name).exists():
                 return False
             if not (self._keeper and processes.is_alive(self._keeper)):
                 self._keeper = processes.running(self.folders).get(KEEPER)
@@ -157,7 +158,7 @@ class LocalPool:
 
     def _stop(self) -> bool:
         running = processes.running(self.folders)
-        marker = self.home.stopped_marker(LOCAL_POOL)
+        marker = self.home.stopped_marker(self.name)
         if marker.parent.exists():
             marker.touch()
         processes.end([running[KEEPER]] if KEEPER in running else [], grace_s=40)
@@ -167,14 +168,16 @@ class LocalPool:
     def info(self) -> Info:
         running, plan = processes.running(self.folders), Plan.read(self.folders)
         if not running:
-            raise PoolDown(f"pool '{LOCAL_POOL}' is not running. Start it with 'lull up --detach'.")
+            raise PoolDown(
+                f"pool '{self.name}' is not running. Start it with {how_to_start(self.name)}."
+            )
         url, query = self._web_url(plan), f"?token={plan.token(VIEWER).for_web}"
         pids = {part: running[part].pid for part in plan.commands(self.folders) if part in running}
         return Info(f"{url}/{query}", f"{url}/metrics{query}", pids)
 
     def desktop_token(self, name: str) -> Token:
         """Whoever started the pool holds the token of each of its desktops."""
-        self.home.token(LOCAL_POOL)  # says so if the pool is down
+        self.home.token(self.name)  # says so if the pool is down
         plan = Plan.read(self.folders)
         if name not in plan.desktops:
             advice = did_you_mean(name, plan.desktops, f"It has {', '.join(plan.desktops)}.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lull.home import LOCAL_POOL, Home, write_private
+from lull.home import Home, write_private
 from lull.local.plan import (
     LOOPBACK,
     PROJECTIONS,
@@ -129,11 +129,11 @@ def _is_free(port: int) -> bool:
 
 def write_files(home: Home, plan: Plan, settings: Settings) -> set[Part]:
     """Returns the parts that have to be started afresh."""
-    folders = Folders(home.local_pool)
+    folders = Folders(home.folder(plan.name))
     server = ServerFolder(folders.server)
     plan.write(folders)
     _write_redis_files(folders, plan)
-    write_private(home.token_file(LOCAL_POOL), plan.token(administrator()).encode().encode())
+    write_private(home.token_file(plan.name), plan.token(administrator()).encode().encode())
     changed = set()
     if write_private(server.token_file, plan.token(SERVER).encode().encode()):
         changed |= {SCHEDULER, PROJECTIONS, WEB}

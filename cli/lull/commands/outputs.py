@@ -1,0 +1,56 @@
+"""lull logs and fetch"""
+
+import click
+
+from lull import outputs
+from lull.commands import completion
+from lull.commands.shared import json_option, pool_option, print_json, print_table, session
+from lull.selection import Selection, checked_target
+
+
+@click.command()
+@click.argument("target", metavar="JOB", shell_complete=completion.jobs)
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
+@click.option("--stderr", "errors", is_flag=True, help="Its standard error instead.")
+@click.option("--both", is_flag=True, help="Its standard error too, on standard error.")
+@json_option
+@pool_option
+def logs(target: str, follow: bool, errors: bool, both: bool, as_json: bool) -> None:
+    """Show a job's output. A cluster stands for its first job."""
+    if as_json and follow:
+        raise click.UsageError("--json prints once, so it does not go with --follow.")
+    line = session()
+    job = outputs.find_job(line, target)
+    streams: tuple[outputs.Stream, ...] = (
+        ("output", "error") if both else ("error",) if errors else ("output",)
+    )
+    if not as_json:
+        return outputs.show(line, job, streams, follow)
+    texts: dict[str, str | None] = dict.fromkeys(streams)
+    for stream in streams:
+        if (path := outputs.file_of(job, stream)) and outputs.has_started(job) and path.is_file():
+            texts[stream] = path.read_bytes().decode(errors="replace")
+    return print_json({"id": job.id, "status": job.status, **texts})
+
+
+@click.command()
+@click.argument(
+    "targets", nargs=-1, required=True, metavar="CLUSTER|JOB...", shell_complete=completion.jobs
+)
+@json_option
+@pool_option
+def fetch(targets: tuple[str, ...], as_json: bool) -> None:
+    """Show where the files of finished jobs are. They are already in place."""
+    jobs = outputs.finished_jobs(session(), Selection.of(map(checked_target, targets)))
+    rows = [
+        (job.id, job["Iwd"], outputs.file_of(job, "output"), outputs.file_of(job, "error"))
+        for job in jobs
+    ]
+    names = ("id", "folder", "output", "error")
+    if as_json:
+        return print_json([dict(zip(names, row, strict=True)) for row in rows])
+    print_table([name.upper() for name in names], rows, "")
+    return print(outputs.IN_PLACE)
+
+
+COMMANDS = (logs, fetch)

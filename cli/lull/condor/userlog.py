@@ -1,0 +1,131 @@
+"""Jobs as far as a job log tells of them, for -userlog. It needs no pool."""
+
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from lull.condor.flags import Flag
+from lull.records import Job
+from lull.selection import Selection
+from lull_events import ids
+from lull_events.ads import JOB_STATUS
+from lull_events.records import ClusterRecord, JobRecord, Status
+from lull_formats import classad, joblog
+from lull_formats.errors import LullError
+from lull_formats.joblog import Code
+from lull_formats.table import Table
+
+FLAG = Flag("userlog", "Read this job log instead of asking the pool", ("file",), shortest=2)
+
+_STATUS_AFTER: dict[int, Status] = {
+    Code.SUBMITTED: "idle",
+    Code.EXECUTING: "running",
+    Code.EVICTED: "idle",
+    Code.TERMINATED: "completed",
+    Code.ABORTED: "removed",
+    Code.SUSPENDED: "suspended",
+    Code.UNSUSPENDED: "running",
+    Code.HELD: "held",
+    Code.RELEASED: "idle",
+}
+_DETAILS = {
+    "ExitCode": r"Normal termination \(return value (\d{1,9})",
+    "ExitSignal": r"Abnormal termination \(signal (\d{1,9})",
+    "MemoryUsage": r"Memory \(MB\) +: +(\d{1,9}) +\d+ +\d+",
+}
+_CPU = r"(\d{1,9}) (\d\d):(\d\d):(\d\d)"
+
+
+def events_in(data: bytes) -> tuple[list[tuple[joblog.Event, str]], bytes]:
+    """Each whole event with its text, and the start of one that is still being written."""
+    *pieces, unfinished = re.split(rb"(?m)(^\.\.\.\r?\n)", data)
+    blocks = (body + end for body, end in zip(pieces[::2], pieces[1::2], strict=True))
+    return [
+        (event, block.decode(errors="replace"))
+        for block in blocks
+        for event in joblog.read_events(block)[0]
+    ], unfinished
+
+
+class _LoggedJob(Job):
+    def __init__(self, cluster: int, proc: int, at_s: int) -> None:
+        record = JobRecord(ids.job_id(cluster, proc), changed_ms=at_s * 1000)
+        super().__init__(ClusterRecord(cluster, "???", at_s * 1000, Table()), record)
+        self._started_s: int | None = None
+        self._starts = self._wall_s = 0
+        self._texts = {"MyType": '"Job"'}
+        self._set(ClusterId=cluster, ProcId=proc, QDate=at_s, JobPrio=0)
+
+    def _set(self, **values: int | float | str) -> None:
+        self._texts |= {name: classad.show_value(value) for name, value in values.items()}
+
+    def take(self, code: int, text: str, at_s: int) -> None:
+        self.status = status = _STATUS_AFTER[code]
+        if code == Code.EXECUTING:
+            self._started_s, self._starts = at_s, self._starts + 1
+            self._set(JobCurrentStartDate=at_s)
+            if slot := re.search(r"SlotName: (\S+)", text):
+                self._set(RemoteHost=slot[1], LastRemoteHost=slot[1])
+        elif self._started_s is not None and status not in ("running", "suspended"):
+            self._wall_s, self._started_s = self._wall_s + at_s - self._started_s, None
+            self._texts.pop("RemoteHost", None)
+        self._set(JobStatus=JOB_STATUS[status], EnteredCurrentStatus=at_s)
+        self._set(NumJobStarts=self._starts, RemoteWallClockTime=float(self._wall_s))
+        self._note_reason(code, text)
+        if code == Code.TERMINATED:
+            self._note_end(text, at_s)
+
+    def _note_reason(self, code: int, text: str) -> None:
+        self._texts = {k: v for k, v in self._texts.items() if not k.startswith("HoldReason")}
+        self.reason = text.split("\n")[1].strip() if code in (Code.HELD, Code.ABORTED) else None
+        if self.reason:
+            self._set(**{"HoldReason" if code == Code.HELD else "RemoveReason": self.reason})
+        if code == Code.HELD and (codes := re.search(r"Code (\d{1,9}) Subcode (\d{1,9})", text)):
+            self._set(HoldReasonCode=int(codes[1]), HoldReasonSubCode=int(codes[2]))
+
+    def _note_end(self, text: str, at_s: int) -> None:
+        details = {name: re.search(pattern, text) for name, pattern in _DETAILS.items()}
+        self._set(**{name: int(found[1]) for name, found in details.items() if found})
+        self._set(CompletionDate=at_s, ExitBySignal=bool(details["ExitSignal"]))
+        if cpu := re.search(f"Usr {_CPU}, Sys {_CPU} +- +Total Remote", text):
+            parts = list(map(int, cpu.groups()))
+            user, system = (
+                ((d * 24 + h) * 60 + m) * 60.0 + s for d, h, m, s in (parts[:4], parts[4:])
+            )
+            self._set(RemoteUserCpu=user, RemoteSysCpu=system)
+
+    @property
+    def run_time_s(self) -> float:
+        current_s = 0 if self._started_s is None else time.time() - self._started_s
+        return max(self._wall_s + current_s, 0)
+
+    @property
+    def command(self) -> str:
+        return "???"
+
+
+def _moment(text: str) -> int:
+    """Old logs leave out the year."""
+    found = re.search(r"\) (?:(\d{4})-)?(\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)", text)
+    if not found:
+        return 0
+    year = int(found[1] or time.localtime().tm_year)
+    month, day, hour, minute, second = map(int, found.groups()[1:])
+    return int(time.mktime((year, month, day, hour, minute, second, 0, 0, -1)))
+
+
+def jobs(path: str, selection: Selection) -> Iterator[Job]:
+    try:
+        events, _ = events_in(Path(path).read_bytes())
+    except OSError as error:
+        raise LullError(f"Couldn't open {path}: {error.strerror}") from None
+    found: dict[tuple[int, int], _LoggedJob] = {}
+    for (code, cluster, proc, _), text in events:
+        if code in _STATUS_AFTER:
+            at_s = _moment(text)
+            if code == Code.SUBMITTED or (cluster, proc) not in found:
+                found[cluster, proc] = _LoggedJob(cluster, proc, at_s)
+            found[cluster, proc].take(code, text, at_s)
+    wanted = selection.filter()
+    return (job for _, job in sorted(found.items()) if wanted(job._cluster, job))
