@@ -16,7 +16,8 @@ from lull_workers.visits import Visit, Visits
 
 def own_folders() -> list[Path]:
     with contextlib.suppress(PermissionError):  # somebody else's home
-        return sorted((Home.default().local_pool / "desktops").glob("*"))
+        pools = Home.default().local_pools()  # an owner speaks for the machine, in every pool
+        return [folder for pool in pools for folder in sorted(pool.glob("desktops/*"))]
     return []
 
 
@@ -26,7 +27,7 @@ def _addresses() -> list[str]:
 
 
 def here(name: str | None) -> dict[str, Status]:
-    """By address: the desktops of this user's own pool if there is one, else all there are."""
+    """By address: the desktops of this user's own pools if there are any, else all there are."""
     found = {}
     for address in _addresses():
         with contextlib.suppress(OSError, ValueError):
@@ -47,16 +48,16 @@ def _no_such_desktop(name: str, names: list[str]) -> LullError:
 
 def visits(name: str | None, since_s: int, until_s: int) -> list[tuple[str, Visit]]:
     """The records of the user's own desktops are read directly, so they need no worker."""
-    folders = {folder.name: folder for folder in own_folders()}
-    if name and folders and name not in folders:
-        raise _no_such_desktop(name, list(folders))
+    folders = own_folders()
+    if name and folders and name not in (names := [folder.name for folder in folders]):
+        raise _no_such_desktop(name, names)
     running = {}
     with contextlib.suppress(*([PoolDown] if folders else [])):
         running = here(None if folders else name)
     found = [
-        (desktop, visit)
-        for desktop, folder in folders.items()
-        if name in (None, desktop)
+        (folder.name, visit)
+        for folder in folders
+        if name in (None, folder.name)
         for visit in _recorded(folder, since_s, until_s)
     ]
     for address, status in running.items():

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from lull_events.access import Token, checked_name
-from lull_events.connection import PoolDown
+from lull_events.connection import LOCAL_POOL, PoolDown, how_to_start
 from lull_formats.errors import LullError, did_you_mean
 
-LOCAL_POOL = "local"
 KEEPER_LOCK = "keeper.lock"  # in a local pool's folder, held while its keeper lives
+_NAMED = "named"
 
 
 class NoPool(PoolDown):
@@ -20,14 +20,6 @@ class NoPool(PoolDown):
 def named_pool() -> str | None:
     """`--pool` sets the variable too."""
     return os.environ.get("LULL_POOL") or None
-
-
-def how_to_start(pool: str) -> str:
-    return f"'lull up --detach{pool_flag(pool)}'"
-
-
-def pool_flag(pool: str) -> str:
-    return "" if pool == LOCAL_POOL else f" --pool {pool}"
 
 
 class Home(NamedTuple):
@@ -41,13 +33,12 @@ class Home(NamedTuple):
 
         return cls(user_state_path("lull").resolve())
 
-    @property
-    def local_pool(self) -> Path:
-        return self.path / LOCAL_POOL
-
-    def folder(self, pool: str) -> Path:
+    def folder(self, pool: str = LOCAL_POOL) -> Path:
         """Where `lull up` keeps a pool. It bears the pool's name."""
-        return self.local_pool if pool == LOCAL_POOL else self.path / "named" / checked_name(pool)
+        return self.path / pool if pool == LOCAL_POOL else self.path / _NAMED / checked_name(pool)
+
+    def local_pools(self) -> list[Path]:
+        return [self.folder(), *sorted((self.path / _NAMED).glob("*"))]
 
     def token_file(self, pool: str) -> Path:
         return self.path / "pools" / f"{checked_name(pool)}.token"

@@ -21,6 +21,7 @@ OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
 IN_PLACE = "Nothing is copied: jobs write their files in place, on the shared file system."
 _START_CHECK_S = 0.25
 _REMEMBERED_BYTES = 256
+_ENDED = ("completed", "removed")
 
 Stream = Literal["output", "error"]
 _ATTRIBUTES = {"output": "Out", "error": "Err"}
@@ -94,7 +95,8 @@ def show(
         advice = "" if job.status == "removed" else f" 'lull logs -f {job.id}' waits for it."
         raise LullError(f"job {job.id} is {job.status}, and has never started.{advice}")
     for path in tails:
-        if not path.is_file():
+        may_appear = follow and job.status not in _ENDED and not path.exists()  # NFS lags
+        if not (path.is_file() or may_appear):
             raise LullError(f"job {job.id} wrote to {path}, but no such file is here now.")
     watch, done = Watch(session, job.cluster, {job.proc}) if follow else None, False
     told = job.reason
@@ -110,7 +112,7 @@ def show(
 def wait_for_start(session: Session, job: Job) -> Job:
     """Returns too if it is removed first. An outage of the pool is sat out."""
     told = None
-    while not has_started(job) and job.status not in ("removed", "completed"):
+    while not has_started(job) and job.status not in _ENDED:
         if job.status != told and (job.status == "held" or (not told and sys.stderr.isatty())):
             reason = f": {printable(job.reason)}" if job.reason else "."
             session.notify(f"{job.id} is {job.status}, and waited for{reason}")
@@ -125,7 +127,7 @@ def finished_jobs(session: Session, selection: Selection) -> list[Job]:
     """Those whose files are final. Tells of the others, and fails if there are only others."""
     queued = list(selection.in_queue(session.view().state))
     jobs = {job.id: job for job in (*queued, *session.history(selection))}.values()
-    finished = [job for job in jobs if job.status in ("completed", "removed")]
+    finished = [job for job in jobs if job.status in _ENDED]
     if not jobs:
         raise LullError("no job in the queue or the history matches. See 'lull q'.")
     if unfinished := len(jobs) - len(finished):

@@ -14,7 +14,7 @@ from lull.records import Job
 from lull.selection import Selection
 from lull_events import feed, keys, log, views
 from lull_events.access import Token
-from lull_events.connection import TIMEOUT_S, Connection, PoolDown
+from lull_events.connection import TIMEOUT_S, Connection, PoolDown, how_to_start
 from lull_events.feed import Answer
 from lull_events.records import HistoryPage
 from lull_events.requests import Request
@@ -126,7 +126,7 @@ class Session:
         except (OSError, HTTPException) as error:
             raise PoolDown(
                 f"the web service of pool '{self.token.pool}', which serves the history, is not "
-                f"running ({error}). Start it with 'lull up --detach'."
+                f"running ({error}). Start it with {how_to_start(self.token.pool)}."
             ) from None
         finally:
             web.close()
@@ -145,7 +145,7 @@ class Session:
             if any(connection.pipeline([("EXISTS", key) for key in asked])):
                 raise PoolDown(
                     f"the projections of pool '{self.token.pool}' are not running. They will "
-                    "rebuild the views when 'lull up --detach' starts them."
+                    f"rebuild the views when {how_to_start(self.token.pool)} starts them."
                 )
 
         self.read(has_begun)

@@ -22,6 +22,15 @@ Command = Sequence[Argument]
 StreamEntry = tuple[bytes, list[bytes]]  # the id, then names and values in turn
 
 TIMEOUT_S = 2.0
+LOCAL_POOL = "local"  # the one that `lull up` starts when it is given no name
+
+
+def pool_flag(pool: str) -> str:
+    return "" if pool == LOCAL_POOL else f" --pool {pool}"
+
+
+def how_to_start(pool: str) -> str:
+    return f"'lull up --detach{pool_flag(pool)}'"
 
 
 class PoolDown(LullError):
@@ -121,7 +130,8 @@ class Connection:
         reason = (getattr(error, "strerror", None) or str(error)).lower()
         return PoolDown(
             f"pool '{self.token.pool}' is not running, or cannot be reached at "
-            f"{self.token.host}:{self.token.port} ({reason}). Start it with 'lull up --detach'."
+            f"{self.token.host}:{self.token.port} ({reason}). "
+            f"Start it with {how_to_start(self.token.pool)}."
         )
 
     def _checked(self, reply: Any) -> Any:
@@ -132,7 +142,7 @@ class Connection:
             case "WRONGPASS":
                 raise NotAllowed(
                     f"pool '{pool}' does not accept the token of {principal}. If the pool is not "
-                    "running, start it with 'lull up --detach'; otherwise ask for a new token."
+                    f"running, start it with {how_to_start(pool)}; otherwise ask for a new token."
                 )
             case "NOPERM":
                 raise NotAllowed(f"{principal} may not do this in pool '{pool}'. Ask its admin.")

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from lull_events import facts, keys, requests
-from lull_events.connection import Connection, PoolDown, xread
+from lull_events.connection import Connection, PoolDown, how_to_start, xread
 from lull_events.facts import Logged
 from lull_events.records import JobRecord
 from lull_events.requests import Request
@@ -141,7 +141,7 @@ class _Question:
             raise self.uncertain(f"the scheduler of pool '{pool}' did not answer in time.")
         raise PoolDown(
             f"the scheduler of pool '{pool}' is not running, so nothing was done. "
-            "Start it with 'lull up --detach'."
+            f"Start it with {how_to_start(pool)}."
         )
 
     def uncertain(self, cause: str) -> PoolDown:

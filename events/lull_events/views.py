@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from lull_events import ads, ids, keys, log
-from lull_events.connection import Command, Connection, PoolDown, position_of, xread
+from lull_events.connection import Command, Connection, PoolDown, how_to_start, position_of, xread
 from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, MachineRecord, PoolState
 
@@ -36,7 +36,8 @@ def catch_up(connection: Connection, view: str) -> int:
     if not reaches(connection, keys.progress(view), head, CATCH_UP_S):
         raise PoolDown(
             f"the {view} view of pool '{connection.token.pool}' is behind the log: its projection "
-            "is not running, or is rebuilding. Try again, or run 'lull up --detach'."
+            "is not running, or is rebuilding. "
+            f"Try again, or run {how_to_start(connection.token.pool)}."
         )
     return head
 

@@ -97,7 +97,7 @@ class Jobs:
         return [line[:3] for line in self.lines("log") if line[4:].startswith(name)]
 
     def part(self, role, name=None):
-        running = processes.running(Folders(Home.default().local_pool))
+        running = processes.running(Folders(Home.default().folder()))
         return running.get((role, name or role))
 
     def supervisor(self, job):

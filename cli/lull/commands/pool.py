@@ -18,8 +18,9 @@ from lull.commands.shared import (
 )
 from lull.condor.documents import ad_as_json
 from lull.console import duration, ending_signals
-from lull.home import LOCAL_POOL, Home, named_pool, pool_flag
+from lull.home import Home, named_pool
 from lull.session import Session, tell_on_stderr
+from lull_events.connection import LOCAL_POOL, pool_flag
 from lull_formats.errors import LullError
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec import Struct, field
 
-from lull.home import LOCAL_POOL, write_private
+from lull.home import write_private
 from lull_events.access import Principal, Token
+from lull_events.connection import LOCAL_POOL
 from lull_formats.errors import LullError
 
 LOOPBACK = "127.0.0.1"

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import psutil
 
-from lull.home import LOCAL_POOL, Home, how_to_start
+from lull.home import Home
 from lull.local import processes, redis_server, setup
 from lull.local.plan import KEEPER, LOOPBACK, REDIS, SERVER, VIEWER, Folders, Part, Plan, python
 from lull.selection import Selection
 from lull.session import Session
 from lull_events import host, keys
 from lull_events.access import Principal, Token, enrolment
-from lull_events.connection import Connection, PoolDown
+from lull_events.connection import LOCAL_POOL, Connection, PoolDown, how_to_start
 from lull_formats.errors import LullError, did_you_mean
 
 START_TIME_LIMIT_S = 120
