@@ -112,6 +112,7 @@ def test_a_job_gets_no_more_cpu_time_than_its_request(desk):
     """A crowded machine only makes the job slower, so the bound cannot fail by chance."""
     if "cpu" not in desk.place:
         pytest.skip("needs the cpu controller")
+    Path(desk.place["cpu"].path, "cpu.idle").write_text("0")  # so that only the quota holds it back
     code = f"""for cpu in {CPUS[:2]}:
     if not os.fork():
         os.setsid(); os.sched_setaffinity(0, [cpu]); os.write(1, b'%d ' % os.getpid())
@@ -124,7 +125,7 @@ time.sleep(600)"""
         return sum(sum(each.cpu_times()[:2]) for each in spinners)
 
     began, before_s = time.monotonic(), used_s()
-    desk.until(lambda: used_s() - before_s >= 1.5)
+    desk.until(lambda: time.monotonic() > began + 2)
     assert used_s() - before_s <= time.monotonic() - began + 0.3  # a period's quota at either end
 
 
