@@ -217,6 +217,7 @@ def test_long_work_is_not_thrown_away_because_its_worker_was_restarted(tmp_path)
     assert before.starts()
     before.wait(7200).type().wait(3600, on_battery=True)
     [(key, guest)] = before.desk.guests.items()
+    SavedTimers(tmp_path).save({key: guest.timers, ("2.0", 1): guest.timers})
     SavedTimers(tmp_path).save({key: guest.timers})
 
     after.seconds = before.seconds

@@ -55,6 +55,8 @@ def consume_forever(token: Token, deliver: Callable[[Order], None]) -> None:
             "priority_steps": [0],
             "health_check_interval": 3,
             "polling_interval": 4,  # how long BRPOP blocks, which is most of what idling costs
+            "unacked_restore_interval": 3600,  # nothing is unacknowledged, and no secret expires
+            "reauth_check_interval": 3600,
             "socket_timeout": 8,
             "socket_connect_timeout": 3,
         },

@@ -1,6 +1,7 @@
 """The policy's timers on disk, so that a worker that adopts a job knows how long it has run."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import msgspec
@@ -23,9 +24,14 @@ class SavedTimers:
         return self._saved.get(key)
 
     def save(self, timers: dict[Key, Timers]) -> None:
-        if timers != self._saved:
-            with contextlib.suppress(OSError):  # a full disk: the next call tries again
-                draft = self._path.with_suffix(".new")
-                draft.write_bytes(msgspec.json.encode(list(timers.items())))
-                draft.replace(self._path)
-                self._saved = timers
+        """In place and padded: on ext4, replacing or emptying a file waits for the disk."""
+        if timers == self._saved:
+            return
+        with (
+            contextlib.suppress(OSError),  # a full disk: the next call tries again
+            open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
+        ):
+            size = os.fstat(file.fileno()).st_size
+            file.write(msgspec.json.encode(list(timers.items())).ljust(size))
+            file.flush()
+            self._saved = timers
