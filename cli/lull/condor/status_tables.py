@@ -148,7 +148,7 @@ def job_counts(ads: Sequence[Machine], of_queue: bool) -> Tables:
 
     def row(label: object, of: Sequence[Machine]) -> str:
         sums = (f"{sum(_number(ad, name) for ad in of):.0f}" for name in names)
-        return f"{label!s:>{label_width}} {' '.join(map(str.rjust, sums, widths))}"
+        return f"{label!s:>{label_width}}{' '.join(map(str.rjust, sums, widths))}"
 
     heading = " " * label_width + " ".join(map(str.rjust, names, widths))
     each = [] if of_queue else [row(ad["Name"], [ad]) for ad in ads]
