@@ -3,10 +3,11 @@
 from collections import Counter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lull.selection import Selection
 from lull_events import ids
-from lull_events.records import PoolState
+from lull_events.records import THROTTLES, JobRecord, PoolState
 from lull_formats import classad
 
 
@@ -27,8 +28,24 @@ class Batch(Struct):
         return ids.job_id(*self.first) + f"-{self.last[1]}" * (self.first != self.last)
 
 
-def in_queue(state: PoolState, selection: Selection) -> list[Batch]:
+def materialized(state: PoolState) -> PoolState:
+    """Without the jobs that `max_idle` and `max_materialize` hold back, as HTCondor lists it."""
+    procs = dict(state.procs)
+    touched: dict[int, list[JobRecord]] = {}
+    for job in state.jobs.values():
+        touched.setdefault(ids.split_id(job.id)[0], []).append(job)
+    for number, cluster in state.clusters.items():
+        if any(map(cluster.ads.has, THROTTLES)):
+            jobs = touched.get(number, [])
+            stop = state.first_held_back(number, sum(job.attempt is not None for job in jobs))
+            stop = max([stop, *(ids.split_id(job.id)[1] + 1 for job in jobs)])
+            procs[number] = ids.between(procs[number], 0, stop)
+    return replace(state, procs=procs)
+
+
+def in_queue(queue: PoolState, selection: Selection) -> list[Batch]:
     """Whole clusters are counted without visiting their jobs."""
+    state = materialized(queue)
     whole = selection.whole_clusters(state)
     tallies = state.tallies()
     found: dict[int, tuple[Counter[str], int, int]] = {
@@ -54,5 +71,5 @@ def in_queue(state: PoolState, selection: Selection) -> list[Batch]:
         batch.last = (number, last)
         batch.tally += tally
         batch.total += cluster.ads.count
-        batch.done += cluster.ads.count - ids.size(state.procs[number])
+        batch.done += cluster.ads.count - ids.size(queue.procs[number]) + tally["completed"]
     return list(batches.values())

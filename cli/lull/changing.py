@@ -13,13 +13,18 @@ class JobsRequest(Protocol):
 
 def change(session: Session, request: JobsRequest, selection: Selection, reason: str) -> int:
     """How many jobs were changed. Raises Refused if none was."""
+    targets = targets_of(session, selection)
+    return session.demand(request(targets, reason[:2000]))[0].jobs or 0
+
+
+def targets_of(session: Session, selection: Selection) -> list[str]:
     if selection.targets and not (selection.owners or selection.constraint):
         targets = [str(c) if p is None else ids.job_id(c, p) for c, p in selection.targets]
     else:
         targets = _resolve(session, selection)
     if not targets:
         raise Refused("no job in the queue matches.", "not_found")
-    return session.demand(request(sorted(targets), reason[:2000]))[0].jobs or 0
+    return sorted(targets)
 
 
 def _resolve(session: Session, selection: Selection) -> list[str]:

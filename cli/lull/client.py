@@ -86,7 +86,7 @@ class Pool:
         return [machine for machine in machines if holds(parsed_ad(machine))]
 
     def remove(self, *jobs: object) -> int:
-        """Like the next three, returns how many jobs it changed, and raises Refused for none."""
+        """Like the next four, returns how many jobs it changed, and raises Refused for none."""
         return self._change(requests.Remove, jobs)
 
     def hold(self, *jobs: object) -> int:
@@ -98,6 +98,15 @@ class Pool:
     def preempt(self, *jobs: object) -> int:
         """Take running jobs off their machines. They start again from the beginning."""
         return self._change(requests.Preempt, jobs)
+
+    def edit(self, *jobs: object, **attributes: object) -> int:
+        """Set attributes, each to ClassAd text or a number: `edit(job, request_memory="4GB")`."""
+        from lull import editing
+
+        edits = dict(editing.attribute(name, str(value)) for name, value in attributes.items())
+        if not edits:
+            raise InputError("nothing is to be changed", "Pass attributes by keyword.")
+        return self._change(lambda targets, reason="": requests.Edit(targets, edits), jobs)
 
     def _change(self, request: JobsRequest, jobs: Iterable[object]) -> int:
         targets = [checked_target(job) for job in _ids(jobs)]

@@ -175,6 +175,9 @@ class Watch:
             if self._record and facts.concerns(logged.fact, self._cluster, None):
                 if isinstance(logged.fact, facts.JobsSubmitted):
                     self._record = replace(self._record, submitted_ms=logged.at_ms)
+                elif isinstance(logged.fact, facts.JobsEdited):
+                    edited = self._record.ads.edited(logged.fact.procs, logged.fact.attributes)
+                    self._record = replace(self._record, ads=edited)
                 elif final_record:
                     self._note(Job(self._record, final_record))
                 elif isinstance(logged.fact, facts.AboutJobs):
@@ -196,6 +199,11 @@ class Watch:
         still_here = (
             sum(ids.contains(queued, p) for p in wanted) if self._procs else ids.size(queued)
         )
+        mine = [job for job in state.jobs.values() if ids.split_id(job.id)[0] == self._cluster]
+        lingering = [Job(state.clusters[self._cluster], job) for job in mine if job.lingers]
+        for done in lingering:
+            self._note(done)
+        still_here -= sum(done.proc in wanted for done in lingering)
         if self._record is None or len(self.left) + still_here < len(wanted):
             for job in self._session.history(whole):
                 self._record = self._record or job._cluster
@@ -205,8 +213,7 @@ class Watch:
             raise LullError(f"there is no job {name} in the queue or the history. See 'lull q'.")
         self.held = {
             proc: job.reason or ""
-            for job in state.jobs.values()
-            for cluster, proc in [ids.split_id(job.id)]
-            if cluster == self._cluster and job.fate == "held" and proc in (self._procs or [proc])
+            for job in mine
+            if job.fate == "held" and (proc := ids.split_id(job.id)[1]) in wanted
         }
         self._cursor, self._in_doubt = cursor, False

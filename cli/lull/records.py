@@ -15,7 +15,8 @@ _COMMAND = ("cmd", "args", "arguments")
 class Advertised:
     """Something with an ad. `thing["Memory"]` is the value of an attribute."""
 
-    _texts: dict[str, str]
+    def __init__(self, ad: dict[str, str]) -> None:
+        self._texts = ad
 
     @property
     def ad(self) -> dict[str, str]:
@@ -38,9 +39,6 @@ def parsed_ad(thing: Advertised) -> classad.Ad:
 
 
 class Machine(Advertised):
-    def __init__(self, ad: dict[str, str]) -> None:
-        self._texts = ad
-
     def __repr__(self) -> str:
         return f"<Machine {self.name} {self['State']}/{self['Activity']}>"
 

@@ -82,6 +82,9 @@ def in_words(fact: Fact) -> str:
         case facts.JobsSubmitted(cluster, owner, ads):
             program = classad.string_in(ads.cell("Cmd", 0))
             return f"{_jobs(cluster, [(0, ads.count)])} by {owner} {program}".rstrip()
+        case facts.JobsEdited(cluster, procs, attributes):
+            edits = ", ".join(f"{name} = {text}" for name, text in attributes.items())
+            return f"{_jobs(cluster, procs)}: {edits}"
         case facts.AboutJobs():
             return f"{_jobs(fact.cluster, fact.procs)}: {fact.reason}"
         case facts.AboutAttempt():
@@ -92,8 +95,17 @@ def in_words(fact: Fact) -> str:
             return f"{machine}: no input since {datetime.fromtimestamp(since_ms // 1000)}"
         case facts.MachineBusy(machine):
             return f"{machine}: the owner is at the machine"
-        case facts.MachineGone(machine, reason):
-            return f"{machine}: {reason}"
+        case facts.MachineGone() | facts.MachineSetAside() | facts.MachineRestored():
+            return f"{fact.machine}: {fact.reason}"
+        case facts.ShareSet():
+            given = msgspec.to_builtins(fact)
+            given = given.pop("share", {}) | given
+            values = [
+                f"{name} {value:g}" for name, value in given.items() if type(value) is not str
+            ]
+            return f"{fact.holder} {fact.name}: {', '.join(values)}"
+        case facts.HalfLifeSet(seconds):
+            return f"{seconds:g} s"
         case _:
             assert_never(fact)
 

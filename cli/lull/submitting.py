@@ -3,10 +3,11 @@
 import errno
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from lull.cluster import Cluster
+from lull.console import printable
 from lull.session import Session
 from lull_events import host, requests
 from lull_events.records import ClusterRecord
@@ -60,7 +61,12 @@ def literally(text: str) -> str:
     return text.replace("$", "$(DOLLAR)")
 
 
-def submit(session: Session, description: Description, checked: Submission) -> Cluster:
+def submit(
+    session: Session,
+    description: Description,
+    checked: Submission,
+    warn: Callable[[str], None] | None = None,
+) -> Cluster:
     """`checked` is the description expanded for any cluster, which showed that it is sound."""
     if checked.ads.count == 0:
         raise InputError(f"{description.file} queues no jobs", "Check its queue statement.")
@@ -73,6 +79,8 @@ def submit(session: Session, description: Description, checked: Submission) -> C
     has_environment = environments.common or environments.varying()
     request = requests.Submit(ads, environments if has_environment else None, reserved)
     answer, cursor = session.demand(request)
+    for text in map(printable, answer.warnings):
+        warn(text) if warn else session.notify(f"warning: {text}")
     session.wait_for_job_log(ads, answer.position)
     record = ClusterRecord(answer.cluster or 0, session.token.principal.name, 0, ads)
     return Cluster(session, record.id, submitted=(record, cursor))

@@ -83,10 +83,9 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
         *("+ping", "+multi", "+exec", "+pubsub|numsub"),
         f"(+get +hget +hgetall +xread %R~{keys.VIEWS}* %R~{keys.HEAD} %R~{keys.WEB_URL})",
         f"(+xread %R~{keys.home_progress('*')})",
+        f"(+xadd +xdel %W~{principal.inbox})",  # from a viewer, only questions are accepted
+        f"(+xread +xrange +xrevrange %R~{principal.feed})",
     ]
-    if principal.role != "viewer":
-        rules.append(f"(+xadd +xdel %W~{principal.inbox})")
-        rules.append(f"(+xread +xrange +xrevrange %R~{principal.feed})")
     if principal.role == "admin":
         rules.append(f"(+xread +xrange %R~{keys.LOG})")
         replays = " ".join(f"~{keys.replay(view)}" for view in keys.REPLAYABLE_VIEWS)

@@ -33,6 +33,15 @@ _JOB_DEFAULTS = {
 }
 
 
+# What the pool itself says about a job, in lower case. No edit may touch these.
+_ITS_OWN = (
+    "MyType TargetType ClusterId ProcId Owner User QDate TotalSubmitProcs JobStatus "
+    "EnteredCurrentStatus NumJobStarts NumJobCompletions NumHolds TotalSuspensions "
+    "RemoteWallClockTime RemoteUserCpu RemoteSysCpu RemoteHost LastRemoteHost AssignedGPUs"
+)
+KEPT_BY_THE_POOL = frozenset(_ITS_OWN.lower().split())
+
+
 def slot_name(machine: str, slot: int) -> str:
     return f"slot{slot}@{machine}"
 
@@ -69,6 +78,8 @@ def _story_so_far(job: JobRecord) -> dict[str, str]:
     if job.attempt:
         ad["RemoteHost"] = quote(slot_name(job.attempt.machine, job.attempt.slot))
         ad["JobCurrentStartDate"] = str(job.attempt.matched_ms // 1000)
+        if job.attempt.gpus:
+            ad["AssignedGPUs"] = quote(",".join(job.attempt.gpus))
         if job.attempt.started_ms:
             ad["JobCurrentStartExecutingDate"] = str(job.attempt.started_ms // 1000)
     if job.last_place:
@@ -160,10 +171,15 @@ def machine_ad(
     elif policy.kept_for_owner(free, now_ms // 1000):
         values["State"] = "Owner"
     in_use = {"Cpus": sum(a.cpus for a in attempts), "Memory": sum(a.memory_mb for a in attempts)}
+    if "GPUs" in machine.ad:
+        in_use["GPUs"] = sum(len(attempt.gpus) for attempt in attempts)
     for name, used in in_use.items():
         total = policy.amount(name, free, None, now_ms // 1000) or 0
         values |= {name: total, f"Total{name}": total, f"Free{name}": max(total - used, 0)}
     values |= {"NumJobs": len(attempts), "LastHeardFrom": sample.heard_ms // 1000}
+    if machine.set_aside:
+        values["SetAside"] = machine.set_aside.reason
+        values |= {} if attempts else {"State": "Drained"}
     if sample.unseen:
         values["OwnerUnseen"] = sample.unseen
     return _overlay(machine.ad, {name: classad.show_value(value) for name, value in values.items()})

@@ -5,6 +5,7 @@ from typing import TypeAlias
 import msgspec
 from msgspec import Struct
 
+from lull_events.accounts import Holder, Share
 from lull_events.ids import Ranges, contains, split_id
 from lull_events.measures import Usage
 from lull_events.requests import PauseCause
@@ -26,6 +27,13 @@ class JobsSubmitted(Tagged, frozen=True, tag="job.submitted"):
     cluster: int
     owner: str
     ads: Table
+    group: str = ""  # its user's primary Unix group at the time
+
+
+class JobsEdited(Tagged, frozen=True, tag="job.edited"):
+    cluster: int
+    procs: Ranges
+    attributes: dict[str, str]
 
 
 class AboutJobs(Tagged, frozen=True):
@@ -47,6 +55,10 @@ class JobsRemoved(AboutJobs, frozen=True, tag="job.removed"):
     """A running job leaves the queue only once its attempt has ended."""
 
 
+class JobsCleared(AboutJobs, frozen=True, tag="job.cleared"):
+    """Completed jobs that `leave_in_queue` had kept go to the history."""
+
+
 class AboutAttempt(Tagged, frozen=True):
     job: str
     attempt: int
@@ -58,6 +70,7 @@ class JobMatched(AboutAttempt, frozen=True, tag="job.matched"):
     cpus: int
     memory_mb: int
     disk_kb: int = 0  # set aside for it
+    gpus: tuple[str, ...] = ()
 
 
 class JobStarted(AboutAttempt, frozen=True, tag="job.started"):
@@ -104,6 +117,7 @@ class JobCompleted(AboutAttempt, frozen=True, tag="job.completed"):
     usage: Usage
     exit_code: int | None = None
     signal: int | None = None
+    lingers: bool = False  # in the queue, by its `leave_in_queue`
 
 
 class AboutMachine(Tagged, frozen=True):
@@ -126,7 +140,30 @@ class MachineGone(AboutMachine, frozen=True, tag="machine.gone"):
     reason: str
 
 
-JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved
+class MachineSetAside(AboutMachine, frozen=True, tag="machine.set_aside"):
+    reason: str
+    retry_s: int
+
+
+class MachineRestored(AboutMachine, frozen=True, tag="machine.restored"):
+    reason: str
+
+
+class ShareSet(Tagged, frozen=True, tag="share.set"):
+    holder: Holder
+    name: str
+    share: Share = Share()
+    recent_cpus: float | None = None
+    total_cpu_s: float | None = None
+
+
+class HalfLifeSet(Tagged, frozen=True, tag="share.half_life_set"):
+    """A setting, but usage decays by it, and replaying the log reads no settings."""
+
+    seconds: float
+
+
+JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared
 AttemptFact: TypeAlias = (
     JobMatched
     | JobStarted
@@ -138,8 +175,13 @@ AttemptFact: TypeAlias = (
     | JobExited
     | JobCompleted
 )
-MachineFact: TypeAlias = MachineAdvertised | MachineIdle | MachineBusy | MachineGone
-Fact: TypeAlias = ClusterReserved | JobsSubmitted | JobsFact | AttemptFact | MachineFact
+MachineFact: TypeAlias = (
+    MachineAdvertised | MachineIdle | MachineBusy | MachineGone | MachineSetAside | MachineRestored
+)
+ShareFact: TypeAlias = ShareSet | HalfLifeSet
+Fact: TypeAlias = (
+    ClusterReserved | JobsSubmitted | JobsEdited | JobsFact | AttemptFact | MachineFact | ShareFact
+)
 
 
 class Logged(Struct, frozen=True, omit_defaults=True):
@@ -158,7 +200,7 @@ def concerns(fact: Fact, cluster: int, proc: int | None) -> bool:
     match fact:
         case JobsSubmitted():
             return fact.cluster == cluster and (proc or 0) < fact.ads.count
-        case AboutJobs():
+        case AboutJobs() | JobsEdited():
             return fact.cluster == cluster and (proc is None or contains(fact.procs, proc))
         case AboutAttempt():
             its_cluster, its_proc = split_id(fact.job)

@@ -12,6 +12,7 @@ from lull_events import facts, keys, requests
 from lull_events.connection import Connection, PoolDown, how_to_start, xread
 from lull_events.facts import Logged
 from lull_events.records import JobRecord
+from lull_events.reports import Report
 from lull_events.requests import Request
 
 ANSWER, FACT, FINAL_RECORD = "answer", "fact", "job"  # the fields of a feed's entries
@@ -34,11 +35,13 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     cluster: int | None = None
     jobs: int | None = None  # how many were queued or changed
+    warnings: list[str] = []
+    report: Report | None = None  # for a question
 
 
 class Notice(NamedTuple):
     logged: Logged
-    final_record: JobRecord | None  # with the fact by which a single job left the queue
+    final_record: JobRecord | None  # with the fact by which a single job came to its end
 
 
 def read(connection: Connection, cursor: bytes, block_s: float) -> tuple[list[Notice], bytes, bool]:

@@ -49,6 +49,18 @@ def members(ranges: Ranges) -> Iterator[int]:
         yield from range(start, stop)
 
 
+def nth(ranges: Ranges, index: int) -> int | None:
+    for start, stop in ranges:
+        if index < stop - start:
+            return start + index
+        index -= stop - start
+    return None
+
+
+def between(ranges: Ranges, first: int, stop: int) -> Ranges:
+    return [(max(a, first), min(b, stop)) for a, b in ranges if max(a, first) < min(b, stop)]
+
+
 def size(ranges: Ranges) -> int:
     return sum(stop - start for start, stop in ranges)
 

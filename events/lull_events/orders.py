@@ -29,6 +29,7 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     ad: dict[str, str]
     environment: dict[str, str]
     lease: Lease
+    gpus: tuple[str, ...] = ()
 
 
 class StopJob(Struct, frozen=True, tag="stop_job"):

@@ -1,5 +1,6 @@
 """The pool as the facts leave it. The scheduler, its snapshots and the views share these types."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
@@ -7,8 +8,13 @@ from typing import Literal
 from msgspec import Struct, field
 
 from lull_events import ids
+from lull_events.accounts import Account
 from lull_events.measures import Usage
+from lull_formats import classad
 from lull_formats.table import Table
+
+THROTTLES = ("JobMaterializeMaxIdle", "JobMaterializeLimit")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
 
 Fate = Literal["queued", "held", "removed", "completed"]
 Status = Literal["idle", "running", "suspended", "held", "removed", "completed"]
@@ -27,6 +33,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     stop_reason: str | None = None  # set once the desktop is to end it
     started_ms: int | None = None
     disk_kb: int = 0
+    gpus: tuple[str, ...] = ()
+    pause_reason: str | None = None
 
 
 class JobRecord(Struct, frozen=True, omit_defaults=True):
@@ -49,6 +57,7 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     exits: int = 0  # that were not its result
     last_exit: tuple[int | None, int | None] | None = None  # code and signal of the last of those
     holds: int = 0
+    lingers: bool = False  # completed, but kept in the queue
 
     @property
     def status(self) -> Status:
@@ -59,8 +68,12 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
         return "suspended" if self.attempt.paused else "running"
 
     @property
-    def has_left(self) -> bool:
+    def is_over(self) -> bool:
         return self.attempt is None and self.fate in ("removed", "completed")
+
+    @property
+    def has_left(self) -> bool:
+        return self.is_over and not self.lingers
 
 
 class ClusterRecord(Struct, frozen=True):
@@ -68,6 +81,29 @@ class ClusterRecord(Struct, frozen=True):
     owner: str
     submitted_ms: int
     ads: Table
+    group: str = ""  # its user's primary Unix group
+
+    def accounting_group(self, proc: int) -> str:
+        """In lower case, and empty if the job names none."""
+        return accounting_group(self.ads, proc)
+
+    def number(self, name: str, proc: int) -> int | None:
+        """An attribute that is written as a whole number. An expression could be slow."""
+        found = _WHOLE_NUMBER.fullmatch((self.ads.cell(name, proc) or "").strip())
+        return int(found[0]) if found else None
+
+
+def accounting_group(ads: Table, proc: int) -> str:
+    """Older files say only `+AccountingGroup = "group.user"`, and newer ones name each part."""
+    if group := classad.string_in(ads.cell("AcctGroup", proc)):
+        return group.lower()
+    whole = classad.string_in(ads.cell("AccountingGroup", proc)).lower()
+    return "" if ads.cell("AcctGroupUser", proc) else whole.rpartition(".")[0] or whole
+
+
+class SetAside(Struct, frozen=True):
+    reason: str
+    retry_s: int
 
 
 class MachineRecord(Struct, frozen=True):
@@ -76,6 +112,7 @@ class MachineRecord(Struct, frozen=True):
     changed_ms: int
     online: bool = True
     away_since_ms: int | None = None  # None while the owner is present
+    set_aside: SetAside | None = None
 
 
 class PoolState(Struct):
@@ -88,6 +125,10 @@ class PoolState(Struct):
     procs: dict[int, ids.Ranges] = field(default_factory=dict)  # of each cluster, still queued
     jobs: dict[str, JobRecord] = field(default_factory=dict)
     machines: dict[str, MachineRecord] = field(default_factory=dict)
+    # These three are the scheduler's own, and in no view.
+    users: dict[str, Account] = field(default_factory=dict)
+    groups: dict[str, Account] = field(default_factory=dict)
+    half_life_s: float = 86_400.0
 
     def job(self, cluster: int, proc: int) -> JobRecord | None:
         job_id = ids.job_id(cluster, proc)
@@ -103,6 +144,16 @@ class PoolState(Struct):
         for proc in ids.members(self.procs[cluster] if procs is None else procs):
             job_id = ids.job_id(cluster, proc)
             yield self.jobs.get(job_id) or JobRecord(job_id, submitted_ms)
+
+    def first_held_back(self, cluster: int, running: int) -> int:
+        """The first job that `max_idle` or `max_materialize` keeps out of line, or the end."""
+        record = self.clusters[cluster]
+        idle, most = (record.number(name, 0) for name in THROTTLES)
+        limits = [max(most or 0, 0), idle + running if idle and idle > 0 else 0]
+        if not any(limits):
+            return record.ads.count
+        found = ids.nth(self.procs[cluster], min(filter(None, limits)))
+        return record.ads.count if found is None else found
 
     def tallies(self) -> dict[int, Counter[Status]]:
         """How many jobs of each cluster have each status, without visiting the untouched ones."""

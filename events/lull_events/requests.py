@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal, TypeAlias, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from lull_events.accounts import Amount, Holder, Share
 from lull_events.ids import JobId, Target
 from lull_events.measures import Count, Sample, Usage
 from lull_formats.errors import InputError, did_you_mean
@@ -29,7 +30,7 @@ class Message(
     # reports go without one: they are harmless to repeat by their nature.
     key: Key | None = None
 
-    sent_by: ClassVar[Literal["user", "desktop"]] = "user"
+    sent_by: ClassVar[Literal["user", "admin", "member", "desktop"]] = "user"
 
 
 class Submit(Message, frozen=True, tag="submit"):
@@ -70,6 +71,41 @@ class Preempt(Message, frozen=True, tag="preempt"):
 
     jobs: Targets
     reason: Reason = "preempted on request"
+
+
+class Edit(Message, frozen=True, tag="edit"):
+    """Set attributes of queued jobs, each to ClassAd text."""
+
+    jobs: Targets
+    attributes: Annotated[dict[str, str], Meta(min_length=1)]
+
+
+class SetShare(Message, frozen=True, tag="set-share"):
+    """Change a user's or a group's share, or its recorded usage."""
+
+    holder: Holder
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    share: Share = Share()
+    recent_cpus: Amount | None = None
+    total_cpu_s: Amount | None = None
+
+    sent_by = "admin"
+
+
+class Question(Message, frozen=True):
+    """Changes nothing, so a read-only token may ask it too."""
+
+    sent_by = "member"
+
+
+class Why(Question, frozen=True, tag="why"):
+    """Ask what a job is waiting for."""
+
+    job: JobId
+
+
+class ShowShares(Question, frozen=True, tag="show-shares"):
+    """Ask for every user's and group's share."""
 
 
 class Report(Message, frozen=True):
@@ -165,10 +201,10 @@ class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     usage: Usage = Usage()
 
 
-UserRequest: TypeAlias = Submit | Reserve | Remove | Hold | Release | Preempt
+UserRequest: TypeAlias = Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare
 AttemptNews: TypeAlias = Started | Paused | Resumed | Ended
 DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
-Request: TypeAlias = UserRequest | DesktopRequest
+Request: TypeAlias = UserRequest | Why | ShowShares | DesktopRequest
 
 TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}
 

@@ -145,11 +145,11 @@ class Store:
                 str(cluster): _json(table) if table else ""
                 for cluster, table in batch.environments.items()
             },
-            # A refusal changed nothing, so the same request may as well be judged again.
+            # A refusal or a question changed nothing, and may as well be judged again.
             answers={
                 keys.answer(str(sender), answer.key): _json(answer)
                 for sender, answer in batch.answers
-                if answer.ok and answer.key
+                if answer.ok and answer.key and not answer.report
             },
             consumed={},
             # Answers go first: a reader that has seen its answer has the facts still ahead.

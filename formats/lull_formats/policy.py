@@ -53,7 +53,7 @@ MACHINE_ROOTS = (
     "ownerpaused",
     "inallowedhours",
 )
-JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory")
+JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory", "requestgpus")
 
 LONGEST_PRESENCE_S = 10
 

@@ -11,7 +11,15 @@ from msgspec.structs import replace
 from lull_events import facts, ids
 from lull_events.facts import Logged
 from lull_events.measures import Usage
-from lull_events.records import Attempt, ClusterRecord, JobRecord, MachineRecord, PoolState
+from lull_events.records import (
+    Attempt,
+    ClusterRecord,
+    JobRecord,
+    MachineRecord,
+    PoolState,
+    SetAside,
+)
+from lull_services import accounts
 
 
 class Change(NamedTuple):
@@ -35,12 +43,19 @@ def apply(state: PoolState, logged: Logged) -> Step:
             state.last_cluster = cluster
             state.reserved[cluster] = owner
             return Step(logged)
-        case facts.JobsSubmitted(cluster, owner, ads):
+        case facts.JobsSubmitted(cluster, owner, ads, group):
             state.last_cluster = max(state.last_cluster, cluster)
             state.reserved.pop(cluster, None)
-            state.clusters[cluster] = ClusterRecord(cluster, owner, at_ms, ads)
+            state.clusters[cluster] = ClusterRecord(cluster, owner, at_ms, ads, group)
             state.procs[cluster] = [(0, ads.count)]
             return Step(logged, state.clusters[cluster])
+        case facts.JobsEdited(cluster, procs, attributes):
+            record = state.clusters[cluster]
+            state.clusters[cluster] = replace(record, ads=record.ads.edited(procs, attributes))
+            return Step(logged, state.clusters[cluster])
+        case facts.ShareSet() | facts.HalfLifeSet():
+            accounts.apply(state, fact, at_ms)
+            return Step(logged)
         case facts.AboutMachine():
             state.machines[fact.machine] = _machine(state.machines.get(fact.machine), fact, at_ms)
             return Step(logged)
@@ -55,6 +70,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case _:
             assert_never(fact)
     step = Step(logged, state.clusters[cluster], changes)
+    for before, after in changes:
+        if before.attempt is not after.attempt:
+            accounts.charge(state, state.clusters[cluster], before, after)
     _store(state, cluster, changes)
     return step
 
@@ -81,17 +99,24 @@ def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -
             return replace(machine, away_since_ms=None)
         case facts.MachineGone():
             return replace(machine, online=False)
+        case facts.MachineSetAside():
+            return replace(machine, set_aside=SetAside(fact.reason, fact.retry_s))
+        case facts.MachineRestored():
+            return replace(machine, set_aside=None)
         case _:
             assert_never(fact)
 
 
 def _stamped(job: JobRecord, logged: Logged) -> JobRecord:
-    return replace(job, changed_ms=logged.at_ms, position=logged.position)
+    changed_ms = job.changed_ms if job.lingers else logged.at_ms  # it is the time of completion
+    return replace(job, changed_ms=changed_ms, position=logged.position)
 
 
 def _with_fate(job: JobRecord, fact: facts.JobsFact) -> JobRecord:
     if isinstance(fact, facts.JobsReleased):
         return replace(job, fate="queued", reason=None, hold_code=None)
+    if isinstance(fact, facts.JobsCleared):
+        return replace(job, lingers=False)
     held = isinstance(fact, facts.JobsHeld)
     return replace(
         job,
@@ -107,7 +132,7 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
     at_ms = job.changed_ms
     if isinstance(fact, facts.JobMatched):
         place = (fact.machine, fact.slot, fact.cpus, fact.memory_mb)
-        matched = Attempt(fact.attempt, *place, at_ms, disk_kb=fact.disk_kb)
+        matched = Attempt(fact.attempt, *place, at_ms, disk_kb=fact.disk_kb, gpus=fact.gpus)
         return replace(job, attempt=matched, attempts=fact.attempt)
     attempt = job.attempt
     assert attempt, "the scheduler records nothing about an attempt that is not live"
@@ -120,10 +145,11 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
                 first_started_ms=job.first_started_ms or at_ms,
             )
         case facts.JobPaused():
-            paused = replace(attempt, paused=True, pauses=fact.pause)
+            why = fact.reason if fact.cause == "policy" else fact.cause
+            paused = replace(attempt, paused=True, pauses=fact.pause, pause_reason=why)
             return replace(job, attempt=paused, pauses=job.pauses + 1)
         case facts.JobResumed():
-            return replace(job, attempt=replace(attempt, paused=False))
+            return replace(job, attempt=replace(attempt, paused=False, pause_reason=None))
         case facts.JobVacating():
             return replace(job, attempt=replace(attempt, stop_reason=fact.reason))
         case facts.JobNotStarted():
@@ -135,7 +161,8 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
             return replace(ended, exits=job.exits + 1, last_exit=(fact.exit_code, fact.signal))
         case facts.JobCompleted():
             ended = _ended(job, attempt, fact.usage, at_ms)
-            return replace(ended, fate="completed", exit_code=fact.exit_code, signal=fact.signal)
+            ended = replace(ended, exit_code=fact.exit_code, signal=fact.signal)
+            return replace(ended, fate="completed", lingers=fact.lingers)
         case _:
             assert_never(fact)
 

@@ -65,8 +65,8 @@ def test_numbered_files_take_no_room_for_each_job(tmp_path):
         ("request_disk = 1 MiB", {"RequestDisk": "1024"}, "taken as 1 MB"),
         ("max_retrys = 2", {"JobMaxRetries": None}, "Did you mean max_retries?"),
         ("request_cpu = 2", {"Requestcpu": None}, "Did you mean request_cpus?"),
-        ("request_GPUs = 1", {"RequestGPUs": "1"}, "does not honour it"),
-        ("leave_in_queue = true", {"LeaveJobInQueue": "true"}, "does not honour it"),
+        ("require_GPUs = true", {"RequireGPUs": "true"}, "does not honour it"),
+        ("machine_count = 2", {"MachineCount": "2"}, "does not honour it"),
     ],
 )
 def test_what_is_taken_with_a_warning(line, attributes, warning, tmp_path):

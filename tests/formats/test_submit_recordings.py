@@ -46,7 +46,7 @@ NOT_HONOURED = {
     "resources-custom": "request_licenses",
     "policy-kill-signal": "want_graceful_removal",
     "policy-deferral": "cron_minute cron_hour",
-    "meta-accounting-group": "accounting_group accounting_group_user",
+    "meta-accounting-group": "accounting_group_user",
     "transfer-inputs-outputs": "transfer_input_files transfer_output_files",
     "transfer-remaps": "transfer_output_files transfer_output_remaps",
     "transfer-stream-preserve": "transfer_input_files preserve_relative_paths",

@@ -7,6 +7,7 @@ from lull_events.access import Principal
 from lull_events.measures import Sample
 from lull_events.records import PoolState
 from lull_formats.config import PoolSettings
+from lull_formats.config.shares import ShareSettings
 from lull_formats.table import Table
 from lull_services.scheduler.core import Now, Scheduler
 from lull_services.state import apply
@@ -38,6 +39,8 @@ class Bench:
         self.log = []
         self.environments = {}
         self.limits = {}
+        self.shares = ShareSettings()
+        self.unix_groups = {}
         self.sample = Sample()
         self.restart()
 
@@ -54,8 +57,14 @@ class Bench:
         return [(f.job, f.machine) for f in self.facts if isinstance(f, facts.JobMatched)]
 
     def restart(self):
-        settings = PoolSettings(LEASE_MS, self.limits)
-        self.scheduler = Scheduler(replayed(self.log), dict(self.environments), settings, self.now)
+        settings = PoolSettings(LEASE_MS, self.limits, self.shares)
+        self.scheduler = Scheduler(
+            replayed(self.log),
+            dict(self.environments),
+            settings,
+            self.now,
+            lambda user: self.unix_groups.get(user, ()),
+        )
         return self.settle()
 
     def settle(self):
@@ -100,6 +109,24 @@ class Bench:
         attempt = self.state.jobs[job].attempt
         return self.send(f"desktop:{attempt.machine}", kind(job, attempt.number, *details))
 
-    def finish(self, job):
-        self.report(job, requests.Ended, requests.Exited(0))
+    def finish(self, job, exit_code=0):
+        self.report(job, requests.Ended, requests.Exited(exit_code))
         return self.matches
+
+    def running(self, machine=None):
+        live = (job for job in self.state.jobs.values() if job.attempt)
+        found = [job for job in live if machine in (None, job.attempt.machine)]
+        return [job.id for job in sorted(found, key=lambda job: job.position)]
+
+    def pass_time(self, seconds):
+        """With a tick each second, and every desktop heard from. Returns the facts."""
+        before = len(self.log)
+        for _ in range(seconds):
+            for name, running in self.state.jobs_by_machine().items():
+                self.beat(name, *((job.id, job.attempt.number) for job in running))
+            self.wait(1000)
+        return [logged.fact for logged in self.log[before:]]
+
+    def why(self, job):
+        self.send("viewer:web", requests.Why(job))
+        return self.answer.report

@@ -25,7 +25,7 @@ def busy(server):
 
 def check_queue(server):
     seen = views.read_pool(server.redis.connect("viewer:wall")).state
-    assert seen == msgspec.structs.replace(server.state, last_cluster=0)
+    assert seen == msgspec.structs.replace(server.state, last_cluster=0, users={}, groups={})
 
 
 def delete_views(server):

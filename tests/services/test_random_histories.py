@@ -16,7 +16,9 @@ from tests.services.bench import LEASE_MS, jobs, machine, replayed
 DESKS = ("a", "b", "c")
 STARTS = ("true", "true", "KeyboardIdle > 5", 'Owner == "ada"', "Size < 2", "SlotID < 3")
 WANTS = ("true", "true", 'Machine != "a"', "ProcId != 1", "KeyboardIdle > 2", "NumJobStarts < 2")
+EDITS = ({"Size": "1"}, {"requestcpus": "2"}, {"Requirements": "true"}, {"PeriodicHold": "true"})
 REASONS = ("why", "", "\0", "a\n...\n", "é" * 2000)
+ON_PURPOSE = {"kept_free", "failed_there", "set_aside"}  # reasons to leave a CPU idle
 HUGE = 2**53 - 1
 
 
@@ -42,13 +44,17 @@ def from_a_user(dice, bench):
                 ("PeriodicHold", ("NumJobStarts > NumHolds", None, None)),
                 ("PeriodicRelease", ("NumHolds < 3", None)),
                 ("PeriodicRemove", ("time() - QDate > 100", None, None)),
+                ("LeaveJobInQueue", ("ExitCode =?= 1", None, None)),
                 ("AllowedJobDuration", ("3", None, None)),
             )
         }
         return requests.Submit(jobs(count, columns, Requirements=dice.choice(WANTS)))
-    kind = dice.choice((requests.Remove, requests.Hold, requests.Release, requests.Preempt))
     cluster = dice.choice([*bench.state.clusters, 999])
-    return kind([f"{cluster}{dice.choice(('', '.0', '.1'))}"], dice.choice(REASONS))
+    targets = [f"{cluster}{dice.choice(('', '.0', '.1'))}"]
+    if dice.random() < 0.2:
+        return requests.Edit(targets, dice.choice(EDITS))
+    kind = dice.choice((requests.Remove, requests.Hold, requests.Release, requests.Preempt))
+    return kind(targets, dice.choice(REASONS))
 
 
 def from_a_desktop(dice, bench, name):
@@ -146,6 +152,10 @@ def test_the_books_stay_right(bench, seed):
             running = bench.state.jobs_by_machine().get(name, [])
             bench.beat(name, *((job.id, job.attempt.number) for job in running))
         bench.wait(1000)
-        assert list(could_start(bench.state, bench.now.wall_ms)) == []
+        for job_id, name in could_start(bench.state, bench.now.wall_ms):
+            told = {cause.code for cause in bench.why(job_id).causes}
+            assert "free" not in told and told & ON_PURPOSE, (job_id, name, told)
     assert replayed(bench.log) == bench.state
+    held = sum(job.attempt.cpus for job in bench.state.jobs.values() if job.attempt)
+    assert sum(account.held_cpus for account in bench.state.users.values()) == held
     check_story(bench.log)

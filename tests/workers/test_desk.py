@@ -196,3 +196,12 @@ def test_a_leaving_desk_stops_its_jobs_and_takes_no_more(busy):
     assert busy.tick(at(9)) == [stop, steer(False)]
     declined = Ended("2.0", 1, Declined("the desktop is leaving the pool"))
     assert busy.obey(start("2.0"), at(9)) == [OwnerLeft(109), declined]
+
+
+def test_a_job_is_told_of_its_machine(desk):
+    ad = JOB | {"Arguments": '"$$(Machine) $$(Absent:7) $$([Memory / Size])"', "Size": "4"}
+    [begin] = desk.obey(start(ad=ad, environment={"A": "$$(Cpus)", "B": "$$(date)"}), at(0))
+    assert begin.launch.argv[1:] == ["desk1", "7", "25"]
+    assert (begin.environment["A"], begin.environment["B"]) == ("2", "$$(date)")
+    [ended] = desk.obey(start("1.1", ad=JOB | {"Out": '"$$(Absent)"'}), at(0))
+    assert ended.outcome.reason.startswith("Cannot expand '$$(Absent)', which is undefined")

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from lull_events import orders
-from lull_formats import policy
+from lull_formats import classad, policy
 from lull_formats.classad import Ad
+from lull_formats.submit import Launch
+from lull_formats.submit.match_time import Expansion
 from lull_workers.jobs.protocol import Assignment
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
@@ -21,12 +23,19 @@ def objection(machine: Ad, job: Ad, together: Sequence[Assignment], now_s: int) 
     return None
 
 
-def environment(order: orders.StartJob, desktop: str) -> dict[str, str]:
-    return {
+def launch(
+    order: orders.StartJob, job: Ad, machine: Ad, now_s: int
+) -> tuple[Launch, dict[str, str]]:
+    """How the job starts on this machine, and its environment. Raises InputError."""
+    expansion = Expansion(job, machine, now_s)
+    has_gpus = "detectedgpus" in machine
+    return Launch.of(expansion.of_ad()), {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
         **dict.fromkeys(_THREAD_LIMITS, str(order.cpus)),
-        **order.environment,
+        **expansion.of_environment(order.environment),
+        # Also when it is empty, which keeps a job that asked for none off the others' devices.
+        **({"CUDA_VISIBLE_DEVICES": ",".join(order.gpus)} if has_gpus else {}),
         "_CONDOR_SLOT": f"slot{order.slot}",
         "LULL_JOB": order.job,
-        "LULL_MACHINE": desktop,
+        "LULL_MACHINE": str(classad.lookup("machine", machine)),
     }

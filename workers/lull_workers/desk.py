@@ -165,22 +165,25 @@ class Desk:
         assignment = Assignment(*key, order.slot, order.cpus, order.memory_mb, order.ad)
         try:
             job = classad.parse_attributes(order.ad)
-            launch = Launch.of(job)
+            machine = self.machine(order.slot, None, now)
+            launch, environment = admission.launch(order, job, machine, now.wall_s)
         except InputError as error:
             reason = str(error)[:LONGEST_REASON]
             return self._refuse(key, requests.Unstartable(reason, CANNOT_EXECUTE, 0), now)
-        if objection := self._objection(assignment, job, now):
+        if objection := self._objection(assignment, job, machine, now):
             # The scheduler must have had a wrong picture of this desktop.
             actions = self._refuse(key, requests.Declined(objection), now)
             return [self._presence(now), *actions]
         self._admit(assignment, job, now).lease_until_ms = lease.until_ms
-        return [Begin(assignment, launch, admission.environment(order, self.name), lease.until_ms)]
+        return [Begin(assignment, launch, environment, lease.until_ms)]
 
-    def _objection(self, wanted: Assignment, job: classad.Ad, now: Now) -> str | None:
+    def _objection(
+        self, wanted: Assignment, job: classad.Ad, machine: classad.Ad, now: Now
+    ) -> str | None:
         if self._leaving:
             return "the desktop is leaving the pool"
         together = [wanted, *(guest.assignment for guest in self.guests.values())]
-        return admission.objection(self.machine(wanted.slot, None, now), job, together, now.wall_s)
+        return admission.objection(machine, job, together, now.wall_s)
 
     def _admit(self, assignment: Assignment, job: classad.Ad, now: Now) -> Guest:
         guest = Guest(assignment, job, Timers(began_ms=now.steady_ms, changed_ms=now.steady_ms))

@@ -13,6 +13,7 @@ from lull.commands import (
     owner,
     pin,
     pool,
+    scheduling,
     top,
 )
 from lull.commands.shared import pool_option
@@ -29,7 +30,20 @@ def lull() -> None:
     """
 
 
-for _module in (pool, top, jobs, outputs, completion, events, owner, languages, pin, grafana, acct):
+for _module in (
+    pool,
+    top,
+    jobs,
+    scheduling,
+    outputs,
+    completion,
+    events,
+    owner,
+    languages,
+    pin,
+    grafana,
+    acct,
+):
     for _command in _module.COMMANDS:
         lull.add_command(_command)
 

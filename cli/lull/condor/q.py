@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from lull import batches
+from lull import asking, batches
 from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
 from lull.console import duration, printable
@@ -34,6 +34,8 @@ FLAGS = (
     Flag("cputime", "With -nobatch, CPU time in place of run time", shortest=2),
     Flag("currentrun", "Run time of the present attempt only", shortest=3),
     Flag("cumulative-time", "Run time of all attempts (the default)", shortest=3),
+    Flag("better-analyze", "Why jobs wait; of a cluster, one job in each state", shortest=2),
+    Flag("analyze", "The same", shortest=2),
     Flag("dag", "Accepted; no job is shown under another", shortest=2),
     Flag("expert", "Accepted; messages stay the same"),
     Flag("stream-results", "Accepted; the queue is read in one step", shortest=3),
@@ -68,7 +70,12 @@ def _show(line: CommandLine) -> None:
         words = [principal.name]
     selection = Selection.of(words, line.constraint)
     selection.filter()  # refuses a bad constraint before anything is printed
-    state = session.view().state
+    if line.has("analyze", "better-analyze"):
+        found = asking.explanations(session, selection)
+        print("\n\n".join(map(asking.in_lines, found)) or "No job in the queue matches.")
+        return
+    queue = session.view().state
+    state = batches.materialized(queue)
     only, jobs = _only(line), _picked(line, selection.in_queue(state))
     if output.print_custom(line, jobs):
         return
@@ -80,9 +87,9 @@ def _show(line: CommandLine) -> None:
         tally: Counter[str] = Counter(job.status for job in jobs)
         rows = _one_a_line(jobs, line)
     else:
-        found = batches.in_queue(state, selection)
-        tally = sum((batch.tally for batch in found), Counter())
-        rows = _batches(found)
+        summed = batches.in_queue(queue, selection)
+        tally = sum((batch.tally for batch in summed), Counter())
+        rows = _batches(summed)
     if not line.has("totals"):
         print("\n".join(map(printable, rows)))
     if only not in ("run", "idle") or line.has("totals"):

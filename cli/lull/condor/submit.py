@@ -66,12 +66,16 @@ def _is_assignment(word: str) -> bool:
     return "=" in word and not Path(word).is_file()
 
 
+def _warn(warning: str) -> None:
+    print(f"WARNING: {warning}", file=sys.stderr)
+
+
 def _submit(line: CommandLine) -> None:
     description = description_from(line)
     checked = description.expand(cluster=1)
     for warning in checked.warnings:
         if not (line.has("unused") and "' was unused. " in warning):
-            print(f"WARNING: {warning}", file=sys.stderr)
+            _warn(warning)
     if line.has("spool", "remote"):
         print(f"WARNING: {_NOT_SPOOLED}", file=sys.stderr)
     count, most = checked.ads.count, line.number("maxjobs")
@@ -83,7 +87,7 @@ def _submit(line: CommandLine) -> None:
         text = dry_run.text(checked)
         print(text) if target == "-" else Path(target).write_text(text, encoding="utf-8")
     elif count:
-        cluster = submitting.submit(line.session(), description, checked).id
+        cluster = submitting.submit(line.session(), description, checked, _warn).id
         if line.has("terse"):
             print(f"{cluster}.0 - {cluster}.{count - 1}")
         elif line.has("verbose"):

@@ -1,6 +1,9 @@
 """The commands that say when a job may start, and is run again, held, released or removed."""
 
+import re
+
 from lull_formats import classad
+from lull_formats.errors import InputError, excerpt
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, Rule, plain
 
@@ -46,7 +49,31 @@ def _at_exit(job: Commands) -> dict[str, str]:
     return {name: text for name, text in ad.items() if text}
 
 
+def _accounting(job: Commands) -> dict[str, str]:
+    keys = ("accounting_group", "accounting_group_user")
+    group, user = (job.get(key, _account_name, "") for key in keys)
+    if user and user not in map(job.submitter.environ.get, ("USER", "LOGNAME")):
+        job.warn_unhonoured("accounting_group_user", "use is charged to whoever submits")
+    whole = ".".join(filter(None, (group, user)))
+    ad = {"AcctGroup": group, "AcctGroupUser": user, "AccountingGroup": whole}
+    return {name: classad.quote(text) for name, text in ad.items() if text}
+
+
+def _max_idle(job: Commands) -> dict[str, str]:
+    most = job.get("max_idle", values.count, "") or job.get(
+        "materialize_max_idle", values.count, ""
+    )
+    return {"JobMaterializeMaxIdle": most} if most else {}
+
+
+def _account_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.@-]+", name := text.strip('"'), re.ASCII):
+        raise InputError(f"{excerpt(text)} is not a name", "Use letters, digits and . _ -")
+    return name
+
+
 _EXPRESSIONS = {
+    "leave_in_queue": "LeaveJobInQueue",
     "on_exit_hold_reason": "OnExitHoldReason",
     "on_exit_hold_subcode": "OnExitHoldSubCode",
     "periodic_hold": "PeriodicHold",
@@ -69,5 +96,9 @@ POLICY_RULES: dict[str, Rule] = {
     ),
     **{key: plain(key, name, values.expression) for key, name in _EXPRESSIONS.items()},
     **{key: plain(key, name, values.amount("3600")) for key, name in _DURATIONS.items()},
+    **dict.fromkeys(("accounting_group", "accounting_group_user"), _accounting),
+    **dict.fromkeys(("max_idle", "materialize_max_idle"), _max_idle),
+    "max_materialize": plain("max_materialize", "JobMaterializeLimit", values.count),
+    "request_gpus": plain("request_gpus", "RequestGPUs", values.amount("1")),
     "concurrency_limits": plain("concurrency_limits", "ConcurrencyLimits", values.limits),
 }

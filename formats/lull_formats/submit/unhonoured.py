@@ -29,11 +29,11 @@ def _names(text: str) -> str:
     return quote(",".join(filter(None, names)))
 
 
-def _accounting(job: Commands) -> dict[str, str]:
-    group, user = (job.get(key, str, "") for key in ("accounting_group", "accounting_group_user"))
-    whole = ".".join(filter(None, (group, user)))
-    ad = {"AcctGroup": group, "AcctGroupUser": user, "AccountingGroup": whole}
-    return {name: quote(text) for name, text in ad.items() if text}
+def _machine_count(job: Commands) -> dict[str, str]:
+    count = job.get("machine_count", values.count, "")
+    if count not in ("", "1"):
+        job.warn_unhonoured("machine_count", "the job runs on one machine")
+    return {"MachineCount": count} if count else {}
 
 
 def _deferred(command: str, attribute: str, convert: Callable[[str], str]) -> Rule:
@@ -67,14 +67,14 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "max_transfer_output_mb": ("MaxTransferOutputMB", values.expression),
     },
     _AT_ONCE: {
-        "max_idle": ("JobMaterializeMaxIdle", values.count),
-        "max_materialize": ("JobMaterializeLimit", values.count),
         "next_job_start_delay": ("NextJobStartDelay", values.expression),
         "concurrency_limits_expr": ("ConcurrencyLimits", values.expression),
     },
-    NO_SUCH_RESOURCE: {
-        "request_gpus": ("RequestGPUs", values.expression),
+    "GPUs are counted, and the job may get one of any kind": {
         "require_gpus": ("RequireGPUs", values.expression),
+        "gpus_minimum_capability": ("GPUsMinCapability", values.expression),
+        "gpus_maximum_capability": ("GPUsMaxCapability", values.expression),
+        "gpus_minimum_memory": ("GPUsMinMemory", values.amount("8GB", "M")),
     },
     "the job runs outside any container": {
         "container_image": ("ContainerImage", values.label),
@@ -84,10 +84,6 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "notify_user": ("NotifyUser", quote),
         "email_attributes": ("EmailAttributes", _names),
     },
-    "a job that has ended goes to the history": {
-        "leave_in_queue": ("LeaveJobInQueue", values.expression),
-    },
-    "the job runs on one machine": {"machine_count": ("MachineCount", values.count)},
     "the pool's and the desktop's settings decide": {
         "want_graceful_removal": ("WantGracefulRemoval", values.expression),
         "job_lease_duration": ("JobLeaseDuration", values.expression),
@@ -121,12 +117,9 @@ UNHONOURED_RULES: dict[str, Rule] = {
         for command, (attribute, convert) in commands.items()
     },
     **{
-        command: warned(command, "shares are by user", _accounting)
-        for command in ("accounting_group", "accounting_group_user")
-    },
-    **{
         f"cron_{unit}": _deferred(f"cron_{unit}", f"Cron{unit.title().replace('_', '')}", quote)
         for unit in _CRON
     },
+    "machine_count": _machine_count,
     "deferral_time": _deferred("deferral_time", "DeferralTime", values.expression),
 }

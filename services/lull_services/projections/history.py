@@ -66,11 +66,12 @@ class History:
             database.execute("INSERT INTO progress VALUES (0)")
 
     def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
-        clusters = [
-            (step.cluster.id, step.cluster.owner, msgspec.json.encode(step.cluster))
+        latest = {
+            step.cluster.id: step.cluster
             for step in steps
-            if step.cluster and isinstance(step.logged.fact, facts.JobsSubmitted)
-        ]
+            if step.cluster and isinstance(step.logged.fact, facts.JobsSubmitted | facts.JobsEdited)
+        }
+        clusters = [(one.id, one.owner, msgspec.json.encode(one)) for one in latest.values()]
         jobs = [
             (*ids.split_id(job.id), msgspec.json.encode(job))
             for step in steps
@@ -78,7 +79,7 @@ class History:
             if job.has_left
         ]
         with self._open() as database:
-            database.executemany("INSERT INTO clusters VALUES (?, ?, ?)", clusters)
+            database.executemany("REPLACE INTO clusters VALUES (?, ?, ?)", clusters)
             database.executemany("INSERT INTO jobs (cluster, proc, record) VALUES (?, ?, ?)", jobs)
             database.execute("UPDATE progress SET position = ?", (state.position,))
         connection.call(*views.mark_progress(self._progress, state.position))

@@ -31,11 +31,11 @@ class QueueView:
         jobs = {change.after.id for step in steps for change in step.changes}
         touched = {step.cluster.id for step in steps if step.cluster}
         told = [step.logged.fact for step in steps]
-        submitted = {fact.cluster for fact in told if isinstance(fact, facts.JobsSubmitted)}
+        written = {f.cluster for f in told if isinstance(f, facts.JobsSubmitted | facts.JobsEdited)}
         machines = {fact.machine for fact in told if isinstance(fact, facts.AboutMachine)}
         commands = [
             ("EXISTS", self._progress),
-            *_mirror(keys.CLUSTERS, state.clusters, submitted | (touched - state.clusters.keys())),
+            *_mirror(keys.CLUSTERS, state.clusters, written | (touched - state.clusters.keys())),
             *_mirror(keys.PROCS, state.procs, touched),
             *_mirror(keys.JOBS, state.jobs, jobs),
             *_mirror(keys.MACHINES, state.machines, machines),

@@ -1,5 +1,6 @@
 """What an ad must be like to enter the log. Whatever reads it later relies on this."""
 
+from lull_events.ads import KEPT_BY_THE_POOL
 from lull_events.feed import Problem
 from lull_formats import classad
 from lull_formats.errors import InputError, excerpt
@@ -10,6 +11,10 @@ MAX_ATTRIBUTES = 2000
 MAX_ROW_CHARACTERS = 2**20  # an ad and an environment travel with every start
 MAX_PARSED_CHARACTERS = 4 * 2**20  # nobody else is served while a request is parsed
 MAX_PATH_CHARACTERS = 4096
+_FIXED_AT_SUBMISSION = (
+    *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
+    *("environment", "env"),  # it is not in the ad
+)
 
 
 class Refusal(Exception):
@@ -45,10 +50,28 @@ def check_attributes(table: Table) -> None:
 def check_jobs(ads: Table, environments: Table | None) -> None:
     if ads.count == 0:
         raise Refusal("invalid", "a cluster needs at least one job.")
+    if ads.edits or (environments and environments.edits):
+        raise Refusal("invalid", "a new cluster has no edits.")
     check_attributes(ads)
     _check_program(ads)
     if environments:
         _check_environments(environments, ads.count)
+
+
+def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
+    """`ads` has the edit made already, and `proc` is one of the jobs that it changed."""
+    for name in attributes:
+        if name.lower() in KEPT_BY_THE_POOL or name.lower() in _FIXED_AT_SUBMISSION:
+            advice = "Submit the job again." if name.lower() in _FIXED_AT_SUBMISSION else ""
+            raise Refusal("forbidden", f"{name} cannot be changed. {advice}".rstrip())
+    check_attributes(Table(common=ads.row(proc)))
+    if len(ads.common) + len(ads.varying()) > MAX_ATTRIBUTES:
+        raise Refusal("invalid", f"an ad may have at most {MAX_ATTRIBUTES} attributes.")
+    edited = sum(len(span[2]) + 20 for spans in ads.edits.values() for span in spans)
+    if edited > MAX_PARSED_CHARACTERS:
+        raise Refusal("invalid", "the cluster has too many edits. Submit the jobs again.")
+    _check_width(ads, "an ad")
+    _check_program(ads, proc)
 
 
 def _check_width(table: Table, what: str) -> None:
@@ -66,8 +89,8 @@ def _check_environments(environments: Table, count: int) -> None:
             raise Refusal("invalid", f"no program can be given the variable {excerpt(name)}.")
 
 
-def _check_program(ads: Table) -> None:
-    first = classad.parse_attributes(ads.row(0))
+def _check_program(ads: Table, proc: int = 0) -> None:
+    first = classad.parse_attributes(ads.row(proc))
     if not isinstance(classad.lookup("cmd", first), str):
         advice = 'Give it as a string in double quotes, such as Cmd="/bin/date".'
         raise Refusal("invalid", f"the ad names no program. {advice}")

@@ -5,7 +5,7 @@ nothing leaves until the whole batch is committed. If that fails, the scheduler 
 and a new one is made from the log.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,21 +19,35 @@ from lull_events.feed import Answer
 from lull_events.measures import Sample, Usage
 from lull_events.orders import Order
 from lull_events.records import JobRecord, PoolState
+from lull_events.reports import Report
 from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_services.scheduler import desktops, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
-from lull_services.scheduler.limits import Limits
-from lull_services.scheduler.matchmaker import Matchmaker, OutOfTime
+from lull_services.scheduler.explain import Explainer
+from lull_services.scheduler.health import Health
+from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.rounds import Rounds
+from lull_services.scheduler.search import OutOfTime, TimeIsUp
 from lull_services.state import Step, apply
 
 RESEND_MS = 3000
 SILENCE_MS = 20_000  # four heartbeats
 LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
 MATCHES_PER_BATCH = 500
+
+_MAY_SEND = {
+    "user": ("user", "admin"),
+    "admin": ("admin",),
+    "member": ("user", "admin", "viewer"),
+    "desktop": ("desktop",),
+}
+
+
+def _never() -> bool:
+    return False
 
 
 class Now(NamedTuple):
@@ -49,12 +63,19 @@ class _Contact(Struct):
 
 class Scheduler:
     def __init__(
-        self, state: PoolState, environments: dict[int, Table], settings: PoolSettings, now: Now
+        self,
+        state: PoolState,
+        environments: dict[int, Table],
+        settings: PoolSettings,
+        now: Now,
+        unix_groups: Callable[[str], Sequence[str]],
     ) -> None:
         self.state = state
         self._environments = environments
         self._settings = settings
-        self._matchmaker = Matchmaker(state, Limits(settings))
+        self._matchmaker = Matchmaker(state, settings)
+        self._membership = users.Membership(settings.shares, unix_groups)
+        self._health = Health(state, self._matchmaker)
         self._evictions = Evictions(state, self._matchmaker)
         self._evictions_due = False
         self._rounds = Rounds(state)
@@ -66,6 +87,8 @@ class Scheduler:
         self._orders += [(m.name, orders.Introduce()) for m in state.machines.values() if m.online]
         self._unconfirmed = {job.id: now.steady_ms for job in state.jobs.values() if job.attempt}
         self._resting: set[str] = set()  # declined a job, and gets no other until the next tick
+        if state.half_life_s != settings.shares.half_life_s:
+            self._record([facts.HalfLifeSet(settings.shares.half_life_s)], now)
 
     def take_output(self) -> tuple[Batch, list[tuple[str, Order]]]:
         output = self._batch, self._orders
@@ -75,8 +98,17 @@ class Scheduler:
     def answer(self, sender: Principal, answer: Answer) -> None:
         self._batch.answers.append((sender, answer))
 
-    def handle(self, sender: Principal, request: requests.Request, now: Now) -> Answer:
+    def handle(
+        self, sender: Principal, request: requests.Request, now: Now, time_is_up: TimeIsUp = _never
+    ) -> Answer:
+        explainer = Explainer(self.state, self._matchmaker, now.wall_ms, time_is_up)
         try:
+            if sender.role not in _MAY_SEND[request.sent_by]:
+                who = "an administrator" if request.sent_by == "admin" else f"a {request.sent_by}"
+                raise Refusal("forbidden", f"only {who} may send this, not {sender}.")
+            if isinstance(request, requests.Question):
+                report = self._report(request, explainer, now)
+                return Answer(request.key, True, self.state.position, report=report)
             decided = self._decide(sender, request, now)
         except Refusal as refusal:
             return Answer(request.key, False, self.state.position, refusal.problem, refusal.message)
@@ -84,29 +116,38 @@ class Scheduler:
         if _was_declined(steps):
             self._resting.add(sender.name)
             self._matchmaker.set_available(sender.name, None)
-        cluster: int | None
-        jobs: int | None
+        answer = Answer(request.key, True, self.state.position)
         match request, decided:
             case requests.Submit(), [facts.JobsSubmitted(cluster, _, table), *_]:
                 if request.environments:
                     self._environments[cluster] = request.environments
                     self._batch.environments[cluster] = request.environments
-                jobs = table.count
+                warnings = explainer.warnings_on(self.state.clusters[cluster])
+                return replace(answer, cluster=cluster, jobs=table.count, warnings=warnings)
             case requests.Reserve(), [facts.ClusterReserved(cluster)]:
-                jobs = None
-            case _:
-                cluster, jobs = None, sum(len(step.changes) for step in steps) or None
-        return Answer(request.key, True, self.state.position, cluster=cluster, jobs=jobs)
+                return replace(answer, cluster=cluster)
+        edited = sum(ids.size(f.procs) for f in decided if isinstance(f, facts.JobsEdited))
+        return replace(answer, jobs=edited or sum(len(step.changes) for step in steps) or None)
 
-    def _decide(self, sender: Principal, request: requests.Request, now: Now) -> list[Fact]:
-        if sender.role not in {"user": ("user", "admin"), "desktop": ("desktop",)}[request.sent_by]:
-            raise Refusal("forbidden", f"only a {request.sent_by} may send this, not {sender}.")
+    def _report(self, question: requests.Question, explainer: Explainer, now: Now) -> Report:
+        if not isinstance(question, requests.Why):
+            return self._matchmaker.shares(now.wall_ms).report()
+        cluster, proc = ids.split_id(question.job)
+        if not (job := self.state.job(cluster, proc)):
+            raise Refusal("not_found", f"job {question.job} is not in the queue.")
+        return explainer.explain(self.state.clusters[cluster], job)
+
+    def _decide(
+        self, sender: Principal, request: requests.UserRequest | requests.DesktopRequest, now: Now
+    ) -> list[Fact]:
         if not isinstance(request, requests.Report):
-            return users.decide(self.state, sender, request)
+            return users.decide(self.state, self._membership, sender, request)
         if isinstance(request, requests.Heartbeat):
             return self._heartbeat(sender.name, request, now)
         if isinstance(request, requests.AttemptReport):
-            return desktops.decide_attempt(self.state, sender.name, request, now.wall_ms)
+            return desktops.decide_attempt(
+                self.state, self._health, sender.name, request, now.wall_ms
+            )
         return desktops.decide_machine(self.state, sender.name, request, now.wall_ms)
 
     def _heartbeat(self, name: str, beat: requests.Heartbeat, now: Now) -> list[Fact]:
@@ -145,6 +186,7 @@ class Scheduler:
         for job_id, due_ms in list(self._unconfirmed.items()):
             if now.steady_ms >= due_ms:
                 self._send_order(self.state.jobs[job_id], now)
+        self._record(list(self._health.tick(now.wall_ms)), now)
         self._matchmaker.time_passed()
         self._evictions_due = self._rounds_due = True
 
@@ -158,7 +200,7 @@ class Scheduler:
             jobs = self._matchmaker.jobs_on(name)
             self._record(_given_up(jobs, f"the lease on {name} ran out"), now)
 
-    def match(self, now: Now, time_is_up: Callable[[], bool] = lambda: False) -> bool:
+    def match(self, now: Now, time_is_up: TimeIsUp = _never) -> bool:
         """Start what can be started. True if there may be more, once this batch is committed."""
         if self._rounds_due:
             self._rounds_due = False
@@ -166,15 +208,15 @@ class Scheduler:
         with suppress(OutOfTime):
             for _ in range(MATCHES_PER_BATCH):
                 if not (matched := self._matchmaker.propose(now.wall_ms, time_is_up)):
-                    self._evict(now)
+                    self._evict(now, time_is_up)
                     return False
                 self._record([matched], now)
         return True
 
-    def _evict(self, now: Now) -> None:
+    def _evict(self, now: Now, time_is_up: TimeIsUp) -> None:
         if self._evictions_due:
             self._evictions_due = False
-            for vacating in self._evictions.propose(now.wall_ms):
+            for vacating in self._evictions.propose(now.wall_ms, time_is_up):
                 self._record([vacating], now)
 
     def _record(
@@ -193,7 +235,7 @@ class Scheduler:
         """What a fact means for the batch, and for the desktops."""
         logged, cluster, changes = step
         only = changes[0].after if len(changes) == 1 else None
-        final_record = only if only and only.has_left else None
+        final_record = only if only and only.is_over else None
         self._batch.facts.append(Appended(logged, cluster.owner if cluster else None, final_record))
         for before, after in changes:
             was, attempt = before.attempt, after.attempt
@@ -234,6 +276,7 @@ class Scheduler:
                 ads.job_ad(self.state.clusters[cluster], job),
                 environments.row(proc) if environments else {},
                 lease,
+                attempt.gpus,
             )
         self._orders.append((attempt.machine, order))
 

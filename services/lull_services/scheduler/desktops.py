@@ -10,6 +10,7 @@ from lull_formats.classad import quote
 from lull_formats.table import Table
 from lull_services.scheduler import job_policy
 from lull_services.scheduler.checks import Refusal, check_attributes
+from lull_services.scheduler.health import Health
 
 # A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
 _SAME_MOMENT_MS = 2000
@@ -42,7 +43,7 @@ def decide_machine(state: PoolState, name: str, news: MachineNews, now_ms: int) 
 
 
 def decide_attempt(
-    state: PoolState, name: str, news: requests.AttemptNews, now_ms: int
+    state: PoolState, health: Health, name: str, news: requests.AttemptNews, now_ms: int
 ) -> list[Fact]:
     job = state.jobs.get(news.job)
     attempt = job and job.attempt
@@ -61,7 +62,8 @@ def decide_attempt(
             is_current = attempt.paused and news.pause == attempt.pauses
             return [facts.JobResumed(*about)] if is_current else []
         case requests.Ended():
-            *before, last = ended(job, attempt, news.outcome, news.usage)
+            about_machines, outcome = health.review(job, attempt, news.outcome, news.usage, now_ms)
+            *before, last = *about_machines, *ended(job, attempt, outcome, news.usage)
             if not isinstance(last, facts.JobCompleted):
                 return [*before, last]
             cluster = state.clusters[ids.split_id(job.id)[0]]

@@ -4,13 +4,15 @@ It is asked once nothing more can be matched. So an offer that is still open is 
 queued job, and a kind that still waits has found no free machine.
 """
 
+from collections import deque
 from collections.abc import Iterator
 
-from lull_events import ads, facts, ids
+from lull_events import facts, ids
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats import classad, policy
 from lull_services.scheduler.matchmaker import Matchmaker
-from lull_services.scheduler.offers import Desk, Offer
+from lull_services.scheduler.offers import Desk, Offer, Room
+from lull_services.scheduler.search import TimeIsUp
 from lull_services.scheduler.waiting import Kind
 
 
@@ -22,57 +24,75 @@ class Evictions:
         # For each machine or kind, the attempt that is being ended for its sake. One at a time,
         # or five frozen jobs would be given up for one free slot.
         self._underway: dict[str | Kind, tuple[str, int]] = {}
+        self._unvisited: deque[str] = deque()  # a round that runs out of time goes on from here
 
-    def propose(self, now_ms: int) -> Iterator[facts.JobVacating]:
+    def propose(self, now_ms: int, time_is_up: TimeIsUp) -> Iterator[facts.JobVacating]:
         """Record each before taking the next."""
         self._underway = {why: key for why, key in self._underway.items() if self._live(*key)}
-        for keys in self.relocatable.values():
-            for key in keys:
-                yield from self._relocate(key, now_ms)
-        for desk in self._matchmaker.desks.values():
-            if desk.ranks_jobs and desk.attempts and desk.sample:
-                yield from self._make_room(desk, now_ms)
+        if not self._unvisited:
+            self._unvisited.extend(self._matchmaker.desks)
+        while self._unvisited and not time_is_up():
+            desk = self._matchmaker.desks[self._unvisited.popleft()]
+            for key in self.relocatable.get(desk.record.name, ()):
+                yield from self._relocate(key, now_ms, time_is_up)
+            if desk.ranks_jobs and desk.attempts and desk.takes_jobs:
+                yield from self._make_room(desk, now_ms, time_is_up)
 
     def _live(self, job_id: str, number: int) -> Attempt | None:
         job = self._state.jobs.get(job_id)
         return job.attempt if job and job.attempt and job.attempt.number == number else None
 
     def _kind_of(self, job: JobRecord) -> Kind:
-        cluster = self._state.clusters[ids.split_id(job.id)[0]]
-        return Kind(cluster.owner, classad.parse_attributes(ads.job_ad(cluster, job)), frozenset())
+        return Kind.of(self._state.clusters[ids.split_id(job.id)[0]], job)
 
-    def _relocate(self, key: tuple[str, int], now_ms: int) -> Iterator[facts.JobVacating]:
+    def _relocate(
+        self, key: tuple[str, int], now_ms: int, time_is_up: TimeIsUp
+    ) -> Iterator[facts.JobVacating]:
         attempt = self._live(*key)
         if not (attempt and attempt.paused and attempt.stop_reason is None):
             return
         kind = self._kind_of(self._state.jobs[key[0]])
+        spoken_for = {attempt.machine, *self._underway, *self._matchmaker.kept_free}
         for name, desk in self._matchmaker.desks.items():
-            if desk.sample and name != attempt.machine and name not in self._underway:
+            if desk.sample and desk.most_jobs is None and name not in spoken_for:
+                if time_is_up():
+                    return
                 offer = Offer(desk, desk.sample, now_ms)
-                if offer.cpus > 0 and (terms := offer.terms(kind)) and offer.has_room_for(terms):
+                if (
+                    offer.free.cpus > 0
+                    and (terms := offer.terms(kind))
+                    and offer.free.holds(terms.room)
+                ):
                     self._underway[name] = key
                     reason = f"frozen for longer than it had run, and {name} is free"
                     yield facts.JobVacating(*key, attempt.machine, reason)
                     return
 
-    def _make_room(self, desk: Desk, now_ms: int) -> Iterator[facts.JobVacating]:
+    def _make_room(
+        self, desk: Desk, now_ms: int, time_is_up: TimeIsUp
+    ) -> Iterator[facts.JobVacating]:
         """For a waiting job that the machine's RANK puts above some of those that it runs."""
         running = self._matchmaker.jobs_on(desk.record.name)
-        kinds = [kind for kind in self._matchmaker.waiting_kinds() if kind not in self._underway]
+        kinds = [k for k in self._matchmaker.waiting_kinds(now_ms) if k not in self._underway]
         if not (kinds and desk.sample) or any(j.attempt and j.attempt.stop_reason for j in running):
             return
         offer = Offer(desk, desk.sample, now_ms)
         if not classad.is_true(classad.lookup("rankpreemption", offer.ad)):
             return
         ranked = sorted(self._evictable(offer, running, now_ms), key=lambda entry: entry[:2])
+        shares = self._matchmaker.shares(now_ms)
         for kind in kinds:
-            if not (terms := offer.terms(kind)):
+            if time_is_up():
+                return
+            if not ((terms := offer.terms(kind)) and shares.allow(kind, terms.room.cpus)):
                 continue
             ousted: dict[str, Attempt] = {}
+            free = offer.free
             for rank, _, job_id, attempt in ranked:
-                if rank < terms.machine_rank and not offer.has_room_for(terms, ousted.values()):
+                if rank < terms.machine_rank and not free.holds(terms.room):
                     ousted[job_id] = attempt
-            if ousted and offer.has_room_for(terms, ousted.values()):
+                    free = free.plus(Room.taken_by([attempt]))
+            if ousted and free.holds(terms.room):
                 victims = [(job_id, attempt.number) for job_id, attempt in ousted.items()]
                 self._underway[kind] = victims[0]
                 reason = "the machine's RANK prefers another job"

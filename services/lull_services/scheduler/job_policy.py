@@ -8,8 +8,8 @@ from lull_events import ads, facts, ids
 from lull_events.records import ClusterRecord, JobRecord
 from lull_formats import classad
 
-AT_EXIT = ("OnExitHold", "OnExitRemove")
-PERIODIC = ("PeriodicHold", "PeriodicRelease", "PeriodicRemove")
+AT_EXIT = ("OnExitHold", "OnExitRemove", "LeaveJobInQueue")
+PERIODIC = ("PeriodicHold", "PeriodicRelease", "PeriodicRemove", "LeaveJobInQueue")
 DURATIONS = ("AllowedJobDuration", "AllowedExecuteDuration")
 
 # HTCondor's HoldReasonCode
@@ -18,7 +18,7 @@ _LONGEST_REASON = 1000
 
 
 class Verdict(NamedTuple):
-    action: Literal["hold", "release", "remove"]
+    action: Literal["hold", "release", "remove", "clear"]
     reason: str
     code: int = 0
     subcode: int = 0
@@ -26,7 +26,9 @@ class Verdict(NamedTuple):
     def fact(self, cluster: int, procs: ids.Ranges) -> facts.JobsFact:
         if self.action == "hold":
             return facts.JobsHeld(cluster, procs, self.reason, self.code, self.subcode)
-        kind = facts.JobsReleased if self.action == "release" else facts.JobsRemoved
+        if self.action == "release":
+            return facts.JobsReleased(cluster, procs, self.reason)
+        kind = facts.JobsRemoved if self.action == "remove" else facts.JobsCleared
         return kind(cluster, procs, self.reason)
 
 
@@ -42,6 +44,10 @@ class _Rules:
 
     def fires(self, name: str) -> bool:
         return classad.is_true(self.value(name))
+
+    @property
+    def keep_it_listed(self) -> bool:
+        return self.fires("LeaveJobInQueue")
 
     def reason(self, name: str, outcome: str = "TRUE") -> str:
         reason = self.value(f"{name}Reason")
@@ -68,7 +74,8 @@ def at_exit(
     if not has_any(cluster, AT_EXIT):
         return [result]
     ending = (result.exit_code, result.signal)
-    rules = _Rules(cluster, _as_exited(job, result, now_ms), now_ms)
+    exited_job = _as_exited(job, result, now_ms)
+    rules = _Rules(cluster, exited_job, now_ms)
     about = (result.job, result.attempt, result.machine)
     if rules.fires("OnExitHold"):
         verdict, proc = rules.hold("OnExitHold"), ids.split_id(job.id)[1]
@@ -78,7 +85,10 @@ def at_exit(
     if isinstance(leaves := rules.value("OnExitRemove"), int | float) and not leaves:
         reason = rules.reason("OnExitRemove", "FALSE")
         return [facts.JobExited(*about, reason, result.usage, *ending)]
-    return [result]
+    done = replace(exited_job, attempt=None, exits=job.exits, changed_ms=now_ms, fate="completed")
+    done = replace(done, exit_code=result.exit_code, signal=result.signal)
+    lingers = cluster.ads.has("LeaveJobInQueue") and _Rules(cluster, done, now_ms).keep_it_listed
+    return [replace(result, lingers=lingers)]
 
 
 def _as_exited(job: JobRecord, result: facts.JobCompleted, now_ms: int) -> JobRecord:
@@ -99,6 +109,11 @@ def periodic(cluster: ClusterRecord, job: JobRecord, now_ms: int) -> Verdict | N
     if job.fate == "removed" or (job.fate == "held" and job.attempt):
         return None  # it is being stopped
     rules = _Rules(cluster, job, now_ms)
+    if job.lingers:
+        if not rules.keep_it_listed:
+            return Verdict("clear", "its leave_in_queue no longer holds")
+        is_due = rules.fires("PeriodicRemove")
+        return Verdict("clear", rules.reason("PeriodicRemove")) if is_due else None
     if overdue := _overdue(rules, job, now_ms):
         return overdue
     if job.hold_code is None:

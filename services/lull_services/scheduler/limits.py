@@ -1,6 +1,7 @@
 """Concurrency limits: how much of each named thing, such as a licence, the pool's jobs hold."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 
 from lull_events import ids
@@ -32,16 +33,24 @@ def _parsed(text: str | None) -> Needs:
 class Limits:
     def __init__(self, settings: PoolSettings) -> None:
         self._settings = settings
-        self._in_use: dict[str, int] = {}
+        self._in_use: Counter[str] = Counter()
+        self._taken: dict[str, Needs] = {}  # by job, since its ad may be edited while it runs
 
-    def count(self, needs: Needs, taking: bool) -> None:
+    def take(self, job: str, needs: Needs) -> None:
+        if needs:
+            self._taken[job] = needs
+            self._in_use += Counter(dict(needs))
+
+    def give_back(self, job: str) -> None:
+        if needs := self._taken.pop(job, None):
+            self._in_use -= Counter(dict(needs))
+
+    def exceeded(self, needs: Needs) -> Iterator[tuple[str, float, float]]:
+        """Each limit that a job with these needs would pass: its name, its use, and its size."""
         for name, amount in needs:
-            if in_use := self._in_use.pop(name, 0) + (amount if taking else -amount):
-                self._in_use[name] = in_use
+            limit = self._settings.limit_of(name)
+            if limit is not None and self._in_use[name] + amount > round(limit * _PARTS):
+                yield name, self._in_use[name] / _PARTS, limit
 
     def allow(self, needs: Needs) -> bool:
-        return all(
-            (limit := self._settings.limit_of(name)) is None
-            or self._in_use.get(name, 0) + amount <= round(limit * _PARTS)
-            for name, amount in needs
-        )
+        return not any(self.exceeded(needs))

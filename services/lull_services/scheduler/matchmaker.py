@@ -1,96 +1,59 @@
 """Proposes which job starts where. It follows the facts, and never writes any.
 
-Work is done when something changes, not on a cycle: a kind of job looks at an offer once, and
-keeps the ones that suit it, best first, until the desktop makes another.
+Work is done when something changes, not on a cycle.
 """
 
-import heapq
-from collections import Counter
-from collections.abc import Callable
-from itertools import count
-from typing import NamedTuple
+from collections import Counter, deque
 
 from lull_events import facts, ids
 from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, PoolState
+from lull_formats.config import PoolSettings
 from lull_services.scheduler.limits import Limits, needs_of
-from lull_services.scheduler.offers import Desk, Offer, Terms
+from lull_services.scheduler.offers import Desk, Offer, Room
+from lull_services.scheduler.search import Candidate, OutOfTime, Search, TimeIsUp, fits
+from lull_services.scheduler.shares import Shares
 from lull_services.scheduler.waiting import Kind, Run, Waiting
 from lull_services.state import Step
 
-_TERMS_REMEMBERED = 4096  # for one kind
-
-
-class OutOfTime(Exception):
-    """The search has not ended. Asking again takes it up where it stopped."""
-
-
-class _Candidate(NamedTuple):
-    preference: tuple[float, float, float, str, int]  # the lowest is the best
-    offer: Offer
-    terms: Terms
-
-
-class _Search:
-    """How far one kind has got through the desktops."""
-
-    def __init__(self, kind: Kind, desks: dict[str, Desk]) -> None:
-        self.unseen = set(desks)
-        self._kind = kind
-        self._desks = desks
-        self._suitable: list[_Candidate] = []  # a heap
-        self._terms: dict[object, Terms | None] = {}
-        self._serial = count()
-
-    def terms(self, offer: Offer, time_is_up: Callable[[], bool]) -> Terms | None:
-        likeness = offer.likeness(self._kind)
-        if likeness not in self._terms:
-            if time_is_up():
-                raise OutOfTime(self._kind.owner)
-            if len(self._terms) >= _TERMS_REMEMBERED:
-                self._terms.clear()
-            self._terms[likeness] = offer.terms(self._kind)
-        terms = self._terms[likeness]
-        return terms if terms and offer.has_room_for(terms) else None
-
-    def best(self, time_is_up: Callable[[], bool]) -> _Candidate | None:
-        for name in list(self.unseen):
-            offer = self._desks[name].offer
-            if offer and (terms := self.terms(offer, time_is_up)):
-                # At equal rank, the owner who has been away longest is least likely to return.
-                away_since = offer.machine.away_since_ms or float("inf")
-                order = (-terms.job_rank, -terms.machine_rank, away_since, name, next(self._serial))
-                heapq.heappush(self._suitable, _Candidate(order, offer, terms))
-            self.unseen.remove(name)
-        while self._suitable:
-            offer = self._suitable[0].offer
-            if self._desks[offer.machine.name].offer is offer:
-                return self._suitable[0]
-            heapq.heappop(self._suitable)
-        return None
+# Small jobs may pass a large one this often for each CPU that it needs. Then room is kept for it.
+OVERTAKES_PER_CPU = 2
+SHUN_TICKS = 30  # for this long a job that is to be retried keeps off the machine where it failed
+_ALTERNATIVES_TRIED = 20
 
 
 class Matchmaker:
-    def __init__(self, state: PoolState, limits: Limits) -> None:
+    def __init__(self, state: PoolState, settings: PoolSettings) -> None:
         self._state = state
-        self._limits = limits
+        self._settings = settings
+        self.limits = Limits(settings)
         self.desks = {name: Desk(record) for name, record in state.machines.items()}
+        self.kept_free: dict[str, Room] = {}  # for large jobs, as of the last search
+        self.shunning: dict[str, str] = {}  # the machine, by job
+        self._shuns_end: deque[tuple[int, str]] = deque()
+        self._ticks = 0
         self._changed: set[str] = set()
         self._open: set[str] = set()  # the desktops that have an offer
-        self._searches: dict[Kind, _Search] = {}
-        self._cpus_in_use: Counter[str] = Counter()
+        self._pool_cpus = 0
+        self._searches: dict[Kind, Search] = {}
         self._overruns: Counter[str] = Counter()  # by user, since a search last came to its end
+        self.running: dict[int, set[str]] = {}  # by cluster
         read = frozenset[str]().union(*(desk.reads for desk in self.desks.values()))
-        self._waiting = Waiting(state, read)
         for job in state.jobs.values():
-            self._occupy(job, state.clusters[ids.split_id(job.id)[0]], taking=True)
+            if job.attempt:
+                self._occupy(job, state.clusters[ids.split_id(job.id)[0]])
+        self.waiting = Waiting(state, read, self.running)
 
     def jobs_on(self, machine: str) -> list[JobRecord]:
         desk = self.desks.get(machine)
         return [self._state.jobs[job] for job in desk.attempts] if desk else []
 
-    def waiting_kinds(self) -> list[Kind]:
-        return self._in_turn(self._waiting.heads())
+    def shares(self, now_ms: int) -> Shares:
+        self._renew_offers(now_ms)
+        return Shares(self._state, self._settings.shares, self._pool_cpus, now_ms)
+
+    def waiting_kinds(self, now_ms: int) -> list[Kind]:
+        return self._in_turn(self.waiting.heads(), self.shares(now_ms))
 
     def set_available(self, machine: str, sample: Sample | None) -> None:
         """A desktop gets jobs only while it has a sample, which comes with its heartbeat."""
@@ -99,26 +62,54 @@ class Matchmaker:
             desk.sample = sample
             self._changed.add(machine)
 
+    def limit_jobs(self, machine: str, most: int | None) -> None:
+        if self.desks[machine].most_jobs != most:
+            self.desks[machine].most_jobs = most
+            self._changed.add(machine)
+
     def time_passed(self) -> None:
-        waiting = self._waiting.kinds.values()
-        for_all = any(kind.reads_clock for kind in waiting)
+        for_all = any(kind.reads_clock for kind in self.waiting.kinds.values())
         self._changed.update(n for n, desk in self.desks.items() if for_all or desk.reads_clock)
+        self._ticks += 1
+        while self._shuns_end and self._shuns_end[0][0] <= self._ticks:
+            job_id = self._shuns_end.popleft()[1]
+            job = self._state.jobs.get(job_id)
+            if self.shunning.pop(job_id, None) and job and job.status == "idle":
+                self.waiting.add_again(job)
 
     def follow(self, step: Step) -> None:
-        fact = step.logged.fact
+        fact, cluster = step.logged.fact, step.cluster
         if isinstance(fact, facts.AboutMachine):
             self._follow_machine(fact.machine)
-        elif step.cluster and isinstance(fact, facts.JobsSubmitted):
-            self._waiting.add_untouched(step.cluster, self._state.procs[fact.cluster])
-        elif step.cluster:
+        elif cluster and isinstance(fact, facts.JobsSubmitted):
+            self.waiting.add_cluster(cluster)
+        elif cluster and isinstance(fact, facts.JobsEdited):
+            self.waiting.sort_again(cluster)
+        elif cluster:
             for before, after in step.changes:
-                if bool(before.attempt) != bool(after.attempt):
-                    self._occupy(before, step.cluster, taking=False)
-                    self._occupy(after, step.cluster, taking=True)
+                if after.attempt and not before.attempt:
+                    self._occupy(after, cluster)
+                elif before.attempt and not after.attempt:
+                    self._vacate(before, cluster)
                 if after.status == "idle" and after.attempts:
-                    self._waiting.add_again(after)
+                    self.waiting.add_again(after, self._shun(after, cluster, step.logged))
             if isinstance(fact, facts.JobsReleased):
-                self._waiting.add_untouched(step.cluster, fact.procs)
+                self.waiting.add_untouched(cluster, fact.procs)
+
+    def _shun(self, job: JobRecord, cluster: ClusterRecord, logged: facts.Logged) -> str:
+        """Or a machine that fails everything, and so is always free, would use up its retries."""
+        fact = logged.fact
+        if not (isinstance(fact, facts.JobExited) and (fact.exit_code or fact.signal)):
+            return ""
+        kind = Kind.of(cluster, job)
+        others = (d for name, d in self.desks.items() if d.takes_jobs and name != fact.machine)
+        for _, desk in zip(range(_ALTERNATIVES_TRIED), others, strict=False):
+            offer = desk.offer or Offer(desk, desk.sample or Sample(), logged.at_ms)
+            if (terms := offer.terms(kind)) and offer.whole.holds(terms.room):
+                self.shunning[job.id] = fact.machine
+                self._shuns_end.append((self._ticks + SHUN_TICKS, job.id))
+                return fact.machine
+        return ""
 
     def _follow_machine(self, name: str) -> None:
         record = self._state.machines[name]
@@ -128,97 +119,119 @@ class Matchmaker:
             self.desks[name] = Desk(record)
         self._changed.add(name)
         reads = self.desks[name].reads
-        if not reads <= self._waiting.machines_read:  # it may tell apart jobs that were one kind
-            self._waiting = Waiting(self._state, self._waiting.machines_read | reads)
+        if not reads <= self.waiting.machines_read:  # it may tell apart jobs that were one kind
+            self.waiting = Waiting(self._state, self.waiting.machines_read | reads, self.running)
 
-    def _occupy(self, job: JobRecord, cluster: ClusterRecord, taking: bool) -> None:
-        if attempt := job.attempt:
-            attempts = self.desks[attempt.machine].attempts
-            if taking:
-                attempts[job.id] = attempt
-            else:
-                del attempts[job.id]
-            self._cpus_in_use[cluster.owner] += attempt.cpus if taking else -attempt.cpus
-            self._limits.count(needs_of(cluster, job), taking)
-            self._changed.add(attempt.machine)
+    def _occupy(self, job: JobRecord, cluster: ClusterRecord) -> None:
+        assert job.attempt
+        self.desks[job.attempt.machine].attempts[job.id] = job.attempt
+        self.running.setdefault(cluster.id, set()).add(job.id)
+        self.limits.take(job.id, needs_of(cluster, job))
+        self.shunning.pop(job.id, None)
+        self._changed.add(job.attempt.machine)
 
-    def propose(self, now_ms: int, time_is_up: Callable[[], bool]) -> facts.JobMatched | None:
+    def _vacate(self, job: JobRecord, cluster: ClusterRecord) -> None:
+        assert job.attempt
+        del self.desks[job.attempt.machine].attempts[job.id]
+        self.running[cluster.id].remove(job.id)
+        if not self.running[cluster.id]:
+            del self.running[cluster.id]
+        self.limits.give_back(job.id)
+        self._changed.add(job.attempt.machine)
+
+    def propose(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         """One match. Have the matchmaker follow it before asking for the next."""
-        if not (self._waiting.kinds and (self._changed or self._open)):
+        self.kept_free = {}
+        if not ((self._changed or self._open) and (heads := self.waiting.heads())):
             return None
-        heads = self._waiting.heads()
-        self._look_again(heads, now_ms)
+        if any(kind.reads_clock and kind not in self._searches for kind in heads):
+            self._changed |= self._open  # their offers may be hours old
+        self._searches = {k: self._searches.get(k) or Search(k, self.desks) for k in heads}
+        shares = self.shares(now_ms)
         try:
-            matched = self._search(heads, time_is_up) if self._open else None
+            found = self._search(heads, shares, time_is_up) if self._open else None
         except OutOfTime as overrun:
             self._overruns[overrun.args[0]] += 1  # so slow expressions delay their own user only
             raise
-        if matched is None:
+        if found is None:
             self._overruns.clear()
-        return matched
+            return None
+        run, (_, offer, (_, _, room)) = heads[found[0]], found[1]
+        job, gpus = ids.job_id(run.cluster, run.first), tuple(offer.gpus[: room.gpus])
+        place = (offer.machine.name, offer.slot)
+        return facts.JobMatched(
+            job, run.attempts + 1, *place, room.cpus, room.memory_mb, room.disk_kb, gpus
+        )
 
-    def _search(
-        self, heads: dict[Kind, Run], time_is_up: Callable[[], bool]
-    ) -> facts.JobMatched | None:
-        for kind in self._in_turn(heads):
-            if candidate := self._searches[kind].best(time_is_up):
-                favourite = self._favourite_of(candidate, kind, heads, time_is_up)
-                _, offer, terms = self._searches[favourite].best(time_is_up) or candidate
-                run = heads[favourite]
-                job, machine = ids.job_id(run.cluster, run.first), offer.machine.name
-                return facts.JobMatched(
-                    job,
-                    run.attempts + 1,
-                    machine,
-                    offer.slot,
-                    terms.cpus,
-                    terms.memory_mb,
-                    terms.disk_kb,
-                )
-        return None
-
-    def _look_again(self, heads: dict[Kind, Run], now_ms: int) -> None:
-        if any(kind.reads_clock and kind not in self._searches for kind in heads):
-            self._changed |= self._open  # their offers may be hours old
-        self._searches = {
-            kind: self._searches.get(kind) or _Search(kind, self.desks) for kind in heads
-        }
-        if not heads:
-            return
+    def _renew_offers(self, now_ms: int) -> None:
         for name in self._changed:
-            self.desks[name].renew_offer(now_ms)
-            (self._open.add if self.desks[name].offer else self._open.discard)(name)
-        for search in self._searches.values():
-            search.unseen |= self._changed & self._open
+            desk = self.desks[name]
+            self._pool_cpus -= desk.cpus
+            desk.renew_offer(now_ms)
+            self._pool_cpus += desk.cpus
+            (self._open.add if desk.offer else self._open.discard)(name)
+        if opened := self._changed & self._open:
+            for search in self._searches.values():
+                search.unseen |= opened
         self._changed.clear()
 
-    def _in_turn(self, heads: dict[Kind, Run]) -> list[Kind]:
-        """The user with the fewest CPUs first. Priority orders only a user's own jobs.
+    def _search(
+        self, heads: dict[Kind, Run], shares: Shares, time_is_up: TimeIsUp
+    ) -> tuple[Kind, Candidate] | None:
+        kinds = self._in_turn(heads, shares)
+        overtaken: list[Search] = []
+        saving_up: set[object] = set()  # caps under which a large job waits for its CPUs
+        for kind in kinds:
+            search = self._searches[kind]
+            best = search.best(time_is_up, self.kept_free)
+            if not (wanted := best or search.nearest()):
+                continue
+            cpus = wanted.terms.room.cpus
+            caps = {cap.group or (kind.owner,): cap for cap in shares.caps(kind.owner, kind.group)}
+            if not saving_up.isdisjoint(caps) or any(cpus > cap.most for cap in caps.values()):
+                continue
+            if full := {name for name, cap in caps.items() if cap.held + cpus > cap.most}:
+                saving_up |= full
+            elif best:
+                for other in overtaken:
+                    other.overtaken += 1
+                search.overtaken = 0
+                return self._favourite_of(kind, best, kinds, shares, time_is_up)
+            elif search.overtaken >= OVERTAKES_PER_CPU * cpus:
+                self.kept_free.setdefault(wanted.machine, wanted.terms.room)
+            else:
+                overtaken.append(search)
+        return None
+
+    def _in_turn(self, heads: dict[Kind, Run], shares: Shares) -> list[Kind]:
+        """By fair share. A job's priority orders only its user's own jobs.
 
         A kind that is at a concurrency limit has no turn.
         """
+        allowed = [kind for kind in heads if not kind.needs or self.limits.allow(kind.needs)]
+        if len(allowed) < 2:
+            return allowed
         oldest: dict[str, int] = {}
         for kind, run in heads.items():
             oldest[kind.owner] = min(oldest.get(kind.owner, run.cluster), run.cluster)
-        turn = {
-            user: (self._overruns[user], self._cpus_in_use[user], oldest[user]) for user in oldest
-        }
-        allowed = [kind for kind in heads if not kind.needs or self._limits.allow(kind.needs)]
-        return sorted(allowed, key=lambda kind: (turn[kind.owner], heads[kind]))
+        users = {user: (shares.turn_of_user(user), first) for user, first in oldest.items()}
+        groups = {group: shares.turn_of_group(group) for group in {kind.group for kind in allowed}}
+        return sorted(
+            allowed,
+            key=lambda k: (self._overruns[k.owner], groups[k.group], users[k.owner], heads[k]),
+        )
 
     def _favourite_of(
-        self,
-        candidate: _Candidate,
-        kind: Kind,
-        heads: dict[Kind, Run],
-        time_is_up: Callable[[], bool],
-    ) -> Kind:
+        self, kind: Kind, found: Candidate, kinds: list[Kind], shares: Shares, time_is_up: TimeIsUp
+    ) -> tuple[Kind, Candidate]:
         """A waiting job that the machine ranks higher goes first, to wherever it likes best."""
-        if not self.desks[candidate.offer.machine.name].ranks_jobs:
-            return kind
-        favourite, highest = kind, candidate.terms.machine_rank
-        for rival in self._in_turn(heads):
-            terms = self._searches[rival].terms(candidate.offer, time_is_up)
-            if terms and terms.machine_rank > highest:
-                favourite, highest = rival, terms.machine_rank
-        return favourite
+        if not self.desks[found.machine].ranks_jobs:
+            return kind, found
+        favourite, there = kind, found
+        for rival in kinds:
+            terms = self._searches[rival].terms(found.offer, time_is_up)
+            if terms and terms.machine_rank > there.terms.machine_rank:
+                candidate = found._replace(terms=terms)
+                if fits(candidate, self.kept_free) and shares.allow(rival, terms.room.cpus):
+                    favourite, there = rival, candidate
+        return favourite, self._searches[favourite].best(time_is_up, self.kept_free) or there

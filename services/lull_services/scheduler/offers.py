@@ -1,6 +1,7 @@
 """What a desktop has to offer, and what it and a kind of job think of each other."""
 
 from collections.abc import Iterable
+from copy import copy
 from itertools import count
 from typing import NamedTuple
 
@@ -12,12 +13,31 @@ from lull_formats.classad.tree import Scalar
 from lull_services.scheduler.waiting import Kind
 
 
-class Terms(NamedTuple):
-    job_rank: float
-    machine_rank: float
+class Room(NamedTuple):
     cpus: int
     memory_mb: int
     disk_kb: int
+    gpus: int
+
+    @classmethod
+    def taken_by(cls, attempts: Iterable[Attempt]) -> "Room":
+        each = [(one.cpus, one.memory_mb, one.disk_kb, len(one.gpus)) for one in attempts]
+        return cls(*map(sum, zip((0, 0, 0, 0), *each, strict=True)))
+
+    def plus(self, other: "Room") -> "Room":
+        return Room(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def minus(self, other: "Room") -> "Room":
+        return Room(*(mine - theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def holds(self, wanted: "Room") -> bool:
+        return all(need <= max(free, 0) for need, free in zip(wanted, self, strict=True))
+
+
+class Terms(NamedTuple):
+    job_rank: float
+    machine_rank: float
+    room: Room
 
 
 class Offer:
@@ -28,45 +48,39 @@ class Offer:
         taken = {attempt.slot for attempt in attempts}
         self.machine = desk.record
         self.slot = next(number for number in count(1) if number not in taken)
-        self._now_s = now_ms // 1000
+        self.now_s = now_ms // 1000
         self._static = desk.ad
-        values = ads.free_slot(desk.record, sample, self.slot, now_ms)
+        values = ads.free_slot(self.machine, sample, self.slot, now_ms)
         self._values: dict[str, Scalar] = {name.lower(): value for name, value in values.items()}
         self.ad = ads.with_values(desk.ad, values)
-        self.cpus = self._total("cpus") - sum(attempt.cpus for attempt in attempts)
-        self.memory_mb = self._total("memory") - sum(attempt.memory_mb for attempt in attempts)
-        self.disk_kb = sample.disk_kb - sum(attempt.disk_kb for attempt in attempts)
+        self.gpus = [gpu for gpu in desk.gpus if all(gpu not in one.gpus for one in attempts)]
+        self.whole = Room(
+            self._total("cpus"), self._total("memory"), sample.disk_kb, len(desk.gpus)
+        )
+        self.free = self.whole.minus(Room.taken_by(attempts))._replace(gpus=len(self.gpus))
 
     def _total(self, name: str) -> int:
-        return policy.amount(name, self.ad, None, self._now_s) or 0
+        return policy.amount(name, self.ad, None, self.now_s) or 0
 
     def likeness(self, kind: Kind) -> object:
         """Offers that are equal in this get the same terms from that kind."""
         if "*" in kind.reads:
             return self
         seen = [self._values.get(name, self._static.get(name)) for name in kind.reads]
-        return (*seen, self._now_s if "currenttime" in kind.reads else 0)
+        return (*seen, self.now_s if "currenttime" in kind.reads else 0)
 
     def terms(self, kind: Kind) -> Terms | None:
-        job, machine, now_s = kind.ad, self.ad, self._now_s
+        job, machine, now_s = kind.ad, self.ad, self.now_s
         if not (classad.accepts(job, machine, now_s) and policy.admits(machine, job, now_s)):
             return None
         cpus = policy.amount("requestcpus", job, machine, now_s)
         memory_mb = policy.amount("requestmemory", job, machine, now_s)
         disk_kb = policy.amount("requestdisk", job, machine, now_s) if kind.reserves_disk else 0
-        if cpus is None or memory_mb is None or disk_kb is None:
+        gpus = policy.amount("requestgpus", job, machine, now_s) if "requestgpus" in job else 0
+        if cpus is None or memory_mb is None or disk_kb is None or gpus is None:
             return None
         ranks = classad.rank(job, machine, now_s), classad.rank(machine, job, now_s)
-        return Terms(*ranks, max(cpus, 1), memory_mb, disk_kb)
-
-    def has_room_for(self, terms: Terms, without: Iterable[Attempt] = ()) -> bool:
-        cpus, memory_mb, disk_kb = self.cpus, self.memory_mb, self.disk_kb
-        for gone in without:
-            cpus, memory_mb = cpus + gone.cpus, memory_mb + gone.memory_mb
-            disk_kb += gone.disk_kb
-        return (
-            terms.cpus <= cpus and terms.memory_mb <= memory_mb and terms.disk_kb <= max(disk_kb, 0)
-        )
+        return Terms(*ranks, Room(max(cpus, 1), memory_mb, disk_kb, gpus))
 
 
 class Desk:
@@ -75,7 +89,9 @@ class Desk:
     def __init__(self, record: MachineRecord) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.sample: Sample | None = None  # None while it is not to be given jobs
+        self.most_jobs: int | None = None  # set while there is doubt about its health
         self.offer: Offer | None = None
+        self.cpus = 0  # that it gives the pool, free or not
         self.update(record)
 
     def update(self, record: MachineRecord) -> None:
@@ -85,7 +101,21 @@ class Desk:
         self.reads = named | {*policy.MACHINE_ROOTS}
         self.reads_clock = not named.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.ranks_jobs = "rank" in self.ad and bool(classad.names_in(self.ad["rank"]))
+        devices = classad.string_in(record.ad.get("DetectedGPUs")).split(",")
+        self.gpus = list(dict.fromkeys(filter(None, devices)))
+
+    def emptied(self, record: MachineRecord) -> "Desk":
+        """To ask what it would offer without its jobs, and with that record."""
+        other = copy(self)
+        other.record, other.attempts = record, {}
+        return other
+
+    @property
+    def takes_jobs(self) -> bool:
+        is_trusted = self.most_jobs is None or len(self.attempts) < self.most_jobs
+        return self.sample is not None and self.record.online and is_trusted
 
     def renew_offer(self, now_ms: int) -> None:
-        offer = Offer(self, self.sample, now_ms) if self.sample and self.record.online else None
-        self.offer = offer if offer and offer.cpus > 0 else None
+        offer = Offer(self, self.sample, now_ms) if self.sample and self.takes_jobs else None
+        self.cpus = offer.whole.cpus if offer else 0
+        self.offer = offer if offer and offer.free.cpus > 0 else None

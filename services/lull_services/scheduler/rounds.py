@@ -21,12 +21,16 @@ class Rounds:
     def __init__(self, state: PoolState) -> None:
         self._state = state
         self._watched: set[int] = set()
+        self._in_rotation: set[int] = set()  # those of them whose waiting jobs have rules too
         self._running: dict[str, None] = {}  # in the order of their turns
         self._turns: deque[tuple[int, Iterator[int]]] = deque()  # each cluster's jobs yet to see
         self._through: set[int] = set()  # the clusters that start from their first job next time
         for cluster in state.clusters:
             self._watch(cluster)
-        for job in state.jobs.values():
+        self._find_running()
+
+    def _find_running(self) -> None:
+        for job in self._state.jobs.values():
             if job.attempt and ids.split_id(job.id)[0] in self._watched:
                 self._running[job.id] = None
 
@@ -34,12 +38,16 @@ class Rounds:
         record = self._state.clusters[cluster]
         if has_any(record, PERIODIC + DURATIONS):
             self._watched.add(cluster)
-            if has_any(record, PERIODIC):
+            if has_any(record, PERIODIC) and cluster not in self._in_rotation:
+                self._in_rotation.add(cluster)
                 self._through.add(cluster)
 
     def follow(self, step: Step) -> None:
         if isinstance(step.logged.fact, facts.JobsSubmitted):
             self._watch(step.logged.fact.cluster)
+        elif isinstance(step.logged.fact, facts.JobsEdited):
+            self._watch(step.logged.fact.cluster)
+            self._find_running()
         elif step.cluster and step.cluster.id in self._watched:
             for _, job in step.changes:
                 if job.attempt:
@@ -48,6 +56,7 @@ class Rounds:
                     self._running.pop(job.id, None)
             if step.cluster.id not in self._state.clusters:
                 self._watched.remove(step.cluster.id)
+                self._in_rotation.discard(step.cluster.id)
 
     def propose(self, now_ms: int, time_is_up: Callable[[], bool]) -> list[facts.Fact]:
         """Jobs of a cluster that get the same verdict share one fact."""

@@ -15,12 +15,14 @@ from lull_formats.config import PoolSettings
 from lull_formats.errors import InputError
 from lull_services.scheduler.celery_messages import CeleryMessages
 from lull_services.scheduler.core import Now, Scheduler
+from lull_services.scheduler.directory import unix_groups
 from lull_services.snapshots import Snapshots
 from lull_services.state import apply
 
 TICK_S = 1.0
 SWEEP_S = 30.0  # the doorbell keeps nothing, so all inboxes are looked at now and then
 MATCHING_S = 0.5  # then the inboxes have their turn, however slow somebody's expressions are
+EXPLAINING_S = 0.5  # for all the questions and submissions of a batch together
 FACTS_PER_SNAPSHOT = 20_000
 REQUEST_BYTES_PER_BATCH = 4 * 2**20
 ORDER_BYTES_PER_BATCH = 8 * 2**20
@@ -82,7 +84,9 @@ class Loop:
                 apply(state, logged)
             self._show_alive()
         logger.info("at fact %d, from the snapshot at %d", state.position, self._snapshot_position)
-        self.scheduler = Scheduler(state, self._store.environments(), self._settings, _now())
+        self.scheduler = Scheduler(
+            state, self._store.environments(), self._settings, _now(), unix_groups
+        )
         self._more_to_match = False
         self._tick_at = self._sweep_at = time.monotonic()
 
@@ -156,13 +160,18 @@ class Loop:
         decoded = [(entry.sender, self._decode(entry)) for entry in entries]
         valid = [(sender, request) for sender, request in decoded if request]
         answered = self._store.answers_given([(who, sent.key) for who, sent in valid if sent.key])
+        deadline = time.monotonic() + EXPLAINING_S
+
+        def time_is_up() -> bool:
+            return time.monotonic() > deadline
+
         for sender, request in valid:
             if request.key is None:
-                self.scheduler.handle(sender, request, now)
+                self.scheduler.handle(sender, request, now, time_is_up)
                 continue
             question = (sender, request.key)
             if question not in answered:
-                answered[question] = self.scheduler.handle(sender, request, now)
+                answered[question] = self.scheduler.handle(sender, request, now, time_is_up)
             self.scheduler.answer(sender, answered[question])
 
     def _decode(self, entry: InboxEntry) -> requests.Request | None:

@@ -1,18 +1,26 @@
 """The rules for what users ask: from the state and a request to facts, or to a refusal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from lull_events import facts, ids, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact
-from lull_events.records import JobRecord, PoolState
+from lull_events.records import THROTTLES, JobRecord, PoolState, accounting_group
+from lull_formats import classad
+from lull_formats.config.shares import GROUP_NAME, ShareSettings
+from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
 from lull_formats.table import Table
 from lull_services.scheduler import limits
-from lull_services.scheduler.checks import Refusal, check_jobs
+from lull_services.scheduler.checks import Refusal, check_edit, check_jobs
 from lull_services.scheduler.job_policy import AT_EXIT, DURATIONS, HELD_BY_USER, PERIODIC
 
+_GROUP_ATTRIBUTES = ("AcctGroup", "AcctGroupUser", "AccountingGroup")
 _READ_BY_NAME = (
+    *("JobPrio", "JobSuccessExitCode", "JobNotification", "NotifyUser"),
+    *_GROUP_ATTRIBUTES,
+    *THROTTLES,
     *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog"),
     limits.ATTRIBUTE,
     *AT_EXIT,
@@ -23,31 +31,95 @@ _READ_BY_NAME = (
 JobsRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
 
 
-def decide(state: PoolState, sender: Principal, request: requests.UserRequest) -> list[Fact]:
+class Membership(NamedTuple):
+    settings: ShareSettings
+    unix_groups: Callable[[str], Sequence[str]]  # of a user, the primary one first
+
+
+def decide(
+    state: PoolState, membership: Membership, sender: Principal, request: requests.UserRequest
+) -> list[Fact]:
     match request:
         case requests.Reserve():
             return [facts.ClusterReserved(state.last_cluster + 1, sender.name)]
         case requests.Submit():
-            return _submit(state, sender, request)
+            return _submit(state, membership, sender, request)
+        case requests.Edit():
+            return _edit(state, sender, request)
+        case requests.SetShare():
+            return [_set_share(membership.settings, request)]
         case _:
             return _change(state, sender, request)
 
 
-def _submit(state: PoolState, sender: Principal, request: requests.Submit) -> list[Fact]:
+def _submit(
+    state: PoolState, membership: Membership, sender: Principal, request: requests.Submit
+) -> list[Fact]:
     ads = request.ads.respelt(_READ_BY_NAME)
     if request.cluster is not None and state.reserved.get(request.cluster) != sender.name:
         raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
     check_jobs(ads, request.environments)
+    unix_groups = membership.unix_groups(sender.name)
+    for group in _groups_charged(ads):
+        _check_group(membership.settings, sender, unix_groups, group)
+    primary = unix_groups[0] if unix_groups else ""
     cluster = request.cluster or state.last_cluster + 1
     held: ids.Ranges = []
     if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.varying():
         held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
     if not held:
-        return [facts.JobsSubmitted(cluster, sender.name, ads)]
+        return [facts.JobsSubmitted(cluster, sender.name, ads, primary)]
     return [
-        facts.JobsSubmitted(cluster, sender.name, _without_hold_reason(ads)),
+        facts.JobsSubmitted(cluster, sender.name, _without_hold_reason(ads), primary),
         facts.JobsHeld(cluster, held, HOLD_REASON, HOLD_CODE),
     ]
+
+
+def _groups_charged(ads: Table) -> set[str]:
+    for name, text in ads.samples():
+        if name in _GROUP_ATTRIBUTES and not classad.is_plain_string(text):
+            raise Refusal("invalid", f"{name} must be a name in double quotes.")
+    varies = not {*ads.varying()}.isdisjoint(_GROUP_ATTRIBUTES)
+    return {accounting_group(ads, proc) for proc in range(ads.count if varies else 1)} - {""}
+
+
+def _check_group(
+    settings: ShareSettings, sender: Principal, unix_groups: Sequence[str], group: str
+) -> None:
+    if not GROUP_NAME.fullmatch(group):
+        raise Refusal("invalid", f"{excerpt(group)} cannot be an accounting group's name.")
+    if sender.role != "admin" and not settings.is_member(group, sender.name, unix_groups):
+        own = [
+            name for name in settings.groups if settings.is_member(name, sender.name, unix_groups)
+        ]
+        choices = ", ".join(dict.fromkeys([*own, *unix_groups])) or "none"
+        message = f"{sender.name} is not in the accounting group {group}. Yours are: {choices}."
+        raise Refusal("forbidden", message)
+
+
+def _set_share(settings: ShareSettings, request: requests.SetShare) -> Fact:
+    share, name = request.share, request.name
+    if request.holder == "user" and share.quota is not None:
+        raise Refusal("invalid", "a quota is for a group. For a user, set a floor or a ceiling.")
+    if request.holder == "group":
+        name = name.lower()
+        if name not in settings.groups:
+            advice = did_you_mean(name, settings.groups, "Add it to GROUP_NAMES.")
+            raise Refusal("not_found", f"there is no group {excerpt(name)}. {advice}")
+        if (share.factor, share.floor, share.ceiling) != (None, None, None):
+            raise Refusal("invalid", "a group has a quota, and no factor, floor or ceiling.")
+    return facts.ShareSet(request.holder, name, share, request.recent_cpus, request.total_cpu_s)
+
+
+def _edit(state: PoolState, sender: Principal, request: requests.Edit) -> list[Fact]:
+    decided: list[Fact] = []
+    for cluster, procs in _named_jobs(state, sender, request.jobs).items():
+        ads = state.clusters[cluster].ads
+        spellings = {name.lower(): name for name in (*ads.common, *ads.varying(), *_READ_BY_NAME)}
+        attributes = {spellings.get(n.lower(), n): text for n, text in request.attributes.items()}
+        check_edit(ads.edited(procs, attributes), procs[0][0], attributes)
+        decided.append(facts.JobsEdited(cluster, procs, attributes))
+    return decided
 
 
 def _without_hold_reason(ads: Table) -> Table:
@@ -73,23 +145,24 @@ def _change(state: PoolState, sender: Principal, request: JobsRequest) -> list[F
     """Acts on those of the named jobs that it can, and is refused if that is none."""
     applies, otherwise = _APPLIES_TO[type(request)]
     named = _named_jobs(state, sender, request.jobs)
-    subject = f"job {request.jobs[0]} is" if len(request.jobs) == 1 else "the jobs are"
-    if not named:
-        raise Refusal("not_found", f"{subject} not in the queue.")
     reason = f"{request.reason} (by user {sender.name})"
     decided = [
         fact
-        for cluster, jobs in named.items()
-        for fact in _facts_for(request, cluster, [job for job in jobs if applies(job)], reason)
+        for cluster, procs in named.items()
+        for jobs in [list(filter(applies, state.jobs_of(cluster, procs)))]
+        for fact in _facts_for(request, cluster, jobs, reason)
     ]
     if not decided:
-        raise Refusal("wrong_state", f"{subject} {otherwise}.")
+        raise Refusal("wrong_state", f"{_subject(request.jobs)} {otherwise}.")
     return decided
 
 
-def _named_jobs(
-    state: PoolState, sender: Principal, targets: list[str]
-) -> dict[int, list[JobRecord]]:
+def _subject(targets: list[str]) -> str:
+    return f"job {targets[0]} is" if len(targets) == 1 else "the jobs are"
+
+
+def _named_jobs(state: PoolState, sender: Principal, targets: list[str]) -> dict[int, ids.Ranges]:
+    """Those that are in the queue. It is refused if that is none."""
     wanted: dict[int, set[int | None]] = {}
     for cluster, proc in map(ids.split_target, targets):
         wanted.setdefault(cluster, set()).add(proc)
@@ -98,18 +171,21 @@ def _named_jobs(
         owner = state.clusters[cluster].owner
         if owner != sender.name and sender.role != "admin":
             raise Refusal("forbidden", f"cluster {cluster} belongs to {owner}, not to you.")
-        procs = sorted(proc for proc in wanted[cluster] if proc is not None)
-        whole = None in wanted[cluster]
-        jobs = state.jobs_of(cluster) if whole else (state.job(cluster, proc) for proc in procs)
-        if found := [job for job in jobs if job]:
+        queued = state.procs[cluster]
+        procs = sorted(p for p in wanted[cluster] if p is not None and ids.contains(queued, p))
+        if found := list(queued) if None in wanted[cluster] else ids.ranges_of(procs):
             named[cluster] = found
+    if not named:
+        raise Refusal("not_found", f"{_subject(targets)} not in the queue.")
     return named
 
 
 def _facts_for(
     request: JobsRequest, cluster: int, jobs: list[JobRecord], reason: str
 ) -> Iterator[Fact]:
-    procs = ids.ranges_of(ids.split_id(job.id)[1] for job in jobs)
+    procs = ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if not job.lingers)
+    if lingering := ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if job.lingers):
+        yield facts.JobsCleared(cluster, lingering, reason)  # only a removal applies to them
     match request:
         case requests.Preempt():
             for job in jobs:

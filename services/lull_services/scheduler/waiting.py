@@ -1,25 +1,23 @@
 """The idle jobs, grouped into kinds that every machine judges alike."""
 
 import heapq
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sized
 from itertools import groupby
 from typing import NamedTuple
 
 from lull_events import ads, ids
-from lull_events.records import ClusterRecord, JobRecord, PoolState
+from lull_events.records import THROTTLES, ClusterRecord, JobRecord, PoolState
 from lull_formats import classad, policy
 from lull_formats.submit import DEFAULT_DISK
 from lull_formats.table import Table
-from lull_services.scheduler.limits import Needs, needs_of
+from lull_services.scheduler.limits import needs_of
 
 # Jobs that all differ, as with `requirements = ... $(Process)`, cost time and memory one by one.
 # So only about this many of a cluster are in line at once, and the rest follow as those start.
 WINDOW = 2000
 
-_ROOTS = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits")
+_ROOTS = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "accountinggroup")
 _DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+")
 
 
 class Run(NamedTuple):
@@ -41,17 +39,24 @@ class Kind:
     """One user's jobs that agree in every attribute that some expression reads."""
 
     def __init__(
-        self, owner: str, ad: classad.Ad, reads: frozenset[str], needs: Needs = ()
+        self, cluster: ClusterRecord, job: JobRecord, ad: classad.Ad, reads: frozenset[str]
     ) -> None:
-        self.owner = owner
+        self.owner = cluster.owner
+        self.group = cluster.accounting_group(ids.split_id(job.id)[1])
         self.ad = ad
         self.reads = reads
-        self.needs = needs
+        self.needs = needs_of(cluster, job)
+        self.shuns = ""  # a machine
         # The default is only a guess, and would keep cores idle on a desktop with little disk.
         self.reserves_disk = "requestdisk" in ad and ad["requestdisk"].tree != _DEFAULT_DISK
         own_reads = classad.attributes_read(_ROOTS, ad)
         self.reads_clock = not own_reads.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.runs: list[Run] = []  # a heap
+
+    @classmethod
+    def of(cls, cluster: ClusterRecord, job: JobRecord) -> "Kind":
+        """For one job by itself, which is not put in line."""
+        return cls(cluster, job, classad.parse_attributes(ads.job_ad(cluster, job)), frozenset())
 
     def first(self, state: PoolState) -> Run | None:
         """Jobs are not taken out when they start, are held or go; they are skipped here."""
@@ -67,21 +72,65 @@ class Kind:
 
 
 class Waiting:
-    def __init__(self, state: PoolState, machines_read: frozenset[str]) -> None:
+    def __init__(
+        self, state: PoolState, machines_read: frozenset[str], running: Mapping[int, Sized]
+    ) -> None:
         """`machines_read` is every name in any machine's expressions."""
         self.machines_read = machines_read
         self.kinds: dict[object, Kind] = {}
         self._state = state
+        self._running = running
         self._backlog: list[tuple[Iterator[list[Run]], list[Run]]] = []
-        for cluster, procs in state.procs.items():
-            self.add_untouched(state.clusters[cluster], procs)
+        self._held_back: dict[int, int] = {}  # the first such job of each throttled cluster
+        for cluster in state.clusters.values():
+            self.add_cluster(cluster)
         for job in state.jobs.values():
             if job.status == "idle" and job.attempts:
                 self.add_again(job)
 
+    def add_cluster(self, cluster: ClusterRecord) -> None:
+        if any(map(cluster.ads.has, THROTTLES)):
+            self._held_back[cluster.id] = 0
+            self._let_more_in(cluster.id)
+        else:
+            self.add_untouched(cluster, self._state.procs[cluster.id])
+
+    def sort_again(self, cluster: ClusterRecord) -> None:
+        """After an edit, which may have changed any job's kind and priority."""
+        self._backlog = [entry for entry in self._backlog if entry[1][0].cluster != cluster.id]
+        for kind in self.kinds.values():
+            kind.runs = sorted(run for run in kind.runs if run.cluster != cluster.id)
+        self.add_cluster(cluster)
+        prefix = f"{cluster.id}."
+        for job in self._state.jobs.values():
+            if job.id.startswith(prefix) and job.status == "idle" and job.attempts:
+                self.add_again(job)
+
+    def is_held_back(self, cluster: int, proc: int) -> bool:
+        return cluster in self._held_back and proc >= self._held_back[cluster]
+
+    def _let_more_in(self, cluster: int) -> None:
+        if cluster not in self._state.clusters:
+            del self._held_back[cluster]
+            return
+        before = self._held_back[cluster]
+        after = self._state.first_held_back(cluster, len(self._running.get(cluster, ())))
+        if after > before:
+            self._held_back[cluster] = after
+            procs = ids.between(self._state.procs[cluster], before, after)
+            self.add_untouched(self._state.clusters[cluster], procs)
+
+    def unlike(self, cluster: ClusterRecord, most: int) -> list[int]:
+        """A few jobs of a cluster that machines may judge differently."""
+        groups = self._alike(cluster, [(0, min(cluster.ads.count, WINDOW))])
+        firsts = {likeness: first for likeness, first, _ in reversed(list(groups))}
+        procs = sorted(firsts.values())
+        return list(dict.fromkeys([*procs[: most - 1], procs[-1]]))
+
     def add_untouched(self, cluster: ClusterRecord, procs: ids.Ranges) -> None:
         """Jobs that have never been matched. A plain cluster is one run, whatever its size."""
-        windows = self._windows(cluster, list(procs))
+        stop = self._held_back.get(cluster.id, cluster.ads.count)
+        windows = self._windows(cluster, ids.between(procs, 0, stop))
         if window := next(windows, None):
             self._backlog.append((windows, window))
 
@@ -102,6 +151,8 @@ class Waiting:
             heapq.heappush(kind.runs, run._replace(first=first, stop=end))
 
     def _refill(self) -> None:
+        for cluster in list(self._held_back):
+            self._let_more_in(cluster)
         pending, self._backlog = self._backlog, []
         while pending:
             windows, runs = pending.pop()
@@ -111,9 +162,9 @@ class Waiting:
             elif window := next(windows, None):
                 pending.append((windows, waiting + window))
 
-    def add_again(self, job: JobRecord) -> None:
+    def add_again(self, job: JobRecord, shuns: str = "") -> None:
         cluster, proc = ids.split_id(job.id)
-        kind, priority = self._classify(self._state.clusters[cluster], job)
+        kind, priority = self._classify(self._state.clusters[cluster], job, shuns)
         heapq.heappush(kind.runs, Run(-priority, cluster, proc, proc + 1, job.attempts))
 
     def heads(self) -> dict[Kind, Run]:
@@ -143,16 +194,18 @@ class Waiting:
                 alike = list(group)
                 yield shared, alike[0], alike[-1] + 1
 
-    def _classify(self, cluster: ClusterRecord, job: JobRecord) -> tuple[Kind, int]:
+    def _classify(
+        self, cluster: ClusterRecord, job: JobRecord, shuns: str = ""
+    ) -> tuple[Kind, int]:
         texts = {name.lower(): text for name, text in ads.job_ad(cluster, job).items()}
         ad = classad.parse_attributes(texts)
         reads = classad.attributes_read({*_ROOTS, *self.machines_read}, ad)
         telling = frozenset(item for item in texts.items() if "*" in reads or item[0] in reads)
-        key = (cluster.owner, telling)
+        key = (cluster.owner, telling, shuns)
         if key not in self.kinds:
-            self.kinds[key] = Kind(cluster.owner, ad, reads, needs_of(cluster, job))
-        priority = _WHOLE_NUMBER.fullmatch(texts["jobprio"].strip())  # an expression may be slow
-        return self.kinds[key], int(priority[0]) if priority else 0
+            self.kinds[key] = Kind(cluster, job, ad, reads)
+            self.kinds[key].shuns = shuns
+        return self.kinds[key], cluster.number("JobPrio", ids.split_id(job.id)[1]) or 0
 
 
 def _names_read(table: Table, roots: set[str]) -> set[str]:

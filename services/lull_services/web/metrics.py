@@ -11,7 +11,7 @@ from lull_events import metrics
 from lull_events.records import PoolState, Status
 
 _JOB_STATES: tuple[Status, ...] = ("idle", "running", "suspended", "held", "removed")
-_MACHINE_STATES = ("owner", "unclaimed", "claimed", "preempting", "offline")
+_MACHINE_STATES = ("owner", "unclaimed", "claimed", "preempting", "drained", "offline")
 
 
 class _Pool(Collector):

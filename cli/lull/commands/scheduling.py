@@ -1,0 +1,117 @@
+"""lull why, edit and share"""
+
+import click
+import msgspec
+
+from lull import asking
+from lull.commands.shared import (
+    constraint_option,
+    json_option,
+    pool_option,
+    print_json,
+    print_table,
+    session,
+)
+from lull.selection import Selection
+from lull.session import Refused
+from lull_events import requests
+from lull_events.accounts import Share
+
+_AMOUNT = click.FloatRange(0, 1e12)
+
+
+@click.command()
+@click.argument("which", nargs=-1, metavar="[CLUSTER|JOB|USER]...")
+@json_option
+@pool_option
+def why(which: tuple[str, ...], as_json: bool) -> None:
+    """Say what jobs are waiting for (default: yours). A cluster is shown by one job a state."""
+    line = session()
+    found = asking.explanations(line, Selection.of(which or [line.token.principal.name]))
+    if which and not found:
+        raise Refused(f"there is no job for {' '.join(which)}. See 'lull q'.", "not_found")
+    if as_json:
+        return print_json([msgspec.to_builtins(msgspec.structs.asdict(one)) for one in found])
+    return print("\n\n".join(map(asking.in_lines, found)) or "None of your jobs is queued.")
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="[CLUSTER|JOB|USER]... NAME=VALUE...")
+@constraint_option
+@json_option
+@pool_option
+def edit(words: tuple[str, ...], constraint: str | None, as_json: bool) -> None:
+    """Change queued jobs, as in 'lull edit 5.0 request_memory=4GB'.
+
+    NAME is an attribute, or a submit command such as priority or request_cpus. A running job
+    keeps the CPUs and the memory that it has until it starts again.
+    """
+    from lull import editing
+
+    which = [word for word in words if "=" not in word]
+    edits = dict(editing.attribute(*word.split("=", 1)) for word in words if "=" in word)
+    if not (edits and (which or constraint)):
+        raise click.UsageError("Name the jobs, and then at least one NAME=VALUE.")
+    count = editing.edit(session(), Selection.of(which, constraint), edits)
+    print_json({"jobs": count}) if as_json else print(f"{count} job(s) edited.")
+
+
+@click.command()
+@click.argument("name", required=False, metavar="[USER]")
+@click.option("--group", "is_group", is_flag=True, help="The name is an accounting group's.")
+@click.option("--factor", type=_AMOUNT, help="Twice the factor is half the share.")
+@click.option("--floor", type=_AMOUNT, metavar="CPUS", help="Go first until this many are held.")
+@click.option("--ceiling", type=_AMOUNT, metavar="CPUS", help="Never hold more.")
+@click.option("--quota", type=_AMOUNT, metavar="CPUS", help="A group's, over the config file's.")
+@click.option("--reset", is_flag=True, help="Forget the recorded usage.")
+@json_option
+@pool_option
+def share(
+    name: str | None, is_group: bool, reset: bool, as_json: bool, **given: float | None
+) -> None:
+    """Show fair share, or as an administrator set it. A value of 0 takes a setting back."""
+    line = session()
+    is_group |= given["quota"] is not None
+    if reset or Share(**given) != Share():
+        if name is None:
+            raise click.UsageError("Name the user or the group to change.")
+        usage = (0, 0) if reset else (None, None)
+        line.demand(
+            requests.SetShare("group" if is_group else "user", name, Share(**given), *usage)
+        )
+    report = asking.shares(line)
+    users = [row for row in report.users if not is_group and name in (None, row.user)]
+    groups = [row for row in report.groups if name is None or name.lower() == row.group]
+    if as_json:
+        shown = {"half_life_s": report.half_life_s, "users": users, "groups": groups}
+        return print_json(msgspec.to_builtins(shown))
+    if users or not groups:
+        print_table(
+            ("USER", "PRIORITY", "FACTOR", "CPUS", "RECENT CPUS", "CPU HOURS", "FLOOR", "CEILING"),
+            (
+                (
+                    *(row.user, f"{row.priority:.2f}", f"{row.factor:g}", row.cpus),
+                    *(f"{row.recent_cpus:.2f}", f"{row.cpu_hours:.2f}"),
+                    *(limit and f"{limit:g}" for limit in (row.floor, row.ceiling)),
+                )
+                for row in users
+            ),
+            f"{name or 'Nobody'} has {'not ' * bool(name)}used the pool yet.",
+        )
+    if groups:
+        print(end="\n" * bool(users))
+        print_table(
+            ("GROUP", "QUOTA", "SURPLUS", "CPUS", "RECENT CPUS", "CPU HOURS"),
+            (
+                (
+                    *(row.group, f"{row.quota:g}", "yes" if row.accepts_surplus else "no"),
+                    *(row.cpus, f"{row.recent_cpus:.2f}", f"{row.cpu_hours:.2f}"),
+                )
+                for row in groups
+            ),
+            "",
+        )
+    return None
+
+
+COMMANDS = (why, edit, share)

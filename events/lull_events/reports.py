@@ -1,0 +1,74 @@
+"""What the scheduler answers to a question. None of it is stored."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from lull_events.records import Status
+
+Code = Literal[
+    # About the job and a machine
+    "requirements",
+    "start",
+    "offline",
+    "set_aside",
+    "owner",
+    "hours",
+    "load",
+    "busy",
+    "kept_free",
+    "failed_there",
+    "free",
+    # About the queue
+    "concurrency_limit",
+    "quota",
+    "ceiling",
+    "not_yet_in_line",
+    "fair_share",
+    "own_jobs",
+    "incomplete",
+]
+
+
+class Cause(Struct, frozen=True):
+    code: Code
+    text: str
+    machines: int | None = None  # how many it holds for
+
+
+class Explanation(Struct, frozen=True, tag="explanation"):
+    job: str
+    status: Status
+    summary: str
+    causes: list[Cause] = []
+
+
+class UserShare(Struct, frozen=True):
+    user: str
+    priority: float  # recent CPUs times the factor; the lowest goes first
+    recent_cpus: float
+    factor: float
+    cpus: int
+    cpu_hours: float
+    first_used_ms: int
+    last_used_ms: int
+    floor: float | None
+    ceiling: float | None
+
+
+class GroupShare(Struct, frozen=True):
+    group: str
+    quota: float
+    accepts_surplus: bool
+    cpus: int
+    recent_cpus: float
+    cpu_hours: float
+
+
+class ShareReport(Struct, frozen=True, tag="shares"):
+    half_life_s: float
+    users: list[UserShare]
+    groups: list[GroupShare]
+
+
+Report: TypeAlias = Explanation | ShareReport

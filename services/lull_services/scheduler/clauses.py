@@ -1,0 +1,123 @@
+"""A job's Requirements taken apart: which clause excludes how many machines, and how narrowly."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lull_events import ads
+from lull_formats import classad
+from lull_formats.classad import Ad, Expr, Value, tree
+from lull_formats.errors import did_you_mean
+
+_MOST_CLAUSES = 50
+_LONGEST_TEXT = 200
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
+# The pool demands these whether or not the job does.
+_CAPACITY = {"requestcpus": "Cpus", "requestmemory": "Memory", "requestgpus": "GPUs"}
+_NOT_ATTRIBUTES = ("currenttime", "hasfiletransfer")
+_PASSING = frozenset({"*", "loadavg", "totalloadavg", "slotid", "name", *ads.CLOCK_ATTRIBUTES})
+
+
+class Clause(NamedTuple):
+    expr: Expr
+    is_lasting: bool  # a machine that it excludes now, it always will
+
+    def holds(self, job: Ad, machine: Ad, now_s: int) -> bool:
+        return classad.is_true(classad.evaluate(self.expr, job, machine, now_s))
+
+
+def clauses_of(job: Ad) -> list[Clause]:
+    nodes = list(_conjuncts(job["requirements"].tree))
+    if len(nodes) > _MOST_CLAUSES:
+        nodes = [job["requirements"].tree]
+    for request, name in _CAPACITY.items():
+        if request in job and classad.lookup(request, job) != 0:
+            nodes.append(classad.parse(f"TARGET.{name} >= Request{name}").tree)
+    distinct = {classad.unparse(node).lower(): classad.compile_tree(node) for node in nodes}
+    return [
+        Clause(expr, _PASSING.isdisjoint(classad.attributes_read(classad.names_in(expr), job)))
+        for expr in distinct.values()
+    ]
+
+
+def _conjuncts(node: tree.Node) -> Iterator[tree.Node]:
+    match node:
+        case tree.Parentheses(inner):
+            yield from _conjuncts(inner)
+        case tree.Chain(_, rest) if rest[0][0] == "&&":
+            for child in tree.children(node):
+                yield from _conjuncts(child)
+        case _:
+            yield node
+
+
+class Exclusion:
+    """Gathers what the machines for which one clause does not hold have to offer instead."""
+
+    def __init__(self, clause: Clause, job: Ad, now_s: int) -> None:
+        self.clause = clause
+        self.machines = 0
+        self._job = job
+        self._now_s = now_s
+        self._attributes: set[str] = set()
+        self._comparison = _comparison(clause.expr.tree, job)
+        self._offered: list[Value] = []
+
+    def add(self, machine: Ad) -> None:
+        self.machines += 1
+        self._attributes.update(machine)
+        if self._comparison:
+            theirs = self._comparison[0]
+            self._offered.append(classad.evaluate(theirs, self._job, machine, self._now_s))
+
+    def in_words(self, total: int) -> str:
+        written = _shortened(classad.unparse(self.clause.expr.tree))
+        text = f"{written} excludes {self.machines} of {total} machine{'s' * (total != 1)}"
+        detail = self._missing() or self._on_offer()
+        return f"{text}: {detail}" if detail else text
+
+    def _missing(self) -> str:
+        expr = self.clause.expr
+        absent = classad.names_in(expr) - {*self._job, *self._attributes, *_NOT_ATTRIBUTES}
+        for node in tree.walk(expr.tree):
+            if isinstance(node, tree.Name | tree.Select) and node.name.lower() in absent:
+                if node.name.lower() == "gpus":
+                    return "none of them has a GPU"
+                advice = did_you_mean(node.name, self._attributes)
+                return f"none of them has an attribute {_shortened(node.name)}. {advice}".rstrip(
+                    ". "
+                )
+        return ""
+
+    def _on_offer(self) -> str:
+        if not self._comparison:
+            return ""
+        _, operator, ours = self._comparison
+        if "<" in operator or ">" in operator:
+            numbers = [value for value in self._offered if isinstance(value, int | float)]
+            best = (max if ">" in operator else min)(numbers, default=None)
+            asked = f"the job asks for {_shown(classad.evaluate(ours, self._job))}"
+            return "" if best is None else f"{asked}, and the best on offer is {_shown(best)}"
+        shown = sorted({_shown(value) for value in self._offered})
+        return f"they have {', '.join(shown[:3])}{', ...' * (len(shown) > 3)}"
+
+
+def _comparison(node: tree.Node, job: Ad) -> tuple[Expr, str, Expr] | None:
+    """Something of the machine's, the operator, and something of the job's, if it is that."""
+    if not (isinstance(node, tree.Chain) and len(node.rest) == 1 and node.rest[0][0] in _MIRRORED):
+        return None
+    left, right = map(classad.compile_tree, tree.children(node))
+    operator = node.rest[0][0]
+    for theirs, how, ours in ((left, operator, right), (right, _MIRRORED[operator], left)):
+        if not isinstance(classad.evaluate(ours, job), classad.Special):
+            return theirs, how, ours
+    return None
+
+
+def _shown(value: Value) -> str:
+    is_whole = isinstance(value, float) and value.is_integer()
+    return _shortened(f"{value:.0f}" if is_whole else classad.show_value(value))
+
+
+def _shortened(text: str) -> str:
+    text = text.encode(errors="replace").decode()  # a substr() may have cut a character in two
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."

@@ -1,0 +1,198 @@
+"""Finds the machines that fail every job, sets them aside, and tries them again.
+
+Failures alone prove nothing, since the jobs may be broken. So a machine is judged by how the same
+jobs fare on the others. This memory is the scheduler's own, and a new one starts afresh.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from lull_events import facts, ids, requests
+from lull_events.facts import Fact
+from lull_events.measures import Usage
+from lull_events.records import Attempt, ClusterRecord, JobRecord, PoolState
+from lull_services.scheduler.matchmaker import Matchmaker
+
+STREAK = 5  # different jobs that fail in a row, at the least
+FIRST_RETRY_S, LAST_RETRY_S = 60, 3600
+_CHANCE = 0.001  # at most, that the jobs' own rate of failure gave such a streak
+_QUICK_MS = 5000  # a machine that fails this fast must rest until there is a verdict
+_TRIAL_MS = 10_000
+_LONGEST_STREAK = 50
+_REMEMBERED = 2000
+
+# A cluster. Workflow tools submit jobs one by one, and those go by their user and program.
+Family = int | tuple[str, str | None]
+
+
+class _Failure(NamedTuple):
+    family: Family
+    wall_ms: int
+    how: str
+    held_as: int | None  # the attempt, if it never started and so was held
+
+
+class _Tally(NamedTuple):
+    successes: int = 0
+    failures: int = 0
+
+
+def _family(cluster: ClusterRecord) -> Family:
+    return cluster.id if cluster.ads.count > 1 else (cluster.owner, cluster.ads.cell("Cmd", 0))
+
+
+def _how_it_failed(outcome: requests.Outcome, success: int) -> str | None:
+    match outcome:
+        case requests.Unstartable(reason):
+            return reason
+        case requests.Exited(signal=int(signal)) if signal:
+            return f"signal {signal}"
+        case requests.Exited(code) if (code or 0) not in (0, success):
+            return f"exit {code}"
+    return None
+
+
+class Health:
+    def __init__(self, state: PoolState, matchmaker: Matchmaker) -> None:
+        self._state = state
+        self._matchmaker = matchmaker
+        self._streaks: dict[str, dict[str, _Failure]] = {}  # since the machine's last success
+        self._tallies: OrderedDict[Family, dict[str, _Tally]] = OrderedDict()
+        self._excused: OrderedDict[str, str] = OrderedDict()  # the machine that took the blame
+        self._undecided: set[str] = set()
+        # In ticks, which follow no clock's jumps. After a restart the trial begins at once.
+        self._trial_in = {name: 0 for name, machine in state.machines.items() if machine.set_aside}
+        for name in self._trial_in:
+            matchmaker.limit_jobs(name, 1)
+
+    def review(
+        self, job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Usage, now_ms: int
+    ) -> tuple[list[Fact], requests.Outcome]:
+        """What an attempt's end shows about its machine, and the outcome that is to count."""
+        cluster_id, proc = ids.split_id(job.id)
+        cluster, name = self._state.clusters[cluster_id], attempt.machine
+        if attempt.stop_reason or not isinstance(outcome, requests.Exited | requests.Unstartable):
+            return [], outcome
+        how = _how_it_failed(outcome, cluster.number("JobSuccessExitCode", proc) or 0)
+        self._count(_family(cluster), name, failed=how is not None)
+        blamed = self._excused.pop(job.id, None)
+        if how is None:
+            return self._restore(name, f"job {job.id} succeeded there"), outcome
+        if blamed:  # a job is excused only once, so a broken one comes to its result
+            return self._restore(blamed, f"job {job.id} failed on {name} too", unless=name), outcome
+        held_as = attempt.number if isinstance(outcome, requests.Unstartable) else None
+        streak = self._streaks.setdefault(name, {})
+        streak[job.id] = _Failure(_family(cluster), usage.wall_ms, how[:300], held_as)
+        if len(streak) > _LONGEST_STREAK:
+            del streak[next(iter(streak))]
+        decided = list(self._judge(name, now_ms))
+        if not (decided or self._state.machines[name].set_aside):
+            return [], outcome
+        self._excuse(job.id, name)
+        return decided, requests.Stopped(f"it failed on {name}, which is set aside ({how[:300]})")
+
+    def tick(self, now_ms: int) -> Iterator[Fact]:
+        for name in sorted(self._undecided):
+            yield from self._judge(name, now_ms)
+        for name, ticks in list(self._trial_in.items()):
+            self._trial_in[name] = max(ticks - 1, 0)
+            if ticks == 1:
+                self._matchmaker.limit_jobs(name, 1)
+            lasts_ms = max(self._outlasting_ms(name), _TRIAL_MS)
+            for job in self._matchmaker.jobs_on(name) if ticks == 0 else ():
+                if job.attempt and _has_run(job.attempt, lasts_ms, now_ms):
+                    yield from self._restore(name, f"job {job.id} is running well there")
+
+    def _count(self, family: Family, machine: str, failed: bool) -> None:
+        tallies = self._tallies.setdefault(family, {})
+        self._tallies.move_to_end(family)
+        successes, failures = tallies.get(machine, _Tally())
+        tallies[machine] = _Tally(successes + (not failed), failures + failed)
+        if len(self._tallies) > _REMEMBERED:
+            self._tallies.popitem(last=False)
+
+    def _excuse(self, job_id: str, machine: str) -> None:
+        self._excused[job_id] = machine
+        if len(self._excused) > _REMEMBERED:
+            self._excused.popitem(last=False)
+
+    def _restore(self, name: str, reason: str, unless: str = "") -> list[Fact]:
+        if name == unless:
+            return []
+        self._streaks.pop(name, None)
+        self._undecided.discard(name)
+        self._matchmaker.limit_jobs(name, None)
+        was_aside = self._trial_in.pop(name, None) is not None
+        return [facts.MachineRestored(name, reason)] if was_aside else []
+
+    def _judge(self, name: str, now_ms: int) -> Iterator[Fact]:
+        streak, aside = self._streaks[name], self._state.machines[name].set_aside
+        last = next(reversed(streak.values())).how
+        if aside:
+            if self._trial_in[name] == 0:
+                reason = f"it was tried again, and the job failed: {last}"
+                yield self._set_aside(name, reason, min(2 * aside.retry_s, LAST_RETRY_S))
+            return
+        verdict = self._verdict(name, now_ms) if len(streak) >= STREAK else "unproven"
+        (self._undecided.add if verdict == "too early" else self._undecided.discard)(name)
+        self._matchmaker.limit_jobs(name, 0 if verdict == "too early" else None)
+        if verdict == "at fault":
+            reason = f"{len(streak)} jobs in a row failed there, but not elsewhere. Last: {last}"
+            yield self._set_aside(name, reason, FIRST_RETRY_S)
+            yield from self._release_held(name)
+
+    def _set_aside(self, name: str, reason: str, retry_s: int) -> Fact:
+        self._trial_in[name] = retry_s
+        self._matchmaker.limit_jobs(name, 0)
+        return facts.MachineSetAside(name, reason, retry_s)
+
+    def _release_held(self, name: str) -> Iterator[Fact]:
+        for job_id, failure in self._streaks[name].items():
+            job = self._state.jobs.get(job_id)
+            if job and job.fate == "held" and job.attempts == failure.held_as:
+                cluster, proc = ids.split_id(job_id)
+                self._excuse(job_id, name)
+                yield facts.JobsReleased(cluster, [(proc, proc + 1)], f"{name} is set aside")
+
+    def _outlasting_ms(self, name: str) -> int:
+        failures = self._streaks.get(name, {}).values()
+        return 1000 + 2 * max((failure.wall_ms for failure in failures), default=0)
+
+    def _verdict(self, name: str, now_ms: int) -> Literal["at fault", "too early", "unproven"]:
+        streak = self._streaks[name].values()
+        lasts_ms = self._outlasting_ms(name)
+        chance, awaited = 1.0, False
+        for family in {failure.family for failure in streak}:
+            tallies = {m: t for m, t in self._tallies.get(family, {}).items() if m != name}
+            running = [attempt for attempt in self._running(family) if attempt.machine != name]
+            lasting = [attempt for attempt in running if _has_run(attempt, lasts_ms, now_ms)]
+            failing = {
+                machine
+                for machine, tally in tallies.items()
+                if not tally.successes or len(self._streaks.get(machine, ())) > 1
+            }
+            working = ({*tallies} | {attempt.machine for attempt in lasting}) - failing
+            if len(working) > len(failing):
+                counted = [tallies[machine] for machine in working & tallies.keys()]
+                tried = sum(map(sum, counted)) + len(lasting)
+                rate = (sum(tally.failures for tally in counted) + 0.5) / (tried + 1)
+                # The more jobs there are, the more chances for a streak.
+                chance *= min(tried * rate ** sum(f.family == family for f in streak), 1)
+            awaited |= any(attempt.machine not in tallies.keys() | working for attempt in running)
+        if chance <= _CHANCE:
+            return "at fault"
+        is_quick = all(failure.wall_ms < _QUICK_MS for failure in streak)
+        return "too early" if awaited and is_quick else "unproven"
+
+    def _running(self, family: Family) -> Iterator[Attempt]:
+        running = self._matchmaker.running
+        clusters = [family] if isinstance(family, int) else running
+        for cluster in clusters:
+            if cluster in running and _family(self._state.clusters[cluster]) == family:
+                attempts = (self._state.jobs[job].attempt for job in running[cluster])
+                yield from (attempt for attempt in attempts if attempt and not attempt.pauses)
+
+
+def _has_run(attempt: Attempt, at_least_ms: int, now_ms: int) -> bool:
+    return attempt.started_ms is not None and now_ms - attempt.started_ms >= at_least_ms

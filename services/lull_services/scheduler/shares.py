@@ -1,0 +1,147 @@
+"""Fair share: whose turn it is, and how many more CPUs they may have.
+
+Groups are ordered first, level by level, and then the users inside each. The jobs of a level that
+belong to none of its groups compete as one more group, whose quota is what the others leave.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lull_events.accounts import LEAST_RECENT_CPUS, NO_GROUP, Account, Share
+from lull_events.records import PoolState
+from lull_events.reports import GroupShare, ShareReport, UserShare
+from lull_formats.config.shares import ShareSettings, lineage
+from lull_services.scheduler.waiting import Kind
+
+_LEAST_QUOTA = 0.01  # for ordering, so that a group with none comes last
+
+UserTurn = tuple[bool, float, int]
+GroupTurn = tuple[tuple[bool, float], ...]
+
+
+class Cap(NamedTuple):
+    """A user's ceiling, or the quota of a group that accepts no surplus."""
+
+    group: str | None
+    most: float
+    held: int
+
+
+class _Use(NamedTuple):
+    cpus: int = 0
+    recent_cpus: float = 0.0
+    cpu_s: float = 0.0
+
+    def plus(self, other: "_Use") -> "_Use":
+        return _Use(self.cpus + other[0], self.recent_cpus + other[1], self.cpu_s + other[2])
+
+    def turn(self, quota: float) -> tuple[bool, float]:
+        """Those below their quota come first, and then the least use for its size."""
+        return self.cpus >= quota, (self.cpus + self.recent_cpus) / max(quota, _LEAST_QUOTA)
+
+
+class Shares:
+    """As of one moment."""
+
+    def __init__(
+        self, state: PoolState, settings: ShareSettings, pool_cpus: int, now_ms: int
+    ) -> None:
+        self._state = state
+        self._settings = settings
+        self._now_ms = now_ms
+        self._quotas = {NO_GROUP: float(pool_cpus)}
+        self._left_over = dict(self._quotas)  # of each quota, once its parts have had theirs
+        self._whole: dict[str, _Use] = {}  # with its parts
+        self._own: dict[str, _Use] = {}  # without them
+        if settings.groups:
+            self._work_out_groups()
+
+    def _work_out_groups(self) -> None:
+        for name, group in sorted(self._settings.groups.items()):  # a parent before its parts
+            parent = name.rpartition(".")[0]
+            quota = self._share_of(self._state.groups.get(name)).quota or group.quota
+            if quota is None:
+                quota = (group.fraction or 0) * self._quotas[parent]
+            self._quotas[name] = self._left_over[name] = quota
+            self._left_over[parent] -= quota
+        for name, account in self._state.groups.items():
+            path = self._path(name)
+            recent = self._recent_cpus(account) - LEAST_RECENT_CPUS
+            use = _Use(account.held_cpus, recent, account.total_cpu_s_at(self._now_ms))
+            innermost = path[-1] if path else NO_GROUP
+            self._own[innermost] = self._own.get(innermost, _Use()).plus(use)
+            self._whole |= {group: self._whole.get(group, _Use()).plus(use) for group in path}
+
+    def _path(self, group: str) -> list[str]:
+        return [name for name in lineage(group) if name in self._settings.groups]
+
+    def _share_of(self, account: Account | None) -> Share:
+        return account.share if account else Share()
+
+    def _recent_cpus(self, account: Account) -> float:
+        return account.recent_cpus_at(self._now_ms, self._state.half_life_s)
+
+    def _factor(self, account: Account) -> float:
+        return account.share.factor or self._settings.default_factor
+
+    def _user(self, name: str) -> Account:
+        return self._state.users.get(name) or Account(self._now_ms, self._now_ms)
+
+    def turn_of_user(self, name: str) -> UserTurn:
+        """The lowest goes first. CPUs are then held in inverse proportion to the priorities."""
+        account = self._user(name)
+        priority = self._recent_cpus(account) * self._factor(account)
+        has_its_floor = account.held_cpus >= (account.share.floor or 0)
+        return has_its_floor, (account.held_cpus + 1) * priority, account.last_match
+
+    def turn_of_group(self, name: str) -> GroupTurn:
+        if not self._settings.groups:
+            return ()
+        path = self._path(name)
+        innermost = path[-1] if path else NO_GROUP
+        return (
+            *(self._whole.get(group, _Use()).turn(self._quotas[group]) for group in path),
+            self._own.get(innermost, _Use()).turn(self._left_over[innermost]),
+        )
+
+    def caps(self, user: str, group: str) -> Iterator[Cap]:
+        if (account := self._state.users.get(user)) and account.share.ceiling:
+            yield Cap(None, account.share.ceiling, account.held_cpus)
+        for name in self._path(group):
+            if not self._settings.groups[name].accepts_surplus:
+                # A fraction of a small pool must not round down to nothing.
+                yield Cap(name, math.ceil(self._quotas[name] - 1e-9), self._cpus_of(name))
+
+    def allow(self, kind: Kind, cpus: int) -> bool:
+        return all(cap.held + cpus <= cap.most for cap in self.caps(kind.owner, kind.group))
+
+    def _cpus_of(self, group: str) -> int:
+        return self._whole.get(group, _Use()).cpus
+
+    def report(self) -> ShareReport:
+        waiting = {cluster.owner for cluster in self._state.clusters.values()}
+        users = [self._about_user(name) for name in waiting | self._state.users.keys()]
+        groups = [
+            GroupShare(name, self._quotas[name], group.accepts_surplus, *use[:2], use.cpu_s / 3600)
+            for name, group in sorted(self._settings.groups.items())
+            for use in [self._whole.get(name, _Use())]
+        ]
+        users.sort(key=lambda row: (row.priority, row.user))
+        return ShareReport(self._state.half_life_s, users, groups)
+
+    def _about_user(self, name: str) -> UserShare:
+        account = self._user(name)
+        recent, factor = self._recent_cpus(account), self._factor(account)
+        return UserShare(
+            name,
+            recent * factor,
+            recent,
+            factor,
+            account.held_cpus,
+            account.total_cpu_s_at(self._now_ms) / 3600,
+            account.first_ms,
+            self._now_ms if account.held_cpus else account.last_used_ms or self._now_ms,
+            account.share.floor,
+            account.share.ceiling,
+        )

@@ -1,0 +1,165 @@
+import pytest
+
+from lull_events import requests
+from lull_events.access import Principal
+from lull_events.accounts import Share
+from lull_events.measures import Sample
+from tests.services.bench import jobs
+
+POLITE = {"Start": "KeyboardIdle > 900 && LoadAvg - CondorLoadAvg < 0.3"}
+
+
+def texts(bench, job):
+    return [cause.text for cause in bench.why(job).causes]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "text"),
+    [
+        (
+            {"RequestMemory": "8000"},
+            "TARGET.Memory >= RequestMemory excludes 2 of 2 machines: "
+            "the job asks for 8000, and the best on offer is 4000",
+        ),
+        (
+            {"RequestCpus": "3"},
+            "TARGET.Cpus >= RequestCpus excludes 2 of 2 machines: "
+            "the job asks for 3, and the best on offer is 2",
+        ),
+        (
+            {"Requirements": '(Memory > 1 && Machine == "c") && true'},
+            'Machine == "c" excludes 2 of 2 machines: they have "a", "b"',
+        ),
+        (
+            {"Requirements": "500 > Memory"},
+            "500 > Memory excludes 2 of 2 machines: "
+            "the job asks for 500, and the best on offer is 1024",
+        ),
+        (
+            {"Requirements": "Memroy > 1"},
+            "Memroy > 1 excludes 2 of 2 machines: "
+            "none of them has an attribute Memroy. Did you mean memory?",
+        ),
+        (
+            {"RequestGPUs": "1"},
+            "TARGET.GPUs >= RequestGPUs excludes 2 of 2 machines: none of them has a GPU",
+        ),
+    ],
+)
+def test_a_hopeless_job_is_warned_of_at_once_with_the_clause(bench, attributes, text):
+    bench.join("a", Memory="4000")
+    bench.join("b", Cpus="2")
+    bench.submit(**attributes)
+    assert bench.answer.warnings == [f"no known machine can ever run job 1.0. {text}"]
+    assert "no known machine can ever run it" in bench.why("1.0").summary
+    assert texts(bench, "1.0") == [text]
+
+
+def test_clauses_that_exclude_all_only_together(bench):
+    bench.join("a", Memory="4000")
+    bench.join("b", Cpus="2")
+    bench.submit(RequestCpus="2", RequestMemory="2000")
+    assert bench.answer.warnings[0].count("excludes 1 of 2") == 2
+
+
+def test_one_hopeless_job_among_others_is_found(bench):
+    bench.join("a")
+    columns = {"RequestMemory": ["1", "1", "9999", "1"]}
+    bench.send("user:ada", requests.Submit(jobs(4, columns)))
+    assert "job 1.2" in bench.answer.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("machine", "job"),
+    [
+        (POLITE, {}),
+        ({"Cpus": "KeyboardIdle < 10 ? 2 : 8"}, {"RequestCpus": "8"}),
+        ({"Start": "ClockMin == 1440"}, {}),
+        ({}, {"Requirements": "time() > 2000000000"}),
+    ],
+)
+def test_a_job_that_only_has_to_wait_is_not(bench, machine, job):
+    bench.join("a", **machine)
+    assert bench.submit(**job) == []
+    assert bench.answer.warnings == []
+
+
+def test_a_start_that_refuses_the_job(bench):
+    bench.join("a", Start='Owner == "bob" && KeyboardIdle > 900')
+    bench.submit()
+    assert "START refuses this job" in bench.answer.warnings[0]
+
+
+def test_each_machine_is_counted_under_its_reason(bench):
+    for name in ("busy", "gone"):
+        bench.join(name)
+    bench.send("desktop:gone", requests.Leaving())
+    bench.submit()
+    for name in ("owned1", "owned2", "just-left"):
+        bench.join(name, **POLITE)
+    bench.join("reduced", Cpus="KeyboardIdle < 10 ? 0 : 8")
+    bench.send("desktop:just-left", requests.OwnerLeft(60))
+    bench.sample = Sample(load=2)
+    bench.join("loaded", **POLITE)
+    bench.send("desktop:loaded", requests.OwnerLeft(5000))
+    bench.sample = Sample(paused=True)
+    bench.join("paused")
+    bench.submit()
+    assert texts(bench, "2.0") == [
+        "3 of 8 machines: the owner is at the machine",
+        "1 of 8 machines: the machine is busy with other jobs",
+        "1 of 8 machines: the machine is off, or out of reach",
+        "1 of 8 machines: the owner was at the machine a short while ago",
+        "1 of 8 machines: the owner's programs are using the machine",
+        "1 of 8 machines: the owner has paused the machine",
+    ]
+
+
+def test_who_is_ahead(bench):
+    bench.join("a")
+    bench.submit(5, user="ada")
+    bench.submit(user="bob")
+    bench.submit(user="cy", RequestCpus="99")  # it is first in turn, but competes for nothing
+    assert texts(bench, "1.3")[:2] == [
+        "others are ahead of you by fair share: bob",
+        "your own jobs are ahead of it, beginning with 1.1",
+    ]
+    assert [cause.code for cause in bench.why("2.0").causes] == ["busy"]
+
+
+def test_limits_of_the_queue(bench):
+    bench.limits = {"db_limit": 1}
+    bench.restart()
+    bench.join("a", Cpus="8")
+    bench.submit(2, ConcurrencyLimits='"db"')
+    assert texts(bench, "1.1")[0] == "the concurrency limit db is 1, and 1 are in use"
+    bench.submit(2, JobMaterializeLimit="1")
+    assert bench.why("2.1").causes[0].code == "not_yet_in_line"
+    bench.send("admin:root", requests.SetShare("user", "ada", Share(ceiling=2)))
+    bench.submit()
+    assert texts(bench, "3.0")[0].startswith("the ceiling for ada is 2 CPUs, 2 are in use")
+
+
+def test_a_job_that_does_not_wait(bench):
+    bench.join("a")
+    bench.submit(2)
+    bench.report("1.0", requests.Started)
+    assert bench.why("1.0").summary == "is running on a."
+    bench.report("1.0", requests.Paused, 1, "policy", 1, 500, "x11")
+    assert bench.why("1.0").summary == "is frozen on a: the owner is at the machine."
+    bench.send("user:ada", requests.Hold(["1.1"], "later"))
+    assert bench.why("1.1").summary == "is held: later (by user ada)"
+    assert bench.why("9.0") is None and bench.answer.problem == "not_found"
+    assert bench.facts == []
+
+
+def test_an_answer_that_runs_out_of_time_says_so(bench):
+    bench.submit(RequestCpus="2")
+    for name in "abc":
+        bench.join(name)
+    asked = iter(range(1000))
+    answer = bench.scheduler.handle(
+        Principal("user", "ada"), requests.Why("1.0"), bench.now, lambda: next(asked) > 10
+    )
+    assert answer.report.summary == "is waiting."
+    assert answer.report.causes[-1].text == "there was time for only 1 of 3 machines"

@@ -1,0 +1,130 @@
+import random
+
+import pytest
+
+from lull_events import facts, requests
+from lull_services.scheduler.health import FIRST_RETRY_S, STREAK
+
+NO_MOUNT = requests.Unstartable("Cannot access the folder", 14, 2)
+FAILURES = [requests.Exited(127), requests.Exited(signal=4), NO_MOUNT]
+SUCCESS = requests.Exited(0)
+
+
+def join_five(bench):
+    for name in ("bad", "b", "c", "d", "e"):
+        bench.join(name)
+
+
+def fail_all_on(bench, name, outcome):
+    while running := bench.running(name):
+        bench.report(running[0], requests.Ended, outcome)
+
+
+def work_through(bench, outcome_of):
+    while running := bench.running():
+        job = bench.state.jobs[running[0]]
+        bench.report(job.id, requests.Ended, outcome_of(job))
+
+
+def told(bench, kind):
+    return [logged.fact for logged in bench.log if isinstance(logged.fact, kind)]
+
+
+def set_one_aside(bench, outcome=FAILURES[0], **attributes):
+    """The good machines have no result yet, while the bad one fails at once."""
+    join_five(bench)
+    bench.submit(500, **attributes)
+    for job in bench.running():
+        bench.report(job, requests.Started)
+    fail_all_on(bench, "bad", outcome)
+    bench.pass_time(2)
+
+
+@pytest.mark.parametrize("outcome", FAILURES)
+def test_a_machine_that_fails_everything_is_set_aside(bench, outcome):
+    set_one_aside(bench, outcome)
+    assert [fact.machine for fact in told(bench, facts.MachineSetAside)] == ["bad"]
+    work_through(bench, lambda job: SUCCESS)
+    assert sum(fact.machine == "bad" for fact in told(bench, facts.JobMatched)) == STREAK
+    succeeded = sum(fact.exit_code == 0 for fact in told(bench, facts.JobCompleted))
+    assert succeeded == (500 if outcome is NO_MOUNT else 500 - STREAK)
+    assert not bench.state.procs
+
+
+def test_it_does_not_use_up_a_jobs_retries(bench):
+    set_one_aside(bench, OnExitRemove="NumJobCompletions > 1 || ExitCode =?= 0")
+    work_through(bench, lambda job: SUCCESS)
+    assert [fact.exit_code for fact in told(bench, facts.JobCompleted)] == [0] * 500
+
+
+def test_a_retry_goes_back_if_no_other_machine_comes_free(bench):
+    bench.join("a")
+    bench.join("b")
+    bench.submit(2, OnExitRemove="ExitCode =?= 0")
+    assert bench.finish("1.0", 1) == []
+    assert [cause.code for cause in bench.why("1.0").causes] == ["failed_there", "busy"]
+    bench.pass_time(30)
+    assert bench.running("a") == ["1.0"]
+
+
+def test_it_is_tried_again_with_one_job_which_loses_nothing(bench):
+    set_one_aside(bench)
+    assert bench.why("1.499").causes[-1].code == "set_aside"
+    bench.pass_time(FIRST_RETRY_S)
+    [trial] = bench.running("bad")
+    bench.finish(trial, 127)
+    assert bench.state.jobs[trial].status == "idle"
+    assert bench.state.machines["bad"].set_aside.retry_s == 2 * FIRST_RETRY_S
+    bench.pass_time(2 * FIRST_RETRY_S)
+    bench.finish(*bench.running("bad"))
+    assert bench.state.machines["bad"].set_aside is None
+    assert len(bench.running("bad")) == 1
+
+
+def test_a_long_job_ends_the_trial_too_and_so_does_no_restart_forget_it(bench):
+    set_one_aside(bench)
+    bench.restart()
+    bench.pass_time(1)
+    bench.report(*bench.running("bad"), requests.Started)
+    assert bench.state.machines["bad"].set_aside
+    bench.pass_time(11)
+    assert bench.state.machines["bad"].set_aside is None
+
+
+@pytest.mark.parametrize("outcome", FAILURES)
+@pytest.mark.parametrize("count", [1, 200])
+def test_broken_jobs_bench_no_machine(bench, outcome, count):
+    join_five(bench)
+    bench.submit(3)
+    for job in bench.running():
+        bench.report(job, requests.Started)
+    bench.pass_time(5)
+    bench.submit(count, OnExitRemove="NumJobCompletions > 8")
+    for _ in range(40):
+        while broken := [job for job in bench.running() if job.startswith("2.")]:
+            bench.report(broken[-1], requests.Ended, outcome)
+        bench.pass_time(1)
+    assert told(bench, facts.MachineSetAside) == []
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_nor_do_jobs_that_often_fail(bench, rate):
+    dice = random.Random(1)
+    join_five(bench)
+    bench.submit(600)
+    work_through(bench, lambda job: requests.Exited(int(dice.random() < rate)))
+    assert told(bench, facts.MachineSetAside) == []
+    assert len(told(bench, facts.JobCompleted)) == 600
+
+
+def test_a_machine_is_cleared_when_the_job_fails_elsewhere_too(bench):
+    join_five(bench)
+    bench.submit(100)
+    for _ in range(10):
+        bench.finish(*bench.running("b"))
+    fail_all_on(bench, "bad", FAILURES[0])
+    [excused] = [fact.job for fact in told(bench, facts.JobNotStarted)]
+    bench.finish(*bench.running("b"))
+    bench.finish(excused, 127)
+    assert [fact.machine for fact in told(bench, facts.MachineRestored)] == ["bad"]
+    assert excused not in bench.state.jobs

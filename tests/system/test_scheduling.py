@@ -1,0 +1,81 @@
+"""Why a job waits, edits, shares, GPUs and a failing machine, on a real pool."""
+
+import re
+
+from tests.recordings import DATA
+from tests.waiting import wait_until
+
+DESKTOPS = {
+    "desk1": "NUM_CPUS = 2\nMEMORY = 1000\nMACHINE_RESOURCE_GPUs = CUDA2, CUDA5",
+    "desk2": "NUM_CPUS = 1\nMEMORY = 500",
+}
+
+
+def test_a_hopeless_job_is_warned_of_explained_and_mended(shared):
+    shared.write("job.sub", "executable = /bin/true\nrequest_memory = 2GB\nqueue\n")
+    said = shared.run("condor_submit", "-terse", "job.sub")
+    job = said.stdout.split()[0]
+    clause = "excludes 2 of 2 machines: the job asks for 2048, and the best on offer is 1000"
+    assert said.stderr.startswith("WARNING: no known machine") and clause in said.stderr
+    told = shared.run("lull", "why", job).stdout
+    assert clause in told and told == shared.run("condor_q", "-better-analyze", job).stdout
+    assert shared.json("why")[0]["causes"][0]["code"] == "requirements"
+    shared.run("condor_prio", "-p", "-3", job)
+    shared.run("condor_prio", "+5", job)
+    assert "Did you mean" in shared.run("lull", "edit", job, "request_memroy=1", status=1).stderr
+    assert "cannot be changed" in shared.run("condor_qedit", job, "Owner", '"x"', status=1).stderr
+    edited = shared.run("condor_qedit", job, "RequestMemory", "200")
+    assert edited.stdout == 'Set attribute "RequestMemory" for 1 matching jobs.\n'
+    shared.run("lull", "wait", job)
+    assert shared.run("condor_history", job, "-af", "JobPrio", "RequestMemory").stdout == "2 200\n"
+    assert "has completed on desk" in shared.run("lull", "why", job).stdout
+    shared.run("lull", "why", "999.0", status=1)
+
+
+def test_jobs_get_their_own_gpus(shared, pool):
+    shared.write("show", '#!/bin/sh\necho "[$CUDA_VISIBLE_DEVICES]"\n')
+    on_desk1 = {"executable": "show", "requirements": 'Machine == "desk1"'}
+    for gpus, expected in ((2, "[2,5]\n"), (None, "[]\n")):
+        pool.submit(on_desk1 | {"request_gpus": gpus, "output": "gpus"}).wait(60)
+        assert (shared.folder / "gpus").read_text() == expected
+
+
+def test_a_job_that_is_left_in_the_queue(shared, pool):
+    cluster = pool.submit({"executable": "/bin/false", "leave_in_queue": "JobStatus == 4"})
+    assert [job.exit_code for job in cluster.wait(60)] == [1]
+    shared.run("lull", "wait", cluster.id, status=1)
+    assert shared.run("condor_q", "-af", "JobStatus", "ExitCode").stdout == "4 1\n"
+    shared.run("condor_rm", cluster.id)
+    assert [job.status for job in pool.history(cluster)] == ["completed"]
+
+
+def test_condor_q_leaves_out_what_max_idle_holds_back(shared, pool):
+    pool.submit({"executable": "/bin/true", "requirements": "false", "max_idle": 3}, count=50)
+    assert shared.run("condor_q", "-af", "ProcId").stdout.split() == ["0", "1", "2"]
+    assert re.search(r" _ +_ +3 +50 ", shared.run("condor_q").stdout)
+    assert len(pool.queue()) == 50
+
+
+def test_shares_are_shown_and_set(shared, pool):
+    [job] = pool.submit({"executable": "/bin/true", "accounting_group": "physics"}).wait(60)
+    said = shared.run("condor_userprio", "-setfactor", f"{job.owner}@example.org", "2000").stdout
+    assert said == f"The priority factor of {job.owner}@example.org was set to 2000.000000\n"
+    [user] = shared.json("share", job.owner, "--ceiling", "5")["users"]
+    assert (user["factor"], user["ceiling"]) == (2000, 5)
+    recorded = (DATA / "htcondor-output/condor_userprio.txt").read_text().splitlines()
+    assert shared.run("condor_userprio").stdout.splitlines()[1:4] == recorded[2:5]
+    assert shared.run("condor_userprio", "-all").stdout.splitlines()[1:4] == recorded[12:15]
+    assert "no group" in shared.run("lull", "share", "x", "--quota", "1", status=1).stderr
+    assert [e["by"] for e in shared.events() if e["type"] == "share.set"] == [
+        f"admin:{job.owner}"
+    ] * 2
+
+
+def test_a_failing_machine_is_set_aside_and_every_job_succeeds(site, monkeypatch):
+    site.up(good="NUM_CPUS = 2", bad="NUM_CPUS = 1")
+    site.write("picky", '#!/bin/sh\n[ "$1" = good ]\n')
+    pool = site.connect(monkeypatch)
+    jobs = pool.submit({"executable": "picky", "arguments": "$$(Machine)", "max_retries": 1}, 100)
+    assert all(job.succeeded for job in jobs.wait(90))
+    [bad] = wait_until(lambda: pool.machines('State == "Drained"'))
+    assert (bad.name, bad["SetAside"].endswith("exit 1")) == ("bad", True)
