@@ -31,6 +31,11 @@ def answer(principal: str, key: str) -> str:
     return f"lull:answer:{principal}:{key}"
 
 
+def stderr(job: str, attempt: int) -> str:
+    """The end of it, until it is in a mail. Only the server may read it."""
+    return f"lull:stderr:{job}:{attempt}"
+
+
 def orders(desktop: str) -> str:
     return f"lull:q:{desktop}"
 

@@ -16,6 +16,7 @@ from lull_formats.table import Table
 
 VERSION = b"v1"  # the name of an inbox entry's one field
 MAX_REQUEST_BYTES = 32 * 2**20
+STDERR_BYTES = 2048
 
 Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
@@ -199,6 +200,8 @@ class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
 
     outcome: Outcome
     usage: Usage = Usage()
+    # Its end, if the job asks for mail. It is kept beside the log, and is in no fact.
+    stderr: Annotated[str, Meta(max_length=STDERR_BYTES)] = ""
 
 
 UserRequest: TypeAlias = Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare

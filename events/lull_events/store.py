@@ -17,6 +17,7 @@ from lull_formats.errors import LullError
 from lull_formats.table import Table
 
 ANSWERS_KEPT_S = 24 * 3600
+STDERR_KEPT_S = 24 * 3600
 ENTRIES_PER_INBOX = 200  # in one batch, so that one busy sender delays the others only so much
 MAX_BATCH_BYTES = 60 * 2**20  # Redis hangs up on an argument of over 64 MB
 
@@ -51,6 +52,7 @@ class Batch(Struct):
     answers: list[tuple[Principal, Answer]] = field(default_factory=list)
     environments: dict[int, Table | None] = field(default_factory=dict)  # None deletes
     samples: dict[str, Sample] = field(default_factory=dict)
+    stderr: dict[tuple[str, int], str] = field(default_factory=dict)  # by job and attempt
 
 
 class _Plan(Struct):
@@ -65,8 +67,10 @@ class _Plan(Struct):
     feeds: list[tuple[str, ...]]
     orders: list[tuple[str, str]]
     samples: dict[str, str]
+    stderr: dict[str, str]
     feed_length: int = feed.LENGTH
     answers_kept_s: int = ANSWERS_KEPT_S
+    stderr_kept_s: int = STDERR_KEPT_S
 
 
 def _json(value: object) -> str:
@@ -156,6 +160,7 @@ class Store:
             feeds=[(sender.feed, feed.ANSWER, _json(answer)) for sender, answer in batch.answers],
             orders=[(keys.orders(desktop), message) for desktop, message in messages],
             samples={desktop: _json(sample) for desktop, sample in batch.samples.items()},
+            stderr={keys.stderr(*attempt): text for attempt, text in batch.stderr.items()},
         )
         for entry in consumed:
             plan.consumed.setdefault(entry.sender.inbox, []).append(entry.id.decode())

@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from lull_events.access import Token
+from lull_formats.config import PoolSettings
 
 
 class ServerFolder(NamedTuple):
@@ -30,8 +33,15 @@ class ServerFolder(NamedTuple):
     def history(self) -> Path:
         return self.path / "history.sqlite"
 
+    @property
+    def outbox(self) -> Path:
+        return self.path / "mail.sqlite"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
+
+    def settings(self) -> PoolSettings:
+        return msgspec.json.decode(self.settings_file.read_bytes(), type=PoolSettings)
 
     def token(self) -> Token:
         return Token.decode(self.token_file.read_text())

@@ -23,13 +23,14 @@ class Server:
         self.token = redis.token("server:lull")
         self.connection = redis.connect("server:lull")
         self.store = None
+        self.settings = PoolSettings()
         self.restart()
 
     def restart(self):
         if self.store:
             self.store.close()
         self.store = Store(self.token)
-        self.loop = Loop(self.store, PoolSettings(), self.snapshots, MESSAGES, lambda: None)
+        self.loop = Loop(self.store, self.settings, self.snapshots, MESSAGES, lambda: None)
 
     @property
     def state(self):

@@ -138,7 +138,7 @@ def write_files(home: Home, plan: Plan, settings: Settings) -> set[Part]:
     if write_private(server.token_file, plan.token(SERVER).encode().encode()):
         changed |= {SCHEDULER, PROJECTIONS, WEB}
     if write_private(server.settings_file, msgspec.json.encode(settings.pool)):
-        changed.add(SCHEDULER)
+        changed |= {SCHEDULER, PROJECTIONS}
     for name, desktop in settings.desktops.items():
         setup = worker.Setup(plan.token(Principal("desktop", name)), host.name(), desktop)
         folder = folders.desktop(name)

@@ -29,6 +29,9 @@ end
 for key, answer in pairs(plan.answers) do
   redis.call('SET', key, answer, 'EX', plan.answers_kept_s)
 end
+for key, text in pairs(plan.stderr) do
+  redis.call('SET', key, text, 'EX', plan.stderr_kept_s)
+end
 
 for inbox, ids in pairs(plan.consumed) do
   redis.call('XDEL', inbox, unpack(ids))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lull_formats import classad, policy
 from lull_formats.classad import tree
+from lull_formats.config import mail
 from lull_formats.config.checked import origin_of
 from lull_formats.config.reader import Config
 from lull_formats.config.settings import DesktopSettings
@@ -18,6 +19,7 @@ _SETTINGS = (
     *("OWNER_PROGRAMS", "ALLOWED_HOURS", "MaxSuspendTime", "HighLoad", "BackgroundLoad"),
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
+    *mail.NAMES,
 )
 
 

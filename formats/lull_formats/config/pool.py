@@ -7,6 +7,7 @@ from typing import Self
 from msgspec import Struct
 
 from lull_formats.config.checked import number_of, value_of
+from lull_formats.config.mail import MailSettings
 from lull_formats.config.reader import Config
 from lull_formats.config.shares import ShareSettings
 from lull_formats.errors import InputError
@@ -26,12 +27,14 @@ class PoolSettings(Struct, frozen=True):
     lease_ms: int = 600_000
     limits: dict[str, float] = {}  # by the setting's name, in lower case
     shares: ShareSettings = ShareSettings()
+    mail: MailSettings | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:
         advice = "Give a number of seconds, at least 1."
         lease_s = number_of(config, "JOB_LEASE_DURATION", advice, 1, 10**8)
-        return cls(int(lease_s * 1000), dict(_limits(config)), ShareSettings.of(config))
+        shares, mail = ShareSettings.of(config), MailSettings.of(config)
+        return cls(int(lease_s * 1000), dict(_limits(config)), shares, mail)
 
     def limit_of(self, name: str) -> float | None:
         """A concurrency limit: its own, that of its set (`set.name`), or that of all."""

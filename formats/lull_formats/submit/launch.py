@@ -28,6 +28,7 @@ class Launch(Struct, frozen=True):
     stdout: str
     stderr: str
     piped: bool = False  # the streams reach their files through pipes
+    mailed: bool = False  # the end of stderr is wanted for a mail
 
     @classmethod
     def of(cls, job: Ad) -> Self:
@@ -38,4 +39,6 @@ class Launch(Struct, frozen=True):
         )
         shared = os.path.normpath(stdout) == os.path.normpath(stderr) != os.devnull
         streamed = any(classad.lookup(name, job) is True for name in ("streamout", "streamerr"))
-        return cls([program, *argv_of(job)], folder, stdin, stdout, stderr, shared or streamed)
+        mailed = isinstance(code := classad.lookup("jobnotification", job), int) and code > 0
+        argv = [program, *argv_of(job)]
+        return cls(argv, folder, stdin, stdout, stderr, shared or streamed, mailed)

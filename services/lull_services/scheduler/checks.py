@@ -2,7 +2,7 @@
 
 from lull_events.ads import KEPT_BY_THE_POOL
 from lull_events.feed import Problem
-from lull_formats import classad
+from lull_formats import classad, mail
 from lull_formats.errors import InputError, excerpt
 from lull_formats.submit import Launch
 from lull_formats.table import Table
@@ -32,11 +32,13 @@ def check_attributes(table: Table) -> None:
             raise Refusal(
                 "invalid", f"{excerpt(name)} is no attribute's name. Use letters and digits."
             )
-    to_parse = []
+    to_parse, recipients = [], []
     for name, text in table.samples():
         if name in ("UserLog", "FileSystemDomain") and len(text) > MAX_PATH_CHARACTERS:
             raise Refusal("invalid", f"attribute '{name}' is too long for a path or a host's name.")
-        if not classad.is_plain_string(text):
+        if name == "NotifyUser":
+            recipients.append(text)
+        if name == "NotifyUser" or not classad.is_plain_string(text):
             to_parse.append((name, text))
     if sum(len(text) for _, text in to_parse) > MAX_PARSED_CHARACTERS:
         raise Refusal("invalid", "the ads hold too many expressions. Submit the jobs in parts.")
@@ -45,6 +47,11 @@ def check_attributes(table: Table) -> None:
             classad.parse(text)
         except InputError as error:
             raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
+    for text in recipients:
+        try:
+            mail.addresses_in(classad.string_in(text))
+        except InputError as error:
+            raise Refusal("invalid", f"attribute 'NotifyUser': {error}") from None
 
 
 def check_jobs(ads: Table, environments: Table | None) -> None:

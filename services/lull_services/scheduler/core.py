@@ -23,6 +23,7 @@ from lull_events.reports import Report
 from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
+from lull_services.mail.notices import asks_for_mail
 from lull_services.scheduler import desktops, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
@@ -38,6 +39,7 @@ SILENCE_MS = 20_000  # four heartbeats
 LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
 MATCHES_PER_BATCH = 500
 
+_NO_MAIL = "no mail will be sent: this pool has no SMTP_SERVER. Its administrator can set one."
 _MAY_SEND = {
     "user": ("user", "admin"),
     "admin": ("admin",),
@@ -123,9 +125,13 @@ class Scheduler:
                     self._environments[cluster] = request.environments
                     self._batch.environments[cluster] = request.environments
                 warnings = explainer.warnings_on(self.state.clusters[cluster])
+                if not self._settings.mail and asks_for_mail(self.state.clusters[cluster]):
+                    warnings.append(_NO_MAIL)
                 return replace(answer, cluster=cluster, jobs=table.count, warnings=warnings)
             case requests.Reserve(), [facts.ClusterReserved(cluster)]:
                 return replace(answer, cluster=cluster)
+            case requests.Ended(job, attempt, stderr=stderr), _ if stderr and self._settings.mail:
+                self._batch.stderr[job, attempt] = stderr
         edited = sum(ids.size(f.procs) for f in decided if isinstance(f, facts.JobsEdited))
         return replace(answer, jobs=edited or sum(len(step.changes) for step in steps) or None)
 

@@ -60,6 +60,7 @@ class Plan(Struct, frozen=True):
     place: Place | None
     mark: int
     lease_until_ms: int
+    mailed: bool = False
 
 
 class Steer(Struct, frozen=True, tag=True):

@@ -15,7 +15,7 @@ from lull_events import requests
 from lull_events.measures import Usage
 from lull_events.requests import AttemptNews, Outcome, PauseCause
 from lull_workers.clock import steady_ms, steady_us
-from lull_workers.jobs import paging, protocol
+from lull_workers.jobs import paging, protocol, tail
 from lull_workers.jobs.enclosure import Descendants, send
 from lull_workers.jobs.memory import Memory
 from lull_workers.jobs.processors import Processors
@@ -286,7 +286,8 @@ class _Supervisor:
         if eventful or self.memory.left_a_residue():
             self.quarters.dispose()  # the next job gets fresh ones
         usage = self.usage + Usage(wall_ms, peak_memory_kb=self.memory.peak_kb)
-        self.tell(requests.Ended(*self.about, outcome, usage))
+        stderr = tail.end_of(self.plan.stderr) if self.plan.mailed and self.started else ""
+        self.tell(requests.Ended(*self.about, outcome, usage, stderr))
 
     def tell(self, news: AttemptNews) -> None:
         """On disk for a later worker, and to this one. Either is enough."""

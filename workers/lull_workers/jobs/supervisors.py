@@ -85,6 +85,7 @@ class Supervisors:
             place,
             journal.mark,
             lease_until_ms,
+            launch.mailed,
         )
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, place)

@@ -1,0 +1,96 @@
+"""Follows the log into the outbox. Mail is an outside effect, so `lull replay` leaves it alone."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lull_events import keys
+from lull_events.connection import Connection
+from lull_events.records import PoolState
+from lull_services.mail.notices import asks_for_mail, notices_of, recipients_of
+from lull_services.mail.outbox import Addressed, Outbox
+from lull_services.state import Step
+
+_START_S = 60  # the scheduler may be at work this long before a new outbox is made
+_KEYS_PER_CALL = 1000
+
+
+class Collector:
+    name = "mail"
+    gather_s = 0.1
+
+    def __init__(
+        self, path: Path, domain: str, configured_s: float, on_news: Callable[[], None]
+    ) -> None:
+        """`configured_s` is when the settings were written."""
+        self._path = path
+        self._domain = domain
+        self._configured_s = configured_s
+        self._on_news = on_news
+
+    @cached_property
+    def _outbox(self) -> Outbox:
+        # A power cut may lose the last notices, but then it loses their position too.
+        return Outbox(self._path, syncs=False)
+
+    def stored_position(self, connection: Connection) -> int | None:
+        progress = self._outbox.progress()
+        return progress.position if progress else None
+
+    def clear(self, connection: Connection) -> None:
+        """The log is read from its start, but its past is not mailed."""
+        self._outbox.begin(since_s=max(self._configured_s, time.time() - _START_S))
+
+    def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
+        progress = self._outbox.progress()
+        since_ms = progress.since_s * 1000 if progress else 0
+        steps = [
+            step
+            for step in steps
+            if step.cluster and step.logged.at_ms >= since_ms and asks_for_mail(step.cluster)
+        ]
+        notices = list(notices_of(steps))
+        wanted = [keys.stderr(notice.job, notice.attempt) for _, notice in notices]
+        tails = [tail for part in _parts(wanted) for tail in connection.call("MGET", *part)]
+        addressed = (
+            Addressed(
+                recipient,
+                step.cluster.id,
+                step.logged.at_ms / 1000,
+                replace(notice, stderr=(tail or b"").decode()),
+            )
+            for (step, notice), tail in zip(notices, tails, strict=True)
+            if step.cluster
+            for recipient in recipients_of(step.cluster, notice.job, self._domain)
+        )
+        clusters = {step.cluster.id for step in steps if step.cluster}
+        ended = [cluster for cluster in clusters if _has_ended(state, cluster)]
+        self._outbox.add(addressed, ended, state.position)
+        if notices:
+            self._on_news()
+        for part in _parts(_spent_tails(steps)):
+            connection.call("DEL", *part)
+
+
+def _has_ended(state: PoolState, cluster: int) -> bool:
+    return cluster not in state.clusters or all(
+        job.fate != "queued" and job.attempt is None for job in state.jobs_of(cluster)
+    )
+
+
+def _spent_tails(steps: list[Step]) -> list[str]:
+    """Those of jobs that have come to rest, or gone on to another attempt."""
+    return [
+        keys.stderr(before.id, before.attempts)
+        for step in steps
+        for before, after in step.changes
+        if before.attempts
+        and (after.attempts > before.attempts or (after.fate != "queued" and not after.attempt))
+    ]
+
+
+def _parts(names: list[str]) -> list[list[str]]:
+    return [names[start : start + _KEYS_PER_CALL] for start in range(0, len(names), _KEYS_PER_CALL)]

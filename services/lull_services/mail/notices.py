@@ -1,0 +1,164 @@
+"""Which facts are worth a mail, and to whom."""
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import zip_longest
+from typing import Literal
+
+from msgspec import Struct
+
+from lull_events import ads, facts, ids
+from lull_events.access import Principal
+from lull_events.records import ClusterRecord, JobRecord
+from lull_formats import classad, mail
+from lull_formats.errors import InputError
+from lull_formats.mail import Notification
+from lull_formats.submit import HOLD_CODE
+from lull_services.scheduler.job_policy import HELD_BY_USER
+from lull_services.state import Change, Step
+
+Outcome = Literal["failed", "held", "removed", "retried", "evicted", "withdrawn", "succeeded"]
+
+WORTH_A_MAIL: dict[int | None, tuple[Outcome, ...]] = {
+    Notification.ERROR: ("failed", "held", "removed"),
+    Notification.COMPLETE: ("succeeded", "failed", "removed"),
+    Notification.ALWAYS: (
+        *("succeeded", "failed", "held", "removed"),
+        *("retried", "evicted", "withdrawn"),
+    ),
+}
+_MAX_EMAIL_ATTRIBUTES = 20
+_LONGEST_VALUE = 1000
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Notice(Struct, frozen=True, omit_defaults=True):
+    """What a mail says about one job. It is stored, and all of its text is printable."""
+
+    job: str
+    attempt: int
+    outcome: Outcome
+    what: str  # such as "failed with exit code 3"; a digest groups by it
+    name: str
+    details: list[tuple[str, str]]
+    stderr: str = ""
+
+
+def asks_for_mail(cluster: ClusterRecord) -> bool:
+    """Whether any of its jobs may. This is all that the others cost."""
+    return "JobNotification" in cluster.ads.varying() or (
+        cluster.number("JobNotification", 0) in WORTH_A_MAIL
+    )
+
+
+def notices_of(steps: Sequence[Step]) -> Iterator[tuple[Step, Notice]]:
+    for step, following in zip_longest(steps, steps[1:]):
+        if not (step.changes and (cluster := step.cluster) and asks_for_mail(cluster)):
+            continue
+        for change in step.changes:
+            job = change.after
+            wanted = WORTH_A_MAIL.get(cluster.number("JobNotification", _proc(job)), ())
+            found = _happened(cluster, step, change)
+            if not found or found[0] not in wanted:
+                continue
+            outcome, what, reason = found
+            if outcome in ("retried", "evicted") and _holds(following, job):
+                continue  # one happening in two facts, and the hold tells it
+            name, details = _described(cluster, job, reason)
+            yield step, Notice(job.id, job.attempts, outcome, what, name, details)
+
+
+def recipients_of(cluster: ClusterRecord, job: str, domain: str) -> list[str]:
+    try:
+        named = mail.addresses_in(_string(cluster, "NotifyUser", ids.split_id(job)[1]))
+    except InputError:  # in a log from before addresses were checked
+        named = []
+    addresses = filter(mail.is_address, named or [cluster.owner])
+    return list(dict.fromkeys(mail.with_domain(address, domain) for address in addresses))
+
+
+def printable(text: str) -> str:
+    """On one line, with nothing that a terminal or a mail program would act on."""
+    plain = _ESCAPE_CODE.sub("", text)
+    return plain if plain.isprintable() else "".join(c if c.isprintable() else " " for c in plain)
+
+
+def _happened(
+    cluster: ClusterRecord, step: Step, change: Change
+) -> tuple[Outcome, str, str] | None:
+    """The outcome, the words for it, and the reason."""
+    fact, job = step.logged.fact, change.after
+    sender = Principal.parse(step.logged.by or "")
+    by_its_user = sender is not None and sender.role != "desktop" and sender.name == cluster.owner
+    match fact:
+        case facts.JobCompleted(exit_code=code, signal=number):
+            success = cluster.number("JobSuccessExitCode", _proc(job)) or 0
+            if not number and (code or 0) == success:
+                return "succeeded", f"completed with exit code {success}", ""
+            return "failed", f"failed with {_ending(code, number)}", ""
+        case facts.JobsRemoved():
+            return "withdrawn" if by_its_user else "removed", "removed", fact.reason
+        case facts.JobsHeld(code=hold) if hold in (HELD_BY_USER, HOLD_CODE):
+            return None if by_its_user else ("held", "held", fact.reason)
+        case facts.JobExited(exit_code=code, signal=number):
+            return "retried", f"to run again after {_ending(code, number)}", fact.reason
+        case facts.JobPreempted() if job.fate == "queued":
+            return "evicted", "evicted", fact.reason
+    # A rule's hold of a running job is told once that has stopped, and its stderr is known.
+    if job.hold_code and job.hold_code[0] not in (HELD_BY_USER, HOLD_CODE) and not job.attempt:
+        return "held", "held", job.reason or ""
+    return None
+
+
+def _holds(step: Step | None, job: JobRecord) -> bool:
+    match step:
+        case Step(facts.Logged(fact=facts.JobsHeld(code=code)), _, [only]):
+            return only.after.id == job.id and code != HELD_BY_USER
+    return False
+
+
+def _ending(code: int | None, number: int | None) -> str:
+    if not number:
+        return f"exit code {code or 0}"
+    try:
+        return f"signal {number} ({signal.Signals(number).name})"
+    except ValueError:
+        return f"signal {number}"
+
+
+def _described(
+    cluster: ClusterRecord, job: JobRecord, reason: str
+) -> tuple[str, list[tuple[str, str]]]:
+    ad = {name.lower(): text for name, text in ads.job_ad(cluster, job).items()}
+
+    def text(name: str) -> str:
+        return classad.string_in(ad.get(name))
+
+    details = [
+        ("Reason", reason),
+        ("Batch", text("jobbatchname")),
+        ("User", cluster.owner),
+        ("Command", f"{text('cmd')} {text('arguments') or text('args')}".strip()),
+        ("Folder", text("iwd")),
+        ("Machine", text("remotehost") or text("lastremotehost")),
+        ("Run time", str(timedelta(seconds=job.occupied_ms // 1000)) if job.last_place else ""),
+        ("Error file", "" if text("err") == "/dev/null" else text("err")),
+    ]
+    extra = text("emailattributes").replace(",", " ").split()[:_MAX_EMAIL_ATTRIBUTES]
+    details += [(name, ad.get(name.lower(), "undefined")) for name in extra]
+    name = text("jobbatchname") or text("cmd").rpartition("/")[2]
+    return _short(name, 60), [(_short(k, 60), _short(v, _LONGEST_VALUE)) for k, v in details if v]
+
+
+def _short(text: str, limit: int) -> str:
+    return printable(text[:limit]) + ("..." if len(text) > limit else "")
+
+
+def _string(cluster: ClusterRecord, name: str, proc: int) -> str:
+    return classad.string_in(cluster.ads.cell(name, proc))
+
+
+def _proc(job: JobRecord) -> int:
+    return ids.split_id(job.id)[1]

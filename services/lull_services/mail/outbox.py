@@ -1,0 +1,133 @@
+"""Mail that has yet to be sent, and how far the log has been read for it.
+
+A notice is stored together with the log's position, and a letter together with the deletion of
+its notices, so a crash neither loses nor doubles either. Each thread opens an Outbox of its own.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from lull_services.mail import pace
+from lull_services.mail.letters import letter
+from lull_services.mail.notices import Notice
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS progress (position INTEGER NOT NULL, since_s REAL NOT NULL);
+CREATE TABLE IF NOT EXISTS notices (
+    recipient TEXT NOT NULL, cluster INTEGER NOT NULL, at_s REAL NOT NULL,
+    has_ended INTEGER NOT NULL DEFAULT 0, notice BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS notices_by_recipient ON notices (recipient, at_s, has_ended);
+CREATE INDEX IF NOT EXISTS notices_by_cluster ON notices (cluster, has_ended);
+-- One for a recipient at most: while it waits, further notices pile up for one digest.
+CREATE TABLE IF NOT EXISTS letters (
+    recipient TEXT PRIMARY KEY, content BLOB NOT NULL,
+    due_s REAL NOT NULL, deferrals INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS written (recipient TEXT NOT NULL, at_s REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS written_by_recipient ON written (recipient);
+"""
+_decode = msgspec.json.Decoder(Notice).decode
+
+
+class Progress(NamedTuple):
+    position: int
+    since_s: float  # earlier facts bring no mail
+
+
+class Addressed(NamedTuple):
+    recipient: str
+    cluster: int
+    at_s: float
+    notice: Notice
+
+
+class Letter(NamedTuple):
+    recipient: str
+    content: bytes
+    deferrals: int
+
+
+def discard(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+class Outbox:
+    def __init__(self, path: Path, syncs: bool = True) -> None:
+        path.touch(mode=0o600)  # it holds parts of users' files
+        self._database = sqlite3.connect(path, timeout=30)
+        synchronous = "FULL" if syncs else "NORMAL"
+        self._database.executescript(f"{_SCHEMA} PRAGMA synchronous = {synchronous};")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def progress(self) -> Progress | None:
+        row = self._database.execute("SELECT position, since_s FROM progress").fetchone()
+        return Progress(*row) if row else None
+
+    def begin(self, since_s: float) -> None:
+        with self._database as database:
+            database.execute("DELETE FROM progress")
+            database.execute("INSERT INTO progress VALUES (0, ?)", (since_s,))
+
+    def add(self, notices: Iterable[Addressed], ended: Iterable[int], position: int) -> None:
+        """`ended` are the clusters that have nothing left to run."""
+        with self._database as database:
+            database.executemany(
+                "INSERT INTO notices (recipient, cluster, at_s, notice) VALUES (?, ?, ?, ?)",
+                ((*about, msgspec.json.encode(notice)) for *about, notice in notices),
+            )
+            database.executemany(
+                "UPDATE notices SET has_ended = 1 WHERE cluster = ? AND has_ended = 0",
+                ((cluster,) for cluster in ended),
+            )
+            database.execute("UPDATE progress SET position = ?", (position,))
+
+    def is_empty(self) -> bool:
+        query = "SELECT 1 FROM notices UNION ALL SELECT 1 FROM letters LIMIT 1"
+        return self._database.execute(query).fetchone() is None
+
+    def write_letters(self, sender: str, now_s: float) -> None:
+        """For each recipient whose turn has come."""
+        piles = self._database.execute("""
+            SELECT recipient, min(at_s), max(at_s), max(has_ended) FROM notices
+            WHERE recipient NOT IN (SELECT recipient FROM letters) GROUP BY recipient""")
+        for pile in map(pace.Pile._make, piles.fetchall()):
+            query = "SELECT at_s FROM written WHERE recipient = ? AND at_s > ?"
+            written = self._database.execute(query, (pile.recipient, now_s - pace.MEMORY_S))
+            if now_s >= pace.due_s(pile, [at_s for (at_s,) in written]):
+                self._write_letter(sender, pile.recipient, now_s)
+
+    def _write_letter(self, sender: str, recipient: str, now_s: float) -> None:
+        with self._database as database:
+            database.execute("BEGIN IMMEDIATE")  # no notice may slip in before the deletion
+            query = "SELECT notice FROM notices WHERE recipient = ? ORDER BY at_s, rowid"
+            notices = (_decode(notice) for (notice,) in database.execute(query, (recipient,)))
+            content = letter(notices, sender, recipient, secrets.token_hex(16), now_s)
+            database.execute("DELETE FROM notices WHERE recipient = ?", (recipient,))
+            database.execute("INSERT INTO letters VALUES (?, ?, ?, 0)", (recipient, content, now_s))
+            database.execute("DELETE FROM written WHERE at_s < ?", (now_s - pace.MEMORY_S,))
+            database.execute("INSERT INTO written VALUES (?, ?)", (recipient, now_s))
+
+    def letters_due(self, now_s: float, limit: int) -> list[Letter]:
+        query = "SELECT recipient, content, deferrals FROM letters WHERE due_s <= ? ORDER BY due_s"
+        rows = self._database.execute(f"{query} LIMIT ?", (now_s, limit))
+        return [Letter(*row) for row in rows]
+
+    def defer(self, deferred: Letter, until_s: float) -> None:
+        with self._database as database:
+            query = "UPDATE letters SET due_s = ?, deferrals = deferrals + 1 WHERE recipient = ?"
+            database.execute(query, (until_s, deferred.recipient))
+
+    def delete(self, done: Letter) -> None:
+        with self._database as database:
+            database.execute("DELETE FROM letters WHERE recipient = ?", (done.recipient,))

@@ -1,0 +1,104 @@
+"""Takes letters from the outbox to the mail server.
+
+A letter is deleted once the server has accepted it. After a crash in between it is sent once
+more, with the same Message-ID.
+"""
+
+import logging
+import smtplib
+import ssl
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from threading import Event
+from typing import NoReturn
+
+from lull_formats.config.mail import MailSettings
+from lull_formats.errors import LullError, excerpt
+from lull_services.mail.outbox import Letter, Outbox
+
+_LOOK_S = 0.5
+_TIMEOUT_S = 30
+_LETTERS_PER_CONNECTION = 50
+_LONGEST_RETRY_S = 60  # for the server as a whole
+_FIRST_DEFERRAL_S, _LONGEST_DEFERRAL_S = 5, 900  # for one recipient
+_MAX_DEFERRALS = 500  # about five days
+_LOGIN_REQUIRED = 530  # permanent by its number, but no fault of the letter's
+
+logger = logging.getLogger(__name__)
+
+
+def deliver_forever(path: Path, settings: MailSettings, news: Event) -> NoReturn:
+    complaint, retry_s = "", 1
+    while True:
+        try:
+            with closing(Outbox(path)) as outbox:
+                while True:
+                    news.clear()
+                    deliver(outbox, settings, time.time())
+                    complaint, retry_s = "", 1
+                    if outbox.is_empty():
+                        news.wait()
+                    time.sleep(_LOOK_S)
+        except Exception as error:  # whatever it is, the mail waits
+            if str(error) != complaint:
+                complaint = str(error)
+                server = f"{settings.host}:{settings.port}"
+                expected = isinstance(error, OSError | LullError)
+                logger.warning("mail waits for %s: %s", server, complaint, exc_info=not expected)
+            time.sleep(retry_s)
+            retry_s = min(retry_s * 2, _LONGEST_RETRY_S)
+
+
+def deliver(outbox: Outbox, settings: MailSettings, now_s: float) -> None:
+    """Sends what is due. Raises if the server is of no use to anybody."""
+    outbox.write_letters(settings.sender, now_s)
+    if not (letters := outbox.letters_due(now_s, _LETTERS_PER_CONNECTION)):
+        return
+    own_name = settings.sender.partition("@")[2]
+    with closing(smtplib.SMTP(settings.host, settings.port, own_name, _TIMEOUT_S)) as server:
+        if settings.starttls:
+            server.starttls(context=ssl.create_default_context(cafile=settings.ca_file or None))
+        if settings.user:
+            _log_in(server, settings)
+        for letter in letters:
+            _hand_over(server, settings.sender, letter, outbox, now_s)
+        with suppress(OSError):
+            server.quit()
+
+
+def _log_in(server: smtplib.SMTP, settings: MailSettings) -> None:
+    """No error from here holds a part of the password, which the server's reply might."""
+    password = Path(settings.password_file).read_bytes().rstrip(b"\r\n")
+    if not password.isascii():
+        raise LullError("the password in SMTP_PASSWORD_FILE must be ASCII.")
+    try:
+        server.login(settings.user, password.decode())
+    except smtplib.SMTPResponseException as error:
+        cause = f"the login of {settings.user} was refused with code {error.smtp_code}"
+        raise LullError(f"{cause}. Check SMTP_USER and SMTP_PASSWORD_FILE.") from None
+
+
+def _hand_over(
+    server: smtplib.SMTP, sender: str, letter: Letter, outbox: Outbox, now_s: float
+) -> None:
+    try:
+        server.sendmail(sender, [letter.recipient], letter.content)
+    except smtplib.SMTPRecipientsRefused as error:
+        code, reply = error.recipients[letter.recipient]
+        said = reply.decode(errors="replace")
+    except smtplib.SMTPDataError as error:
+        code, said = error.smtp_code, str(error.smtp_error)
+    except smtplib.SMTPServerDisconnected:
+        outbox.defer(letter, now_s)  # behind the others, in case this letter is the cause
+        raise
+    else:
+        return outbox.delete(letter)
+    answer = f"{code} {excerpt(said, 200)}"
+    if (code >= 500 and code != _LOGIN_REQUIRED) or letter.deferrals >= _MAX_DEFERRALS:
+        logger.warning("mail to %s was refused, and is dropped: %s", letter.recipient, answer)
+        return outbox.delete(letter)
+    if letter.deferrals == 0:
+        logger.warning("mail to %s is put off: %s", letter.recipient, answer)
+    wait_s = min(_FIRST_DEFERRAL_S * 2**letter.deferrals, _LONGEST_DEFERRAL_S)
+    return outbox.defer(letter, now_s + wait_s)

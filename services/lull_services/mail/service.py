@@ -1,0 +1,22 @@
+"""Starts mail's two threads."""
+
+from threading import Event, Thread
+
+from lull_services.folder import ServerFolder
+from lull_services.mail import outbox
+from lull_services.mail.collector import Collector
+from lull_services.mail.postman import deliver_forever
+from lull_services.projections.follower import follow_forever
+from lull_services.snapshots import Snapshots
+
+
+def start(folder: ServerFolder) -> None:
+    if not (settings := folder.settings().mail):
+        outbox.discard(folder.outbox)  # or a later mail server would get all that came between
+        return
+    news = Event()
+    configured_s = folder.settings_file.stat().st_mtime
+    collector = Collector(folder.outbox, settings.domain, configured_s, news.set)
+    following = (collector, folder.token(), Snapshots(folder.snapshots))
+    Thread(target=follow_forever, args=following, daemon=True).start()
+    Thread(target=deliver_forever, args=(folder.outbox, settings, news), daemon=True).start()
