@@ -55,14 +55,16 @@ COSTLY = {
     "sums": ("a60", doubling("@ + @", "1")),
     "strings": ("a60", doubling("strcat(@, @)", '"x"')),
     "lists": ("a60", doubling("{@, @}", "1")),
-    "long comparisons": (" && ".join(["a == a"] * 10_000), {"a": LONG}),
-    "printing an ad": (" && ".join(['string(MY) != ""'] * 5000), {"a": LONG}),
+    "long comparisons": (" && ".join(["a == a"] * 2000), {"a": LONG}),
+    "printing an ad": (" && ".join(['string(MY) != ""'] * 1000), {"a": LONG}),
     "eval for ever": ("eval(a)", {"a": '"eval(a)"'}),
     "counts of counts": (nested("countMatches(1, @)", 60, "{}"), {}),
     "backtracking": (f'regexp("(a|aa)+$", "{"a" * 80}b")', {}),
-    "many slow patterns": (" || ".join([f'regexp("(a|aa)+$", "{"a" * 20}b")'] * 3000), {}),
+    "many slow patterns": (" || ".join([f'regexp("(a|aa)+$", "{"a" * 20}b")'] * 1000), {}),
     "repeats of repeats": ('regexp("((a{999}){999}){999}", "a")', {}),
     "spaced repeats": ('regexp("((a{999}) {999}) {999}", "a", "x")', {}),
+    "many repeats": (f'regexp("{"a{19999}" * 400}", "a")', {}),
+    "a long group repeated": (f'regexp("({"a." * 1000}){{999}}", "a")', {}),
     "broken pattern": ('regexp("(", "a")', {}),
     "deep pattern": (f'regexp("{"(" * 5000}{")" * 5000}", "a")', {}),
     "long date": (f'absTime("20200101{" " * 500_000}1")', {}),
@@ -74,6 +76,36 @@ COSTLY = {
 def test_what_would_take_for_ever_is_an_error(name):
     text, attributes = COSTLY[name]
     assert value(text, **attributes) is classad.ERROR
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_costly_target_spoils_only_its_own_part_of_a_policy(name):
+    text, attributes = COSTLY[name]
+    job = classad.LazyAd(attributes | {"Patient": text})
+    suspend = classad.parse('TARGET.Patient =?= true || regexp("^z", "zoe")')
+    assert classad.evaluate(suspend, {}, job) is True
+
+
+def test_a_hopeless_search_takes_its_time_once(monkeypatch):
+    text = f'regexp("(a|aa)+$", "{"a" * 90}b")'
+    assert value(text) is classad.ERROR
+    monkeypatch.setattr("lull_formats.classad.functions.patterns.islice", None)  # no search
+    assert value(text) is classad.ERROR
+
+
+def test_the_allowance_is_enough_for_a_long_list_of_machines():
+    names = [f"desk{number}.example.org" for number in range(2000)]
+    machine = {"machine": classad.literal(names[-1])}
+    for text in (
+        " || ".join(f'TARGET.Machine == "{name}"' for name in names),
+        f'stringListMember(Machine, "{",".join(names[-1000:])}")',
+        f'regexp("^({"|".join(names[-180:])})$", Machine)',
+    ):
+        assert classad.evaluate(classad.parse(text), {}, machine) is True
+
+
+def test_a_long_string_can_be_read():
+    assert len(classad.lookup("args", classad.LazyAd({"Args": LONG}))) == 500_000
 
 
 SHAPES = [

@@ -80,7 +80,7 @@ class Desk:
         self, assignment: Assignment, so_far: list[AttemptNews], timers: Timers | None, now: Now
     ) -> list[Action]:
         """An earlier worker's attempt. Its news may never have been sent, so it is sent again."""
-        guest = self._admit(assignment, classad.parse_attributes(assignment.ad), now)
+        guest = self._admit(assignment, classad.LazyAd(assignment.ad), now)
         if timers and timers.changed_ms <= now.steady_ms:  # or else they are from before a reboot
             guest.timers = timers
         last = so_far[-1] if so_far else None
@@ -164,7 +164,7 @@ class Desk:
             return []
         assignment = Assignment(*key, order.slot, order.cpus, order.memory_mb, order.ad)
         try:
-            job = classad.parse_attributes(order.ad)
+            job = classad.LazyAd(order.ad)
             machine = self.machine(order.slot, None, now)
             launch, environment = admission.launch(order, job, machine, now.wall_s)
         except InputError as error:

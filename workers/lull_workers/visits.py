@@ -38,7 +38,7 @@ def visit_of(assignment: Assignment, began_s: int) -> Visit:
     name = os.path.basename(program)
     if INTERPRETER.fullmatch(name):  # which tells an owner little
         with contextlib.suppress(InputError):
-            name = program_of(Launch.of(classad.parse_attributes(assignment.ad)).argv)
+            name = program_of(Launch.of(classad.LazyAd(assignment.ad)).argv)
     return Visit(assignment.job, user, name[:200], assignment.cpus, assignment.memory_mb, began_s)
 
 

@@ -1,6 +1,7 @@
 """ClassAds: text is parsed to a tree, and the tree is compiled to closures."""
 
 from lull_formats.classad.ads import (
+    LazyAd,
     accepts,
     attributes_read,
     evaluate,
@@ -26,6 +27,7 @@ __all__ = [
     "UNDEFINED",
     "Ad",
     "Expr",
+    "LazyAd",
     "Special",
     "Value",
     "accepts",

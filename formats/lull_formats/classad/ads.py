@@ -1,7 +1,7 @@
 """Parsing and evaluating whole ads, alone or against each other."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 
@@ -11,6 +11,7 @@ from lull_formats.classad.parser import parse_tree
 from lull_formats.classad.tree import Scalar
 from lull_formats.classad.values import (
     ERROR,
+    MAX_STEPS,
     AbsoluteTime,
     Ad,
     Evaluation,
@@ -44,6 +45,9 @@ def is_plain_string(text: str) -> bool:
 def parse_checked(text: str) -> Expr:
     """An expression in somebody's file, where a call to an unknown function can only be a slip."""
     expr = parse(text, True)
+    if expr.steps > MAX_STEPS:
+        cause = f"the expression takes over {MAX_STEPS:,} steps to work out"
+        raise InputError(cause, "Shorten it. For many names, use stringListMember().")
     for node in tree.walk(expr.tree):
         if isinstance(node, tree.Call) and node.function.lower() not in FUNCTION_NAMES:
             advice = did_you_mean(node.function, FUNCTION_NAMES, "Check its spelling.")
@@ -57,6 +61,28 @@ def literal(value: Scalar) -> Expr:
 
 def parse_attributes(texts: Mapping[str, str]) -> dict[str, Expr]:
     return {name.lower(): parse(text) for name, text in texts.items()}
+
+
+class LazyAd(Mapping[str, Expr]):
+    """An ad of which only what is read gets parsed, for a reader that must not be held up."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self._texts = {name.lower(): text for name, text in texts.items()}
+        self._parsed: dict[str, Expr] = {}
+
+    def __getitem__(self, name: str) -> Expr:
+        if name not in self._parsed:
+            self._parsed[name] = parse(self._texts[name])
+        return self._parsed[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._texts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __len__(self) -> int:
+        return len(self._texts)
 
 
 def parse_ad(text: str) -> dict[str, Expr]:
@@ -86,8 +112,9 @@ def evaluate(expr: Expr, my: Ad, target: Ad | None = None, now_s: int = 0) -> Va
     scope = Scope(my, evaluation)
     if target is not None:
         scope.target = Scope(target, evaluation)
-        scope.target.target = scope
+        scope.target.target, scope.target.is_target = scope, True
     try:
+        evaluation.spend(expr.steps)
         return expr.run(scope)
     except (TooCostly, RecursionError):
         return ERROR
@@ -96,6 +123,8 @@ def evaluate(expr: Expr, my: Ad, target: Ad | None = None, now_s: int = 0) -> Va
 def lookup(name: str, my: Ad, target: Ad | None = None, now_s: int = 0) -> Value:
     """The value of one of `my`'s own attributes."""
     lowered = name.lower()
+    if (expr := my.get(lowered)) and isinstance(expr.tree, tree.Constant):
+        return evaluate(expr, my)  # a job's arguments cost nothing to read, however long
     own = Expr(tree.Name(name), lambda scope: scope.value_of(lowered))
     return evaluate(own, my, target, now_s)
 

@@ -14,7 +14,7 @@ from lull_formats.errors import InputError, excerpt
 
 MAX_DEPTH = 100
 MAX_HEIGHT = 2 * MAX_DEPTH  # of the tree, where `(a + b) * c` takes more levels than brackets
-MAX_TOKENS = 100_000
+MAX_TOKENS = 40_000
 
 _LEVELS = (
     ("||",),

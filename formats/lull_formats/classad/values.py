@@ -5,16 +5,20 @@ from typing import Final, TypeAlias
 
 from msgspec import Struct
 
-from lull_formats.classad.tree import Node, Record, Scalar
+from lull_formats.classad.tree import Constant, Node, Record, Scalar
 from lull_formats.classad.tree import Special as Special
 
 UNDEFINED: Final = Special.UNDEFINED
 ERROR: Final = Special.ERROR
 
 # Anybody's expression runs inside the scheduler, so one evaluation may cost only this much.
-MAX_STEPS = 100_000
-_CHARACTERS_PER_STEP = 20
-MAX_PATTERN_TIME_S = 0.2  # regular expressions run in a library, which counts no steps
+MAX_STEPS = 20_000
+_CHARACTERS_PER_STEP = 5
+_SHORT_STRING = 100  # characters
+MAX_PATTERN_TIME_S = 0.01  # regular expressions run in a library, which counts no steps
+# The target's attributes are somebody else's. They have a smaller allowance of their own, so that
+# a job can neither slow a desktop's policy nor turn the whole of it into an error.
+_TARGETS_ALLOWANCE = (MAX_STEPS // 4, MAX_PATTERN_TIME_S / 2)
 
 
 class AbsoluteTime(Struct, frozen=True):
@@ -46,12 +50,19 @@ class TooCostly(Exception):
 class Evaluation:
     """What all the scopes of one evaluation share."""
 
-    __slots__ = ("now_s", "pattern_time_left_s", "steps_left")
+    __slots__ = ("_set_aside", "in_target", "now_s", "pattern_time_left_s", "steps_left")
 
     def __init__(self, now_s: int) -> None:
         self.now_s = now_s
         self.steps_left = MAX_STEPS
         self.pattern_time_left_s = MAX_PATTERN_TIME_S
+        self.in_target = False
+        self._set_aside = _TARGETS_ALLOWANCE
+
+    def change_sides(self) -> None:
+        left = (self.steps_left, self.pattern_time_left_s)
+        self.steps_left, self.pattern_time_left_s = self._set_aside
+        self._set_aside, self.in_target = left, not self.in_target
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps
@@ -68,7 +79,7 @@ class Evaluation:
 class Scope:
     """An ad in its place: inside `parent`, and facing `target`. Also the value of `[a = 1]`."""
 
-    __slots__ = ("ad", "evaluation", "parent", "source", "target", "underway")
+    __slots__ = ("ad", "evaluation", "is_target", "parent", "source", "target", "underway")
 
     def __init__(
         self,
@@ -82,6 +93,7 @@ class Scope:
         self.parent = parent
         self.source = source
         self.target: Scope | None = parent.target if parent else None
+        self.is_target: bool = parent.is_target if parent else False
         self.underway: set[str] = set()
 
     @property
@@ -99,12 +111,29 @@ class Scope:
         expr = self.ad.get(name)
         if expr is None or name in self.underway:  # an attribute that needs itself has no value
             return UNDEFINED
+        if type(expr.tree) is Constant:
+            value = expr.run(self)
+            if type(value) is not str or len(value) < _SHORT_STRING:
+                return value  # the reference to it has been paid for
+        if self.is_target and not self.evaluation.in_target:
+            return self._at_targets_cost(name)
         self.evaluation.spend(expr.steps)
         self.underway.add(name)
-        value = expr.run(self)
-        self.underway.remove(name)
+        try:
+            value = expr.run(self)
+        finally:
+            self.underway.remove(name)
         self.evaluation.spend_on(value)
         return value
+
+    def _at_targets_cost(self, name: str) -> Value:
+        self.evaluation.change_sides()
+        try:
+            return self.value_of(name)
+        except (TooCostly, RecursionError):
+            return ERROR
+        finally:
+            self.evaluation.change_sides()
 
 
 def truth(value: Value) -> bool | Special:

@@ -1,6 +1,7 @@
 """`$$(Name)`, `$$(Name:default)` and `$$([expression])`, which wait for the job's machine."""
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -27,12 +28,12 @@ class Expansion:
 
     def of_ad(self) -> Ad:
         """The attributes that say how the job is started."""
-        expanded = dict(self._job)
-        for name in expanded.keys() & _LAUNCH:
-            written = expanded[name].tree
+        expanded = {name: self._job[name] for name in _LAUNCH if name in self._job}
+        for name, expr in list(expanded.items()):
+            written = expr.tree
             if isinstance(text := getattr(written, "value", None), str) and _MARK in text:
                 expanded[name] = classad.literal(self._of_text(text))
-        return expanded
+        return ChainMap(expanded, self._job)  # type: ignore[arg-type]  # nothing writes to it
 
     def of_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What cannot be expanded stays, since `getenv` copies values that were not meant so."""

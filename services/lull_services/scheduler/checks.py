@@ -1,5 +1,7 @@
 """What an ad must be like to enter the log. Whatever reads it later relies on this."""
 
+import re
+
 from lull_events.ads import KEPT_BY_THE_POOL
 from lull_events.feed import Problem
 from lull_formats import classad, mail
@@ -10,7 +12,9 @@ from lull_formats.table import Table
 MAX_ATTRIBUTES = 2000
 MAX_ROW_CHARACTERS = 2**20  # an ad and an environment travel with every start
 MAX_PARSED_CHARACTERS = 4 * 2**20  # nobody else is served while a request is parsed
+MAX_EXPRESSION_CHARACTERS = 100_000  # in one ad, not counting strings
 MAX_PATH_CHARACTERS = 4096
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
     *("environment", "env"),  # it is not in the ad
@@ -42,6 +46,13 @@ def check_attributes(table: Table) -> None:
             to_parse.append((name, text))
     if sum(len(text) for _, text in to_parse) > MAX_PARSED_CHARACTERS:
         raise Refusal("invalid", "the ads hold too many expressions. Submit the jobs in parts.")
+    longest: dict[str, int] = {}
+    for name, text in to_parse:
+        if not _STRING.fullmatch(text):
+            longest[name] = max(longest.get(name, 0), len(text))
+    if sum(longest.values()) > MAX_EXPRESSION_CHARACTERS:
+        limit = f"{MAX_EXPRESSION_CHARACTERS:,} characters"
+        raise Refusal("invalid", f"an ad's expressions may have at most {limit}. Shorten them.")
     for name, text in to_parse:
         try:
             classad.parse(text)

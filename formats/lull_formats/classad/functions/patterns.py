@@ -9,48 +9,73 @@ from typing import TYPE_CHECKING
 
 from lull_formats.classad.functions.lists import SEPARATORS, string_list
 from lull_formats.classad.functions.registry import ERROR_FIRST, Unfit, function, items, string
-from lull_formats.classad.values import ERROR, MAX_STEPS, UNDEFINED, Scope, TooCostly, Value
+from lull_formats.classad.values import (
+    ERROR,
+    MAX_PATTERN_TIME_S,
+    UNDEFINED,
+    Scope,
+    TooCostly,
+    Value,
+)
 
 if TYPE_CHECKING:
     import regex
 
-MAX_PATTERN_LENGTH = 20_000
-MAX_PATTERN_SIZE = 200_000  # with its counted repeats written out
+_STEPS_PER_CHARACTER = 4  # of a pattern
+_STEPS_PER_BRACKET = 30
+_STEPS_PER_SEARCH = 5
+
+# Searches that have used up the time, so that each does so once. By hash, since texts can be long.
+_hopeless: set[int] = set()
+_HOPELESS_REMEMBERED = 4096
 
 
-@lru_cache(maxsize=256)
-def _compiled(pattern: str, options: str) -> "regex.Pattern[str]":
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str, options: str) -> "regex.Pattern[str] | None":
     import regex
 
-    # The library writes out counted repeats while compiling, and nested ones multiply.
-    repeats = [int(count) for count in re.findall(r"[)\s]\{(\d+)", pattern)]
-    largest = max(map(int, re.findall(r"\{(\d+)", pattern)), default=1)
-    if (
-        len(pattern) > MAX_PATTERN_LENGTH
-        or prod(filter(None, repeats)) * largest > MAX_PATTERN_SIZE
-    ):
-        raise Unfit
     flags = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL, "x": regex.VERBOSE}
     try:
         return regex.compile(pattern, regex.ASCII | sum(flags[f] for f in flags if f in options))
-    except (regex.error, KeyError):
-        raise Unfit from None
+    except (regex.error, KeyError, RecursionError, MemoryError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _steps_to_compile(pattern: str) -> int:
+    """The library writes out counted repeats while compiling, and nested ones multiply."""
+    of_groups = [int(count) for count in re.findall(r"[)\s]\{\s*(\d+)", pattern)]
+    counts = [int(count) for count in re.findall(r"\{\s*(\d+)", pattern)]
+    written_out = prod(filter(None, of_groups)) * (len(pattern) + sum(counts) - sum(of_groups))
+    return written_out // 2 + sum(map(pattern.count, "([")) * _STEPS_PER_BRACKET
+
+
+def _pattern(scope: Scope, pattern: Value, options: Value) -> "regex.Pattern[str]":
+    """It costs the same whether or not it is cached, so that a result never depends on that."""
+    scope.evaluation.spend(len(string(pattern)) * _STEPS_PER_CHARACTER)
+    scope.evaluation.spend(_steps_to_compile(string(pattern)))
+    if (compiled := _compiled(string(pattern), string(options).lower())) is None:
+        raise Unfit
+    return compiled
 
 
 def _matches(
-    scope: Scope, pattern: Value, text: Value, options: Value, most: int = 1
+    scope: Scope, pattern: "regex.Pattern[str]", text: Value, most: int = 1
 ) -> "list[regex.Match[str]]":
     """All the patterns of one evaluation share one allowance of time."""
-    import regex  # noqa: F401  # slow, seldom needed, and not to be charged to the pattern
-
     evaluation, began_s = scope.evaluation, time.thread_time()
-    if evaluation.pattern_time_left_s <= 0:
+    left_s, search = evaluation.pattern_time_left_s, hash((pattern, string(text)))
+    if left_s <= 0 or search in _hopeless:
         raise TooCostly
+    evaluation.spend(_STEPS_PER_SEARCH)
     try:
-        compiled = _compiled(string(pattern), string(options).lower())
-        found = compiled.finditer(string(text), timeout=evaluation.pattern_time_left_s)
-        return list(islice(found, most))
+        # The library's clock is the whole process's, so other threads must not run meanwhile.
+        return list(islice(pattern.finditer(string(text), timeout=left_s, concurrent=False), most))
     except (TimeoutError, MemoryError):
+        if time.thread_time() - began_s > MAX_PATTERN_TIME_S / 3:  # not just the last straw
+            if len(_hopeless) >= _HOPELESS_REMEMBERED:
+                _hopeless.clear()
+            _hopeless.add(search)
         raise TooCostly from None
     finally:
         evaluation.pattern_time_left_s -= time.thread_time() - began_s
@@ -58,17 +83,18 @@ def _matches(
 
 @function("regexp", strict=ERROR_FIRST, needs_scope=True)
 def _regexp(scope: Scope, pattern: Value, text: Value, options: Value = "") -> Value:
-    return bool(_matches(scope, pattern, text, options))
+    return bool(_matches(scope, _pattern(scope, pattern, options), text))
 
 
 @function("regexpMember", strict=ERROR_FIRST, needs_scope=True)
 def _regexp_member(scope: Scope, pattern: Value, texts: Value, options: Value = "") -> Value:
     string(pattern)
+    compiled = None
     result: Value = False
     for text in items(texts):
         if text is UNDEFINED:
             result = UNDEFINED
-        elif _regexp(scope, pattern, text, options):
+        elif _matches(scope, compiled := compiled or _pattern(scope, pattern, options), text):
             return True
     return result
 
@@ -85,7 +111,8 @@ def _regexps(scope: Scope, pattern: Value, text: Value, new: Value, options: Val
     """Option g takes every match, not just the first. Option f keeps the text around them."""
     source, template, flags = string(text), string(new), string(options).lower()
     parts, position = [], 0
-    for found in _matches(scope, pattern, source, flags, MAX_STEPS if "g" in flags else 1):
+    most = scope.evaluation.steps_left + 1 if "g" in flags else 1
+    for found in _matches(scope, _pattern(scope, pattern, flags), source, most):
         if "f" in flags:
             parts.append(source[position : found.start()])
         for index, piece in enumerate(re.split(r"\\(\d)", template)):

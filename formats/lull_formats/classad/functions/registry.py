@@ -20,6 +20,7 @@ from lull_formats.classad.values import (
 )
 
 _Body = TypeVar("_Body", bound=Callable[..., Value])
+_STEPS_PER_CALL = 5
 _TAKES_ANY_NUMBER = 0x04  # the flag of a function with *args
 
 # HTCondor's functions differ in which of the two wins when a call has both.
@@ -44,6 +45,7 @@ class Function(Struct, frozen=True):
     def bind(self, arguments: Sequence[Expr]) -> Run:
         def run(scope: Scope) -> Value:
             try:
+                scope.evaluation.spend(_STEPS_PER_CALL)
                 if self.lazy:
                     scope.evaluation.spend(sum(argument.steps for argument in arguments))
                     return self.body(scope, *arguments)
