@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def _here() -> Submitter:
         folder = Path.cwd()
     except OSError:
         raise InputError("the working folder no longer exists", "Change to another.") from None
-    return Submitter(folder, os.environ, host.arch(), host.opsys(), host.name())
+    return Submitter(folder, os.environ, host.arch(), host.opsys(), host.name(), int(time.time()))
 
 
 def from_file(file: str, options: Options = _NO_OPTIONS) -> Description:

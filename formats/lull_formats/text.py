@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from lull_formats.errors import InputError, Origin
+from lull_formats.errors import InputError, Origin, excerpt
 
 MAX_FILE_BYTES = 64 * 2**20
+COMMAND_TIME_LIMIT_S = 60
 
 
 def read_text(path: Path, shown_as: str = "") -> str:
@@ -33,6 +34,25 @@ def decode(data: bytes, name: str) -> str:
     if "\0" in text or data.startswith(b"\x7fELF"):
         raise InputError("this is not a text file", "Check that it is the right one.", Origin(name))
     return text
+
+
+def output_of(command: str, folder: Path) -> str:
+    """What a command in a user's own file prints. No shell is involved."""
+    import shlex
+    import subprocess
+
+    try:
+        output = subprocess.run(
+            shlex.split(command),
+            cwd=folder,
+            stdout=subprocess.PIPE,
+            check=True,
+            timeout=COMMAND_TIME_LIMIT_S,
+        ).stdout
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
+        cause = f"{excerpt(command)} failed: {str(error).rstrip('.')}"
+        raise InputError(cause, "Try the command in a shell.") from None
+    return decode(output, command)
 
 
 def split_lines(text: str) -> list[str]:

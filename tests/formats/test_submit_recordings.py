@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lull_formats.errors import InputError
-from tests.formats.recorded_submits import ENVIRON, differences, replay
+from tests.formats.recorded_submits import differences, replay
 from tests.recordings import recorded
 
 CASES = {case["id"]: case for case in recorded("submit/cases.jsonl")}
@@ -17,15 +17,8 @@ if WIKI.exists():
         if case["topic"] == "wiki"
     }
 
-# Each difference is our value, then HTCondor's.
+# Each of these is marked as a quirk. A difference is our value, then HTCondor's.
 DIFFERS = {
-    # HTCondor loses a variable whose value has a semicolon.
-    "getenv-environment-wins": {
-        "env": (
-            ENVIRON | {"PROJECT": "other", "NEW": "1"},
-            {"DATA_DIR": "/data/set 1", "NEW": "1", "PATH": "/usr/bin:/bin", "PROJECT": "other"},
-        )
-    },
     "queue-zero": {"count": (0, 1)},  # none means none
     "queue-from-empty-field": {"Args": ('"[4] [5] [6]"', '"[4] [5] [,6]"')},  # a comma separates
     "queue-from-file-blanks-comments": {"count": (2, 4)},  # blank lines and comments are no items
@@ -38,8 +31,6 @@ FORGIVEN = {
     "resources-memory-gib": "2GiB is taken as 2GB",
     "mistakes-comment-after-number": "taken as a comment",
     "meta-universe-standard": "runs as a vanilla one",  # old files are full of it
-    "mistakes-misspelt-command": "Did you mean request_memory?",
-    "transfer-none-with-inputs": "transfer_input_files",  # not honoured, so there is no conflict
 }
 STRICTER = {"resources-memory-word"}  # in HTCondor the job would wait for ever
 NOT_HONOURED = {

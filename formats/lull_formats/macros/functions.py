@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from lull_formats import classad
 from lull_formats.errors import InputError, excerpt
 
 Lookup = Callable[[str], str]
 
-_PATH_PARTS = re.compile(r"F[abdfnpquwx]*")
-_FORMAT = re.compile(r"([^%]*)(%[-+ #0]*\d{0,3}(?:\.\d{0,3})?)l{0,2}([diuoxXeEfgGs])([^%]*)")
+_PATH_PARTS = re.compile(r"F(?i:[abdfnpquwx]*)")
+_FORMAT = re.compile(
+    r"((?:[^%]|%%)*+%[-+ #0]*+\d{0,3}(?:\.\d{0,3})?)l{0,2}([diuoxXeEfgGs](?:[^%]|%%)*+)"
+)
 
 
 def is_function(name: str) -> bool:
@@ -22,7 +25,7 @@ def call(name: str, body: str, lookup: Lookup, environ: Mapping[str, str]) -> st
         variable, colon, default = body.partition(":")
         return environ.get(variable.strip(), default if colon else "UNDEFINED")
     if name not in _FUNCTIONS:
-        return _path_parts(lookup(body.strip()), name[1:])
+        return _path_parts(_path_in(lookup, body.strip()), name[1:].lower())
     arguments = [argument.strip() for argument in body.split(",")]
     function, usage = _FUNCTIONS[name]
     try:
@@ -30,6 +33,11 @@ def call(name: str, body: str, lookup: Lookup, environ: Mapping[str, str]) -> st
     except (TypeError, ValueError, IndexError, OverflowError):
         cause = f"cannot work out {excerpt(f'${name}({body})')}"
         raise InputError(cause, f"Write ${name}({usage}).") from None
+
+
+def _path_in(lookup: Lookup, argument: str) -> str:
+    """A macro's value, or else a path that is written out."""
+    return lookup(argument) or ("" if argument.isidentifier() else argument)
 
 
 def _evaluate(lookup: Lookup, argument: str) -> classad.Value:
@@ -49,8 +57,7 @@ def _formatted(layout: str, value: float | str) -> str:
     found = _FORMAT.fullmatch(layout)
     if not found:
         raise ValueError(layout)
-    before, flags, conversion, after = found.groups()
-    return f"{before}{(flags + conversion) % value}{after}"
+    return (found[1] + found[2]) % value
 
 
 def _int(lookup: Lookup, name: str, layout: str = "%d") -> str:
@@ -67,7 +74,12 @@ def _eval(lookup: Lookup, *parts: str) -> str:
 
 
 def _string(lookup: Lookup, name: str, layout: str = "%s") -> str:
-    return _formatted(layout, _eval(lookup, name))
+    """What is not an expression for a string stays as it is written."""
+    text = lookup(name) or name
+    with suppress(InputError):
+        if isinstance(value := _evaluate(lookup, name), str):
+            text = value
+    return _formatted(layout, text)
 
 
 def _substr(lookup: Lookup, name: str, start: str, length: str = "") -> str:
@@ -75,18 +87,22 @@ def _substr(lookup: Lookup, name: str, start: str, length: str = "") -> str:
     return tail[: int(_number(lookup, length))] if length else tail
 
 
+def _listed(lookup: Lookup, choices: tuple[str, ...]) -> Sequence[str]:
+    """A single choice names a macro that lists them."""
+    return (lookup(choices[0]) or choices[0]).split(",") if len(choices) == 1 else choices
+
+
 def _choice(lookup: Lookup, index: str, *choices: str) -> str:
-    listed = lookup(choices[0]).split(",") if len(choices) == 1 else choices
     position = int(_number(lookup, index))
     if position < 0:
         raise IndexError(position)
-    return listed[position].strip()
+    return _listed(lookup, choices)[position].strip()
 
 
 def _random_choice(lookup: Lookup, *choices: str) -> str:
     import random
 
-    return random.choice(choices)
+    return random.choice(_listed(lookup, choices)).strip()
 
 
 def _random_integer(lookup: Lookup, lowest: str, highest: str, step: str = "1") -> str:
@@ -107,7 +123,9 @@ def _path_parts(path: str, options: str) -> str:
     split = max(path.rfind("/"), path.rfind("\\")) + 1
     folder, (stem, extension) = path[:split], os.path.splitext(path[split:])
     if set(options) & set("pdnx"):
-        if "p" not in options:
+        if "x" in options and set(options) & set("pd"):
+            options += "n"  # there is no leaving out the middle
+        if "d" in options or "p" not in options:
             last = re.findall(r"[^/\\]*[/\\]", folder)[-options.count("d") :]
             folder = "".join(last) if "d" in options else ""
         if "b" in options and "n" not in options:

@@ -10,15 +10,17 @@ from typing import NamedTuple
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.macros.expansion import Definition, Macros
 from lull_formats.macros.lines import Lines
-from lull_formats.text import read_text
+from lull_formats.text import output_of, read_text
 
 HTCONDOR_VERSION = (25, 7, 2)  # whose files and commands Lull takes; what `if version` sees
 MAX_INCLUDE_DEPTH = 20
 MAX_INCLUDES = 1000
 
 _ASSIGNMENT = re.compile(r"(\+?[A-Za-z_\d][\w.]*)\s*(@?=)\s*(.*)", re.ASCII | re.DOTALL)
-_CONDITIONAL = re.compile(r"(if|elif|else|endif)\b(?!\s*=)\s*(.*)", re.IGNORECASE)
-_INCLUDE = re.compile(r"include(\s+ifexists?)?\s*:\s*(.*)", re.IGNORECASE)
+_CONDITIONAL = re.compile(r"(if|elif|else\s+if|else|endif)\b(?!\s*=)\s*(.*)", re.IGNORECASE)
+_INCLUDE = re.compile(
+    r"@?include(\s+ifexists?)?(\s+command(?:\s+into\s+[^:\s]+)?)?\s*:\s*(.*)", re.IGNORECASE
+)
 _COMPLAINT = re.compile(r"(error|warning)\s*:\s*(.*)", re.IGNORECASE)
 _VERSION = re.compile(r"version\s*(==|!=|<=|>=|<|>)\s*(\d{1,9}(?:\.\d{1,9}){0,2})", re.IGNORECASE)
 _COMPARE: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
@@ -97,11 +99,13 @@ class Script:
         folder: Path,
         check_live: Callable[[str], None] | None = None,
         next_line_in: Callable[[str, str], int | None] = lambda name, text: None,
+        runs_commands: bool = False,
     ) -> None:
         self.macros = macros
         self.folder = folder
         self.check_live = check_live  # given if conditions may ask about the machine's state
         self.next_line_in = next_line_in  # where in a value a lost line break belongs
+        self.runs_commands = runs_commands  # never for a file that a service may read as root
         self.warnings: list[str] = []
         self._depth = 0
         self._files_read = 0
@@ -125,7 +129,8 @@ class Script:
         while (line := lines.next_statement()) is not None:
             active = not conditionals or conditionals[-1].taking is not False
             if found := _CONDITIONAL.fullmatch(line):
-                self._branch(conditionals, found[1].lower(), found[2].strip(), lines.origin, active)
+                keyword = "elif" if len(found[1].split()) > 1 else found[1].lower()
+                self._branch(conditionals, keyword, found[2].strip(), lines.origin, active)
             elif found := _ASSIGNMENT.fullmatch(line):
                 name, sign, text = found.groups()
                 if sign == "@=":
@@ -137,8 +142,11 @@ class Script:
             elif not active:
                 continue
             elif found := _INCLUDE.fullmatch(line):
-                name = self.macros.expand(found[2]).strip()
-                yield from self._include(name, lines.origin, optional=bool(found[1]))
+                name = self.macros.expand(found[3]).strip()
+                if found[2] or name.endswith("|"):
+                    yield from self._include_output(name.removesuffix("|").strip())
+                else:
+                    yield from self._include(name, lines.origin, optional=bool(found[1]))
             elif found := _COMPLAINT.fullmatch(line):
                 if found[1].lower() == "error":
                     raise InputError(self.macros.expand(found[2]))
@@ -155,6 +163,12 @@ class Script:
         advice = "is read as a line of its own. Put a line break before it."
         self.warnings.append(f"{lines.origin}: {excerpt(text[cut:])} {advice}")
         return text[:cut].rstrip()
+
+    def _include_output(self, command: str) -> Iterator[Statement]:
+        if not self.runs_commands:
+            advice = "Write its output to a file, and include that."
+            raise InputError("only a submit file can include a command's output", advice)
+        yield from self.run(output_of(command, self.folder), command)
 
     def _include(self, name: str, origin: Origin, optional: bool) -> Iterator[Statement]:
         # HTCondor looks in the working folder only. People also expect it beside their file.

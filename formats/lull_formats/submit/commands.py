@@ -12,10 +12,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from lull_formats import classad
+from lull_formats import classad, words
 from lull_formats.classad import quote
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.macros import Definition, Macros
+from lull_formats.mail import Notification
 from lull_formats.submit import values
 
 _Value = TypeVar("_Value")
@@ -28,7 +29,7 @@ IN_PLACE = "the job reads and writes its files in place"
 COMMENT_WARNING = "what follows # is taken as a comment. HTCondor needs it on a line of its own."
 
 _OTHER_SPELLINGS = {
-    "arguments": ("args",),
+    "arguments": ("args", "arguments2"),
     "environment": ("env",),
     "executable": ("cmd",),
     "input": ("stdin",),
@@ -41,6 +42,11 @@ _OTHER_SPELLINGS = {
     "batch_name": ("jobbatchname",),
 }
 
+_OPTIONAL = ("request_cpus", "request_memory", "request_disk", "request_gpus")
+_NAMES_OF_THE_SYSTEM = frozenset(
+    f"opsys{part}" for part in ("", "andver", "longname", "shortname", "name", "legacy")
+)
+
 
 class Submitter(NamedTuple):
     """Where, and on what kind of machine, the file is submitted."""
@@ -50,6 +56,7 @@ class Submitter(NamedTuple):
     arch: str
     opsys: str
     filesystem: str
+    now_s: int = 0
 
 
 @lru_cache(maxsize=1024)
@@ -75,7 +82,7 @@ class Commands:
     def get(self, command: str, convert: Callable[[str], _Value], default: _Value) -> _Value:
         found = self.definition(command)
         text = self.macros.value(found.name).strip() if found else ""
-        if not (found and text):
+        if not (found and text) or (command in _OPTIONAL and text.lower() == "undefined"):
             return default
         try:
             if "\0" in text or not is_unicode(text):
@@ -143,6 +150,8 @@ def _executable(job: Commands) -> dict[str, str]:
             job.warn("executable", f"{text} is not executable, and will be held. Run chmod +x.")
         return path
 
+    if job.get("shell", str, ""):
+        return {"Cmd": quote("/bin/sh")}
     if not (path := job.get("executable", checked, "")):
         cause = "No 'executable' parameter was provided"
         raise InputError(cause, "Add a line 'executable = PROGRAM'.", Origin(job.file))
@@ -190,6 +199,8 @@ def _streams(job: Commands) -> dict[str, str]:
 
 
 def _arguments(job: Commands) -> dict[str, str]:
+    if script := job.get("shell", str, ""):
+        return {"Arguments": quote(words.join_new(["-c", script]))}
     return job.get("arguments", values.arguments, {"Arguments": '""'})
 
 
@@ -198,9 +209,10 @@ def _requirements(job: Commands) -> dict[str, str]:
     own = job.get("requirements", values.expression, "")
     mentioned = classad.names_in(classad.parse(own or "true"))
     clauses = [f"({own})"] if own else []
-    for name, value in (("Arch", job.submitter.arch), ("OpSys", job.submitter.opsys)):
-        if name.lower() not in mentioned:
-            clauses.append(f"(TARGET.{name} == {quote(value)})")
+    if "arch" not in mentioned:
+        clauses.append(f"(TARGET.Arch == {quote(job.submitter.arch)})")
+    if mentioned.isdisjoint(_NAMES_OF_THE_SYSTEM):
+        clauses.append(f"(TARGET.OpSys == {quote(job.submitter.opsys)})")
     clauses += [
         "(TARGET.Disk >= RequestDisk)",
         "(TARGET.Memory >= RequestMemory)",
@@ -238,7 +250,15 @@ def _size(command: str, attribute: str, example: str, unit: str, default: str) -
 
 
 def _transfer(job: Commands) -> dict[str, str]:
-    wanted = job.get("should_transfer_files", _TRANSFER, '"IF_NEEDED"')
+    def consistent(text: str) -> str:
+        wanted = _TRANSFER(text)
+        for command in ("transfer_input_files", "transfer_output_files"):
+            if wanted == '"NO"' and job.get(command, str, "").strip('"'):
+                cause = f"it is off, but {command} names files to transfer"
+                raise InputError(cause, "Remove one of the two lines.")
+        return wanted
+
+    wanted = job.get("should_transfer_files", consistent, '"IF_NEEDED"')
     if wanted == '"YES"':
         job.warn_unhonoured("should_transfer_files", IN_PLACE)
     return {"ShouldTransferFiles": wanted}
@@ -255,17 +275,14 @@ def _universe(job: Commands) -> dict[str, str]:
             raise InputError(f"Lull has no {text} universe", "Use universe = vanilla.")
         if text.lower() == "standard":
             job.warn("universe", "the job runs as a vanilla one: it freezes, and does not move.")
-        return values.one_of({"vanilla": "5", "standard": "5"})(text)
+        return values.one_of({"vanilla": "5", "standard": "5", "5": "5"})(text)
 
     return {"JobUniverse": job.get("universe", known, "5")}
 
 
 def _notification(job: Commands) -> dict[str, str]:
-    codes = {"never": "0", "always": "1", "complete": "2", "error": "3"}
-    code = job.get("notification", values.one_of(codes), "0")
-    if code != "0":
-        job.warn("notification", "this version of Lull sends no mail.")
-    return {"JobNotification": code}
+    codes = {choice.name.lower(): str(choice.value) for choice in Notification}
+    return {"JobNotification": job.get("notification", values.one_of(codes), "0")}
 
 
 def custom_rule(definition: Definition) -> Rule | None:
@@ -288,11 +305,23 @@ def environment(job: Commands) -> dict[str, str]:
     for name in [name for name, value in inherited.items() if not is_unicode(name + value)]:
         job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
         del inherited[name]
-    return inherited | job.get("environment", values.environment, nothing)
+    own = job.get("environment", values.environment, nothing)
+    # As in HTCondor, which loses them without a word.
+    if own and (lost := [n for n, v in inherited.items() if n not in own and set(v) & set(";\n")]):
+        job.warn(
+            "getenv",
+            f"beside 'environment', getenv leaves out values with a semicolon or a line break: "
+            f"{excerpt(', '.join(lost))}. If the job needs one, set it in 'environment'.",
+            topic="semicolon",
+        )
+        inherited = {name: value for name, value in inherited.items() if name not in lost}
+    return inherited | own
 
 
 DEFAULT_DISK = "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024"
-_TRANSFER = values.one_of({word.lower(): quote(word) for word in ("YES", "NO", "IF_NEEDED")})
+_TRANSFER = values.one_of(
+    {"yes": '"YES"', "no": '"NO"', "if_needed": '"IF_NEEDED"', "true": '"YES"', "false": '"NO"'}
+)
 _WHEN = values.one_of({w.lower(): quote(w) for w in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")})
 
 RULES: tuple[Rule, ...] = (

@@ -1,6 +1,7 @@
 """Reading a submit description from top to bottom, queueing jobs at each `queue`."""
 
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -57,6 +58,24 @@ class Description(NamedTuple):
         return _Reader(self, cluster).read()
 
 
+def _built_in_macros(description: Description) -> dict[str, str]:
+    submitter = description.submitter
+    today = time.localtime(submitter.now_s)
+    return {
+        "SUBMIT_FILE": description.file,
+        "SUBMIT_TIME": str(submitter.now_s),
+        "YEAR": str(today.tm_year),
+        "MONTH": f"{today.tm_mon:02}",
+        "DAY": f"{today.tm_mday:02}",
+        "ARCH": submitter.arch,
+        "OPSYS": submitter.opsys,
+        "IsLinux": str(int(submitter.opsys == "LINUX")),
+        "IsWindows": str(int(submitter.opsys == "WINDOWS")),
+        "JobId": "$(ClusterId).$(ProcId)",
+        **dict.fromkeys(_COUNTERS, "0"),  # until there is a job
+    }
+
+
 class _SubmitMacros(Macros):
     def definition(self, name: str) -> Definition | None:
         """`+Name` and `MY.Name` are the same thing."""
@@ -70,7 +89,9 @@ class _Reader:
     def __init__(self, description: Description, cluster: int) -> None:
         self.description = description
         self.macros = _SubmitMacros(description.submitter.environ)
-        self.script = Script(self.macros, description.submitter.folder, next_line_in=next_line_in)
+        self.script = Script(
+            self.macros, description.submitter.folder, next_line_in=next_line_in, runs_commands=True
+        )
         self.commands = Commands(self.macros, description.submitter, description.file)
         self.ads = TableBuilder()
         self.environments = TableBuilder()
@@ -78,7 +99,8 @@ class _Reader:
         self.asked: set[str] = set()
         for name in _CLUSTER_NAMES:
             self.macros.define(name, str(cluster), _BUILT_IN)
-        self.macros.define("SUBMIT_FILE", description.file, _BUILT_IN)
+        for name, text in _built_in_macros(description).items():
+            self.macros.define(name, text, _BUILT_IN)
 
     def read(self) -> Submission:
         text, file, _, options = self.description
@@ -141,11 +163,11 @@ class _Reader:
     def each_job(self, queue: Queue, first_proc: int, origin: Origin) -> Iterator[None]:
         """Sets one job's variables after another."""
         definitions, proc = self.macros.definitions, first_proc
-        for row, (index, item) in enumerate(queue.items):
+        for index, item in queue.items:
             for variable, field in zip(queue.variables, queue.fields(item), strict=True):
                 definitions[variable.lower()] = Definition(variable, field, origin)
             for step in range(queue.steps):
-                for name, number in zip(_COUNTERS, (proc, proc, step, row, index), strict=True):
+                for name, number in zip(_COUNTERS, (proc, proc, step, index, index), strict=True):
                     definitions[name] = Definition(name, str(number), _BUILT_IN)
                 yield
                 proc += 1

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
-from lull_formats.errors import did_you_mean
+from lull_formats.errors import InputError, did_you_mean
 from lull_formats.submit import values
-from lull_formats.submit.commands import Rule, plain, spellings
+from lull_formats.submit.commands import Commands, Rule, plain, spellings
+from lull_formats.submit.ignored import ignored_rule
 from lull_formats.submit.job_policy import POLICY_RULES
+from lull_formats.submit.mail import MAIL_RULES
 from lull_formats.submit.unhonoured import NO_SUCH_RESOURCE, UNHONOURED_RULES, warned
 
-_RULES = POLICY_RULES | UNHONOURED_RULES
+_RULES = POLICY_RULES | MAIL_RULES | UNHONOURED_RULES
 _BY_SPELLING = {spelling: rule for name, rule in _RULES.items() for spelling in spellings(name)}
 _RESOURCES = ("cpus", "memory", "disk", "gpus")
 
@@ -16,7 +18,7 @@ KNOWN_COMMANDS = frozenset(
     {
         *_RULES,
         *(f"request_{resource}" for resource in _RESOURCES),
-        *("universe", "executable", "arguments", "environment", "getenv", "initialdir"),
+        *("universe", "executable", "arguments", "shell", "environment", "getenv", "initialdir"),
         *("input", "output", "error", "log", "stream_output", "stream_error"),
         *("requirements", "rank", "priority", "hold", "batch_name", "description"),
         *("kill_sig", "job_max_vacate_time", "notification"),
@@ -27,8 +29,29 @@ KNOWN_COMMANDS = frozenset(
 
 def extra_rules(names: Iterable[str]) -> list[Rule]:
     """For the names that a file defines, as it spells them."""
-    found = (_BY_SPELLING.get(name.lower()) or _own_resource(name) for name in names)
+    found = (
+        _BY_SPELLING.get(name.lower()) or _own_resource(name) or ignored_rule(name)
+        for name in names
+    )
     return list(dict.fromkeys(rule for rule in found if rule))
+
+
+def _misspelt(command: str) -> Rule:
+    """HTCondor takes it for a resource of the site's own, and so refuses it with a unit."""
+    advice = did_you_mean(command, [f"request_{resource}" for resource in _RESOURCES])
+
+    def checked(text: str) -> str:
+        try:
+            return values.expression(text)
+        except InputError:
+            raise InputError("there is no such command", advice or "Check its spelling.") from None
+
+    def rule(job: Commands) -> dict[str, str]:
+        if job.get(command, checked, ""):
+            job.warn(command, f"{command} is no command, and asks for nothing. {advice}")
+        return {}
+
+    return rule
 
 
 def _own_resource(name: str) -> Rule | None:
@@ -36,7 +59,9 @@ def _own_resource(name: str) -> Rule | None:
     command, resource = name.lower(), name[len("request_") :]
     if not (command.startswith("request_") and resource.isidentifier()):
         return None
-    if command in KNOWN_COMMANDS or did_you_mean(resource, _RESOURCES):
+    if command in KNOWN_COMMANDS:
         return None
+    if did_you_mean(resource, _RESOURCES):
+        return _misspelt(command)
     rule = plain(command, f"Request{resource}", values.expression)
     return warned(command, NO_SUCH_RESOURCE, rule)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from lull_formats.classad import quote
 from lull_formats.submit import values
 from lull_formats.submit.commands import IN_PLACE, Commands, Rule, plain
+from lull_formats.submit.job_policy import CRON_UNITS
 
 NO_SUCH_RESOURCE = "the job may start on a machine that has none"
 _AT_ONCE = "the job starts as soon as it can"
@@ -80,10 +81,6 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "container_image": ("ContainerImage", values.label),
         "docker_image": ("DockerImage", values.label),
     },
-    "no mail is sent": {
-        "notify_user": ("NotifyUser", quote),
-        "email_attributes": ("EmailAttributes", _names),
-    },
     "the pool's and the desktop's settings decide": {
         "want_graceful_removal": ("WantGracefulRemoval", values.expression),
         "job_lease_duration": ("JobLeaseDuration", values.expression),
@@ -91,10 +88,12 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "kill_sig_timeout": ("KillSigTimeout", values.count),
         "remove_kill_sig": ("RemoveKillSig", values.signal_name),
         "hold_kill_sig": ("HoldKillSig", values.signal_name),
-        "nice_user": ("NiceUser", _flag),
         "run_as_owner": ("RunAsOwner", _flag),
         "coresize": ("CoreSize", values.whole_number),
         "stack_size": ("StackSize", values.expression),
+    },
+    "the job has its user's usual share. A low 'priority' puts it behind your others": {
+        "nice_user": ("NiceUser", _flag),
     },
     "the job runs as it would without it": {
         "checkpoint_exit_code": ("SuccessCheckpointExitCode", values.whole_number),
@@ -108,7 +107,6 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "x509userproxy": ("x509userproxy", quote),
     },
 }
-_CRON = ("minute", "hour", "day_of_month", "month", "day_of_week")
 
 UNHONOURED_RULES: dict[str, Rule] = {
     **{
@@ -118,7 +116,7 @@ UNHONOURED_RULES: dict[str, Rule] = {
     },
     **{
         f"cron_{unit}": _deferred(f"cron_{unit}", f"Cron{unit.title().replace('_', '')}", quote)
-        for unit in _CRON
+        for unit in CRON_UNITS
     },
     "machine_count": _machine_count,
     "deferral_time": _deferred("deferral_time", "DeferralTime", values.expression),

@@ -4,6 +4,7 @@ import math
 import re
 import signal
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from lull_formats import classad, words
@@ -11,8 +12,10 @@ from lull_formats.classad import quote
 from lull_formats.errors import InputError, did_you_mean, excerpt
 from lull_formats.macros import boolean
 
-_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
+_QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
 LIMIT = re.compile(r"([a-z_][\w.]*)(?::(\d{1,9}(?:\.\d{1,9})?))?", re.ASCII)
+# Any other single word would leave the job waiting for ever.
+_AMOUNTS = ("cpus", "memory", "disk", "totalcpus", "totalmemory", "memoryusage", "diskusage")
 _UNIT_BYTES = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -25,13 +28,22 @@ def label(text: str) -> str:
 
 
 def yes_or_no(text: str) -> bool:
-    if (value := boolean(text)) is None:
+    value: classad.Value | None = boolean(text)
+    if value is None:
+        with suppress(InputError):
+            value = classad.evaluate(classad.parse(text, True), {})
+    if not isinstance(value, bool):
         raise InputError(f"{excerpt(text)} is neither true nor false", "Write true or false.")
     return value
 
 
+def unpadded(text: str) -> str:
+    """007 as 7, since an expression takes no leading zero."""
+    return text.lstrip("0") or "0" if text.isdigit() else text
+
+
 def whole_number(text: str) -> str:
-    value = classad.evaluate(classad.parse_checked(text), {})
+    value = classad.evaluate(classad.parse_checked(unpadded(text)), {})
     if type(value) is not int:
         raise InputError(f"{excerpt(text)} is not a whole number", "Write one, such as 5.")
     return str(value)
@@ -78,8 +90,8 @@ def amount(example: str, unit: str = "", least: int = 0) -> Callable[[str], str]
         if unit and (found := _QUANTITY.fullmatch(text)):
             given = _UNIT_BYTES[(found[2] or found[3] or unit).upper()]
             text = str(math.ceil(float(found[1]) * given / _UNIT_BYTES[unit]))
-        expr = classad.parse_checked(text)
-        if classad.names_in(expr) and not text.isidentifier():
+        expr = classad.parse_checked(unpadded(text))
+        if classad.names_in(expr) and (not text.isidentifier() or text.lower() in _AMOUNTS):
             return classad.unparse(expr.tree)
         value = classad.evaluate(expr, {})
         if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
@@ -101,7 +113,14 @@ def _unquoted(text: str) -> str:
     return inner.replace('""', '"')
 
 
+def _check_quotes(text: str) -> None:
+    if text[0] in "\u201c\u201e" and text[-1] in "\u201c\u201d":
+        cause = f"{excerpt(text)} is in a word processor's quotes, which would reach the job"
+        raise InputError(cause, 'Use plain double quotes: "text".')
+
+
 def arguments(text: str) -> dict[str, str]:
+    _check_quotes(text)
     if text.startswith('"'):
         return {"Arguments": quote(words.join_new(words.split_new(_unquoted(text))))}
     if '"' in text.replace('\\"', ""):
@@ -113,6 +132,9 @@ def arguments(text: str) -> dict[str, str]:
 
 
 def environment(text: str) -> dict[str, str]:
+    _check_quotes(text)
+    if text.startswith("|"):  # names the separator
+        return words.variables(filter(None, text.split("|")))
     if text.startswith('"'):
         return words.new_environment(_unquoted(text))
     return words.old_environment(text)
