@@ -102,7 +102,7 @@ class Session:
         elif len(selection.owners) == 1 and not clusters:
             query["owner"] = min(selection.owners)
         while True:
-            body = self.read(partial(self._get, "/api/history", query))
+            body = self.get("/api/history", query)
             page = msgspec.json.decode(body, type=HistoryPage)
             for record in page.jobs:
                 cluster = page.clusters[int(record.id.partition(".")[0])]
@@ -112,6 +112,10 @@ class Session:
                 return
             query |= {"before": page.before, "limit": 10_000}
 
+    def get(self, path: str, query: dict[str, object]) -> bytes:
+        """From the web service, which holds what is too large for Redis."""
+        return self.read(partial(self._get, path, query))
+
     def _get(self, path: str, query: dict[str, object], connection: Connection) -> bytes:
         from http.client import HTTPConnection, HTTPException
         from urllib.parse import urlencode, urlsplit
@@ -120,13 +124,16 @@ class Session:
         web = HTTPConnection(address, timeout=TIMEOUT_S + 0.5)
         try:
             headers = {"Authorization": f"Bearer {self.token.for_web}"}
-            web.request("GET", f"{path}?{urlencode(query, errors='replace')}", headers=headers)
+            web.request(
+                "GET", f"{path}?{urlencode(query, doseq=True, errors='replace')}", headers=headers
+            )
             response = web.getresponse()
             body = response.read()
         except (OSError, HTTPException) as error:
             raise PoolDown(
-                f"the web service of pool '{self.token.pool}', which serves the history, is not "
-                f"running ({error}). Start it with {how_to_start(self.token.pool)}."
+                f"the web service of pool '{self.token.pool}', which serves the history and the "
+                f"accounts, is not running ({error}). "
+                f"Start it with {how_to_start(self.token.pool)}."
             ) from None
         finally:
             web.close()

@@ -104,6 +104,8 @@ def in_words(fact: Fact) -> str:
                 f"{name} {value:g}" for name, value in given.items() if type(value) is not str
             ]
             return f"{fact.holder} {fact.name}: {', '.join(values)}"
+        case facts.TimeZoneSet(zone):
+            return zone
         case facts.HalfLifeSet(seconds):
             return f"{seconds:g} s"
         case _:

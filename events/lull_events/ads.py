@@ -65,6 +65,9 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
         "NumHolds": str(job.holds),
         "TotalSuspensions": str(job.pauses),
         "RemoteWallClockTime": str(job.occupied_ms / 1000),
+        "CumulativeSuspensionTime": str(
+            job.pauses and max(job.occupied_ms - job.usage.wall_ms, 0) // 1000
+        ),
         "RemoteUserCpu": str(job.usage.user_cpu_ms / 1000),
         "RemoteSysCpu": str(job.usage.system_cpu_ms / 1000),
     }

@@ -102,6 +102,7 @@ class JobNotStarted(AboutAttempt, frozen=True, tag="job.not_started"):
 class JobPreempted(AboutAttempt, frozen=True, tag="job.preempted"):
     reason: str
     usage: Usage
+    billed: bool = False  # no eviction: the job was held or removed
 
 
 class JobExited(AboutAttempt, frozen=True, tag="job.exited"):
@@ -163,6 +164,12 @@ class HalfLifeSet(Tagged, frozen=True, tag="share.half_life_set"):
     seconds: float
 
 
+class TimeZoneSet(Tagged, frozen=True, tag="pool.time_zone_set"):
+    """A setting too. It says on which day a job is billed."""
+
+    zone: str
+
+
 JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared
 AttemptFact: TypeAlias = (
     JobMatched
@@ -180,7 +187,14 @@ MachineFact: TypeAlias = (
 )
 ShareFact: TypeAlias = ShareSet | HalfLifeSet
 Fact: TypeAlias = (
-    ClusterReserved | JobsSubmitted | JobsEdited | JobsFact | AttemptFact | MachineFact | ShareFact
+    ClusterReserved
+    | JobsSubmitted
+    | JobsEdited
+    | JobsFact
+    | AttemptFact
+    | MachineFact
+    | ShareFact
+    | TimeZoneSet
 )
 
 

@@ -16,7 +16,8 @@ SAMPLES = f"{VIEWS}samples"
 
 QUEUE_VIEW = "queue"
 HISTORY_VIEW = "history"
-REPLAYABLE_VIEWS = (QUEUE_VIEW, HISTORY_VIEW)
+ACCOUNTING_VIEW = "accounting"
+REPLAYABLE_VIEWS = (QUEUE_VIEW, HISTORY_VIEW, ACCOUNTING_VIEW)
 
 
 def inbox(principal: str) -> str:

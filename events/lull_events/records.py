@@ -125,10 +125,11 @@ class PoolState(Struct):
     procs: dict[int, ids.Ranges] = field(default_factory=dict)  # of each cluster, still queued
     jobs: dict[str, JobRecord] = field(default_factory=dict)
     machines: dict[str, MachineRecord] = field(default_factory=dict)
-    # These three are the scheduler's own, and in no view.
+    # The rest is the scheduler's own, and in no view.
     users: dict[str, Account] = field(default_factory=dict)
     groups: dict[str, Account] = field(default_factory=dict)
     half_life_s: float = 86_400.0
+    time_zone: str = "UTC"
 
     def job(self, cluster: int, proc: int) -> JobRecord | None:
         job_id = ids.job_id(cluster, proc)

@@ -37,6 +37,10 @@ class ServerFolder(NamedTuple):
     def outbox(self) -> Path:
         return self.path / "mail.sqlite"
 
+    @property
+    def accounting(self) -> Path:
+        return self.path / "accounting.sqlite"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

@@ -56,6 +56,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.ShareSet() | facts.HalfLifeSet():
             accounts.apply(state, fact, at_ms)
             return Step(logged)
+        case facts.TimeZoneSet(zone):
+            state.time_zone = zone
+            return Step(logged)
         case facts.AboutMachine():
             state.machines[fact.machine] = _machine(state.machines.get(fact.machine), fact, at_ms)
             return Step(logged)

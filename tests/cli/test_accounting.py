@@ -63,7 +63,7 @@ def test_a_bad_line_costs_a_warning_and_not_the_report(site):
 )
 def test_with_nothing_to_read(site, command):
     done = site.run(*command.split(), status=1)
-    assert "reporting on the pool itself is not built yet" in done.stderr
+    assert "lull up" in done.stderr and "To report on PBS files" in done.stderr
     assert done.stdout == ""
 
 

@@ -41,6 +41,7 @@ class Bench:
         self.limits = {}
         self.shares = ShareSettings()
         self.unix_groups = {}
+        self.time_zone = "UTC"
         self.sample = Sample()
         self.restart()
 
@@ -57,7 +58,7 @@ class Bench:
         return [(f.job, f.machine) for f in self.facts if isinstance(f, facts.JobMatched)]
 
     def restart(self):
-        settings = PoolSettings(LEASE_MS, self.limits, self.shares)
+        settings = PoolSettings(LEASE_MS, self.limits, self.shares, time_zone=self.time_zone)
         self.scheduler = Scheduler(
             replayed(self.log),
             dict(self.environments),

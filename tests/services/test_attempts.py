@@ -43,7 +43,9 @@ def test_a_removed_job_stays_until_its_desktop_has_stopped_it(running):
     sent = running.send("user:ada", requests.Remove(["1"], "enough"))
     assert (sent, running.orders) == ([facts.JobsRemoved(1, [(0, 1)], reason)], stop)
     assert (running.wait(RESEND_MS), running.orders) == ([], stop)
-    assert running.report("1.0", Ended, Exited(0)) == [facts.JobPreempted(*FIRST, reason, Usage())]
+    assert running.report("1.0", Ended, Exited(0)) == [
+        facts.JobPreempted(*FIRST, reason, Usage(), billed=True)
+    ]
     assert running.batch.facts[0].final_record.fate == "removed"
     assert (running.wait(RESEND_MS), running.orders, running.state.clusters) == ([], [], {})
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from lull.commands.shared import json_option, print_json
+from lull.commands.shared import json_option, pool_option, print_json
 from lull_formats.errors import InputError, did_you_mean, excerpt
 
 if TYPE_CHECKING:
-    from lull_formats.pbs.usage import Run
+    from lull_formats.pbs.usage import Query
 
 _T = TypeVar("_T")
 
@@ -31,6 +31,7 @@ _T = TypeVar("_T")
 @click.option("--jobs", is_flag=True, help="List the attempts behind the totals.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
+@pool_option
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 def acct(
     by: str | None,
@@ -44,39 +45,37 @@ def acct(
     files: tuple[str, ...],
     **names: tuple[str, ...],
 ) -> None:
-    """Total the usage in PBS accounting files.
+    """Total the pool's usage, or that in PBS accounting files.
 
-    A FILE may be plain, gzip or a folder. The default is standard input.
+    A FILE may be plain, gzip or a folder. Files may also be piped in.
 
     \b
-    lull acct --by group,month --period 2024 --price 0.05 accounting/
+    lull acct --by group,month --period 2024 --price 0.05
     lull acct --jobs --user ana --period 2024-03 accounting/
     """
     from lull.pbs import sources, table
     from lull_formats.pbs import rows
-    from lull_formats.pbs.usage import total
 
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     dimensions = _parsed("--by", _dimensions, "user,group" if by is None else by)
     rate = None if price is None else _parsed("--price", sources.price, price)
-    wanted = _selection(period, since, until, names)
-    runs = list(filter(wanted, sources.load(files, "lull")))
+    book = sources.load(files, "lull", _query(period, since, until, names))
     if jobs:
-        keys, report = rows.run_keys(rate is not None), rows.of_runs(runs, rate)
+        keys, report = rows.run_keys(rate is not None), rows.of_runs(book.runs(), rate)
     else:
         keys = rows.total_keys(dimensions, rate is not None)
-        report = rows.of_totals(runs, dimensions, rate)
+        report = rows.of_totals(book, dimensions, rate)
     if as_json:
         print_json(list(report))
     elif as_csv:
         rows.write_csv(keys, report, sys.stdout)
-    elif not runs:
+    elif not (overall := book.totals([])):
         print("No jobs to report.")
     elif jobs:
         table.show(keys, report)
     else:
-        table.show(keys, [*report, {dimensions[0]: "TOTAL", **rows.of_total(total(runs), rate)}])
+        table.show(keys, [*report, {dimensions[0]: "TOTAL", **rows.of_total(overall[()], rate)}])
 
 
 def _parsed(option: str, parse: Callable[[str], _T], text: str) -> _T:
@@ -97,14 +96,15 @@ def _dimensions(text: str) -> list[str]:
     return words
 
 
-def _selection(
+def _query(
     period: str | None, since: str | None, until: str | None, names: dict[str, tuple[str, ...]]
-) -> Callable[["Run"], bool]:
+) -> "Query":
     from lull_formats.pbs import periods
+    from lull_formats.pbs.usage import Query
 
     if period is not None and (since, until) != (None, None):
         raise click.UsageError("--period goes with neither --since nor --until.")
-    first, last = "0000-00-00", "9999-99-99"
+    first, last = Query().first, Query().last
     if period is not None:
         first, last = _parsed("--period", periods.parse, period)
     if since is not None:
@@ -113,10 +113,7 @@ def _selection(
         last = _parsed("--until", periods.parse, until).last
     if first > last:
         raise click.UsageError("--since is later than --until.")
-    chosen = [(key, allowed) for key, allowed in names.items() if allowed]
-    return lambda run: (
-        first <= run.day <= last and all(getattr(run, key) in allowed for key, allowed in chosen)
-    )
+    return Query(first, last, **names)
 
 
 COMMANDS = (acct,)

@@ -10,10 +10,13 @@ from pathlib import Path
 from lull.console import finish
 from lull.pbs import pacct, sources
 from lull_formats.errors import LullError, excerpt
-from lull_formats.pbs import classic
-from lull_formats.pbs.usage import Run
+from lull_formats.pbs import classic, periods
+from lull_formats.pbs.usage import Book, Query
 
-_FILES = "The daily files are read from PBS_ACCT_DIR, or from server_priv/accounting in PBS_HOME."
+_FILES = (
+    "The daily files are read from PBS_ACCT_DIR, or from server_priv/accounting in PBS_HOME. "
+    "With neither set, the report is on the pool."
+)
 
 
 def mk_pacct() -> None:
@@ -36,7 +39,7 @@ def _mk_pacct() -> None:
     except ValueError as error:
         raise LullError(f"cannot read OPTIONS: {error}. Write pacct's flags there.") from None
     options = pacct.options(pacct.flags("OPTIONS of mk_pacct").parse_args(words))
-    _deliver(classic.pacct(_runs(month, "mk_pacct"), options), "OUTPUT", f"pacct.{month}")
+    _deliver(classic.pacct(_book(month, "mk_pacct"), options), "OUTPUT", f"pacct.{month}")
 
 
 def _mk_pbs_acct() -> None:
@@ -46,7 +49,7 @@ def _mk_pbs_acct() -> None:
         "The default is the current month.",
         date.today(),
     )
-    report = classic.pbs_accounting(_runs(month, "mk_pbs_acct"))
+    report = classic.pbs_accounting(_book(month, "mk_pbs_acct"))
     _deliver(report, "PBS_ACCT_OUT", f"pbs_acct.{month}")
 
 
@@ -57,18 +60,19 @@ def _chosen_month(command: str, description: str, default: date) -> str:
 
 
 def _month(text: str) -> str:
-    if not re.fullmatch(r"[0-9]{4}(0[1-9]|1[0-2])", text):
+    if not re.fullmatch(r"(?!0000)[0-9]{4}(0[1-9]|1[0-2])", text):
         raise ArgumentTypeError(f"{excerpt(text)} is no month. Write it as in 202403.")
     return text
 
 
-def _runs(month: str, command: str) -> list[Run]:
+def _book(month: str, command: str) -> Book:
     if named := os.environ.get("PBS_ACCT_DIR"):
         folder = Path(named)
     elif home := os.environ.get("PBS_HOME"):
         folder = Path(home, "server_priv", "accounting")
     else:
-        raise LullError(f"{sources.NO_POOL_REPORTS} Set PBS_ACCT_DIR or PBS_HOME.")
+        otherwise = "To report on PBS files, set PBS_ACCT_DIR or PBS_HOME."
+        return sources.of_pool(Query(*periods.parse(month)), otherwise)
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:

@@ -7,21 +7,33 @@ from collections.abc import Sequence
 from io import BufferedReader
 
 from lull.console import printable
+from lull.home import Home
+from lull.pbs.pool_book import PoolBook
+from lull.session import Session
 from lull_formats.errors import InputError, LullError, Origin, excerpt
 from lull_formats.pbs import files
-from lull_formats.pbs.usage import Run
+from lull_formats.pbs.usage import Book, FileBook, Query
 
-NO_POOL_REPORTS = "reporting on the pool itself is not built yet."
-FILES_HELP = "accounting files, plain or gzip, or folders of them; default: standard input"
+FILES_HELP = (
+    "accounting files, plain or gzip, or folders of them; default: standard input, or the pool"
+)
+EVERYTHING = Query()
 
 
-def load(names: Sequence[str], command: str) -> list[Run]:
+def load(names: Sequence[str], command: str, query: Query = EVERYTHING) -> Book:
     def warn(origin: Origin, message: str) -> None:
         print(printable(f"{command}: warning: {origin}: {message}"), file=sys.stderr)
 
     if not names and not _piped_in():
-        raise LullError(f"{NO_POOL_REPORTS} Name PBS accounting files, or pipe them in.")
-    return files.read(names or [files.STANDARD_INPUT], warn)
+        return of_pool(query, "To report on PBS files, name them or pipe them in.")
+    return FileBook(files.read(names or [files.STANDARD_INPUT], warn), query)
+
+
+def of_pool(query: Query, otherwise: str) -> Book:
+    try:
+        return PoolBook(Session(Home.default().token()), query)
+    except LullError as error:
+        raise LullError(f"{error} {otherwise}") from None
 
 
 def _piped_in() -> bool:

@@ -20,6 +20,7 @@ _SETTINGS = (
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
     *mail.NAMES,
+    *("TIME_ZONE", "PBS_ACCT_DIR"),
 )
 
 

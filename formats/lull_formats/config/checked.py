@@ -1,6 +1,7 @@
 """One setting's value, checked. A bad one is blamed on its file and line."""
 
 import re
+from pathlib import Path
 
 from lull_formats import classad
 from lull_formats.config.reader import DEFAULTS, Config
@@ -23,6 +24,12 @@ def words_of(config: Config, name: str) -> list[str]:
 def origin_of(config: Config, name: str) -> Origin:
     definition = config.definition(_spelling(config, name))
     return definition.origin if definition else Origin(DEFAULTS)
+
+
+def path_of(config: Config, name: str) -> str:
+    """A relative one starts beside the file that sets it. Empty if it is not set."""
+    path = value_of(config, name).strip('"')
+    return path and str(Path(origin_of(config, name).file).parent.absolute() / path)
 
 
 def is_set(config: Config, name: str) -> bool:

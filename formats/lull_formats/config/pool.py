@@ -6,7 +6,8 @@ from typing import Self
 
 from msgspec import Struct
 
-from lull_formats.config.checked import number_of, value_of
+from lull_formats import zones
+from lull_formats.config.checked import bad, number_of, path_of, value_of
 from lull_formats.config.mail import MailSettings
 from lull_formats.config.reader import Config
 from lull_formats.config.shares import ShareSettings
@@ -28,19 +29,36 @@ class PoolSettings(Struct, frozen=True):
     limits: dict[str, float] = {}  # by the setting's name, in lower case
     shares: ShareSettings = ShareSettings()
     mail: MailSettings | None = None
+    time_zone: str = "UTC"
+    pbs_folder: str = ""  # for the daily accounting files, if not the server's own
 
     @classmethod
     def of(cls, config: Config) -> Self:
         advice = "Give a number of seconds, at least 1."
         lease_s = number_of(config, "JOB_LEASE_DURATION", advice, 1, 10**8)
-        shares, mail = ShareSettings.of(config), MailSettings.of(config)
-        return cls(int(lease_s * 1000), dict(_limits(config)), shares, mail)
+        return cls(
+            lease_ms=int(lease_s * 1000),
+            limits=dict(_limits(config)),
+            shares=ShareSettings.of(config),
+            mail=MailSettings.of(config),
+            time_zone=_time_zone(config),
+            pbs_folder=path_of(config, "PBS_ACCT_DIR"),
+        )
 
     def limit_of(self, name: str) -> float | None:
         """A concurrency limit: its own, that of its set (`set.name`), or that of all."""
         group, dot, _ = name.partition(".")
         keys = (f"{name}_limit", dot and f"{_DEFAULT_LIMIT}_{group}", _DEFAULT_LIMIT)
         return next((self.limits[key] for key in keys if key in self.limits), None)
+
+
+def _time_zone(config: Config) -> str:
+    name = value_of(config, "TIME_ZONE").strip('"') or zones.of_this_machine()
+    try:
+        zones.named(name)
+    except ValueError:
+        raise bad(config, "TIME_ZONE", "Give a name such as Europe/Berlin, or +05:30.") from None
+    return name
 
 
 def _limits(config: Config) -> Iterator[tuple[str, float]]:

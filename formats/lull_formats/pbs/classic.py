@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lull_formats.pbs.names import legible
-from lull_formats.pbs.usage import UNKNOWN, Run, Total, totals
+from lull_formats.pbs.usage import Book, Total
 
 
 class Options(NamedTuple):
@@ -42,7 +42,7 @@ _USERS = {"user": 10, "group": 10}
 _GROUPS = {"group": 10}
 
 
-def pacct(runs: Sequence[Run], options: Options) -> str:
+def pacct(book: Book, options: Options) -> str:
     wanted = (
         (_JOBS, True),
         (_WALL, True),
@@ -57,35 +57,32 @@ def pacct(runs: Sequence[Run], options: Options) -> str:
     columns = [column for column, shown in wanted if shown]
     if (price := options.price) is not None:
         columns.append(_Column("SBU", 14, 2, lambda t: price * BASES[options.basis].value(t)))
-    lines = ["*** Portable Batch System accounting ***", _server_line(runs)]
+    lines = ["*** Portable Batch System accounting ***", _server_line(book)]
     for names, shown in ((_USERS, options.users), (_GROUPS, options.groups)):
         if shown:
-            lines += _table(runs, names, columns, ruled=False)
+            lines += _table(book, names, columns, ruled=False)
     return "\n".join([*lines, ""])
 
 
-def pbs_accounting(runs: Sequence[Run]) -> str:
+def pbs_accounting(book: Book) -> str:
     columns = (
         _JOBS,
         _WALL._replace(heading="Wall-Hours", width=15),
         _SUM_WALL._replace(heading="Nodes-Hours", width=17),
     )
-    lines = ["*** Portable Batch System accounting statistics ***", _server_line(runs)]
+    lines = ["*** Portable Batch System accounting statistics ***", _server_line(book)]
     for names in (_USERS | {"user": 11}, _GROUPS):
-        lines += _table(runs, names, columns, ruled=True)
+        lines += _table(book, names, columns, ruled=True)
     return "\n".join([*lines, ""])
 
 
-def _server_line(runs: Sequence[Run]) -> str:
-    servers = (run.job.partition(".")[2] for run in runs if run.billed)
-    return f"Server Name: {legible(next(filter(None, servers), UNKNOWN))}"
+def _server_line(book: Book) -> str:
+    return f"Server Name: {legible(book.server)}"
 
 
-def _table(
-    runs: Sequence[Run], names: dict[str, int], columns: Sequence[_Column], ruled: bool
-) -> list[str]:
+def _table(book: Book, names: dict[str, int], columns: Sequence[_Column], ruled: bool) -> list[str]:
     """A column grows where its text would otherwise touch its neighbour's."""
-    rows = totals(runs, list(names))
+    rows = book.totals(list(names))
     padded = []
     for place, (name, width) in enumerate(names.items()):
         cells = [name.title(), *(legible(key[place]) + " " for key in rows)]

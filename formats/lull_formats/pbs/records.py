@@ -1,6 +1,7 @@
 """From the fields of one E or R record to a run, with stand-ins for what cannot be believed."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from sys import intern
 
 from lull_formats.errors import excerpt
@@ -11,6 +12,7 @@ from lull_formats.pbs.usage import UNKNOWN, Run
 WALLTIME = "resources_used.walltime"
 _CPUT = "resources_used.cput"
 _TEN_YEARS_S = 10 * 365 * 86400  # some servers have measured from the epoch
+_requested_bytes = lru_cache(maxsize=256)(size_bytes)  # people ask for a few round sizes
 
 
 def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], None]) -> Run:
@@ -43,6 +45,7 @@ def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], 
         cpu_s=cpu_s,
         wait_s=started - queued if started and queued and 0 < queued <= started else None,
         memory_bytes=size_bytes(get("resources_used.mem", "")),
+        requested_bytes=_requested_bytes(get("Resource_List.mem", "")),
         exit_status=integer(get("Exit_status")),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from lull_formats.pbs.names import for_spreadsheet
-from lull_formats.pbs.usage import Run, Total, totals
+from lull_formats.pbs.usage import Book, Run, Total
 
 Row = dict[str, str | float | None]
 
@@ -15,7 +15,8 @@ _TOTAL_KEYS = (
 )
 _RUN_KEYS = (
     *("job", "user", "group", "name", "machine", "day", "started", "billed", "cpus", "gpus"),
-    *("wall_s", "cpu_s", "wall_x_cpus_s", "lost_s", "wait_s", "memory_bytes", "exit_status"),
+    *("wall_s", "cpu_s", "wall_x_cpus_s", "lost_s", "wait_s", "exit_status"),
+    *("memory_bytes", "requested_bytes"),
 )
 _DATES = ("day", "month")
 
@@ -28,8 +29,8 @@ def run_keys(priced: bool) -> list[str]:
     return [*_RUN_KEYS, *["cost"] * priced]
 
 
-def of_totals(runs: Iterable[Run], by: Sequence[str], price: float | None) -> Iterator[Row]:
-    for names, total in totals(runs, by).items():
+def of_totals(book: Book, by: Sequence[str], price: float | None) -> Iterator[Row]:
+    for names, total in book.totals(by).items():
         yield dict(zip(by, names, strict=True)) | of_total(total, price)
 
 

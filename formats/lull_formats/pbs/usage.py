@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
+from typing import Protocol
 
 from msgspec import Struct
 
 UNKNOWN = "unknown"
 DIMENSIONS = ("user", "group", "machine", "month")
+
+Names = tuple[str, ...]
 
 
 class Run(Struct, frozen=True, gc=False):
@@ -28,6 +31,7 @@ class Run(Struct, frozen=True, gc=False):
     lost_s: int = 0  # work that was thrown away, and is not billed
     wait_s: int | None = None
     memory_bytes: int | None = None
+    requested_bytes: int | None = None
     exit_status: int | None = None
     billed: bool = True  # if not, it adds only its lost time to a total
 
@@ -69,12 +73,51 @@ def total(runs: Sequence[Run]) -> Total:
     )
 
 
-def totals(runs: Iterable[Run], by: Sequence[str]) -> dict[tuple[str, ...], Total]:
+def totals(runs: Iterable[Run], by: Sequence[str]) -> dict[Names, Total]:
     """A total for each combination of names under `by`, in the order of the names."""
-    key = attrgetter(*by)
-    rows: defaultdict[str | tuple[str, ...], list[Run]] = defaultdict(list)
+    key = attrgetter(*by) if by else lambda run: ()
+    rows: defaultdict[str | Names, list[Run]] = defaultdict(list)
     for run in runs:
         rows[key(run)].append(run)
     return {
         (names,) if isinstance(names, str) else names: total(rows[names]) for names in sorted(rows)
     }
+
+
+class Query(Struct, frozen=True):
+    """Which runs a report is about. Both days belong to it, and no names means all."""
+
+    first: str = "0000-00-00"
+    last: str = "9999-99-99"
+    user: Names = ()
+    group: Names = ()
+    machine: Names = ()
+
+    def takes(self, run: Run) -> bool:
+        chosen = ((run.user, self.user), (run.group, self.group), (run.machine, self.machine))
+        return self.first <= run.day <= self.last and all(
+            name in names for name, names in chosen if names
+        )
+
+
+class Book(Protocol):
+    """The runs of a query, from files or from a pool."""
+
+    server: str
+
+    def totals(self, by: Sequence[str]) -> dict[Names, Total]: ...
+
+    def runs(self) -> Iterable[Run]: ...
+
+
+class FileBook:
+    def __init__(self, runs: list[Run], query: Query) -> None:
+        self._runs = runs if query == Query() else list(filter(query.takes, runs))
+        servers = (run.job.partition(".")[2] for run in self._runs if run.billed)
+        self.server = next(filter(None, servers), UNKNOWN)
+
+    def totals(self, by: Sequence[str]) -> dict[Names, Total]:
+        return totals(self._runs, by)
+
+    def runs(self) -> Iterable[Run]:
+        return self._runs

@@ -1,18 +1,24 @@
 """python -m lull_services.projections FOLDER"""
 
+from pathlib import Path
 from threading import Thread
 
 from lull_services.folder import begin_service
 from lull_services.mail import service as mail
+from lull_services.projections.accounting import Accounting
 from lull_services.projections.follower import follow_forever
 from lull_services.projections.history import History
 from lull_services.projections.job_logs import JobLogs
+from lull_services.projections.pbs_files import PbsFiles
 from lull_services.projections.queue import QueueView
 from lull_services.snapshots import Snapshots
 
 folder = begin_service("projections")
 shared = (folder.token(), Snapshots(folder.snapshots))
-for projection in (History(folder.history), JobLogs()):
+for projection in (History(folder.history), Accounting(folder.accounting), JobLogs()):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()
 mail.start(folder)
+pbs_folder = Path(folder.settings().pbs_folder or folder.path / "accounting")
+pbs_files = PbsFiles(folder.accounting, pbs_folder, folder.token().pool)
+Thread(target=pbs_files.write_forever, daemon=True).start()
 follow_forever(QueueView(), *shared)

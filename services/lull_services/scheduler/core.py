@@ -91,6 +91,8 @@ class Scheduler:
         self._resting: set[str] = set()  # declined a job, and gets no other until the next tick
         if state.half_life_s != settings.shares.half_life_s:
             self._record([facts.HalfLifeSet(settings.shares.half_life_s)], now)
+        if state.time_zone != settings.time_zone:
+            self._record([facts.TimeZoneSet(settings.time_zone)], now)
 
     def take_output(self) -> tuple[Batch, list[tuple[str, Order]]]:
         output = self._batch, self._orders

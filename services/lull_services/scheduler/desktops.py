@@ -80,10 +80,11 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
             signal = outcome.signal or None
             return [*started, facts.JobCompleted(*about, usage, outcome.exit_code, signal)]
         # Its user has already been told that it is held or removed.
-        return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage)]
+        return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage, True)]
     reason = attempt.stop_reason or outcome.reason
+    billed = job.fate != "queued" or isinstance(outcome, requests.OverMemory)
     decided: list[Fact] = [
-        facts.JobPreempted(*about, reason, usage)
+        facts.JobPreempted(*about, reason, usage, billed)
         if attempt.started
         else facts.JobNotStarted(*about, reason)
     ]

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client import generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from starlette.responses import Response
 
-from lull_events import metrics
+from lull_events import metrics, views
 from lull_events.records import PoolState, Status
+from lull_formats import classad
+from lull_services.web.calls import Call
 
 _JOB_STATES: tuple[Status, ...] = ("idle", "running", "suspended", "held", "removed")
 _MACHINE_STATES = ("owner", "unclaimed", "claimed", "preempting", "drained", "offline")
@@ -36,5 +39,10 @@ class _Pool(Collector):
         yield GaugeMetricFamily(metrics.LOG_POSITION, "Facts in the log", self._state.position)
 
 
-def exposition(state: PoolState, machine_states: list[str]) -> bytes:
-    return generate_latest(_Pool(state, machine_states))
+def exposition(call: Call) -> Response:
+    view = views.read_pool(call.connection)
+    states = [classad.string_in(ad["State"]) for ad in view.machine_ads()]
+    return Response(generate_latest(_Pool(view.state, states)), media_type=CONTENT_TYPE_LATEST)
+
+
+ROUTES = {"/metrics": exposition}

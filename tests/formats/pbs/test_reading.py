@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lull_formats.errors import InputError
 from lull_formats.pbs import classic, cpus, fields, files
-from lull_formats.pbs.usage import Run, total, totals
+from lull_formats.pbs.usage import FileBook, Query, Run, total, totals
 from tests.formats.pbs.lines import read, record
 
 
@@ -177,4 +177,9 @@ def test_no_value_costs_the_record_or_the_report(odd):
     runs, _ = read(record(" ".join(f"{key}={value}" for key, value in odd.items())))
     assert total(runs).jobs == 1
     assert min(runs[0].wall_s, runs[0].cpu_s, runs[0].cpus) >= 0
-    assert classic.pacct(runs, classic.Options(cpu=True, averages=True, price=1)).count("\n") == 10
+    assert (
+        classic.pacct(
+            FileBook(runs, Query()), classic.Options(cpu=True, averages=True, price=1)
+        ).count("\n")
+        == 10
+    )

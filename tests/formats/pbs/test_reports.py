@@ -3,13 +3,16 @@ import pytest
 from lull_formats.errors import InputError
 from lull_formats.pbs import classic, periods
 from lull_formats.pbs.names import for_spreadsheet, legible
+from lull_formats.pbs.usage import FileBook, Query
 from tests.formats.pbs.lines import read, record
 
 HOUR_ON_FOUR = "resources_used.walltime=1:00:00 resources_used.cput=3:00:00 exec_host=a/0-3"
 
 
 def group_table(runs, **options):
-    return classic.pacct(runs, classic.Options(users=False, **options)).splitlines()[4:]
+    return classic.pacct(
+        FileBook(runs, Query()), classic.Options(users=False, **options)
+    ).splitlines()[4:]
 
 
 @pytest.mark.parametrize(("basis", "bill"), [(0, "7.50"), (1, "2.50"), (2, "30.00"), (3, "10.00")])
@@ -48,8 +51,11 @@ def test_columns_grow_for_long_names_and_large_figures():
 
 def test_the_server_is_the_first_that_an_id_names():
     runs, _ = read(record(job="6"), record(job="7[1].pbs.example.org"), record(job="8.other"))
-    assert classic.pbs_accounting(runs).splitlines()[1] == "Server Name: pbs.example.org"
-    assert classic.pbs_accounting([]).splitlines()[1] == "Server Name: unknown"
+    assert (
+        classic.pbs_accounting(FileBook(runs, Query())).splitlines()[1]
+        == "Server Name: pbs.example.org"
+    )
+    assert classic.pbs_accounting(FileBook([], Query())).splitlines()[1] == "Server Name: unknown"
 
 
 def test_names_cannot_steer_a_terminal():

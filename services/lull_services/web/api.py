@@ -1,0 +1,48 @@
+"""The JSON that the commands read: the history, and the accounts."""
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from lull_events import keys, views
+from lull_formats.pbs.usage import DIMENSIONS, Query
+from lull_services.projections import accounting
+from lull_services.projections.history import read_history
+from lull_services.projections.sqlite import reading
+from lull_services.web.calls import Call, as_json
+
+MAX_PAGE = 10_000
+_MOST_NAMES = 200
+
+
+def history(call: Call) -> Response:
+    cluster, before, limit = map(call.number, ("cluster", "before", "limit"))
+    owner, size = call.request.query_params.get("owner"), min(limit or MAX_PAGE, MAX_PAGE)
+    views.catch_up(call.connection, keys.HISTORY_VIEW)
+    return as_json(read_history(call.site.folder.history, cluster, owner, before, size))
+
+
+def usage(call: Call) -> Response:
+    by = call.request.query_params.getlist("by")
+    if len(set(by).intersection(DIMENSIONS)) < len(by):
+        raise HTTPException(400, f"by is one of {', '.join(DIMENSIONS)}.\n")
+    views.catch_up(call.connection, keys.ACCOUNTING_VIEW)
+    with reading(call.site.folder.accounting) as database:
+        return as_json(list(accounting.totals(database, _query(call), by).items()))
+
+
+def attempts(call: Call) -> Response:
+    views.catch_up(call.connection, keys.ACCOUNTING_VIEW)
+    with reading(call.site.folder.accounting) as database:
+        page = accounting.attempts(database, _query(call), call.number("after") or 0, MAX_PAGE)
+    return as_json([(serial, run) for serial, _, run in page])
+
+
+def _query(call: Call) -> Query:
+    given, everything = call.request.query_params, Query()
+    names = [tuple(given.getlist(key)) for key in ("user", "group", "machine")]
+    if sum(map(len, names)) > _MOST_NAMES:
+        raise HTTPException(400, f"At most {_MOST_NAMES} names may be given.\n")
+    return Query(given.get("first", everything.first), given.get("last", everything.last), *names)
+
+
+ROUTES = {"/api/history": history, "/api/usage": usage, "/api/attempts": attempts}

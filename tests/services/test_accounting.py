@@ -1,0 +1,196 @@
+import random
+import sqlite3
+from datetime import UTC, datetime
+
+import pytest
+from pbsparse import PbsRecord
+
+from lull_events import requests
+from lull_events.measures import Usage
+from lull_events.records import PoolState
+from lull_formats.pbs import files
+from lull_formats.pbs.usage import FileBook, Query
+from lull_services.projections import accounting
+from lull_services.projections.pbs_files import PbsFiles
+from lull_services.state import apply
+from tests.services.bench import EPOCH_MS
+
+EVICTED = requests.Stopped("the owner stayed")
+DAY_MS = 86_400_000
+
+
+def books(bench, path=":memory:", page=3):
+    database, state = sqlite3.connect(path), PoolState()
+    database.executescript(accounting.Accounting.schema)
+    for start in range(0, len(bench.log), page):
+        steps = [apply(state, logged) for logged in bench.log[start : start + page]]
+        with database:
+            accounting.Accounting(path).record(database, state, steps)
+    return database
+
+
+def runs(bench, page=3):
+    return [run for _, _, run in accounting.attempts(books(bench, page=page), Query(), 0, 10**6)]
+
+
+def run_for(bench, job, seconds, outcome):
+    bench.report(job, requests.Started)
+    bench.clock_ms += seconds * 1000
+    bench.report(job, requests.Ended, outcome, Usage(seconds * 1000, seconds * 400, 0, 2048))
+
+
+def set_clock(bench, text):
+    moment = datetime.fromisoformat(text).replace(tzinfo=UTC)
+    bench.clock_ms = int(moment.timestamp() * 1000) - EPOCH_MS
+
+
+@pytest.fixture
+def desk(bench):
+    bench.unix_groups = {"ada": ("staff", "lab")}
+    bench.join("desk", Cpus="4", GPUs="1", DetectedGPUs='"0"')
+    return bench
+
+
+def test_a_row_says_what_was_asked_for_and_used(desk):
+    desk.submit(RequestCpus="4", RequestGPUs="1", RequestMemory="200", JobBatchName='"fit"')
+    desk.clock_ms += 7000
+    desk.report("1.0", requests.Started)
+    desk.report("1.0", requests.Paused, 1)
+    desk.clock_ms += 900_000
+    desk.report("1.0", requests.Ended, requests.Exited(signal=11), Usage(60_400, 99_000, 1600, 5))
+    [run] = runs(desk)
+    assert (run.job, run.user, run.group, run.name, run.machine) == (
+        ("1.0", "ada", "staff", "fit", "desk")
+    )
+    assert (run.cpus, run.gpus, run.requested_bytes, run.memory_bytes) == (4, 1, 200 * 2**20, 5120)
+    assert (run.wall_s, run.cpu_s, run.wait_s, run.exit_status) == (60, 101, 7, 267)
+
+
+def test_evicted_time_is_lost_and_all_else_is_billed(desk):
+    desk.submit(AcctGroup='"Lab"', OnExitRemove="false")
+    run_for(desk, "1.0", 100, requests.Exited(1))
+    desk.send("user:ada", requests.Preempt(["1"]))
+    run_for(desk, "1.0", 1000, EVICTED)
+    run_for(desk, "1.0", 20, requests.OverMemory("too large"))
+    assert runs(desk) == []
+    desk.send("user:ada", requests.Release(["1"]))
+    desk.report("1.0", requests.Started)
+    desk.send("user:ada", requests.Remove(["1"]))
+    run_for(desk, "1.0", 3, EVICTED)
+    assert [(run.wall_s, run.lost_s) for run in runs(desk)] == [
+        (100, 0),
+        (0, 1000),
+        (20, 0),
+        (3, 0),
+    ]
+    [(names, total)] = accounting.totals(books(desk), Query(), ["group"]).items()
+    assert (names, total.jobs, total.failed, total.wall_s, total.lost_s) == (
+        ("lab",),
+        1,
+        1,
+        123,
+        1000,
+    )
+
+
+def test_a_job_that_never_ran_has_no_row(desk):
+    desk.submit(2, RequestCpus="4")
+    desk.report("1.0", requests.Ended, requests.Unstartable("no such file", 6, 2))
+    desk.send("user:ada", requests.Remove(["1.0"]))
+    assert runs(desk) == []
+
+
+def test_the_month_is_that_of_the_jobs_end_in_the_pools_zone(desk):
+    desk.time_zone = "Asia/Tokyo"
+    desk.restart()
+    set_clock(desk, "2027-01-31 10:00")
+    desk.beat("desk")
+    desk.submit(2)
+    run_for(desk, "1.0", 3600, requests.Exited(0))
+    desk.send("user:ada", requests.Preempt(["1.1"]))
+    run_for(desk, "1.1", 3600, EVICTED)
+    run_for(desk, "1.1", 4 * 3600, requests.Exited(0))
+    assert [run.day for run in runs(desk)] == ["2027-01-31", "2027-02-01", "2027-02-01"]
+    desk.time_zone = "UTC"
+    desk.restart()
+    assert [run.day for run in runs(desk)] == ["2027-01-31", "2027-02-01", "2027-02-01"]
+
+
+@pytest.mark.parametrize(
+    ("clocks", "days"),
+    [
+        (["02-01 00:00", "01-31 23:50"], ["02-01", "02-01"]),
+        (
+            ["01-31 12:00", "02-02 12:00", "01-02 12:00", "02-03 12:00"],
+            ["01-31", *["02-02"] * 2, "02-03"],
+        ),
+        (["01-20 12:00", "02-20 12:00", "01-20 13:00"], ["01-20", "02-20", "01-20"]),
+    ],
+)
+def test_a_clock_that_jumps_changes_no_hours_and_reopens_no_month(desk, clocks, days):
+    desk.submit(len(clocks))
+    for proc, clock in enumerate(clocks):
+        set_clock(desk, f"2027-{clock}")
+        desk.report(f"1.{proc}", requests.Ended, requests.Exited(0), Usage(5000))
+    assert [(run.day[5:], run.wall_s) for run in runs(desk)] == [(day, 5) for day in days]
+
+
+def busy_days(bench, seed):
+    dice = random.Random(seed)
+    names = ['"a b;c=d\\n\\"é\\""', '"=1+1"', '"sim"']
+    for user in ("ada", "bob", "ada"):
+        bench.submit(8, user, JobBatchName=dice.choice(names), OnExitRemove="ExitCode =!= 1")
+    while running := bench.running():
+        job = dice.choice(running)
+        outcome = dice.choice([requests.Exited(0), requests.Exited(1), requests.Exited(2), EVICTED])
+        if outcome is EVICTED:
+            bench.send("admin:root", dice.choice([requests.Preempt, requests.Hold])([job]))
+        run_for(bench, job, dice.choice([0, 0, 1, 500, 50_000]), outcome)
+        if job in bench.state.jobs and dice.random() < 0.3:
+            bench.send("admin:root", requests.Remove([job]))
+        bench.send("admin:root", requests.Release([job]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_pool_its_pbs_files_and_pbsparse_agree(desk, tmp_path, seed):
+    busy_days(desk, seed)
+    database = books(desk, tmp_path / "accounts")
+    assert runs(desk, page=1) == runs(desk, page=1000)
+    PbsFiles(tmp_path / "accounts", tmp_path / "pbs", "local").write_some()
+    warnings = []
+    read = files.read([str(tmp_path / "pbs")], lambda *warning: warnings.append(warning))
+    for by in ([], ["user", "group"], ["month", "machine"]):
+        assert FileBook(read, Query()).totals(by) == accounting.totals(database, Query(), by)
+    assert warnings == []
+    days = [path for path in (tmp_path / "pbs").iterdir() if path.name.isdigit()]
+    parsed = [PbsRecord(line, process=True) for day in days for line in day.open()]
+    ends = [record for record in parsed if record.type == "E"]
+    core_s = sum(end.resources_used["walltime"] * end.Resource_List["ncpus"] for end in ends)
+    assert len(days) > 1
+    assert core_s == pytest.approx(accounting.totals(database, Query(), [])[()].wall_x_cpus_s)
+    assert len({(end.id, end.end) for end in ends}) == len(ends)
+
+
+def test_a_crash_or_a_rebuild_writes_no_record_twice(desk, tmp_path, monkeypatch):
+    busy_days(desk, 0)
+    books(desk, tmp_path / "accounts")
+    clean, crashed = (PbsFiles(tmp_path / "accounts", tmp_path / name, "local") for name in "ab")
+    clean.write_some()
+    save = crashed._save
+
+    def save_only_intentions(mark):
+        if not mark.file:
+            raise OSError("the power is cut")
+        save(mark)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="power"):
+        patch.setattr(crashed, "_save", save_only_intentions)
+        crashed.write_some()
+    crashed.write_some()
+    (tmp_path / "accounts").unlink()
+    books(desk, tmp_path / "accounts", page=50)
+    crashed.write_some()
+    written = [
+        {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "ab"
+    ]
+    assert written[0] == written[1]
