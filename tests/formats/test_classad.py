@@ -41,7 +41,9 @@ def test_times(text, expected):
     assert classad.to_python(value(text)) == expected
 
 
-@pytest.mark.parametrize("text", ['relTime(real("INF"))', "absTime(0) + relTime(1e30)"])
+@pytest.mark.parametrize(
+    "text", ['relTime(real("INF"))', "absTime(0) + relTime(1e30)", "getDays(relTime(1e300))"]
+)
 def test_a_time_beyond_any_calendar_prints_as_an_error(text):
     assert classad.show_value(value(text)) == "error"
 
@@ -84,6 +86,13 @@ def test_a_costly_target_spoils_only_its_own_part_of_a_policy(name):
     job = classad.LazyAd(attributes | {"Patient": text})
     suspend = classad.parse('TARGET.Patient =?= true || regexp("^z", "zoe")')
     assert classad.evaluate(suspend, {}, job) is True
+
+
+def test_a_desktop_gives_up_on_a_costly_attribute_and_on_no_other():
+    job = classad.LazyAd(doubling("@ + @", "1") | {"Cheap": "1 + 1"})
+    classad.evaluate(classad.parse("{TARGET.a60, TARGET.Cheap}"), {}, job)
+    assert job.too_costly == {"a60"}
+    assert classad.evaluate(classad.parse("TARGET.Cheap"), {}, job) == 2
 
 
 def test_a_hopeless_search_takes_its_time_once(monkeypatch):

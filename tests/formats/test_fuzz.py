@@ -1,21 +1,23 @@
 """Whatever a parser is given, it has a result or a LullError."""
 
+import os
 import random
 from contextlib import suppress
 
 from lull_formats import classad, joblog, text
 from lull_formats.classad.compiler import FUNCTION_NAMES
 from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
+from lull_formats.config.hours import hours_as_condition
 from lull_formats.errors import LullError
 from tests.formats.recorded_submits import submit
 from tests.recordings import recorded
 
 SEED = 1
-ROUNDS = 1000
+ROUNDS = int(os.environ.get("LULL_FUZZ_FACTOR", "1")) * 1000
 SPLINTERS = [
     *"\0\n\\\"'()[]{}$:=,.+-*#@ ²٣é", "$(", "$INT(", "$F(", "9" * 30, "9" * 5000, "x" * 300,
     "1e999", "\nif ", "\nelse\n", "\nendif\n", "\nqueue ", " matching ", " in ", "\ninclude : ",
-    "[::0]",
+    "[::0]", " from table ", " from table(skip=", "[1] ", "\x1f", "%", "\u201c",
 ]  # fmt: skip
 VALUES = [
     "0", "-1", "2", "9223372036854775807", "1e308", 'real("NaN")', 'real("INF")', "true",
@@ -95,3 +97,20 @@ def test_bytes_and_job_logs():
             text.decode(dice.randbytes(dice.randint(0, 40)), "file").encode()
     for mutant in mutants([joblog.Writer(1, 0, 0).unsuspended()], ROUNDS):
         joblog.read_events(mutant.encode())
+
+
+def test_item_lists(tmp_path):
+    for mutant in mutants(["x,y\n1,2\n", "a b\n# c\n\nd, e f\n"], ROUNDS // 10):
+        for source in ("x,y from items", "from table items"):
+            job = f"executable = prog\narguments = $(x)\n+Y = $(y)\nqueue {source}\n"
+            with suppress(LullError):
+                submit(tmp_path, job, {"items": mutant})
+
+
+def test_hours():
+    for mutant in mutants(["Mon-Fri 18:00-08:00, Sat-Sun", "22-6"], ROUNDS):
+        try:
+            condition = hours_as_condition(mutant)
+        except LullError:
+            continue
+        classad.parse(condition)

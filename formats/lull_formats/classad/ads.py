@@ -16,6 +16,7 @@ from lull_formats.classad.values import (
     Ad,
     Evaluation,
     Expr,
+    LastingAd,
     RelativeTime,
     Scope,
     TooCostly,
@@ -63,10 +64,11 @@ def parse_attributes(texts: Mapping[str, str]) -> dict[str, Expr]:
     return {name.lower(): parse(text) for name, text in texts.items()}
 
 
-class LazyAd(Mapping[str, Expr]):
+class LazyAd(LastingAd):
     """An ad of which only what is read gets parsed, for a reader that must not be held up."""
 
     def __init__(self, texts: Mapping[str, str]) -> None:
+        super().__init__()
         self._texts = {name.lower(): text for name, text in texts.items()}
         self._parsed: dict[str, Expr] = {}
 

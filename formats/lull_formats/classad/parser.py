@@ -105,10 +105,10 @@ class _Parser:
 
     def read(self) -> _Token:
         for found in self.matches:
-            self.tokens_read += 1
+            kind, text = found.lastgroup or "", found[0]
+            self.tokens_read += not text.isspace()
             if self.tokens_read > MAX_TOKENS:
                 raise InputError(f"an expression has over {MAX_TOKENS:,} parts", "Shorten it.")
-            kind, text = found.lastgroup or "", found[0]
             if kind == "word" and text.lower() in _WORD_OPERATORS:
                 return _Token("mark", _WORD_OPERATORS[text.lower()], found.start())
             if kind != "skip":

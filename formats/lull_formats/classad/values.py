@@ -18,7 +18,7 @@ _SHORT_STRING = 100  # characters
 MAX_PATTERN_TIME_S = 0.01  # regular expressions run in a library, which counts no steps
 # The target's attributes are somebody else's. They have a smaller allowance of their own, so that
 # a job can neither slow a desktop's policy nor turn the whole of it into an error.
-_TARGETS_ALLOWANCE = (MAX_STEPS // 4, MAX_PATTERN_TIME_S / 2)
+_TARGETS_ALLOWANCE = (MAX_STEPS // 10, MAX_PATTERN_TIME_S / 2)
 
 
 class AbsoluteTime(Struct, frozen=True):
@@ -41,6 +41,13 @@ class Expr(Struct, frozen=True, eq=False):
 
 
 Ad: TypeAlias = Mapping[str, Expr]  # by lower-case name
+
+
+class LastingAd(Mapping[str, Expr]):
+    """An ad that is asked again and again, and so does not retry what ran out as a target."""
+
+    def __init__(self) -> None:
+        self.too_costly: set[str] = set()
 
 
 class TooCostly(Exception):
@@ -127,10 +134,16 @@ class Scope:
         return value
 
     def _at_targets_cost(self, name: str) -> Value:
+        too_costly = self.ad.too_costly if isinstance(self.ad, LastingAd) else None
+        if too_costly and name in too_costly:
+            return ERROR
         self.evaluation.change_sides()
+        had_its_chance = self.evaluation.steps_left > _TARGETS_ALLOWANCE[0] // 2
         try:
             return self.value_of(name)
         except (TooCostly, RecursionError):
+            if too_costly is not None and had_its_chance:
+                too_costly.add(name)
             return ERROR
         finally:
             self.evaluation.change_sides()

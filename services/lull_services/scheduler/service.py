@@ -21,7 +21,7 @@ from lull_services.state import apply
 
 TICK_S = 1.0
 SWEEP_S = 30.0  # the doorbell keeps nothing, so all inboxes are looked at now and then
-MATCHING_S = 0.5  # then the inboxes have their turn, however slow somebody's expressions are
+MATCHING_S = 0.1  # then the inboxes have their turn, however slow somebody's expressions are
 EXPLAINING_S = 0.5  # for all the questions and submissions of a batch together
 FACTS_PER_SNAPSHOT = 20_000
 REQUEST_BYTES_PER_BATCH = 4 * 2**20

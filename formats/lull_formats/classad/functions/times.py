@@ -102,6 +102,8 @@ def _format_time(scope: Scope, value: "Value | None" = None, layout: Value = "%c
 
 def _parts(value: AbsoluteTime | RelativeTime) -> dict[str, Scalar]:
     if isinstance(value, RelativeTime):
+        if abs(value.seconds) >= 2**63:
+            raise OverflowError
         sign = -1 if value.seconds < 0 else 1
         minutes, seconds = divmod(abs(value.seconds), 60.0)
         hours, minute = divmod(int(minutes), 60)
