@@ -38,6 +38,7 @@ def column(submission, name):
         ("from table (\nx,y\n1,2\n)", ["1|2|0"]),
         ("y,x from table(header=none,sep=;) (\n1;2\n)", ["2|1|0"]),
         ("x,y from units.txt", ["a b|c,d|0"]),
+        ("x,y from (\na\\\nb c\n)", ["ab|c|0"]),
         ("02", ["||0", "||0"]),
         ("2.0", ["||0", "||0"]),
     ],
@@ -87,6 +88,8 @@ def test_ways_to_the_arguments(lines, argv, tmp_path):
         ("hold = 1 > 0", "JobStatus", 5),
         ("request_memory = +2G", "RequestMemory", 2048),
         ("should_transfer_files = false", "ShouldTransferFiles", "NO"),
+        ("executable = there\ntransfer_executable = false", "Cmd", "there"),
+        ("when_to_transfer_output = ON_EXIT_OR_EVICT", "ShouldTransferFiles", "YES"),
         ("shell = date", "Cmd", "/bin/sh"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from lull_formats import classad
@@ -87,22 +87,19 @@ def _substr(lookup: Lookup, name: str, start: str, length: str = "") -> str:
     return tail[: int(_number(lookup, length))] if length else tail
 
 
-def _listed(lookup: Lookup, choices: tuple[str, ...]) -> Sequence[str]:
-    """A single choice names a macro that lists them."""
-    return (lookup(choices[0]) or choices[0]).split(",") if len(choices) == 1 else choices
-
-
 def _choice(lookup: Lookup, index: str, *choices: str) -> str:
+    listed = lookup(choices[0]).split(",") if len(choices) == 1 else choices
     position = int(_number(lookup, index))
     if position < 0:
         raise IndexError(position)
-    return _listed(lookup, choices)[position].strip()
+    return listed[position].strip()
 
 
 def _random_choice(lookup: Lookup, *choices: str) -> str:
     import random
 
-    return random.choice(_listed(lookup, choices)).strip()
+    listed = (lookup(choices[0]) or choices[0]).split(",") if len(choices) == 1 else choices
+    return random.choice(listed).strip()
 
 
 def _random_integer(lookup: Lookup, lowest: str, highest: str, step: str = "1") -> str:

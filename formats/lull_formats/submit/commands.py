@@ -140,6 +140,11 @@ def _folder(job: Commands) -> str:
 
 def _executable(job: Commands) -> dict[str, str]:
     def checked(text: str) -> str:
+        if not job.get("transfer_executable", values.yes_or_no, True):
+            # It is named as the desktop sees it, from the job's own folder.
+            if not os.path.isfile(os.path.join(_folder(job), text)):
+                job.warn("executable", f"{text} is not here. A desktop without it holds the job.")
+            return text
         path = os.path.join(job.submitter.folder, text)
         if not os.path.isfile(path):
             raise _missing_executable(text, path, job.submitter.environ.get("PATH", ""))
@@ -261,6 +266,9 @@ def _transfer(job: Commands) -> dict[str, str]:
     wanted = job.get("should_transfer_files", consistent, '"IF_NEEDED"')
     if wanted == '"YES"':
         job.warn_unhonoured("should_transfer_files", IN_PLACE)
+    if job.get("when_to_transfer_output", _WHEN, "") == '"ON_EXIT_OR_EVICT"':
+        job.warn_unhonoured("when_to_transfer_output", "an evicted job starts again")
+        wanted = wanted if job.definition("should_transfer_files") else '"YES"'
     return {"ShouldTransferFiles": wanted}
 
 

@@ -62,6 +62,7 @@ def read_queue(written: str, lines: Lines, macros: Macros, folder: Path) -> Queu
 
     if source.startswith("("):
         rows = [source[1:-1]] if source.endswith(")") else [source[1:], *lines.block(")")]
+        rows = "\n".join(rows).replace("\\\n", "").split("\n")  # continued lines
     else:
         rows = _rows_from(source, folder) if form == "from" else [source]
     if form == "from":
