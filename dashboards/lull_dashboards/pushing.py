@@ -1,4 +1,4 @@
-"""Putting the folder, the data source and the board into a Grafana. Each step is safe to repeat."""
+"""Putting the folder, the data source and the boards into a Grafana. It is safe to repeat."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from grafana_api.grafana_api import GrafanaException
 from grafana_api.grafana_face import GrafanaFace
 from grafana_foundation_sdk.models.dashboard import VariableOption
 
-from lull_dashboards.pool import board
+from lull_dashboards.boards import boards
 
 _FOLDER_UID = "lull"
 _SOURCE_UID = "lull-prometheus"
@@ -24,7 +24,7 @@ class PushError(Exception):
 
 
 class Pushed(NamedTuple):
-    url: str
+    boards: dict[str, str]  # their addresses
     data_source: str
 
 
@@ -46,10 +46,12 @@ def push(url: str, token: str, prometheus_url: str | None) -> Pushed:
         chosen = VariableOption(text=source["name"], value=source["uid"])
     with _explained(url, "create the folder"):
         _folder(grafana)
-    saving = {"dashboard": board(chosen), "folderUid": _FOLDER_UID, "overwrite": True}
-    with _explained(url, "save the board"):
-        saved = grafana.dashboard.update_dashboard(saving)
-        return Pushed(urljoin(url, saved["url"]), source["name"])
+    urls = {}
+    for name, board in boards(chosen).items():
+        saving = {"dashboard": board, "folderUid": _FOLDER_UID, "overwrite": True}
+        with _explained(url, f"save the {name} board"):
+            urls[name] = urljoin(url, grafana.dashboard.update_dashboard(saving)["url"])
+    return Pushed(urls, source["name"])
 
 
 def _address(url: str, subject: str) -> SplitResult:

@@ -165,13 +165,15 @@ def machine_ad(
     values = free_slot(machine, sample, 1, now_ms)
     free = with_values(classad.parse_attributes(machine.ad), values)
     attempts = [job.attempt for job in jobs if job.attempt]
+    is_kept = policy.kept_for_owner(free, now_ms // 1000)
+    values["TakesJobs"] = not (is_kept or machine.set_aside)
     if attempts:
         values |= slot(machine.name, 1, "Claimed", "Busy", max(j.changed_ms for j in jobs) // 1000)
         if all(attempt.stop_reason is not None for attempt in attempts):
             values |= {"State": "Preempting", "Activity": "Vacating"}
         elif all(attempt.paused for attempt in attempts):
             values["Activity"] = "Suspended"
-    elif policy.kept_for_owner(free, now_ms // 1000):
+    elif is_kept:
         values["State"] = "Owner"
     in_use = {"Cpus": sum(a.cpus for a in attempts), "Memory": sum(a.memory_mb for a in attempts)}
     if "GPUs" in machine.ad:

@@ -139,6 +139,7 @@ class MachineBusy(AboutMachine, frozen=True, tag="machine.busy"):
 
 class MachineGone(AboutMachine, frozen=True, tag="machine.gone"):
     reason: str
+    silent: bool = False  # it did not say that it was leaving
 
 
 class MachineSetAside(AboutMachine, frozen=True, tag="machine.set_aside"):

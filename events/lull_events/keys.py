@@ -13,11 +13,13 @@ PROCS = f"{VIEWS}procs"
 JOBS = f"{VIEWS}jobs"
 MACHINES = f"{VIEWS}machines"
 SAMPLES = f"{VIEWS}samples"
+VITALS = f"{VIEWS}vitals"
 
 QUEUE_VIEW = "queue"
 HISTORY_VIEW = "history"
 ACCOUNTING_VIEW = "accounting"
-REPLAYABLE_VIEWS = (QUEUE_VIEW, HISTORY_VIEW, ACCOUNTING_VIEW)
+STATISTICS_VIEW = "statistics"
+REPLAYABLE_VIEWS = (QUEUE_VIEW, HISTORY_VIEW, ACCOUNTING_VIEW, STATISTICS_VIEW)
 
 
 def inbox(principal: str) -> str:

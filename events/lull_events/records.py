@@ -113,6 +113,7 @@ class MachineRecord(Struct, frozen=True):
     online: bool = True
     away_since_ms: int | None = None  # None while the owner is present
     set_aside: SetAside | None = None
+    silent: bool = False  # offline, without having said so
 
 
 class PoolState(Struct):

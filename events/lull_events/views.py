@@ -11,6 +11,7 @@ from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, MachineRecord, PoolState
 
 CATCH_UP_S = 2.2
+VITALS_MS = 15_000
 
 _Record = TypeVar("_Record")
 
@@ -56,24 +57,43 @@ class PoolView(NamedTuple):
 
 
 def read_pool(connection: Connection) -> PoolView:
-    """The queue and the machines, as of one log position."""
-    hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.SAMPLES)
-    marker = xread({keys.progress(keys.QUEUE_VIEW): 0}, 1)
+    """The queue and the machines, as of one log position that is not before this call."""
     while True:
         needed = catch_up(connection, keys.QUEUE_VIEW)
-        progress, clusters, procs, jobs, machines, samples = connection.transaction(
-            [marker, *(("HGETALL", key) for key in hashes)]
-        )
-        if progress and (position := position_of(progress[0][1][0][0])) >= needed:
-            break  # otherwise a rebuild began between the two steps
+        view = read_stored_pool(connection)
+        if view and view.state.position >= needed:  # otherwise a rebuild began in between
+            return view
+
+
+def read_stored_pool(connection: Connection) -> PoolView | None:
+    """However far behind the log it is."""
+    hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.SAMPLES)
+    marker = xread({keys.progress(keys.QUEUE_VIEW): 0}, 1)
+    progress, clusters, procs, jobs, machines, samples = connection.transaction(
+        [marker, *(("HGETALL", key) for key in hashes)]
+    )
+    if not progress:
+        return None
     state = PoolState(
-        position=position,
+        position=position_of(progress[0][1][0][0]),
         clusters={int(k): v for k, v in _decode_hash(clusters, ClusterRecord).items()},
         procs={int(k): v for k, v in _decode_hash(procs, ids.Ranges).items()},
         jobs=_decode_hash(jobs, JobRecord),
         machines=_decode_hash(machines, MachineRecord),
     )
     return PoolView(state, _decode_hash(samples, Sample))
+
+
+class Vitals(msgspec.Struct, frozen=True):
+    at_ms: int
+    lag_ms: int  # the longest that a request waited, since the last vitals
+    redis_bytes: int
+    redis_limit_bytes: int
+
+
+def read_vitals(connection: Connection) -> Vitals | None:
+    stored = connection.call("GET", keys.VITALS)
+    return msgspec.json.decode(stored, type=Vitals) if stored else None
 
 
 def _decode_hash(flat: list[bytes], kind: type[_Record]) -> dict[str, _Record]:

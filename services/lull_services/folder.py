@@ -41,6 +41,10 @@ class ServerFolder(NamedTuple):
     def accounting(self) -> Path:
         return self.path / "accounting.sqlite"
 
+    @property
+    def statistics(self) -> Path:
+        return self.path / "statistics.sqlite"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

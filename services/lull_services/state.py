@@ -95,13 +95,13 @@ def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -
     machine = replace(known or MachineRecord(fact.machine, {}, at_ms), changed_ms=at_ms)
     match fact:
         case facts.MachineAdvertised():
-            return replace(machine, ad=fact.ad, online=True)
+            return replace(machine, ad=fact.ad, online=True, silent=False)
         case facts.MachineIdle():
             return replace(machine, away_since_ms=fact.since_ms)
         case facts.MachineBusy():
             return replace(machine, away_since_ms=None)
         case facts.MachineGone():
-            return replace(machine, online=False)
+            return replace(machine, online=False, silent=fact.silent)
         case facts.MachineSetAside():
             return replace(machine, set_aside=SetAside(fact.reason, fact.retry_s))
         case facts.MachineRestored():

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from lull_dashboards.boards import boards
 from lull_dashboards.pushing import PushError, push
 from tests.system.site import Site
 
@@ -92,9 +93,10 @@ def test_the_command_pushes_and_can_be_repeated(grafana, tmp_path):
     assert "does not accept the token" in refused and "stale" not in refused
     assert f"{grafana.url}/d/lull-pool" in site.run("lull", *words, "--token", TOKEN).stdout
     site.environ["GRAFANA_TOKEN"] = TOKEN
-    assert site.json(*words) == {"url": f"{grafana.url}/d/lull-pool", "data_source": "Lull"}
+    addresses = {name: f"{grafana.url}/d/lull-{name}" for name in boards()}
+    assert site.json(*words) == {"boards": addresses, "data_source": "Lull"}
 
-    paths = ("datasources", "folders", "dashboards/db", "dashboards/db")
+    paths = ("datasources", "folders", *["dashboards/db"] * 2 * len(addresses))
     assert grafana.writes == [f"POST /grafana/api/{path}" for path in paths]
     assert grafana.things["folders"] == {"lull": {"uid": "lull", "title": "Lull"}}
     assert grafana.things["datasources"]["lull-prometheus"]["url"] == PROMETHEUS

@@ -89,7 +89,7 @@ def test_a_desktop_that_declines_is_not_asked_again_before_the_next_tick(matched
 
 
 def test_a_silent_desktop_keeps_its_job_for_the_whole_lease(running):
-    assert running.wait(SILENCE_MS + 1) == [facts.MachineGone("desk", "silent for 20 s")]
+    assert running.wait(SILENCE_MS + 1) == [facts.MachineGone("desk", "silent for 20 s", True)]
     assert running.wait(LEASE_MS + LEASE_MARGIN_MS - running.clock_ms) == []
     assert running.wait(1) == [facts.JobPreempted(*FIRST, "the lease on desk ran out", Usage())]
 

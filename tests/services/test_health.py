@@ -128,3 +128,15 @@ def test_a_machine_is_cleared_when_the_job_fails_elsewhere_too(bench):
     bench.finish(excused, 127)
     assert [fact.machine for fact in told(bench, facts.MachineRestored)] == ["bad"]
     assert excused not in bench.state.jobs
+
+
+def test_the_only_free_machine_does_not_eat_a_cluster(bench):
+    bench.join("good")
+    bench.submit()
+    bench.join("bad")
+    bench.submit(500)
+    for _ in range(60):
+        fail_all_on(bench, "bad", FAILURES[0])
+        bench.pass_time(1)
+    assert len(told(bench, facts.JobCompleted)) < 2 * STREAK
+    assert bench.submit(user="bob") == [("3.0", "bad")]

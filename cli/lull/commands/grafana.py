@@ -9,7 +9,7 @@ from lull_formats.errors import LullError
 
 @click.group()
 def grafana() -> None:
-    """Put Lull's board into a Grafana."""
+    """Put Lull's boards into a Grafana."""
 
 
 @grafana.command()
@@ -30,7 +30,7 @@ def grafana() -> None:
 )
 @json_option
 def push(url: str, token: str, prometheus: str | None, as_json: bool) -> None:
-    """Create or update the folder, the data source and the board in the Grafana at URL."""
+    """Create or update the folder, the data source and the boards in the Grafana at URL."""
     from lull_dashboards import pushing
 
     try:
@@ -39,7 +39,8 @@ def push(url: str, token: str, prometheus: str | None, as_json: bool) -> None:
         raise LullError(printable(str(error))) from error
     if as_json:
         return print_json(pushed._asdict())
-    print(printable(f"The board is at {pushed.url}, and reads from '{pushed.data_source}'."))
+    print(printable(f"The boards read from '{pushed.data_source}':"))
+    return print("\n".join(printable(f"  {address}") for address in pushed.boards.values()))
 
 
 COMMANDS = (grafana,)

@@ -11,11 +11,17 @@ from lull_services.projections.history import History
 from lull_services.projections.job_logs import JobLogs
 from lull_services.projections.pbs_files import PbsFiles
 from lull_services.projections.queue import QueueView
+from lull_services.projections.statistics import Statistics
 from lull_services.snapshots import Snapshots
 
 folder = begin_service("projections")
 shared = (folder.token(), Snapshots(folder.snapshots))
-for projection in (History(folder.history), Accounting(folder.accounting), JobLogs()):
+for projection in (
+    History(folder.history),
+    Accounting(folder.accounting),
+    Statistics(folder.statistics),
+    JobLogs(),
+):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()
 mail.start(folder)
 pbs_folder = Path(folder.settings().pbs_folder or folder.path / "accounting")

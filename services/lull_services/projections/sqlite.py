@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
-from lull_events import keys, views
+from lull_events import keys, log, views
 from lull_events.connection import Connection
 from lull_events.records import PoolState
 from lull_services.state import Step
@@ -14,6 +14,11 @@ from lull_services.state import Step
 
 def reading(path: Path) -> AbstractContextManager[sqlite3.Connection]:
     return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True))
+
+
+def is_whole(database: sqlite3.Connection) -> bool:
+    """False while it is being rebuilt."""
+    return bool(database.execute("SELECT 1 FROM progress WHERE position >= rebuilt_at").fetchone())
 
 
 class SqliteProjection(ABC):
@@ -38,7 +43,7 @@ class SqliteProjection(ABC):
             database = sqlite3.connect(self._path)
             # A power cut may lose the last writes, but then it loses their position too.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            database.execute("CREATE TABLE IF NOT EXISTS progress (position, version)")
+            database.execute("CREATE TABLE IF NOT EXISTS progress (position, version, rebuilt_at)")
             self._database = database
         return self._database
 
@@ -47,7 +52,7 @@ class SqliteProjection(ABC):
             return None
         try:
             cursor = self._open().execute("SELECT * FROM progress")
-            position, *version = cursor.fetchone() or [0]
+            position, *version = (cursor.fetchone() or [0])[:2]
         except sqlite3.OperationalError:
             raise  # a full disk or a lock, which a rebuild would not mend
         except sqlite3.DatabaseError:
@@ -68,7 +73,8 @@ class SqliteProjection(ABC):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
         with self._open() as database:
             database.executescript(self.schema)
-            database.execute("INSERT INTO progress VALUES (0, ?)", (self._version,))
+            begun = (self._version, log.head(connection))
+            database.execute("INSERT INTO progress VALUES (0, ?, ?)", begun)
 
     def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
         with self._open() as database:

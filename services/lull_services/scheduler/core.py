@@ -203,7 +203,7 @@ class Scheduler:
         self._matchmaker.set_available(name, None)
         machine = self.state.machines.get(name)
         if machine and machine.online:
-            self._record([facts.MachineGone(name, f"silent for {silent_ms // 1000} s")], now)
+            self._record([facts.MachineGone(name, f"silent for {silent_ms // 1000} s", True)], now)
         if silent_ms > self._settings.lease_ms + LEASE_MARGIN_MS:
             jobs = self._matchmaker.jobs_on(name)
             self._record(_given_up(jobs, f"the lease on {name} ran out"), now)

@@ -167,6 +167,8 @@ class Explainer:
             return "start", "the machine's policy, or the job's own, does not allow it now"
         if self._matchmaker.shunning.get(job.id) == name:
             return "failed_there", "the job has just failed there, and waits for another machine"
+        if name in self._matchmaker.kept_off.get(ids.split_id(job.id)[0], ()):
+            return "failed_there", "this cluster's jobs keep failing there, and start slowly"
         if (kept := self._matchmaker.kept_free.get(name)) and not (
             offer.free.minus(kept).holds(terms.room)
         ):

@@ -13,11 +13,13 @@ from lull_events.facts import Fact
 from lull_events.measures import Usage
 from lull_events.records import Attempt, ClusterRecord, JobRecord, PoolState
 from lull_services.scheduler.matchmaker import Matchmaker
+from lull_services.scheduler.waiting import Kind
 
 STREAK = 5  # different jobs that fail in a row, at the least
 FIRST_RETRY_S, LAST_RETRY_S = 60, 3600
 _CHANCE = 0.001  # at most, that the jobs' own rate of failure gave such a streak
 _QUICK_MS = 5000  # a machine that fails this fast must rest until there is a verdict
+_LONGEST_SPARING_S = 600
 _TRIAL_MS = 10_000
 _LONGEST_STREAK = 50
 _REMEMBERED = 2000
@@ -76,6 +78,7 @@ class Health:
             return [], outcome
         how = _how_it_failed(outcome, cluster.number("JobSuccessExitCode", proc) or 0)
         self._count(_family(cluster), name, failed=how is not None)
+        self._matchmaker.kept_off.pop(cluster_id, None)
         blamed = self._excused.pop(job.id, None)
         if how is None:
             return self._restore(name, f"job {job.id} succeeded there"), outcome
@@ -88,9 +91,24 @@ class Health:
             del streak[next(iter(streak))]
         decided = list(self._judge(name, now_ms))
         if not (decided or self._state.machines[name].set_aside):
+            self._spare(cluster, job, name, now_ms)
             return [], outcome
         self._excuse(job.id, name)
         return decided, requests.Stopped(f"it failed on {name}, which is set aside ({how[:300]})")
+
+    def _spare(self, cluster: ClusterRecord, job: JobRecord, name: str, now_ms: int) -> None:
+        """In a full pool the one free machine may be the bad one, with nothing to compare it to.
+
+        So a cluster that has only failed, and only there, is fed to it ever more slowly.
+        """
+        tallies = self._tallies[_family(cluster)]
+        successes, failures = tallies[name]
+        is_quick = self._streaks[name][job.id].wall_ms < _QUICK_MS
+        if not (len(tallies) == 1 and successes == 0 and failures >= STREAK and is_quick):
+            return
+        if self._matchmaker.could_run_elsewhere(Kind.of(cluster, job), name, now_ms):
+            ticks = min(2 ** min(failures - STREAK + 1, 20), _LONGEST_SPARING_S)
+            self._matchmaker.kept_off[cluster.id] = {name: ticks}
 
     def tick(self, now_ms: int) -> Iterator[Fact]:
         for name in sorted(self._undecided):

@@ -4,6 +4,7 @@ Work is done when something changes, not on a cycle.
 """
 
 from collections import Counter, deque
+from itertools import islice
 
 from lull_events import facts, ids
 from lull_events.measures import Sample
@@ -20,6 +21,7 @@ from lull_services.state import Step
 OVERTAKES_PER_CPU = 2
 SHUN_TICKS = 30  # for this long a job that is to be retried keeps off the machine where it failed
 _ALTERNATIVES_TRIED = 20
+_EVERYTHING = Room(2**62, 0, 0, 0)
 
 
 class Matchmaker:
@@ -30,6 +32,7 @@ class Matchmaker:
         self.desks = {name: Desk(record) for name, record in state.machines.items()}
         self.kept_free: dict[str, Room] = {}  # for large jobs, as of the last search
         self.shunning: dict[str, str] = {}  # the machine, by job
+        self.kept_off: dict[int, dict[str, int]] = {}  # a cluster's machines, with the ticks left
         self._shuns_end: deque[tuple[int, str]] = deque()
         self._ticks = 0
         self._changed: set[str] = set()
@@ -71,6 +74,11 @@ class Matchmaker:
         for_all = any(kind.reads_clock for kind in self.waiting.kinds.values())
         self._changed.update(n for n, desk in self.desks.items() if for_all or desk.reads_clock)
         self._ticks += 1
+        self.kept_off = {
+            cluster: left
+            for cluster, machines in self.kept_off.items()
+            if (left := {name: ticks - 1 for name, ticks in machines.items() if ticks > 1})
+        }
         while self._shuns_end and self._shuns_end[0][0] <= self._ticks:
             job_id = self._shuns_end.popleft()[1]
             job = self._state.jobs.get(job_id)
@@ -101,15 +109,19 @@ class Matchmaker:
         fact = logged.fact
         if not (isinstance(fact, facts.JobExited) and (fact.exit_code or fact.signal)):
             return ""
-        kind = Kind.of(cluster, job)
-        others = (d for name, d in self.desks.items() if d.takes_jobs and name != fact.machine)
-        for _, desk in zip(range(_ALTERNATIVES_TRIED), others, strict=False):
-            offer = desk.offer or Offer(desk, desk.sample or Sample(), logged.at_ms)
+        if not self.could_run_elsewhere(Kind.of(cluster, job), fact.machine, logged.at_ms):
+            return ""
+        self.shunning[job.id] = fact.machine
+        self._shuns_end.append((self._ticks + SHUN_TICKS, job.id))
+        return fact.machine
+
+    def could_run_elsewhere(self, kind: Kind, machine: str, now_ms: int) -> bool:
+        others = (d for name, d in self.desks.items() if d.takes_jobs and name != machine)
+        for desk in islice(others, _ALTERNATIVES_TRIED):
+            offer = desk.offer or Offer(desk, desk.sample or Sample(), now_ms)
             if (terms := offer.terms(kind)) and offer.whole.holds(terms.room):
-                self.shunning[job.id] = fact.machine
-                self._shuns_end.append((self._ticks + SHUN_TICKS, job.id))
-                return fact.machine
-        return ""
+                return True
+        return False
 
     def _follow_machine(self, name: str) -> None:
         record = self._state.machines[name]
@@ -183,7 +195,7 @@ class Matchmaker:
         saving_up: set[object] = set()  # caps under which a large job waits for its CPUs
         for kind in kinds:
             search = self._searches[kind]
-            best = search.best(time_is_up, self.kept_free)
+            best = search.best(time_is_up, self._closed_to(heads[kind]))
             if not (wanted := best or search.nearest()):
                 continue
             cpus = wanted.terms.room.cpus
@@ -196,7 +208,11 @@ class Matchmaker:
                 for other in overtaken:
                     other.overtaken += 1
                 search.overtaken = 0
-                return self._favourite_of(kind, best, kinds, shares, time_is_up)
+                if not self.desks[best.machine].ranks_jobs:
+                    return kind, best
+                return self._favourite_of(
+                    kind, best, {k: heads[k] for k in kinds}, shares, time_is_up
+                )
             elif search.overtaken >= OVERTAKES_PER_CPU * cpus:
                 self.kept_free.setdefault(wanted.machine, wanted.terms.room)
             else:
@@ -222,16 +238,24 @@ class Matchmaker:
         )
 
     def _favourite_of(
-        self, kind: Kind, found: Candidate, kinds: list[Kind], shares: Shares, time_is_up: TimeIsUp
+        self,
+        kind: Kind,
+        found: Candidate,
+        heads: dict[Kind, Run],
+        shares: Shares,
+        time_is_up: TimeIsUp,
     ) -> tuple[Kind, Candidate]:
         """A waiting job that the machine ranks higher goes first, to wherever it likes best."""
-        if not self.desks[found.machine].ranks_jobs:
-            return kind, found
         favourite, there = kind, found
-        for rival in kinds:
+        for rival, run in heads.items():
             terms = self._searches[rival].terms(found.offer, time_is_up)
             if terms and terms.machine_rank > there.terms.machine_rank:
                 candidate = found._replace(terms=terms)
-                if fits(candidate, self.kept_free) and shares.allow(rival, terms.room.cpus):
+                if fits(candidate, self._closed_to(run)) and shares.allow(rival, terms.room.cpus):
                     favourite, there = rival, candidate
-        return favourite, self._searches[favourite].best(time_is_up, self.kept_free) or there
+        closed = self._closed_to(heads[favourite])
+        return favourite, self._searches[favourite].best(time_is_up, closed) or there
+
+    def _closed_to(self, run: Run) -> dict[str, Room]:
+        """The room on each desktop that these jobs may not have."""
+        return self.kept_free | dict.fromkeys(self.kept_off.get(run.cluster, ()), _EVERYTHING)

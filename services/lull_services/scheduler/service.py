@@ -16,6 +16,7 @@ from lull_formats.errors import InputError
 from lull_services.scheduler.celery_messages import CeleryMessages
 from lull_services.scheduler.core import Now, Scheduler
 from lull_services.scheduler.directory import unix_groups
+from lull_services.scheduler.vitals import VitalsWriter
 from lull_services.snapshots import Snapshots
 from lull_services.state import apply
 
@@ -72,6 +73,7 @@ class Loop:
         self._settings = settings
         self._unread: set[Principal] = set()
         self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
+        self._vitals = VitalsWriter(store.connection)
         store.listen()
         self._recover()
 
@@ -136,6 +138,7 @@ class Loop:
         batch, orders = self.scheduler.take_output()
         if entries or batch.facts or orders:
             self._store.commit(batch, entries, list(self._fitting_messages(orders)))
+        self._vitals.note_committed(entries)
 
     def _fitting_messages(self, orders: list[tuple[str, Order]]) -> Iterator[tuple[str, str]]:
         """Starts that do not fit count as lost, and are sent again like any other."""

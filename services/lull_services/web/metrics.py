@@ -1,48 +1,188 @@
-"""The views in Prometheus's text format."""
+"""/metrics. It answers when other parts are down too, since that is when it is needed."""
 
+import sqlite3
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 from starlette.responses import Response
 
-from lull_events import metrics, views
+from lull_events import ids, keys, log, metrics, views
+from lull_events.connection import Connection
 from lull_events.records import PoolState, Status
 from lull_formats import classad
+from lull_formats.pbs.usage import Query
+from lull_services.projections import accounting, statistics
+from lull_services.projections.sqlite import is_whole, reading
 from lull_services.web.calls import Call
 
-_JOB_STATES: tuple[Status, ...] = ("idle", "running", "suspended", "held", "removed")
+_JOB_STATES: tuple[Status, ...] = ("idle", "running", "suspended", "held", "removed", "completed")
 _MACHINE_STATES = ("owner", "unclaimed", "claimed", "preempting", "drained", "offline")
+_CATCH_UP_S = 1.0
+_SILENT_FOR_MS = 86_400_000  # after that a desktop is taken to be retired
+_USAGE = (
+    (metrics.USAGE_JOBS, "jobs", "Jobs billed"),
+    (metrics.USAGE_WALL, "wall_s", "Wall time billed, without pauses"),
+    (metrics.USAGE_CORE, "wall_x_cpus_s", "Wall time billed, times CPUs"),
+    (metrics.USAGE_CPU, "cpu_s", "CPU time billed"),
+    (metrics.USAGE_GPU, "wall_x_gpus_s", "Wall time billed, times GPUs"),
+    (metrics.USAGE_LOST, "lost_s", "Wall time lost to eviction"),
+)
 
 
-class _Pool(Collector):
-    def __init__(self, state: PoolState, machine_states: list[str]) -> None:
-        self._state = state
-        self._machine_states = machine_states
+class _Gathered(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = list(families)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        tallies = self._state.tallies().values()
-        jobs = GaugeMetricFamily(metrics.JOBS, "Jobs in the queue", labels=["state"])
-        for status in _JOB_STATES:
-            jobs.add_metric([status], sum(tally[status] for tally in tallies))
-        yield jobs
-
-        counts = Counter(state.lower() for state in self._machine_states)
-        counts["offline"] = sum(not machine.online for machine in self._state.machines.values())
-        machines = GaugeMetricFamily(metrics.MACHINES, "Desktops of the pool", labels=["state"])
-        for state in _MACHINE_STATES:
-            machines.add_metric([state], counts[state])
-        yield machines
-
-        yield GaugeMetricFamily(metrics.LOG_POSITION, "Facts in the log", self._state.position)
+    def collect(self) -> list[Metric]:
+        return self._families
 
 
 def exposition(call: Call) -> Response:
-    view = views.read_pool(call.connection)
-    states = [classad.string_in(ad["State"]) for ad in view.machine_ads()]
-    return Response(generate_latest(_Pool(view.state, states)), media_type=CONTENT_TYPE_LATEST)
+    now_ms, folder = time.time_ns() // 10**6, call.site.folder
+    head = log.head(call.connection)
+    reached = _positions(call.connection, head)
+    families = list(_health(call.connection, head, reached, now_ms))
+    if view := views.read_stored_pool(call.connection):
+        families += (*_queue(view.state, now_ms), *_machines(view, now_ms))
+    # One that is being rebuilt is left out, or its counters would seem to have been reset.
+    with suppress(sqlite3.DatabaseError), reading(folder.accounting) as database:
+        if is_whole(database):
+            families += _usage(database)
+    with suppress(sqlite3.DatabaseError), reading(folder.statistics) as database:
+        if is_whole(database):
+            families += _counters(statistics.read_counters(database))
+    return Response(generate_latest(_Gathered(families)), media_type=CONTENT_TYPE_LATEST)
+
+
+def _positions(connection: Connection, head: int) -> dict[str, int]:
+    deadline, reached = time.monotonic() + _CATCH_UP_S, {}
+    for view in keys.REPLAYABLE_VIEWS:
+        views.reaches(connection, keys.progress(view), head, max(deadline - time.monotonic(), 0))
+        reached[view] = views.stored_progress(connection, keys.progress(view)) or 0
+    return reached
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _health(
+    connection: Connection, head: int, reached: dict[str, int], now_ms: int
+) -> Iterator[Metric]:
+    yield GaugeMetricFamily(metrics.LOG_POSITION, "Facts in the log", head)
+    lags = {view: max(head - position, 0) for view, position in reached.items()}
+    yield _gauge(
+        metrics.PROJECTION_LAG, "Facts that a projection has yet to store", "projection", lags
+    )
+    is_up = connection.call("PUBSUB", "NUMSUB", keys.SCHEDULER_CHANNEL)[1] > 0
+    yield GaugeMetricFamily(metrics.SCHEDULER_UP, "1 while a scheduler is connected", int(is_up))
+    if vitals := views.read_vitals(connection):
+        overdue_ms = now_ms - vitals.at_ms - 2 * views.VITALS_MS
+        lag_s = max(vitals.lag_ms, overdue_ms) / 1000
+        yield GaugeMetricFamily(
+            metrics.SCHEDULER_LAG, "The longest recent wait for the scheduler", lag_s
+        )
+        yield GaugeMetricFamily(metrics.REDIS_MEMORY, "Memory that Redis uses", vitals.redis_bytes)
+        meaning = "Redis's maxmemory, or else its machine's memory"
+        yield GaugeMetricFamily(metrics.REDIS_LIMIT, meaning, vitals.redis_limit_bytes)
+
+
+def _queue(state: PoolState, now_ms: int) -> Iterator[Metric]:
+    tallies = state.tallies()
+    by_user: dict[str, Counter[Status]] = {}
+    for cluster, tally in tallies.items():
+        by_user.setdefault(state.clusters[cluster].owner, Counter()).update(tally)
+    overall = {str(s): sum(tally[s] for tally in by_user.values()) for s in _JOB_STATES}
+    yield _gauge(metrics.JOBS, "Jobs in the queue", "state", overall)
+    users = GaugeMetricFamily(
+        metrics.USER_JOBS, "A user's jobs in the queue", labels=["user", "state"]
+    )
+    for user, tally in sorted(by_user.items()):
+        for status in _JOB_STATES[:4]:
+            users.add_metric([user, status], tally[status])
+    yield users
+    touched = Counter(ids.split_id(job)[0] for job in state.jobs)
+    since_ms = [job.changed_ms for job in state.jobs.values() if job.status == "idle"]
+    since_ms += (
+        state.clusters[cluster].submitted_ms
+        for cluster, procs in state.procs.items()
+        if ids.size(procs) > touched[cluster]
+    )
+    longest_s = max(now_ms - min(since_ms, default=now_ms), 0) / 1000
+    yield GaugeMetricFamily(
+        metrics.LONGEST_WAIT, "How long the oldest idle job has been idle", longest_s
+    )
+
+
+def _machines(view: views.PoolView, now_ms: int) -> Iterator[Metric]:
+    states = dict.fromkeys(_MACHINE_STATES, 0)
+    cpus = dict.fromkeys(("running", "frozen", "free", "unavailable"), 0)
+    for ad in view.machine_ads():
+        states[classad.string_in(ad["State"]).lower()] += 1
+        is_open = ad["TakesJobs"] == "true"
+        cpus["free" if is_open else "unavailable"] += int(ad["FreeCpus"])
+    for job in view.state.jobs.values():
+        if job.attempt:
+            cpus["frozen" if job.attempt.paused else "running"] += job.attempt.cpus
+    known = view.state.machines.values()
+    states["offline"] = sum(not machine.online for machine in known)
+    yield _gauge(metrics.MACHINES, "Desktops of the pool", "state", states)
+    yield _gauge(metrics.CPUS, "CPUs that the desktops offer", "state", cpus)
+    silent = sum(m.silent and now_ms - m.changed_ms < _SILENT_FOR_MS for m in known)
+    yield GaugeMetricFamily(metrics.SILENT, "Desktops that fell silent in the last day", silent)
+    aside = sum(machine.online and machine.set_aside is not None for machine in known)
+    yield GaugeMetricFamily(metrics.SET_ASIDE, "Desktops set aside for failing every job", aside)
+
+
+def _usage(database: sqlite3.Connection) -> Iterator[Metric]:
+    totals = accounting.totals(database, Query(), ["user", "group"])
+    for name, field, meaning in _USAGE:
+        family = CounterMetricFamily(name, meaning, labels=["user", "group"])
+        for names, total in totals.items():
+            family.add_metric(names, getattr(total, field))
+        yield family
+    # Without labels these exist from the start, so that increase() sees the first job too.
+    harvested_s = sum(total.wall_x_cpus_s for total in totals.values())
+    yield CounterMetricFamily(metrics.HARVESTED, "Core time billed, for everybody", harvested_s)
+    lost_s = sum(total.lost_s for total in totals.values())
+    yield CounterMetricFamily(metrics.LOST, "Wall time lost to eviction, for everybody", lost_s)
+
+
+def _counters(stored: dict[str, dict[str, float]]) -> Iterator[Metric]:
+    for name, meaning, label, usual in (
+        (metrics.SUBMITTED, "Jobs submitted", "", ("",)),
+        (metrics.ENDED, "Jobs that have ended", "outcome", statistics.OUTCOMES),
+        (metrics.HOLDS, "Jobs put on hold", "by", ("user", "pool")),
+        (metrics.EVICTIONS, "Attempts that were evicted", "", ("",)),
+        (metrics.PAUSES, "Times that a job was frozen", "cause", statistics.PAUSE_CAUSES),
+    ):
+        family = CounterMetricFamily(name, meaning, labels=[label] * bool(label))
+        for key, value in (dict.fromkeys(usual, 0.0) | stored.get(name, {})).items():
+            family.add_metric([key], value)
+        yield family
+    for name, meaning in (
+        (metrics.WAITS, "From a job's submission to its first start"),
+        (metrics.YIELD, "From a sign of the owner to the job's freeze"),
+    ):
+        bounds, counts = statistics.BUCKETS[name], stored.get(name, {})
+        below = accumulate(counts.get(str(index), 0) for index in range(len(bounds)))
+        buckets = list(zip(map(floatToGoString, bounds), below, strict=True))
+        yield HistogramMetricFamily(name, meaning, buckets, counts.get(statistics.SUM, 0))
 
 
 ROUTES = {"/metrics": exposition}

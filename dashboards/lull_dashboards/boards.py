@@ -1,0 +1,133 @@
+"""What each board shows. `python -m lull_dashboards.boards` writes their JSON."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from grafana_foundation_sdk.models.dashboard import VariableOption
+
+from lull_dashboards.panels import Panel, bars, board, figure, lines, stacked
+from lull_events import metrics as m
+
+JSON_FOLDER = Path(__file__).with_name("json")
+
+
+def _rate(counter: str) -> str:
+    return f"rate({counter}[$__rate_interval])"
+
+
+def _in_range(counter: str) -> str:
+    return f"increase({counter}[$__range])"
+
+
+def _hours(counter: str, by: str = "") -> str:
+    return f"sum{by and f' by ({by})'} ({_in_range(counter)}) / 3600"
+
+
+def _quantile(part: float, histogram: str, over: Callable[[str], str] = _rate) -> str:
+    return f"histogram_quantile({part}, sum by (le) ({over(f'{histogram}_bucket')}))"
+
+
+def _pool() -> list[Panel]:
+    in_use = f'sum({m.CPUS}{{state="running"}}) / sum({m.CPUS}{{state=~"running|free"}})'
+    return [
+        figure("Running jobs", f'sum({m.JOBS}{{state="running"}})'),
+        figure("Waiting jobs", f'sum({m.JOBS}{{state="idle"}})'),
+        figure("Free CPUs", f'sum({m.CPUS}{{state="free"}})'),
+        figure("Machines online", f'sum({m.MACHINES}{{state!="offline"}})'),
+        stacked("CPUs by state", "state", m.CPUS),
+        stacked("Machines by state", "state", m.MACHINES),
+        stacked("Jobs by state", "state", m.JOBS),
+        lines("Share of the available CPUs that is in use", {"in use": in_use}, "percentunit"),
+    ]
+
+
+def _queue() -> list[Panel]:
+    return [
+        figure("Waiting jobs", f'sum({m.JOBS}{{state="idle"}})'),
+        figure("Held jobs", f'sum({m.JOBS}{{state="held"}})'),
+        figure("Longest wait now", f"max({m.LONGEST_WAIT})", "s"),
+        figure("Median wait for a start", _quantile(0.5, m.WAITS, _in_range), "s"),
+        stacked("Running jobs by user", "user", f'{m.USER_JOBS}{{state="running"}}'),
+        stacked("Waiting jobs by user", "user", f'{m.USER_JOBS}{{state="idle"}}'),
+        lines(
+            "Jobs a minute",
+            {
+                "submitted": f"sum({_rate(m.SUBMITTED)}) * 60",
+                "{{outcome}}": f"sum by (outcome) ({_rate(m.ENDED)}) * 60",
+                "held": f"sum({_rate(m.HOLDS)}) * 60",
+            },
+        ),
+        lines(
+            "Wait for a start",
+            {"median": _quantile(0.5, m.WAITS), "90%": _quantile(0.9, m.WAITS)},
+            "s",
+        ),
+    ]
+
+
+def _accounting() -> list[Panel]:
+    efficiency = f"{_hours(m.USAGE_CPU, 'user')} / ({_hours(m.USAGE_CORE, 'user')} > 0)"
+    return [
+        figure("Core hours", _hours(m.HARVESTED)),
+        figure("CPU hours", _hours(m.USAGE_CPU)),
+        figure("GPU hours", _hours(m.USAGE_GPU)),
+        figure("Jobs billed", f"round(sum({_in_range(m.USAGE_JOBS)}))"),
+        bars("Core hours by user", _hours(m.USAGE_CORE, "user"), "{{user}}"),
+        bars("Core hours by group", _hours(m.USAGE_CORE, "group"), "{{group}}"),
+        bars("CPU time for each core hour, by user", efficiency, "{{user}}", "percentunit"),
+        bars("Hours lost to eviction, by user", _hours(m.USAGE_LOST, "user"), "{{user}}"),
+    ]
+
+
+def _owners() -> list[Panel]:
+    return [
+        figure("Time to yield, median", _quantile(0.5, m.YIELD, _in_range), "s"),
+        figure("Time to yield, 99%", _quantile(0.99, m.YIELD, _in_range), "s"),
+        figure("Core hours harvested", _hours(m.HARVESTED)),
+        figure("Hours lost to eviction", _hours(m.LOST)),
+        lines(
+            "Time to yield",
+            {"median": _quantile(0.5, m.YIELD), "99%": _quantile(0.99, m.YIELD)},
+            "s",
+        ),
+        stacked("Pauses an hour, by cause", "cause", f"{_rate(m.PAUSES)} * 3600"),
+        stacked("CPUs left to their owners", "state", f'{m.CPUS}{{state=~"frozen|unavailable"}}'),
+        lines("Evictions an hour", {"evictions": f"sum({_rate(m.EVICTIONS)}) * 3600"}),
+    ]
+
+
+def _health() -> list[Panel]:
+    return [
+        figure("Scheduler running", f"min({m.SCHEDULER_UP})", "bool_yes_no"),
+        figure("Redis is full to", f"max({m.REDIS_MEMORY} / {m.REDIS_LIMIT})", "percentunit"),
+        figure("Silent desktops", f"sum({m.SILENT})"),
+        figure("Desktops set aside", f"sum({m.SET_ASIDE})"),
+        lines("Scheduler's lag", {"{{instance}}": m.SCHEDULER_LAG}, "s"),
+        lines("Projections' lag, in facts", {"{{instance}} {{projection}}": m.PROJECTION_LAG}),
+        lines("Redis's memory", {"{{instance}}": m.REDIS_MEMORY}, "bytes"),
+        # The position is a gauge, for which rate() is not meant.
+        lines("Facts a second", {"{{instance}}": f"deriv({m.LOG_POSITION}[$__rate_interval])"}),
+    ]
+
+
+# With the time that each shows when it opens.
+_BOARDS = {
+    "pool": ("24h", _pool),
+    "queue": ("24h", _queue),
+    "accounting": ("7d", _accounting),
+    "owners": ("7d", _owners),
+    "health": ("6h", _health),
+}
+
+
+def boards(source: VariableOption | None = None) -> dict[str, dict[str, Any]]:
+    return {name: board(name, since, panels(), source) for name, (since, panels) in _BOARDS.items()}
+
+
+if __name__ == "__main__":
+    for _name, _board in boards().items():
+        (JSON_FOLDER / f"{_name}.json").write_text(
+            json.dumps(_board, indent=1, sort_keys=True) + "\n"
+        )

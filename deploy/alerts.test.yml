@@ -1,0 +1,127 @@
+# Each alert is quiet at first, and fires later.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="lull"}', values: 1 1 0x10}
+    alert_rule_test:
+      - {alertname: LullUnreachable, eval_time: 3m}
+      - alertname: LullUnreachable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: lull}
+            exp_annotations:
+              summary: "Prometheus cannot read the pool's metrics."
+              action: "The web service or Redis is down, or the token is wrong. Run 'lull info' on the server."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_scheduler_up', values: 1 0 1 0x10}
+      - {series: 'lull_scheduler_lag_seconds', values: 0x15}
+    alert_rule_test:
+      - {alertname: LullNoScheduler, eval_time: 3m}
+      - alertname: LullNoScheduler
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "The scheduler is down or does not answer, so no job starts."
+              action: "Read logs/scheduler.log in the pool's folder, and run 'lull up --detach'."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_projection_lag_facts{projection="queue"}', values: 0 9 9 0 5+5x10}
+    alert_rule_test:
+      - {alertname: LullProjectionBehind, eval_time: 7m}
+      - alertname: LullProjectionBehind
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, projection: queue}
+            exp_annotations:
+              summary: "The queue view is behind the log."
+              action: "Read logs/projections.log, and check the server's disk. After 'lull replay' this passes by itself."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_machines_silent', values: 1x20 0 2x40}
+    alert_rule_test:
+      - {alertname: LullDesktopSilent, eval_time: 45m}
+      - alertname: LullDesktopSilent
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "2 desktop(s) fell silent without leaving the pool."
+              action: "The status page names them. If one is on and awake, run 'lull doctor' there."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_jobs{state="idle"}', values: 2x80}
+      - {series: 'lull_cpus{state="free"}', values: 0x40 4x40}
+    alert_rule_test:
+      - {alertname: LullJobsWaitWhileCpusAreFree, eval_time: 60m}
+      - alertname: LullJobsWaitWhileCpusAreFree
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: idle}
+            exp_annotations:
+              summary: "2 job(s) wait although CPUs are free."
+              action: "Run 'lull why USER': a requirement, a limit or a quota keeps them off."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_job_holds_total{by="pool"}', values: 0x60 0+10x20}
+      - {series: 'lull_job_holds_total{by="user"}', values: 0+100x80}
+    alert_rule_test:
+      - {alertname: LullManyHolds, eval_time: 60m}
+      - alertname: LullManyHolds
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: warning, by: pool}
+            exp_annotations:
+              summary: "Over 50 jobs were held in an hour, and not by their users."
+              action: "Run 'condor_q -allusers -hold-codes' for the reasons."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_machines_set_aside', values: 0 0 2x5}
+    alert_rule_test:
+      - {alertname: LullMachineSetAside, eval_time: 1m}
+      - alertname: LullMachineSetAside
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "2 desktop(s) fail every job, and are set aside."
+              action: "Run 'condor_status -constraint SetAside=!=undefined -af Machine SetAside', and check their mounts and libraries."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_owner_yield_seconds_bucket{le="0.1"}', values: 0+1x60 60x60}
+      - {series: 'lull_owner_yield_seconds_bucket{le="1.0"}', values: 0+1x120}
+      - {series: 'lull_owner_yield_seconds_bucket{le="+Inf"}', values: 0+1x120}
+      - {series: 'lull_owner_yield_seconds_count', values: 0+1x120}
+    alert_rule_test:
+      - {alertname: LullSlowYield, eval_time: 55m}
+      - alertname: LullSlowYield
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Over one pause in twenty takes longer than 100 ms, which owners can notice."
+              action: "Find the machines by the job.paused lines of 'lull events', and run 'lull doctor' there."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_redis_memory_bytes', values: 79x10 81x10}
+      - {series: 'lull_redis_memory_limit_bytes', values: 100x25}
+    alert_rule_test:
+      - {alertname: LullRedisNearlyFull, eval_time: 10m}
+      - alertname: LullRedisNearlyFull
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Redis uses over 80% of its memory. When it is full, submissions fail."
+              action: "Raise its maxmemory, or give the server more memory."

@@ -1,0 +1,74 @@
+# Prometheus's alerts for a pool. `promtool test rules alerts.test.yml` checks them.
+groups:
+  - name: lull
+    rules:
+      - alert: LullUnreachable
+        expr: up{job="lull"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus cannot read the pool's metrics."
+          action: "The web service or Redis is down, or the token is wrong. Run 'lull info' on the server."
+
+      - alert: LullNoScheduler
+        expr: lull_scheduler_up == 0 or lull_scheduler_lag_seconds > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The scheduler is down or does not answer, so no job starts."
+          action: "Read logs/scheduler.log in the pool's folder, and run 'lull up --detach'."
+
+      - alert: LullProjectionBehind
+        expr: lull_projection_lag_facts > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.projection }} view is behind the log."
+          action: "Read logs/projections.log, and check the server's disk. After 'lull replay' this passes by itself."
+
+      - alert: LullDesktopSilent
+        expr: lull_machines_silent > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} desktop(s) fell silent without leaving the pool."
+          action: "The status page names them. If one is on and awake, run 'lull doctor' there."
+
+      - alert: LullJobsWaitWhileCpusAreFree
+        expr: lull_jobs{state="idle"} > 0 and ignoring (state) lull_cpus{state="free"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} job(s) wait although CPUs are free."
+          action: "Run 'lull why USER': a requirement, a limit or a quota keeps them off."
+
+      - alert: LullManyHolds
+        expr: increase(lull_job_holds_total{by="pool"}[1h]) > 50
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 50 jobs were held in an hour, and not by their users."
+          action: "Run 'condor_q -allusers -hold-codes' for the reasons."
+
+      - alert: LullMachineSetAside
+        expr: lull_machines_set_aside > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} desktop(s) fail every job, and are set aside."
+          action: "Run 'condor_status -constraint SetAside=!=undefined -af Machine SetAside', and check their mounts and libraries."
+
+      - alert: LullSlowYield
+        expr: >-
+          histogram_quantile(0.95, rate(lull_owner_yield_seconds_bucket[1h])) > 0.1
+          and increase(lull_owner_yield_seconds_count[1h]) >= 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Over one pause in twenty takes longer than 100 ms, which owners can notice."
+          action: "Find the machines by the job.paused lines of 'lull events', and run 'lull doctor' there."
+
+      - alert: LullRedisNearlyFull
+        expr: lull_redis_memory_bytes / lull_redis_memory_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis uses over 80% of its memory. When it is full, submissions fail."
+          action: "Raise its maxmemory, or give the server more memory."
