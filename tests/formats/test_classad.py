@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -144,3 +145,21 @@ def test_any_depth_is_either_usable_or_refused(shape):
 def test_a_long_flat_list_of_machines_is_no_depth():
     wanted = " || ".join(f'Machine == "desk{number}"' for number in range(3000))
     assert value(wanted, Machine='"DESK2999"') is True
+
+
+def test_texts_of_one_shape_parse_alike_and_read_the_same_names():
+    def verdict(text):
+        try:
+            return classad.names_in(classad.parse(text))
+        except InputError:
+            return None
+
+    dice = random.Random(0)
+    simple = ['"a"', '"b\\"c"', '"//"', "1", "25", "3.5", "999999999999999", '"\'"']
+    pieces = [None] * 6 + ["+", " ", "(", ")", "x", "e", "e-", ".", "'", '"', "\\", "0", "//", "K"]
+    for _ in range(4000):
+        layout = dice.choices(pieces, k=dice.randint(1, 5))
+        twins = ["".join(piece or dice.choice(simple) for piece in layout) for _ in range(4)]
+        kept = list(classad.one_of_each_shape(twins))
+        assert set(map(verdict, kept)) == set(map(verdict, twins)), twins
+    assert len(classad.one_of_each_shape(f'a == "m{n}" && b > {n}' for n in range(1, 99))) == 1

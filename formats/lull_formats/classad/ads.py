@@ -1,6 +1,7 @@
 """Parsing and evaluating whole ads, alone or against each other."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
@@ -28,6 +29,9 @@ from lull_formats.text import split_lines
 
 _CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "random"})
 _CLOCK_WHEN_BARE = frozenset({"abstime", "formattime", "splittime"})
+_STRING = re.compile(r'"(?:[^"\\]++|\\["\\nt])*+"')
+_NUMBER = re.compile(r"(?<![\w.])(?:[0-9]{1,15}\.[0-9]{1,20}|[1-9][0-9]{0,14})(?![\w.])")
+_UNCLEAR = re.compile(r"""["']|/[/*]|[0-9.][eE][+-]""")  # another string, a comment, an exponent
 
 
 @lru_cache(maxsize=8192)
@@ -41,6 +45,17 @@ def is_plain_string(text: str) -> bool:
     """Most of a job's ad is, and needs no parser."""
     quoted = len(text) > 1 and text[0] == text[-1] == '"' and text.count('"') == 2
     return quoted and "\\" not in text and "\0" not in text
+
+
+def one_of_each_shape(texts: Iterable[str]) -> Iterable[str]:
+    """Texts that differ only in simple strings and numbers parse alike, and read the same names."""
+    found: dict[str, str] = {}
+    for text in texts:
+        shape = _NUMBER.sub("1", _STRING.sub("\0", text))
+        found.setdefault(
+            f"\0{text}" if "\0" in text or _UNCLEAR.search(shape) else f" {shape}", text
+        )
+    return found.values()
 
 
 def parse_checked(text: str) -> Expr:

@@ -11,7 +11,8 @@ from lull_formats.table import Table
 
 MAX_ATTRIBUTES = 2000
 MAX_ROW_CHARACTERS = 2**20  # an ad and an environment travel with every start
-MAX_PARSED_CHARACTERS = 4 * 2**20  # nobody else is served while a request is parsed
+MAX_PARSED_CHARACTERS = 200_000  # nobody else is served while a request is parsed
+MAX_SCANNED_CHARACTERS = 4 * 2**20
 MAX_EXPRESSION_CHARACTERS = 100_000  # in one ad, not counting strings
 MAX_PATH_CHARACTERS = 4096
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
@@ -36,33 +37,44 @@ def check_attributes(table: Table) -> None:
             raise Refusal(
                 "invalid", f"{excerpt(name)} is no attribute's name. Use letters and digits."
             )
-    to_parse, recipients = [], []
+    unparsed: dict[str, list[str]] = {}
+    recipients = []
     for name, text in table.samples():
         if name in ("UserLog", "FileSystemDomain") and len(text) > MAX_PATH_CHARACTERS:
             raise Refusal("invalid", f"attribute '{name}' is too long for a path or a host's name.")
         if name == "NotifyUser":
             recipients.append(text)
         if name == "NotifyUser" or not classad.is_plain_string(text):
-            to_parse.append((name, text))
-    if sum(len(text) for _, text in to_parse) > MAX_PARSED_CHARACTERS:
-        raise Refusal("invalid", "the ads hold too many expressions. Submit the jobs in parts.")
-    longest: dict[str, int] = {}
-    for name, text in to_parse:
-        if not _STRING.fullmatch(text):
-            longest[name] = max(longest.get(name, 0), len(text))
-    if sum(longest.values()) > MAX_EXPRESSION_CHARACTERS:
-        limit = f"{MAX_EXPRESSION_CHARACTERS:,} characters"
-        raise Refusal("invalid", f"an ad's expressions may have at most {limit}. Shorten them.")
-    for name, text in to_parse:
-        try:
-            classad.parse(text)
-        except InputError as error:
-            raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
+            unparsed.setdefault(name, []).append(text)
+    _check_expressions(unparsed)
     for text in recipients:
         try:
             mail.addresses_in(classad.string_in(text))
         except InputError as error:
             raise Refusal("invalid", f"attribute 'NotifyUser': {error}") from None
+
+
+def _check_expressions(unparsed: dict[str, list[str]]) -> None:
+    def cost(text: str) -> int:
+        return 1 + len(text) // 10 if _STRING.fullmatch(text) else len(text)
+
+    lengths = [[len(t) for t in texts if not _STRING.fullmatch(t)] for texts in unparsed.values()]
+    if sum(max(each, default=0) for each in lengths) > MAX_EXPRESSION_CHARACTERS:
+        limit = f"{MAX_EXPRESSION_CHARACTERS:,} characters"
+        raise Refusal("invalid", f"an ad's expressions may have at most {limit}. Shorten them.")
+    too_many = Refusal("invalid", "the ads hold too many expressions. Submit the jobs in parts.")
+    if sum(map(sum, lengths)) > MAX_SCANNED_CHARACTERS:
+        raise too_many
+    unlike = [
+        (n, text) for n, texts in unparsed.items() for text in classad.one_of_each_shape(texts)
+    ]
+    if sum(cost(text) for _, text in unlike) > MAX_PARSED_CHARACTERS:
+        raise too_many
+    for name, text in unlike:
+        try:
+            classad.parse(text)
+        except InputError as error:
+            raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
 
 
 def check_jobs(ads: Table, environments: Table | None) -> None:
@@ -86,7 +98,7 @@ def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
     if len(ads.common) + len(ads.varying()) > MAX_ATTRIBUTES:
         raise Refusal("invalid", f"an ad may have at most {MAX_ATTRIBUTES} attributes.")
     edited = sum(len(span[2]) + 20 for spans in ads.edits.values() for span in spans)
-    if edited > MAX_PARSED_CHARACTERS:
+    if edited > MAX_SCANNED_CHARACTERS:
         raise Refusal("invalid", "the cluster has too many edits. Submit the jobs again.")
     _check_width(ads, "an ad")
     _check_program(ads, proc)

@@ -15,6 +15,7 @@ from lull_services.scheduler.limits import needs_of
 # Jobs that all differ, as with `requirements = ... $(Process)`, cost time and memory one by one.
 # So only about this many of a cluster are in line at once, and the rest follow as those start.
 WINDOW = 2000
+_WINDOW_CHARACTERS = 200_000  # to be parsed for it
 
 _ROOTS = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "accountinggroup")
 _DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
@@ -80,7 +81,7 @@ class Waiting:
         self.kinds: dict[object, Kind] = {}
         self._state = state
         self._running = running
-        self._backlog: list[tuple[Iterator[list[Run]], list[Run]]] = []
+        self._backlog: list[tuple[Iterator[list[Run]], list[Run], int]] = []  # refilled at so few
         self._held_back: dict[int, int] = {}  # the first such job of each throttled cluster
         for cluster in state.clusters.values():
             self.add_cluster(cluster)
@@ -132,18 +133,24 @@ class Waiting:
         stop = self._held_back.get(cluster.id, cluster.ads.count)
         windows = self._windows(cluster, ids.between(procs, 0, stop))
         if window := next(windows, None):
-            self._backlog.append((windows, window))
+            self._backlog.append((windows, window, len(window) // 2))
 
     def _windows(self, cluster: ClusterRecord, procs: ids.Ranges) -> Iterator[list[Run]]:
         """Puts the jobs in line, pausing after each WINDOW that differ. Yields one run of each."""
         known: dict[object, tuple[Kind, Run]] = {}
+        characters = 0
         for likeness, first, end in self._alike(cluster, procs):
             if likeness not in known:
-                if len(known) == WINDOW:
+                if len(known) == WINDOW or characters > _WINDOW_CHARACTERS:
                     yield [run for _, run in known.values()]
                     known.clear()
+                    characters = 0
                     if cluster.id not in self._state.clusters:
                         return
+                own = filter(
+                    None, (cluster.ads.cell(name, first) for name in cluster.ads.varying())
+                )
+                characters += sum(len(text) for text in own if not classad.is_plain_string(text))
                 job = JobRecord(ids.job_id(cluster.id, first), cluster.submitted_ms)
                 kind, priority = self._classify(cluster, job)
                 known[likeness] = kind, Run(-priority, cluster.id, first, end, 0)
@@ -155,12 +162,12 @@ class Waiting:
             self._let_more_in(cluster)
         pending, self._backlog = self._backlog, []
         while pending:
-            windows, runs = pending.pop()
+            windows, runs, few = pending.pop()
             waiting = [run for run in runs if run.is_waiting(self._state)]
-            if len(waiting) > WINDOW // 2:
-                self._backlog.append((windows, waiting))
+            if len(waiting) > few:
+                self._backlog.append((windows, waiting, few))
             elif window := next(windows, None):
-                pending.append((windows, waiting + window))
+                pending.append((windows, waiting + window, len(window) // 2))
 
     def add_again(self, job: JobRecord, shuns: str = "") -> None:
         cluster, proc = ids.split_id(job.id)
@@ -217,5 +224,6 @@ def _names_read(table: Table, roots: set[str]) -> set[str]:
     read = set(roots)
     while reached := read & texts.keys():
         for name in reached:
-            read.update(*(classad.names_in(classad.parse(text)) for text in texts.pop(name)))
+            unlike = classad.one_of_each_shape(texts.pop(name))
+            read.update(*(classad.names_in(classad.parse(text)) for text in unlike))
     return read
