@@ -45,6 +45,14 @@ class ServerFolder(NamedTuple):
     def statistics(self) -> Path:
         return self.path / "statistics.sqlite"
 
+    @property
+    def activity(self) -> Path:
+        return self.path / "activity.sqlite"
+
+    @property
+    def ticket_key(self) -> Path:
+        return self.path / "tickets.key"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

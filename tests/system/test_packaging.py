@@ -50,6 +50,9 @@ def assert_demo_runs(site):
         line.split()[2] for line in shown.splitlines() if " on desk2" in line and "job." in line
     ]
     assert story[:5] == ["job.matched", "job.started", "job.paused", "job.resumed", "job.completed"]
+    accounts, _, page = shown.partition("== The accounts")[2].partition("== The status page")
+    assert "CORE_H" in accounts and "desk2" in accounts and "TOTAL" in accounts
+    assert "http://127.0.0.1:" in page and "'lull web'" in page
 
 
 def test_the_demo_runs_from_a_wheel_that_has_every_command(source, site, tmp_path):

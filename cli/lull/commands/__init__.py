@@ -15,6 +15,7 @@ from lull.commands import (
     pool,
     scheduling,
     top,
+    web,
 )
 from lull.commands.shared import pool_option
 from lull.console import finish
@@ -33,6 +34,7 @@ def lull() -> None:
 for _module in (
     pool,
     top,
+    web,
     jobs,
     scheduling,
     outputs,

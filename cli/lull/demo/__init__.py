@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shutil
 import sys
 import tempfile
@@ -17,15 +18,20 @@ from lull.client import Pool
 from lull.cluster import Cluster
 from lull.home import Home
 from lull.local.pool import LocalPool
+from lull.pbs import table
+from lull.pbs.pool_book import PoolBook
 from lull.records import Job
 from lull.session import Session, tell_on_stderr
 from lull_formats.errors import LullError
+from lull_formats.pbs import rows
+from lull_formats.pbs.usage import Query
 from lull_formats.submit import Options
 
 DESKTOPS = ("desk1", "desk2", "desk3")
 TYPED_AT = "desk2"
 PRIMES_BELOW_10_MILLION = 664_579  # from the published tables, to check the pool's sum against
 TIME_LIMIT_S = 300
+PAGE_TIME_S = 600
 
 _CONFIG = """\
 NUM_CPUS      = 1
@@ -60,6 +66,10 @@ def run_demo() -> None:
             print(f"  Job {cluster.id}.{proc}")
             for logged in story.read_facts(session, f"{cluster.id}.{proc}", follow=False):
                 print(story.as_line(logged, with_date=False))
+        _heading("The accounts, as 'lull acct --by user,machine' has them")
+        _accounts(session)
+        _heading("The status page")
+        _offer_page(local.info().web_url)
 
 
 @contextlib.contextmanager
@@ -124,6 +134,26 @@ def _results(jobs: list[Job], folder: Path) -> None:
     if sum(counts) != PRIMES_BELOW_10_MILLION:
         raise LullError(f"the jobs found {sum(counts):,} primes, not {PRIMES_BELOW_10_MILLION:,}.")
     print(f"  There are {sum(counts):,} primes below 10 million, as the tables say.")
+
+
+def _accounts(session: Session) -> None:
+    book, by = PoolBook(session, Query()), ["user", "machine"]
+    overall = book.totals([])[()]
+    total = {"user": "TOTAL", **rows.of_total(overall, None)}
+    table.show(rows.total_keys(by, priced=False), [*rows.of_totals(book, by, None), total])
+    print(f"That is {overall.wall_s} s of wall time. The pause is not billed.")
+
+
+def _offer_page(address: str) -> None:
+    if not (os.isatty(0) and os.isatty(1)):
+        print(f"  It was at {address.partition('?')[0]}, and stops now with the demo's pool.")
+        print("  To see it, run the demo on a terminal, or 'lull up --detach' and then 'lull web'.")
+        return
+    print(f"  {address}")
+    print(f"  The pool stays up for {PAGE_TIME_S // 60} minutes, or until you press Enter.")
+    with contextlib.suppress(KeyboardInterrupt):
+        if select.select([sys.stdin], [], [], PAGE_TIME_S)[0]:
+            sys.stdin.readline()
 
 
 def _progress(folder: Path, job: Job) -> tuple[int, int]:

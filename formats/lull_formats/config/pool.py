@@ -7,12 +7,13 @@ from typing import Self
 from msgspec import Struct
 
 from lull_formats import zones
-from lull_formats.config.checked import bad, number_of, path_of, value_of
+from lull_formats.config.checked import bad, flag_of, number_of, path_of, value_of
 from lull_formats.config.mail import MailSettings
 from lull_formats.config.reader import Config
 from lull_formats.config.shares import ShareSettings
 from lull_formats.errors import InputError
 
+_PUBLIC = "PUBLIC_UTILISATION"
 _DEFAULT_LIMIT = "concurrency_limit_default"
 _LIMIT_SETTING = re.compile(rf".+_limit|{_DEFAULT_LIMIT}(_.+)?")
 # HTCondor's own settings, which only look like concurrency limits.
@@ -31,6 +32,7 @@ class PoolSettings(Struct, frozen=True):
     mail: MailSettings | None = None
     time_zone: str = "UTC"
     pbs_folder: str = ""  # for the daily accounting files, if not the server's own
+    public_utilisation: bool = False  # whether the status page shows it without a token
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -43,6 +45,7 @@ class PoolSettings(Struct, frozen=True):
             mail=MailSettings.of(config),
             time_zone=_time_zone(config),
             pbs_folder=path_of(config, "PBS_ACCT_DIR"),
+            public_utilisation=bool(value_of(config, _PUBLIC)) and flag_of(config, _PUBLIC),
         )
 
     def limit_of(self, name: str) -> float | None:

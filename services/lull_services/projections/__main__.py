@@ -6,6 +6,7 @@ from threading import Thread
 from lull_services.folder import begin_service
 from lull_services.mail import service as mail
 from lull_services.projections.accounting import Accounting
+from lull_services.projections.activity import Activity
 from lull_services.projections.follower import follow_forever
 from lull_services.projections.history import History
 from lull_services.projections.job_logs import JobLogs
@@ -20,6 +21,7 @@ for projection in (
     History(folder.history),
     Accounting(folder.accounting),
     Statistics(folder.statistics),
+    Activity(folder.activity),
     JobLogs(),
 ):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()

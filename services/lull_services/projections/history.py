@@ -62,3 +62,13 @@ def read_history(
             },
             before=rows[-1][0] if len(rows) == limit else None,
         )
+
+
+def read_job(path: Path, cluster: int, proc: int) -> tuple[ClusterRecord, JobRecord] | None:
+    query = """
+        SELECT clusters.record, jobs.record FROM jobs JOIN clusters ON clusters.id = jobs.cluster
+        WHERE jobs.cluster = ? AND jobs.proc = ?"""
+    with reading(path) as database:
+        row = database.execute(query, (cluster, proc)).fetchone()
+    decode = msgspec.json.decode
+    return (decode(row[0], type=ClusterRecord), decode(row[1], type=JobRecord)) if row else None

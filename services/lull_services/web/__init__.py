@@ -1,1 +1,1 @@
-"""The pool over HTTP: a status page, the history, and metrics for Prometheus."""
+"""The pool over HTTP: the status page, the history, and metrics for Prometheus."""

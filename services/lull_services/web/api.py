@@ -1,4 +1,4 @@
-"""The JSON that the commands read: the history, and the accounts."""
+"""The JSON that the commands read: the history, the accounts, and a sign-in link."""
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -37,6 +37,11 @@ def attempts(call: Call) -> Response:
     return as_json([(serial, run) for serial, _, run in page])
 
 
+def links(call: Call) -> Response:
+    is_public = call.site.folder.settings().public_utilisation
+    return as_json({"ticket": call.ticket(), "public": is_public})
+
+
 def _query(call: Call) -> Query:
     given, everything = call.request.query_params, Query()
     names = [tuple(given.getlist(key)) for key in ("user", "group", "machine")]
@@ -45,4 +50,9 @@ def _query(call: Call) -> Query:
     return Query(given.get("first", everything.first), given.get("last", everything.last), *names)
 
 
-ROUTES = {"/api/history": history, "/api/usage": usage, "/api/attempts": attempts}
+ROUTES = {
+    "/api/history": history,
+    "/api/usage": usage,
+    "/api/attempts": attempts,
+    "/api/links": links,
+}

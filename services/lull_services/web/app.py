@@ -1,11 +1,43 @@
 """All the routes together."""
 
-from starlette.applications import Starlette
+from functools import partial
 
-from lull_services.web import api, metrics, pages
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from lull_services.web import accounts, api, job, jobs, machines, metrics, overview, pages, sign_in
 from lull_services.web.calls import Site, route
+
+_WITH_A_TOKEN = (overview, jobs, job, machines, accounts, metrics, api)
 
 
 def create_app(site: Site) -> Starlette:
-    routes = pages.ROUTES | metrics.ROUTES | api.ROUTES
-    return Starlette(routes=[route(site, path, respond) for path, respond in routes.items()])
+    sign_in.key_in(site.folder.ticket_key)  # before two requests could each make one
+    routes = [route(site, *entry) for module in _WITH_A_TOKEN for entry in module.ROUTES.items()]
+    for_anybody = [
+        Route("/public", partial(overview.public, site)),
+        Route("/sign-out", partial(_sign_out, site), methods=["POST"]),
+        Mount("/static", StaticFiles(directory=pages.STATIC)),
+    ]
+    handlers = {HTTPException: partial(_refusal, site)}
+    return Starlette(routes=[*routes, *for_anybody], exception_handlers=handlers)
+
+
+def _sign_out(site: Site, request: Request) -> Response:
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(site.cookie, httponly=True)
+    return response
+
+
+def _refusal(site: Site, request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    if "text/html" not in request.headers.get("Accept", ""):
+        return PlainTextResponse(error.detail, error.status_code, error.headers)
+    status, is_public = error.status_code, site.folder.settings().public_utilisation
+    return pages.render(
+        site, request, "error.html", status, message=error.detail, is_public=is_public
+    )

@@ -1,19 +1,21 @@
 """What every route does alike. The service has no credentials: it reads with its caller's token."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from lull_events.access import Principal, Token
+from lull_events import keys
+from lull_events.access import Token
 from lull_events.connection import Connection, NotAllowed
 from lull_formats.errors import InputError, LullError
 from lull_services.folder import ServerFolder
+from lull_services.web import sign_in
 
 
 class Site(NamedTuple):
@@ -21,6 +23,11 @@ class Site(NamedTuple):
     redis_host: str
     redis_port: int
     folder: ServerFolder
+
+    @property
+    def cookie(self) -> str:
+        """Its name. A host's pools share their cookies, but not their ports."""
+        return f"lull-{self.redis_port}"
 
 
 class Call(NamedTuple):
@@ -34,30 +41,50 @@ class Call(NamedTuple):
             raise HTTPException(400, f"{name} must be a whole number.\n")
         return None if text is None else int(text)
 
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        """Empty if none is given."""
+        text = self.request.query_params.get(name, "")
+        if text and text not in choices:
+            raise HTTPException(400, f"{name} is one of {', '.join(choices)}.\n")
+        return text
+
+    @property
+    def is_refresh(self) -> bool:
+        """An open page asks again by itself, and may be given what is a moment old."""
+        return "Lull-Refresh" in self.request.headers
+
+    def has_scheduler(self) -> bool:
+        return bool(self.connection.call("PUBSUB", "NUMSUB", keys.SCHEDULER_CHANNEL)[1])
+
+    def ticket(self) -> str:
+        token = self.connection.token
+        return sign_in.ticket_for(token.principal, token.secret, self.site.folder.ticket_key)
+
 
 def route(site: Site, path: str, respond: Callable[[Call], Response]) -> Route:
     def endpoint(request: Request) -> Response:
-        token = Token(site.pool, site.redis_host, site.redis_port, *_credentials(request))
+        if not (given := sign_in.credentials(request, site.cookie, site.folder.ticket_key)):
+            raise HTTPException(401, "A token is needed. 'lull web' prints a link that signs in.\n")
+        token = Token(site.pool, site.redis_host, site.redis_port, *given)
         try:
             with Connection(token) as connection:
-                return respond(Call(site, request, connection))
+                connection.call("PING")  # checks the token, whatever the route goes on to read
+                request.state.caller = token.principal
+                response = respond(call := Call(site, request, connection))
         except NotAllowed:
-            return PlainTextResponse("This token is not valid.\n", 401)
+            advice = "'lull web' prints a new link."
+            raise HTTPException(401, f"This token is not valid. {advice}\n") from None
         except InputError as error:
-            return PlainTextResponse(f"{error}\n", 400)
+            raise HTTPException(400, f"{error}\n") from None
         except (LullError, sqlite3.OperationalError) as error:
-            return PlainTextResponse(f"{error}\n", 503)
+            raise HTTPException(503, f"{error}\n") from None
+        if isinstance(response, HTMLResponse) and request.query_params.keys() & sign_in.IN_ADDRESS:
+            # No redirection, so that a client without cookies gets the page too.
+            response.set_cookie(site.cookie, call.ticket(), sign_in.COOKIE_S, httponly=True)
+        return response
 
     return Route(path, endpoint)
 
 
 def as_json(value: object) -> Response:
     return Response(msgspec.json.encode(value), media_type="application/json")
-
-
-def _credentials(request: Request) -> tuple[Principal, str]:
-    bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    name, _, secret = (bearer or request.query_params.get("token", "")).rpartition(":")
-    if not (principal := Principal.parse(name)):
-        raise HTTPException(401, "A token is needed. 'lull info' prints an address that has one.\n")
-    return principal, secret

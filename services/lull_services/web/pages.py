@@ -1,34 +1,94 @@
-"""The status page."""
+"""What all the pages share: the templates, the headers, and lists that come in pages."""
 
-from collections import Counter
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from lull_events import views
-from lull_events.records import Status
-from lull_formats import classad
-from lull_services.web.calls import Call
+from lull_formats import zones
+from lull_services.web import sign_in, wording
+from lull_services.web.calls import Call, Site
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
-    "Referrer-Policy": "no-referrer",  # the address holds the token
+NAVIGATION = {
+    "/": "Overview",
+    "/jobs": "Jobs",
+    "/machines": "Machines",
+    "/accounting": "Accounting",
 }
-_TEMPLATES = Environment(loader=PackageLoader("lull_services.web"), autoescape=True)
+STATIC = Path(__file__).with_name("static")
+PER_PAGE = 50
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",  # the address may hold a token
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("lull_services.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= wording.FILTERS
+_TEMPLATES.globals |= {
+    "navigation": NAVIGATION,
+    "labels": wording.LABELS,
+    # In the static files' addresses, so that a browser never pairs an old one with a new page.
+    "edition": zlib.crc32(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))),
+}
 
 
-def status(call: Call) -> Response:
-    view = views.read_pool(call.connection)
-    by_user: dict[str, Counter[Status]] = {}
-    for cluster, tally in view.state.tallies().items():
-        by_user.setdefault(view.state.clusters[cluster].owner, Counter()).update(tally)
-    shown = ("Machine", "State", "Activity", "NumJobs", "Cpus", "FreeCpus", "Memory", "LoadAvg")
-    parsed = map(classad.parse_attributes, view.machine_ads())
-    machines = [{name: classad.lookup(name, ad) for name in shown} for ad in parsed]
-    html = _TEMPLATES.get_template("status.html").render(
-        pool=call.site.pool, machines=machines, users=sorted(by_user.items())
+def page(call: Call, template: str, **values: object) -> Response:
+    values["has_scheduler"] = call.has_scheduler()
+    return render(call.site, call.request, template, 200, **values)
+
+
+def render(site: Site, request: Request, template: str, status: int, **values: object) -> Response:
+    def link(**changes: object) -> str:
+        """This page with other parameters. One that is empty is left out."""
+        query = {**request.query_params, **changes}
+        kept = {
+            name: text for name, text in query.items() if text and name not in sign_in.IN_ADDRESS
+        }
+        return f"?{urlencode(kept)}"
+
+    zone_name = site.folder.settings().time_zone
+    html = _TEMPLATES.get_template(template).render(
+        pool=site.pool,
+        caller=getattr(request.state, "caller", None),
+        section="/" + request.url.path.split("/")[1],
+        status=status,
+        zone_name=zone_name,
+        zone=zones.named(zone_name),
+        link=link,
+        **values,
     )
-    return HTMLResponse(html, headers=_HEADERS)
+    return HTMLResponse(html.encode(errors="replace"), status, HEADERS)
 
 
-ROUTES = {"/": status}
+class Paging(NamedTuple):
+    number: int  # from 1
+    total: int  # rows
+
+    @classmethod
+    def of(cls, call: Call, total: int) -> "Paging":
+        """A list may shrink under its reader, who then gets its last page."""
+        return cls(max(min(call.number("page") or 1, -(-total // PER_PAGE)), 1), total)
+
+    @property
+    def start(self) -> int:
+        return (self.number - 1) * PER_PAGE
+
+    @property
+    def stop(self) -> int:
+        return min(self.start + PER_PAGE, self.total)

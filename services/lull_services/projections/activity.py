@@ -1,0 +1,19 @@
+"""What happened when, for the status page. Its two halves share one reader of the log."""
+
+import sqlite3
+
+from lull_events import keys
+from lull_events.records import PoolState
+from lull_services.projections import timelines, utilisation
+from lull_services.projections.sqlite import SqliteProjection
+from lull_services.state import Step
+
+
+class Activity(SqliteProjection):
+    name = keys.ACTIVITY_VIEW
+    gather_s = 0.25
+    schema = timelines.SCHEMA + utilisation.SCHEMA
+
+    def record(self, database: sqlite3.Connection, state: PoolState, steps: list[Step]) -> None:
+        timelines.record(database, steps)
+        utilisation.record(database, steps)

@@ -1,0 +1,71 @@
+"""One job's page: where it stands, why it waits, and its timeline."""
+
+import re
+import time
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from lull_events import feed, keys, requests, views
+from lull_events.records import JobRecord
+from lull_events.reports import Explanation
+from lull_services.projections import timelines
+from lull_services.projections.history import read_job
+from lull_services.projections.sqlite import reading
+from lull_services.web import glance, pages, timeline
+from lull_services.web.calls import Call, Site
+from lull_services.web.jobs import Listed
+
+_ID = re.compile(r"([0-9]{1,12})\.([0-9]{1,12})")
+_MOST_ENTRIES = 300
+_ASK_AGAIN_S = 10.0  # a question takes the scheduler's time, so open pages share an answer
+
+_answers: dict[tuple[Site, str, int], tuple[float, Explanation | None]] = {}
+
+
+def job_page(call: Call) -> Response:
+    if not (named := _ID.fullmatch(call.request.path_params["id"])):
+        raise HTTPException(404, "A job's number looks like 12.0.\n")
+    cluster, proc = int(named[1]), int(named[2])
+    job = _find(call, cluster, proc)
+    views.catch_up(call.connection, keys.ACTIVITY_VIEW)
+    with reading(call.site.folder.activity) as database:
+        story = timelines.read(database, cluster, proc)
+    caller = call.connection.token.principal
+    in_full = caller.role == "admin" or caller == ("user", job.cluster.owner)
+    entries = list(timeline.entries(job.cluster, story, in_full))
+    return pages.page(
+        call,
+        "job.html",
+        job=job,
+        entries=entries[-_MOST_ENTRIES:],
+        earlier=len(entries[:-_MOST_ENTRIES]),
+        in_full=in_full,
+        why=_why(call, job.record) if job.state == "idle" and call.has_scheduler() else None,
+    )
+
+
+def _find(call: Call, cluster: int, proc: int) -> Listed:
+    state = glance.take(call).state
+    if record := state.job(cluster, proc):
+        return Listed(state.clusters[cluster], record)
+    views.catch_up(call.connection, keys.HISTORY_VIEW)
+    if past := read_job(call.site.folder.history, cluster, proc):
+        return Listed(*past)
+    raise HTTPException(404, f"There is no job {cluster}.{proc}, in the queue or the history.\n")
+
+
+def _why(call: Call, job: JobRecord) -> Explanation | None:
+    now, question = time.monotonic(), (call.site, job.id, job.position)
+    for known, (asked_at, _) in _answers.copy().items():
+        if asked_at < now - _ASK_AGAIN_S:
+            _answers.pop(known, None)
+    if call.is_refresh and (answered := _answers.get(question)):
+        return answered[1]
+    report = feed.ask(call.connection, requests.Why(job.id), lambda _: None)[0].report
+    why = report if isinstance(report, Explanation) and report.status == "idle" else None
+    _answers[question] = now, why
+    return why
+
+
+ROUTES = {"/jobs/{id}": job_page}

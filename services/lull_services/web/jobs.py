@@ -1,0 +1,111 @@
+"""The list of jobs: those in the queue, or those that have left it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse, Response
+
+from lull_events import ids, keys, views
+from lull_events.records import ClusterRecord, JobRecord, Status
+from lull_formats import classad
+from lull_services.projections.history import read_history
+from lull_services.web import glance, pages
+from lull_services.web.calls import Call
+
+_STATES: tuple[Status, ...] = ("running", "suspended", "idle", "held")
+_FINISHED = "finished"
+_TARGET = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
+
+
+class Listed(NamedTuple):
+    cluster: ClusterRecord
+    record: JobRecord
+
+    def cell(self, name: str) -> str | None:
+        return self.cluster.ads.cell(name, ids.split_id(self.record.id)[1])
+
+    def text(self, name: str) -> str:
+        return classad.string_in(self.cell(name))
+
+    @property
+    def name(self) -> str:
+        return self.text("JobBatchName") or os.path.basename(self.text("Cmd"))
+
+    @property
+    def state(self) -> str:
+        job = self.record
+        has_failed = job.status == "completed" and (job.exit_code or job.signal)
+        return "failed" if has_failed else job.status
+
+    @property
+    def machine(self) -> str | None:
+        job = self.record
+        if job.attempt:
+            return job.attempt.machine
+        return job.last_place[0] if job.last_place and job.is_over else None
+
+
+def listing(call: Call) -> Response:
+    state = call.choice("state", (*_STATES, _FINISHED))
+    user, target = (call.request.query_params.get(name, "").strip() for name in ("user", "id"))
+    if target and not _TARGET.fullmatch(target):
+        raise HTTPException(400, "Give a cluster's number, such as 12, or a job's, such as 12.0.\n")
+    cluster, proc = ids.split_target(target) if target else (None, None)
+    if proc is not None:
+        return RedirectResponse(f"/jobs/{cluster}.{proc}", 303)
+    now = glance.take(call)
+    clusters = [
+        number
+        for number, record in sorted(now.state.clusters.items())
+        if cluster in (None, number) and user in ("", record.owner)
+    ]
+    tally = sum((now.tallies[number] for number in clusters), Counter[Status]())
+    counts = {"": tally.total()} | {name: tally[name] for name in _STATES}
+    paging = older = None
+    if state == _FINISHED:
+        views.catch_up(call.connection, keys.HISTORY_VIEW)
+        before = call.number("before")
+        past = read_history(call.site.folder.history, cluster, user or None, before, pages.PER_PAGE)
+        rows = [Listed(past.clusters[ids.split_id(job.id)[0]], job) for job in past.jobs]
+        older = past.before
+    else:
+        paging = pages.Paging.of(call, counts[state])
+        rows = list(islice(_queued(now, clusters, state, paging.start), pages.PER_PAGE))
+    return pages.page(
+        call,
+        "jobs.html",
+        rows=rows,
+        counts=counts,
+        paging=paging,
+        older=older,
+        state=state,
+        user=user,
+        target=target,
+        users=sorted(now.by_user),
+    )
+
+
+def _queued(now: glance.Glance, clusters: list[int], state: str, skip: int) -> Iterator[Listed]:
+    """Whole clusters are skipped by their counts, and only the jobs that are shown get records."""
+    for cluster in clusters:
+        size = sum(count for name, count in now.tallies[cluster].items() if state in ("", name))
+        if skip < size:
+            for proc in islice(_procs(now, cluster, state), skip, None):
+                if job := now.state.job(cluster, proc):
+                    yield Listed(now.state.clusters[cluster], job)
+        skip = max(skip - size, 0)
+
+
+def _procs(now: glance.Glance, cluster: int, state: str) -> Iterable[int]:
+    everything, not_idle = ids.members(now.state.procs[cluster]), now.not_idle[cluster]
+    if state == "idle":
+        return (proc for proc in everything if proc not in not_idle)
+    return sorted(proc for proc in not_idle if not_idle[proc] == state) if state else everything
+
+
+ROUTES = {"/jobs": listing}

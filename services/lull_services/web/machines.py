@@ -1,0 +1,44 @@
+"""The list of machines, and each one's page."""
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from lull_events import ids
+from lull_formats.errors import did_you_mean, excerpt
+from lull_services.web import glance, pages
+from lull_services.web.calls import Call
+from lull_services.web.jobs import Listed
+
+
+def listing(call: Call) -> Response:
+    state = call.choice("state", glance.MACHINE_STATES)
+    name = call.request.query_params.get("name", "").strip()
+    named = [d for d in glance.take(call).desktops.values() if name.lower() in d.name.lower()]
+    by_state = {"": named} | {
+        kind: [desktop for desktop in named if desktop.state == kind]
+        for kind in glance.MACHINE_STATES
+    }
+    paging = pages.Paging.of(call, len(by_state[state]))
+    return pages.page(
+        call,
+        "machines.html",
+        rows=by_state[state][paging.start : paging.stop],
+        counts={kind: len(desktops) for kind, desktops in by_state.items()},
+        paging=paging,
+        state=state,
+        name=name,
+    )
+
+
+def machine_page(call: Call) -> Response:
+    """Its present jobs only: the times of past ones would show its owner's hours."""
+    now, name = glance.take(call), call.request.path_params["name"]
+    if not (desktop := now.desktops.get(name)):
+        advice = did_you_mean(name, now.desktops, "")
+        raise HTTPException(404, f"There is no machine {excerpt(name)}. {advice}\n")
+    jobs = sorted(desktop.jobs, key=lambda job: ids.split_id(job.id))
+    rows = [Listed(now.state.clusters[ids.split_id(job.id)[0]], job) for job in jobs]
+    return pages.page(call, "machine.html", desktop=desktop, rows=rows)
+
+
+ROUTES = {"/machines": listing, "/machines/{name}": machine_page}

@@ -1,0 +1,60 @@
+"""The first page, and the part of it that an administrator may open to anybody."""
+
+import sqlite3
+import time
+from collections import Counter
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from lull_formats import zones
+from lull_services.projections import utilisation
+from lull_services.projections.sqlite import reading
+from lull_services.web import charts, glance, pages
+from lull_services.web.calls import Call, Site
+
+_MOST_USERS = 12
+
+
+def overview(call: Call) -> Response:
+    now = glance.take(call)
+    users = sorted(
+        now.by_user.items(), key=lambda row: (-row[1]["running"], -row[1].total(), row[0])
+    )
+    desktops = now.desktops.values()
+    attempts = [job.attempt for desktop in desktops for job in desktop.jobs if job.attempt]
+    return pages.page(
+        call,
+        "overview.html",
+        desktops=desktops,
+        counts=now.machine_counts,
+        jobs=sum(now.by_user.values(), Counter()),
+        users=users[:_MOST_USERS],
+        more_users=len(users[_MOST_USERS:]),
+        busy_cpus=sum(attempt.cpus for attempt in attempts if not attempt.paused),
+        cpus=sum(desktop.amount("Cpus") for desktop in desktops),
+        charts=_utilisation(call.site)[1],
+    )
+
+
+def public(site: Site, request: Request) -> Response:
+    """With no token there is no Redis: this reads only figures that have no name to them."""
+    if not site.folder.settings().public_utilisation:
+        advice = "Its administrator can set PUBLIC_UTILISATION = True."
+        raise HTTPException(404, f"This pool has no public view. {advice}\n")
+    level, drawn = _utilisation(site)
+    return pages.render(site, request, "public.html", 200, level=level, charts=drawn)
+
+
+def _utilisation(site: Site) -> tuple[utilisation.Level | None, list[charts.Chart]]:
+    now_ms, zone = time.time_ns() // 10**6, zones.named(site.folder.settings().time_zone)
+    try:
+        with reading(site.folder.activity) as database:
+            level, quarters = utilisation.read(database, now_ms - charts.WEEK.ms, now_ms)
+    except sqlite3.DatabaseError:  # it is being rebuilt, which need not take the page away
+        level, quarters = None, []
+    return level, [charts.chart(span, quarters, now_ms, zone) for span in (charts.DAY, charts.WEEK)]
+
+
+ROUTES = {"/": overview}

@@ -1,0 +1,82 @@
+// Keeps the page up to date. It fetches the page again and changes only what differs, so that
+// the scroll position, the focus and whatever is being typed stay as they are.
+"use strict";
+
+const EVERY_MS = 2000;
+const PATIENCE_MS = 15000;
+const main = document.querySelector("main");
+const indicator = document.getElementById("live");
+let updatedAt = new Date();
+
+// The cookie has taken the link's place.
+const address = new URL(location.href);
+address.searchParams.delete("token");
+address.searchParams.delete("ticket");
+if (address.href !== location.href) history.replaceState(null, "", address);
+
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh) || (old.nodeName === "FORM" && fresh.nodeName === "FORM")) return;
+  if (old.nodeName !== fresh.nodeName || !(old instanceof Element)) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const olds = [...old.childNodes];
+  const freshes = [...fresh.childNodes];
+  freshes.forEach((child, index) => (olds[index] ? morph(olds[index], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
+}
+
+// A row may move, and the focus goes with its link.
+function update(fresh) {
+  const focused = document.activeElement;
+  const target = main.contains(focused) && focused.getAttribute("href");
+  morph(main, fresh);
+  if (target && document.activeElement.getAttribute("href") !== target) {
+    main.querySelector(`a[href="${CSS.escape(target)}"]`)?.focus({ preventScroll: true });
+  }
+}
+
+function show(trouble) {
+  const text = trouble ? `${trouble}. As of ${updatedAt.toLocaleTimeString()}` : "Live";
+  if (indicator.textContent !== text) indicator.textContent = text;
+  document.body.classList.toggle("stale", Boolean(trouble));
+}
+
+// Returns what went wrong, if anything did.
+async function refresh() {
+  try {
+    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const response = await fetch(address, { headers: { "Lull-Refresh": "1" }, signal });
+    if (response.status === 401) return "Signed out";
+    if (!response.ok) return "The pool is not answering";
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    update(page.querySelector("main"));
+    document.title = page.title;
+    updatedAt = new Date();
+    return null;
+  } catch {
+    return "Connection lost";
+  }
+}
+
+async function keepUp() {
+  show(startedAsError && "The pool is not answering");
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
+    while (document.hidden) {
+      await new Promise((resolve) =>
+        document.addEventListener("visibilitychange", resolve, { once: true }),
+      );
+    }
+    const trouble = await refresh();
+    // An error page may have come without the navigation.
+    if (!trouble && startedAsError) return location.reload();
+    show(trouble);
+  }
+}
+
+const startedAsError = main.querySelector(".problem") !== null;
+if (main.hasAttribute("data-live")) keepUp();

@@ -1,0 +1,75 @@
+"""A job's facts in words, with only as much as the reader may know."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lull_events import facts
+from lull_events.facts import Logged
+from lull_events.records import ClusterRecord
+from lull_services.web.wording import counted, duration, memory
+
+_FROZEN = {
+    "lease_ended": "Its lease ran out",
+    "worker_silent": "Its desktop's worker fell silent",
+    "policy": "For the machine's owner, or by its policy",
+}
+# These come when an owner does.
+_TELLING = facts.JobVacating | facts.JobNotStarted | facts.JobPreempted
+
+
+class Entry(NamedTuple):
+    at_ms: int | None  # None if the reader may not know
+    state: str  # for its sign
+    title: str
+    detail: str = ""
+
+
+def entries(cluster: ClusterRecord, story: Sequence[Logged], in_full: bool) -> Iterator[Entry]:
+    """The times of pauses and evictions say when somebody was at their desk."""
+    yield Entry(cluster.submitted_ms, "idle", "Submitted", f"By {cluster.owner}")
+    for logged in story:
+        entry = Entry(logged.at_ms, *_in_words(logged.fact))
+        if in_full:
+            yield entry
+        elif isinstance(logged.fact, _TELLING):
+            yield Entry(None, entry.state, entry.title)
+        elif not isinstance(logged.fact, facts.JobPaused | facts.JobResumed):
+            yield entry
+
+
+def _in_words(fact: facts.Fact) -> tuple[str, str, str]:
+    match fact:
+        case facts.JobsEdited():
+            return "idle", "Edited", ", ".join(fact.attributes)
+        case facts.JobsHeld():
+            return "held", "Held", fact.reason
+        case facts.JobsReleased():
+            return "idle", "Released", fact.reason
+        case facts.JobsRemoved() | facts.JobsCleared():
+            return "removed", "Removed from the queue", fact.reason
+        case facts.JobMatched():
+            room = f"{counted(fact.cpus, 'CPU')} and {memory(fact.memory_mb)}"
+            return "free", f"Matched with {fact.machine}", f"Attempt {fact.attempt}, with {room}"
+        case facts.JobStarted():
+            return "running", "Started", ""
+        case facts.JobPaused():
+            sign = f" ({fact.reason})" if fact.reason else ""
+            return "suspended", "Frozen", _FROZEN[fact.cause] + sign
+        case facts.JobResumed():
+            return "running", "Resumed", ""
+        case facts.JobVacating():
+            return "suspended", "Asked to stop", fact.reason
+        case facts.JobNotStarted():
+            return "removed", "Did not start", fact.reason
+        case facts.JobPreempted():
+            ran = f"after {duration(fact.usage.wall_ms)}"
+            return "removed", "Stopped" if fact.billed else "Evicted", f"{fact.reason}, {ran}"
+        case facts.JobExited() | facts.JobCompleted():
+            outcome = f"Signal {fact.signal}" if fact.signal else f"Exit code {fact.exit_code or 0}"
+            outcome += f", after {duration(fact.usage.wall_ms)}"
+            if isinstance(fact, facts.JobExited):
+                return "idle", "Ended, and stays in the queue", f"{outcome}: {fact.reason}"
+            if fact.signal or fact.exit_code:
+                return "failed", "Failed", outcome
+            return "completed", "Completed", outcome
+    raise AssertionError(f"{fact} is about no job")

@@ -1,0 +1,96 @@
+"""The status page's projection, and what is made of it, without a browser."""
+
+import sqlite3
+from datetime import UTC
+
+import pytest
+
+from lull_events import facts
+from lull_events.measures import Usage
+from lull_events.records import PoolState
+from lull_formats import zones
+from lull_services.projections import timelines, utilisation
+from lull_services.projections.activity import Activity
+from lull_services.state import apply
+from lull_services.web import charts, timeline
+from tests.services.bench import EPOCH_MS, jobs, machine
+
+MINUTE = 60_000
+ON_DESK = ("1.0", 1, "desk")
+STORY = [
+    (0, facts.MachineAdvertised("desk", machine(Cpus="ifThenElse(KeyboardIdle > 60, 4, 1)"))),
+    (0, facts.JobsSubmitted(1, "ada", jobs(3))),
+    (5, facts.JobMatched(*ON_DESK, 1, 2, 128)),
+    (10, facts.JobStarted(*ON_DESK)),
+    (20, facts.JobPaused(*ON_DESK, 1, "policy", 1, reason="terminal")),
+    (25, facts.JobsHeld(1, [(1, 3)], "later", 1)),
+    (40, facts.JobResumed(*ON_DESK)),
+    (45, facts.JobPreempted(*ON_DESK, "the owner stayed", Usage(15 * MINUTE))),
+    (50, facts.JobsEdited(1, [(0, 2)], {"Note": '"private"'})),
+    (60, facts.MachineGone("desk", "stopped")),
+]
+
+
+def at(minute):
+    return EPOCH_MS + minute * MINUTE
+
+
+def projected(story, batch=100):
+    database, state = sqlite3.connect(":memory:"), PoolState()
+    database.executescript(Activity.schema)
+    log = [facts.Logged(n, at(minute), fact) for n, (minute, fact) in enumerate(story, 1)]
+    steps = [apply(state, logged) for logged in log]
+    for start in range(0, len(steps), batch):
+        with database:
+            Activity(None).record(database, state, steps[start : start + batch])
+    return database, state
+
+
+def cpu_minutes(database, now):
+    quarters = utilisation.read(database, at(0), at(now))[1]
+    return [(q.busy_ms / MINUTE, q.online_ms / MINUTE) for q in quarters]
+
+
+@pytest.mark.parametrize("batch", [1, 3, 100])
+def test_only_running_cpus_count_however_the_log_is_read(batch):
+    database, _ = projected(STORY, batch)
+    assert cpu_minutes(database, 75) == [(10, 60), (10, 60), (10, 60), (0, 60), (0, 0)]
+
+
+def test_a_job_counts_up_to_now_without_a_further_fact():
+    database, _ = projected(STORY[:4])
+    quarters = utilisation.read(database, at(0), at(70))[1]
+    chart = charts.chart(charts.DAY, quarters, at(70), UTC)
+    assert (chart.busy_ms, chart.online_ms, chart.top) == (120 * MINUTE, 280 * MINUTE, 4)
+    assert chart.busy.endswith("V100.0h1V83.3h1" + "V50.0h1" * 4 + "V100")
+
+
+def test_a_clock_that_leaps_and_comes_back_costs_little_and_adds_nothing():
+    leap = [(10**8, facts.JobPaused(*ON_DESK, 1, "policy", 1)), (15, facts.JobResumed(*ON_DESK))]
+    database, _ = projected(STORY[:4] + leap)
+    assert database.execute("SELECT count(*) FROM quarters").fetchone()[0] < 1000
+    assert cpu_minutes(database, 30) == [(0, 40), (30, 60)]
+
+
+def test_the_axis_is_in_the_pools_time_zone():
+    ticks = charts.chart(charts.DAY, [], at(0), zones.named("+05:45")).ticks  # 13:45 there
+    assert [label for _, label in ticks] == ["18:00", "00:00", "06:00", "12:00"]
+    assert ticks[0][0] == pytest.approx(100 * 4 / 24, abs=0.01)
+
+
+def told(proc, in_full):
+    database, state = projected(STORY)
+    return list(timeline.entries(state.clusters[1], timelines.read(database, 1, proc), in_full))
+
+
+def test_a_fact_about_several_jobs_is_in_the_timeline_of_each_and_no_other():
+    assert [entry.title for entry in told(1, True)] == ["Submitted", "Held", "Edited"]
+    assert [entry.title for entry in told(2, True)] == ["Submitted", "Held"]
+
+
+def test_others_do_not_learn_when_the_owner_came():
+    times = [entry.at_ms for entry in told(0, True)]
+    assert times == [at(minute) for minute in (0, 5, 10, 20, 40, 45, 50)]
+    partial = told(0, False)
+    assert [entry.at_ms for entry in partial] == [at(0), at(5), at(10), None, at(50)]
+    assert partial[3][2:] == ("Evicted", "")
