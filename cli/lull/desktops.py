@@ -13,6 +13,9 @@ from lull_workers import addresses, control
 from lull_workers.control import Status
 from lull_workers.visits import Visit, Visits
 
+_SILENCE = "Its jobs freeze by themselves until it does. Try again, or restart its worker."
+_NEVER_YIELDS = "Jobs go on while the owner is here, at idle priority. See 'lull config check'."
+
 
 def own_folders() -> list[Path]:
     with contextlib.suppress(PermissionError):  # somebody else's home
@@ -21,24 +24,43 @@ def own_folders() -> list[Path]:
     return []
 
 
-def _addresses() -> list[str]:
-    own = [addresses.address_of("owner", folder) for folder in own_folders()]
-    return own or addresses.on_this_machine("owner")
+def _addresses() -> dict[str, str | None]:
+    """With their desktops' names. Only the worker itself can tell that of somebody else's."""
+    own = {addresses.address_of("owner", folder): folder.name for folder in own_folders()}
+    return {**own} or dict.fromkeys(addresses.on_this_machine("owner"))
 
 
-def here(name: str | None) -> dict[str, Status]:
-    """By address: the desktops of this user's own pools if there are any, else all there are."""
-    found = {}
-    for address in _addresses():
-        with contextlib.suppress(OSError, ValueError):
+class Roll(NamedTuple):
+    answered: dict[str, Status]  # by address
+    silent: list[str]  # the names of those that are there, but hang
+
+    def insist(self) -> None:
+        """To be called once those that answered have been served."""
+        if self.silent:
+            raise LullError(" ".join(f"{name} does not answer. {_SILENCE}" for name in self.silent))
+
+
+def here(name: str | None) -> Roll:
+    """The desktops of this user's own pools if there are any, else all there are."""
+    found, silent = {}, []
+    for address, known_as in _addresses().items():
+        try:
             if status := control.call(address, control.AskStatus()).status:
                 found[address] = status
-    if not found:
+        except (TimeoutError, BlockingIOError):  # the second, once its backlog is full
+            silent.append(known_as)
+        except (OSError, ValueError):
+            continue
+    if not (found or silent):
         raise PoolDown("no worker is running on this machine. Start one with 'lull up --detach'.")
-    names = [status.machine for status in found.values()]
-    if name and name not in names:
+    names = [*(status.machine for status in found.values()), *filter(None, silent)]
+    if name and name not in names and None not in silent:
         raise _no_such_desktop(name, names)
-    return {address: status for address, status in found.items() if name in (None, status.machine)}
+    wanted = [one for one in silent if name in (None, one) or (not one and name not in names)]
+    return Roll(
+        {address: status for address, status in found.items() if name in (None, status.machine)},
+        [one or "a worker on this machine" for one in wanted],
+    )
 
 
 def _no_such_desktop(name: str, names: list[str]) -> LullError:
@@ -46,26 +68,26 @@ def _no_such_desktop(name: str, names: list[str]) -> LullError:
     return LullError(f"this machine has no desktop '{name}'. {advice}")
 
 
-def visits(name: str | None, since_s: int, until_s: int) -> list[tuple[str, Visit]]:
+def visits(name: str | None, since_s: int, until_s: int) -> tuple[list[tuple[str, Visit]], Roll]:
     """The records of the user's own desktops are read directly, so they need no worker."""
     folders = own_folders()
     if name and folders and name not in (names := [folder.name for folder in folders]):
         raise _no_such_desktop(name, names)
-    running = {}
-    with contextlib.suppress(*([PoolDown] if folders else [])):
-        running = here(None if folders else name)
+    roll = Roll({}, [])
+    with contextlib.suppress(*([LullError] if folders else [])):  # its worker may be down
+        roll = here(name)
     found = [
         (folder.name, visit)
         for folder in folders
         if name in (None, folder.name)
         for visit in _recorded(folder, since_s, until_s)
     ]
-    for address, status in running.items():
+    for address, status in roll.answered.items():
         if name in (None, status.machine):
             asked = [] if folders else _asked(address, since_s, until_s)
             current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
             found += [(status.machine, visit) for visit in (*asked, *current)]
-    return sorted(found, key=lambda pair: pair[1].began_s)
+    return sorted(found, key=lambda pair: pair[1].began_s), roll
 
 
 def _recorded(folder: Path, since_s: int, until_s: int) -> list[Visit]:
@@ -81,13 +103,19 @@ def _asked(address: str, since_s: int, until_s: int) -> list[Visit]:
     return control.call(address, control.AskHistory(since_s, until_s), timeout_s=30).visits
 
 
-def pause(name: str | None, seconds: int | None) -> list[str]:
-    """0 ends a pause, and None pauses until then. Returns the desktops' names."""
+def pause(name: str | None, seconds: int | None) -> Roll:
+    """0 ends a pause, and None pauses until then."""
     desktops = here(name)
-    for address in desktops:
-        if refusal := control.call(address, control.Pause(seconds)).refusal:
+    for address, status in list(desktops.answered.items()):
+        try:
+            refusal = control.call(address, control.Pause(seconds)).refusal
+        except (OSError, ValueError):
+            del desktops.answered[address]
+            desktops.silent.append(status.machine)
+            continue
+        if refusal:
             raise NotAllowed(refusal)
-    return [status.machine for status in desktops.values()]
+    return desktops
 
 
 class Finding(NamedTuple):
@@ -99,12 +127,17 @@ class Finding(NamedTuple):
 
 def check_up(name: str | None) -> list[Finding]:
     try:
-        statuses = here(name).values()
+        roll = here(name)
     except PoolDown:
         absent = Finding(host.name(), "worker", "weaker", "None runs, so no source was checked.")
         return [absent, *_limits(host.name(), _try_cgroups())]
-    findings = []
-    for status in statuses:
+    findings = [
+        Finding(silent, "worker", "broken", f"It does not answer. {_SILENCE}")
+        for silent in roll.silent
+    ]
+    for status in roll.answered.values():
+        if not status.yields:
+            findings.append(Finding(status.machine, "policy", "good", _NEVER_YIELDS))
         findings += _limits(status.machine, status.weaknesses)
         findings += [
             Finding(status.machine, source, "good" if works else "weaker", detail)

@@ -59,7 +59,7 @@ def as_json(logged: Logged) -> dict[str, object]:
 
 
 def as_line(logged: Logged, with_date: bool = True) -> str:
-    moment = datetime.fromtimestamp(logged.at_ms / 1000).isoformat(" ", "milliseconds")
+    moment = datetime.fromtimestamp(facts.happened_ms(logged) / 1000).isoformat(" ", "milliseconds")
     kind = logged.fact.__struct_config__.tag
     when = moment if with_date else moment.partition(" ")[2]
     return f"{logged.position:>6}  {when}  {kind:<18}  {in_words(logged.fact)}"
@@ -88,7 +88,8 @@ def in_words(fact: Fact) -> str:
         case facts.AboutJobs():
             return f"{_jobs(fact.cluster, fact.procs)}: {fact.reason}"
         case facts.AboutAttempt():
-            return f"{fact.job} on {fact.machine}{_about_attempt(fact)}"
+            late = f" (reported {fact.late_ms / 1000:.1f} s later)" if fact.late_ms else ""
+            return f"{fact.job} on {fact.machine}{_about_attempt(fact)}{late}"
         case facts.MachineAdvertised(machine):
             return machine
         case facts.MachineIdle(machine, since_ms):
@@ -116,8 +117,10 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
     match fact:
         case facts.JobMatched():
             return f", slot {fact.slot}, attempt {fact.attempt}"
-        case facts.JobStarted() | facts.JobResumed():
+        case facts.JobStarted():
             return ""
+        case facts.JobResumed():
+            return "" if fact.paused_ms is None else f" after {fact.paused_ms / 1000:.1f} s"
         case facts.JobPaused():
             delay = f", {fact.yield_us / 1000:.1f} ms after it was noticed" if fact.yield_us else ""
             return f" {_CAUSES[fact.cause]}{f' ({fact.reason})' if fact.reason else ''}{delay}"

@@ -65,9 +65,7 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
         "NumHolds": str(job.holds),
         "TotalSuspensions": str(job.pauses),
         "RemoteWallClockTime": str(job.occupied_ms / 1000),
-        "CumulativeSuspensionTime": str(
-            job.pauses and max(job.occupied_ms - job.usage.wall_ms, 0) // 1000
-        ),
+        "CumulativeSuspensionTime": str(job.frozen_ms // 1000),
         "RemoteUserCpu": str(job.usage.user_cpu_ms / 1000),
         "RemoteSysCpu": str(job.usage.system_cpu_ms / 1000),
     }
@@ -130,6 +128,7 @@ def situation(idle_s: int, sample: Sample, now_s: int) -> dict[str, Scalar]:
         "OnBattery": sample.on_battery,
         "OwnerProgramRunning": sample.owner_program,
         "OwnerPaused": sample.paused,
+        "MemoryIsLow": sample.memory_is_low,
         "ClockMin": local.tm_hour * 60 + local.tm_min,
         "ClockDay": (local.tm_wday + 1) % 7,
     }

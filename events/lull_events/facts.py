@@ -59,7 +59,11 @@ class JobsCleared(AboutJobs, frozen=True, tag="job.cleared"):
     """Completed jobs that `leave_in_queue` had kept go to the history."""
 
 
-class AboutAttempt(Tagged, frozen=True):
+class Dated(Tagged, frozen=True, kw_only=True):
+    late_ms: int = 0  # how long before it was recorded it happened, if its report was held up
+
+
+class AboutAttempt(Dated, frozen=True):
     job: str
     attempt: int
     machine: str
@@ -86,7 +90,7 @@ class JobPaused(AboutAttempt, frozen=True, tag="job.paused"):
 
 
 class JobResumed(AboutAttempt, frozen=True, tag="job.resumed"):
-    pass
+    paused_ms: int | None = None
 
 
 class JobVacating(AboutAttempt, frozen=True, tag="job.vacating"):
@@ -221,3 +225,8 @@ def concerns(fact: Fact, cluster: int, proc: int | None) -> bool:
             its_cluster, its_proc = split_id(fact.job)
             return its_cluster == cluster and proc in (None, its_proc)
     return False
+
+
+def happened_ms(logged: Logged) -> int:
+    fact = logged.fact
+    return logged.at_ms - (fact.late_ms if isinstance(fact, Dated) else 0)

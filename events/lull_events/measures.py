@@ -38,3 +38,4 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     paused: bool = False  # by `lull owner pause`
     unseen: Annotated[str, Meta(max_length=500)] = ""  # why the owner counts as present unseen
     heard_ms: Count = 0  # set by the scheduler, in the view alone
+    memory_is_low: bool = False

@@ -35,6 +35,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     disk_kb: int = 0
     gpus: tuple[str, ...] = ()
     pause_reason: str | None = None
+    paused_since_ms: int | None = None
 
 
 class JobRecord(Struct, frozen=True, omit_defaults=True):
@@ -58,6 +59,7 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     last_exit: tuple[int | None, int | None] | None = None  # code and signal of the last of those
     holds: int = 0
     lingers: bool = False  # completed, but kept in the queue
+    frozen_ms: int = 0  # in the pauses that are over
 
     @property
     def status(self) -> Status:

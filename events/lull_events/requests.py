@@ -144,7 +144,12 @@ class Leaving(Report, frozen=True, tag="machine-leaving"):
     """A desktop leaves the pool."""
 
 
-class AttemptReport(Report, frozen=True):
+class Dated(Report, frozen=True, kw_only=True):
+    clock_ms: Count | None = None  # when it happened, on the desktop's steady clock
+    late_ms: Count = 0  # takes the place of that when it is sent: how long ago it happened
+
+
+class AttemptReport(Dated, frozen=True):
     job: JobId
     attempt: Count
 
@@ -167,6 +172,7 @@ class Resumed(AttemptReport, frozen=True, tag="attempt-resumed"):
     """The pause of that number is over."""
 
     pause: Count
+    paused_ms: Count | None = None
 
 
 class Exited(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag="exited"):

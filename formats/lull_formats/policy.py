@@ -19,6 +19,7 @@ LIVE_ATTRIBUTES = (
     "OnBattery",
     "OwnerProgramRunning",
     "OwnerPaused",
+    "MemoryIsLow",
     "ClockMin",
     "ClockDay",
     "CurrentTime",
@@ -51,6 +52,8 @@ MACHINE_ROOTS = (
     "preempt",
     "want_suspend",
     "ownerpaused",
+    "memoryislow",
+    "is_owner",
     "inallowedhours",
 )
 JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory", "requestgpus")
@@ -82,17 +85,26 @@ def closed_by(machine: Ad, now_s: int) -> Literal["owner pause", "allowed hours"
     return "allowed hours" if is_outside else None
 
 
+def barred_by(machine: Ad, now_s: int) -> Literal["low memory", "IS_OWNER"] | None:
+    """What keeps new jobs out whatever START says, and lets those that are here run."""
+    if classad.lookup("memoryislow", machine) is True:
+        return "low memory"
+    is_owner = "is_owner" in machine and classad.lookup("is_owner", machine, None, now_s)
+    return "IS_OWNER" if classad.is_true(is_owner) else None
+
+
 def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     """START allows the job, and the desktop would not stop it again at once."""
-    if closed_by(machine, now_s) or not classad.accepts(machine, job, now_s):
+    if closed_by(machine, now_s) or barred_by(machine, now_s):
         return False
-    return not next_step(machine, job, False, now_s)
+    return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
 
 
 def kept_for_owner(machine: Ad, now_s: int) -> bool:
     """No job at all may start. A START that asks about the job is undefined here, not false."""
     start = classad.lookup("start", machine, None, now_s)
-    return start == 0 or bool(closed_by(machine, now_s) or next_step(machine, {}, False, now_s))
+    is_shut = closed_by(machine, now_s) or barred_by(machine, now_s)
+    return start == 0 or bool(is_shut or next_step(machine, {}, False, now_s))
 
 
 def amount(name: str, ad: Ad, other: Ad | None, now_s: int) -> int | None:

@@ -35,6 +35,9 @@ class Step(NamedTuple):
     changes: tuple[Change, ...] = ()
 
 
+_ENDS_A_PAUSE = (facts.JobResumed, facts.JobPreempted, facts.JobExited, facts.JobCompleted)
+
+
 def apply(state: PoolState, logged: Logged) -> Step:
     state.position = logged.position
     fact, at_ms = logged.fact, logged.at_ms
@@ -139,6 +142,11 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
         return replace(job, attempt=matched, attempts=fact.attempt)
     attempt = job.attempt
     assert attempt, "the scheduler records nothing about an attempt that is not live"
+    happened_ms = at_ms - fact.late_ms
+    if attempt.paused_since_ms is not None and isinstance(fact, _ENDS_A_PAUSE):
+        measured_ms = fact.paused_ms if isinstance(fact, facts.JobResumed) else None
+        length_ms = happened_ms - attempt.paused_since_ms if measured_ms is None else measured_ms
+        job = replace(job, frozen_ms=job.frozen_ms + max(length_ms, 0))
     match fact:
         case facts.JobStarted():
             return replace(
@@ -149,10 +157,17 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
             )
         case facts.JobPaused():
             why = fact.reason if fact.cause == "policy" else fact.cause
-            paused = replace(attempt, paused=True, pauses=fact.pause, pause_reason=why)
+            paused = replace(
+                attempt,
+                paused=True,
+                pauses=fact.pause,
+                pause_reason=why,
+                paused_since_ms=happened_ms,
+            )
             return replace(job, attempt=paused, pauses=job.pauses + 1)
         case facts.JobResumed():
-            return replace(job, attempt=replace(attempt, paused=False, pause_reason=None))
+            thawed = replace(attempt, paused=False, pause_reason=None, paused_since_ms=None)
+            return replace(job, attempt=thawed)
         case facts.JobVacating():
             return replace(job, attempt=replace(attempt, stop_reason=fact.reason))
         case facts.JobNotStarted():

@@ -62,3 +62,17 @@ def test_listing_commands_start_without_the_slow_imports(site, module):
     loaded = set(site.run(sys.executable, "-c", script).stdout.split())
     slow = {"celery", "redis", "rich", "psutil", "http.client", "lull_services", "lull_workers"}
     assert loaded & {*slow, "lull_formats.submit", "lull_formats.config"} == set()
+
+
+def test_config_check_lays_files_over_each_other_and_tells_policies_apart(site):
+    site.write("pool.conf", "use POLICY : OwnerFirst\n")
+    site.write("d.conf", "StartIdleTime = 1200\n")
+    alone = site.run("lull", "config", "check", "d.conf")
+    assert "over POLICY : Personal, jobs would never yield" in alone.stderr
+    layered = site.run("lull", "config", "check", "pool.conf", "d.conf")
+    assert layered.stderr == ""
+    for words in ("start after 20 minutes", "on after 5 minutes", "battery freezes", "is free"):
+        assert words in layered.stdout
+    desktop = site.run("lull", "config", "check", "--policy", "Desktop", "d.conf").stdout
+    for words in ("on after 5 minutes", "frozen for 10 minutes", "battery does not count"):
+        assert words in desktop

@@ -87,3 +87,52 @@ def test_a_source_with_nothing_to_watch_and_a_job_that_never_goes_on_are_named(t
         "line 2: there is no /dev/ptz to watch.",
         "line 4: CONTINUE never holds, so a frozen job would never go on.",
     ]
+
+
+def over_owner_first(text, folder):
+    (folder / "desk.conf").write_text(text)
+    config = desktop_config("OwnerFirst", [folder / "desk.conf"], {}, DETECTED)
+    return DesktopSettings.of(config).ad, config.warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("SUSPEND = $(SUSPEND) || Memory < 100", "Suspend"),
+        ("STARTD.SUSPEND = $(suspend) || Memory < 100", "Suspend"),
+        ("START = $(START) && KeyboardIdle > 5", "Start"),
+        ("if (KeyboardIdle < 99)\nSUSPEND = True\nendif", "Suspend"),
+    ],
+)
+def test_a_file_that_builds_on_the_policy_keeps_it(text, changed, tmp_path):
+    plain, _ = over_owner_first("", tmp_path)
+    ad, warnings = over_owner_first(text, tmp_path)
+    assert ([name for name in plain if ad.get(name) != plain[name]], warnings) == ([changed], [])
+    assert plain[changed] in ad[changed]
+
+
+@pytest.mark.parametrize(
+    ("text", "what"),
+    [
+        ("NUM_CPUS = KeyboardIdle < 10 ? 2 : 8", "all the rules"),
+        ("use POLICY : Personal", "all the rules"),
+        ("START = $(START) && Memory > 1\nSUSPEND = False", "the SUSPEND"),
+    ],
+)
+def test_a_file_that_replaces_the_owners_protection_is_named(text, what, tmp_path):
+    [warning] = over_owner_first(text, tmp_path)[1]
+    assert f"desk.conf replaces {what} by which POLICY : OwnerFirst protects the owner" in warning
+
+
+@pytest.mark.parametrize(
+    "name", ["NUM_SLOTS", "SLOT_TYPE_1", "CONSOLE_DEVICES", "STARTD_CRON_JOBLIST"]
+)
+def test_a_setting_of_htcondors_that_lull_ignores_is_named(name, tmp_path):
+    [line] = advice(f"{name} = 1", tmp_path)
+    assert line.startswith(f"line 2: {name} has no effect. ")
+
+
+def test_reserved_memory_counts_and_a_rank_that_cannot_preempt_is_named(tmp_path):
+    assert over_owner_first("RESERVED_MEMORY = 1000", tmp_path)[0]["Memory"] == "7000"
+    [line] = advice('use POLICY : OwnerFirst\nRANK = Owner == "ada"', tmp_path)
+    assert "RANK evicts no running job" in line

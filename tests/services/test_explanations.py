@@ -163,3 +163,17 @@ def test_an_answer_that_runs_out_of_time_says_so(bench):
     )
     assert answer.report.summary == "is waiting."
     assert answer.report.causes[-1].text == "there was time for only 1 of 3 machines"
+
+
+def test_a_reduced_share_an_unseen_owner_and_low_memory_are_named(bench):
+    bench.join("reduced", Cpus="KeyboardIdle < 10 ? 1 : 8")
+    bench.sample = Sample(unseen="x11 cannot be watched")
+    bench.join("blind", **POLITE)
+    bench.sample = Sample(memory_is_low=True)
+    bench.join("short")
+    bench.submit(2)
+    assert {text.removeprefix("1 of 3 machines: ") for text in texts(bench, "1.1")} == {
+        "the machine is busy, and lends only 1 of its 8 CPUs: the owner is at the machine",
+        "the owner counts as present, because no source can see whether they are",
+        "the machine is low on memory",
+    }

@@ -3,8 +3,11 @@
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
+from pathlib import Path
 
+import psutil
 import pytest
 
 from lull_events import facts
@@ -258,3 +261,33 @@ def test_the_doctor_says_what_is_weaker_without_cgroups(site, up):
     up(desk1="BASE_CGROUP =")
     weaker = [finding for finding in site.json("doctor") if finding["state"] == "weaker"]
     assert any(found["check"] == "limits" and "cgroup" in found["detail"] for found in weaker)
+
+
+def test_a_hung_worker_is_named_and_the_others_are_served(site, up):
+    up(desk1="NUM_CPUS = 1", desk2="NUM_CPUS = 1")
+    [folder] = site.home.glob("**/desktops/desk2")
+    with socket.socket(socket.AF_UNIX) as link:
+        link.connect(addresses.address_of("owner", folder))
+        worker = psutil.Process(addresses.peer_of(link)[0])
+    worker.suspend()
+    try:
+        paused = site.run("lull", "owner", "pause", status=1)
+        asked = site.run("lull", "owner", "status", "--desktop", "desk2", status=1)
+    finally:
+        worker.resume()
+    assert paused.stdout.startswith("desk1 is paused")
+    assert "desk2 does not answer" in paused.stderr and "desk2 does not answer" in asked.stderr
+
+
+def test_reconfig_says_when_jobs_no_longer_yield_and_when_a_file_is_bad(site, up):
+    up(desk1=OWNER_FIRST)
+    told = site.run("condor_config_val", "-name", "desk1", "-v", "HighLoad").stdout
+    assert told.startswith("HighLoad = 1000\n")
+    file = Path(told.partition(" # at: ")[2].partition(", line")[0])
+    file.write_text("START = (")
+    assert "The old settings stay." in site.run("condor_reconfig", status=1).stderr
+    file.write_text("")
+    assert "no longer will" in site.run("condor_reconfig").stderr
+    wait_until(lambda: "Jobs go on while the owner" in site.run("lull", "doctor").stdout)
+    for moment in ("now", "2pm", "yesterday 2:30 PM", "2026-03-01 2pm", "2026-03-01"):
+        assert site.json("owner", "history", "--at", moment) == []

@@ -112,17 +112,15 @@ def test_a_job_may_be_relocated_once_frozen_for_longer_than_it_ran(owner_first, 
 
 
 def test_a_frozen_job_is_paged_out_and_then_evicted_while_memory_is_low(owner_first):
-    owner_first.desk.memory_is_low = True
-    assert owner_first.wait().told(PageOut | Stop) == []
+    assert owner_first.wait(memory_is_low=True).told(PageOut | Stop) == []
     assert owner_first.type().wait().told(PageOut | Stop) == [PageOut()]
     [stop] = owner_first.wait().told(PageOut | Stop)
     assert (stop.grace_ms, stop.thaw) == (0, False)
 
 
 def test_a_job_stays_if_paging_it_out_was_enough(owner_first):
-    owner_first.desk.memory_is_low = True
-    owner_first.type().wait().desk.memory_is_low = False
-    assert owner_first.wait().told(Stop) == []
+    owner_first.type().wait(memory_is_low=True)
+    assert owner_first.wait(memory_is_low=False).told(Stop) == []
 
 
 @pytest.mark.parametrize(
@@ -141,8 +139,7 @@ def test_only_a_job_that_asked_is_thawed_for_its_soft_signal(office, config, job
     assert desk.starts(**job)
     [stop] = desk.type().told(Stop)
     assert (stop.grace_ms, stop.signal, stop.thaw) == expected
-    desk.desk.memory_is_low = True
-    assert desk.wait().told(Stop)[0].grace_ms == 0
+    assert desk.wait(memory_is_low=True).told(Stop)[0].grace_ms == 0
 
 
 def test_retirement_time_delays_preempt(office):
@@ -203,7 +200,7 @@ def test_the_owners_pause_cuts_a_grace_time_short(office):
 def test_status_names_the_clause_that_keeps_jobs_away(owner_first):
     owner_first.type().wait(60)
     why = explain.why_no_jobs(owner_first.desk, owner_first.now)
-    assert why == "it waits until KeyboardIdle >= 15 * 60"
+    assert why == "it waits until there has been no input for 15 minutes"
 
 
 def test_a_visit_begins_when_the_job_did_even_under_a_later_worker(office):
@@ -227,3 +224,26 @@ def test_long_work_is_not_thrown_away_because_its_worker_was_restarted(tmp_path)
     assert (after.frozen, adopted.relocatable) == ([True], False)
     after.wait(2)
     assert adopted.relocatable
+
+
+def test_nothing_is_admitted_while_memory_is_low_and_the_pool_hears_at_once(office):
+    desk = office("")
+    [heartbeat] = desk.wait().wait(memory_is_low=True).told(requests.Heartbeat)
+    assert heartbeat.sample.memory_is_low and not desk.starts()
+    assert explain.why_no_jobs(desk.desk, desk.now) == "memory is low"
+    assert desk.wait(memory_is_low=False).starts()
+
+
+def test_is_owner_keeps_new_jobs_out_and_stops_none(office):
+    desk = office("IS_OWNER = KeyboardIdle < 60")
+    assert desk.starts()
+    assert desk.type().wait().frozen == [False] and not desk.starts()
+
+
+def test_the_owner_is_told_in_plain_words_what_is_awaited(owner_first):
+    desk = owner_first.type().wait(60).desk
+    why = explain.job_status(desk, desk.guests["1.0", 1], owner_first.now).why
+    assert why == "there was input on x11; with no more input it goes on in 4 minutes"
+    owner_first.wait(900, load=1.0, on_battery=True)
+    why = explain.why_no_jobs(desk, owner_first.now)
+    assert why == "it waits until other programs use less CPU and the machine is plugged in"

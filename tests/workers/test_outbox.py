@@ -2,6 +2,7 @@ import threading
 
 from lull_events import requests
 from lull_events.measures import Sample
+from lull_workers.clock import steady_ms
 from lull_workers.outbox import Outbox
 from tests.waiting import wait_until
 
@@ -27,3 +28,13 @@ def test_reports_outlast_an_outage_in_order_and_only_the_last_heartbeat_does(red
     inbox = redis.raw.xrange(token.principal.inbox)
     assert [requests.decode(fields[b"v1"]) for _, fields in inbox] == stored
     assert stored == [started, paused, ended, beats[1]]
+
+
+def test_a_report_is_sent_with_its_age(redis):
+    token, began_ms = redis.token("desktop:desk2"), steady_ms()
+    outbox = Outbox(token, lambda _: None)
+    threading.Thread(target=outbox.publish_forever, daemon=True).start()
+    outbox.put(requests.Paused("1.0", 1, 1, clock_ms=began_ms - 5000))
+    outbox.flush(timeout_s=30)
+    [(_, fields)] = redis.raw.xrange(token.principal.inbox)
+    assert 5000 <= requests.decode(fields[b"v1"]).late_ms <= 5000 + steady_ms() - began_ms

@@ -56,6 +56,7 @@ class Status(Struct):
     weaknesses: list[str]
     unseen: str
     confined_to: int | None = None  # the CPUs that the jobs share, if they asked for more
+    yields: bool = True  # running jobs give something up to the owner
 
 
 class Reply(Struct):

@@ -43,7 +43,6 @@ class Desk:
     ) -> None:
         self.name = name
         self.sample = sample
-        self.memory_is_low = False
         self.last_source: str | None = None
         self.guests: dict[Key, Guest] = {}
         self._boot = boot
@@ -140,7 +139,7 @@ class Desk:
             was_frozen = guest.why_frozen
             self._judge(guest, now)
             noticed_us = now.steady_ms * 1000 if guest.why_frozen and not was_frozen else None
-            if page_out := guest.give_memory_back(self.memory_is_low, now):
+            if page_out := guest.give_memory_back(self.sample.memory_is_low, now):
                 actions.append(Instruct(key, page_out))
             actions += self._instructions(key, guest, noticed_us)
         if self._present and self.idle_ms(now) >= self._presence_lasts_ms:
@@ -276,7 +275,8 @@ class Desk:
 
         def essence(sample: Sample) -> object:
             load = round((sample.load - sample.jobs_load) / _LOAD_STEP) if self._reads_load else 0
-            return load, sample.on_battery, sample.owner_program, sample.paused, sample.unseen
+            signs = (sample.on_battery, sample.owner_program, sample.paused, sample.unseen)
+            return load, signs, sample.memory_is_low
 
         last = self._last_heartbeat
         return not self._leaving and (

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from lull_events import ads
+from lull_events.measures import Sample
 from lull_formats import classad, policy
 from lull_formats.classad import tree
 from lull_workers.control import JobStatus
 from lull_workers.desk import Desk
+from lull_workers.effects import first_second, goes_on, span
 from lull_workers.guest import Guest, Now
 from lull_workers.visits import Visit, visit_of
 
@@ -16,7 +19,16 @@ _FROZEN_BY = {
     "program": "one of OWNER_PROGRAMS is running",
     "load": "other programs are using the CPU",
     "unseen": "no source can see whether you are here",
-    "policy": "SUSPEND held, and CONTINUE does not yet",
+    "policy": "the policy froze it",
+}
+_BARRED_BY = {"low memory": "memory is low", "IS_OWNER": "the config's IS_OWNER holds"}
+# By the attributes that a clause of START reads.
+_AWAITED = {
+    frozenset({"loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg", "state"}): (
+        "other programs use less CPU"
+    ),
+    frozenset({"onbattery"}): "the machine is plugged in",
+    frozenset({"ownerprogramrunning"}): "none of OWNER_PROGRAMS is running",
 }
 
 
@@ -27,21 +39,38 @@ def visit_so_far(guest: Guest, now: Now) -> Visit:
     return visit_of(guest.assignment, min(matched_s or known_since_s, known_since_s))
 
 
-def job_status(guest: Guest, now: Now) -> JobStatus:
+def job_status(desk: Desk, guest: Guest, now: Now) -> JobStatus:
     if guest.stop:
         why = f"it is being ended: {guest.stop.reason}"
     elif guest.why_frozen:
         why = _FROZEN_BY.get(guest.why_frozen, f"there was input on {guest.why_frozen}")
+        why += _outlook(desk, guest, now)
     else:
         why = "the policy sees no reason to pause it"
     is_frozen = guest.why_frozen is not None and not (guest.stop and guest.stop.thaw)
     return JobStatus(visit_so_far(guest, now), is_frozen, why)
 
 
+def _outlook(desk: Desk, guest: Guest, now: Now) -> str:
+    """When the policy will let it go on, if nothing but the time changes."""
+
+    def thaws(after_s: int) -> bool:
+        then = Now(now.wall_s + after_s, now.steady_ms + after_s * 1000)
+        machine = desk.machine(guest.assignment.slot, guest, then)
+        return goes_on(machine, guest.ad, then.wall_s)
+
+    if desk.sample.unseen or policy.closed_by(desk.machine(1, None, now), now.wall_s):
+        return ""
+    wait_s = first_second(thaws)
+    return "" if wait_s is None else f"; with no more input it goes on in {span(wait_s)}"
+
+
 def why_no_jobs(desk: Desk, now: Now) -> str | None:
     machine = desk.machine(1, None, now)
     if closed := policy.closed_by(machine, now.wall_s):
         return _FROZEN_BY[closed]
+    if barred := policy.barred_by(machine, now.wall_s):
+        return _BARRED_BY[barred]
     if not policy.kept_for_owner(machine, now.wall_s):
         return None
     if desk.sample.unseen:
@@ -49,11 +78,26 @@ def why_no_jobs(desk: Desk, now: Now) -> str | None:
     if classad.lookup("start", machine, None, now.wall_s) != 0:
         return "it would freeze or evict a job at once"
     unmet = (
-        classad.unparse(clause)
+        _awaited(clause, machine, now)
         for clause in _clauses(machine["start"].tree)
         if classad.evaluate(classad.compile_tree(clause), machine, None, now.wall_s) == 0
     )
-    return f"it waits until {' and '.join(unmet)}"
+    return f"it waits until {' and '.join(dict.fromkeys(unmet))}"
+
+
+def _awaited(clause: tree.Node, machine: classad.Ad, now: Now) -> str:
+    """In plain words, if it is a usual clause that a quiet machine would meet."""
+    expr = classad.compile_tree(clause)
+
+    def holds_after(idle_s: int) -> bool:
+        quiet = ads.with_values(machine, ads.situation(idle_s, Sample(), now.wall_s))
+        return classad.is_true(classad.evaluate(expr, quiet, None, now.wall_s))
+
+    names, idle_s = classad.names_in(expr), first_second(holds_after)
+    if idle_s and names <= policy.PRESENCE:
+        return f"there has been no input for {span(idle_s)}"
+    usual = (words for about, words in _AWAITED.items() if idle_s == 0 and names <= about)
+    return next(usual, classad.unparse(clause))
 
 
 def _clauses(node: tree.Node) -> Iterator[tree.Node]:

@@ -23,11 +23,11 @@ from lull_formats import policy
 from lull_workers import control, explain, home, measure, tasks
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
+from lull_workers.effects import Trial
 from lull_workers.guest import Now
 from lull_workers.jobs import cgroups
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
-from lull_workers.owner.circumstances import memory_is_low
 from lull_workers.owner.sources import Sources
 from lull_workers.setup import Setup
 from lull_workers.surroundings import Surroundings
@@ -122,7 +122,6 @@ class Worker:
     def _look_around(self) -> None:
         desk = self._desk
         self._take_sample()
-        desk.memory_is_low = bool(desk.guests) and memory_is_low()
         self._count_the_unseen()
         self._carry_out(desk.tick(_now()))
         self._timers.save({key: guest.timers for key, guest in desk.guests.items()})
@@ -202,11 +201,12 @@ class Worker:
             cpus=policy.amount("cpus", desk.machine(1, None, now), None, now.wall_s) or 0,
             owner_load=round(desk.sample.load - desk.sample.jobs_load, 2),
             paused_until_s=self._surroundings.paused_until_s,
-            jobs=[explain.job_status(guest, now) for guest in desk.guests.values()],
+            jobs=[explain.job_status(desk, guest, now) for guest in desk.guests.values()],
             sources=list(self._sources.statuses()),
             weaknesses=self._weaknesses,
             unseen=desk.sample.unseen,
             confined_to=desk.confined_to,
+            yields=Trial(self._setup.settings.ad).yields(),
         )
 
     def _owner_input(self, source: str, input_us: int) -> None:

@@ -5,15 +5,19 @@ import threading
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from lull_events import requests
 from lull_events.access import Token
 from lull_events.connection import Connection
 from lull_events.requests import DesktopRequest
 from lull_formats.errors import LullError
+from lull_workers.clock import steady_ms
 
 _PER_ROUND_TRIP = 200
 # A short job's start then travels with its end, which halves the syncs of the server's disk.
 _STARTS_LINGER_S = 0.02
+_LATE_MS = 250
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +59,10 @@ class Outbox:
 
     def _store(self, reports: list[DesktopRequest]) -> None:
         inbox = self._connection.token.principal.inbox
-        commands = [("XADD", inbox, "*", requests.VERSION, requests.encode(r)) for r in reports]
         complained = False
         while True:
+            aged = (requests.encode(_with_its_age(report)) for report in reports)
+            commands = [("XADD", inbox, "*", requests.VERSION, text) for text in aged]
             try:
                 # All or none: a later report must not get in where an earlier one did not.
                 self._connection.transaction(commands)
@@ -67,3 +72,11 @@ class Outbox:
                     logger.warning("reports are waiting: %s", error)
                     complained = True
                 time.sleep(0.2)
+
+
+def _with_its_age(report: DesktopRequest) -> DesktopRequest:
+    """An age means the same on the server's clock. After a reboot it errs on the short side."""
+    if not isinstance(report, requests.Dated) or report.clock_ms is None:
+        return report
+    age_ms = steady_ms() - report.clock_ms
+    return replace(report, clock_ms=None, late_ms=age_ms if age_ms >= _LATE_MS else 0)

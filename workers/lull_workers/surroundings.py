@@ -58,4 +58,7 @@ class Surroundings:
                 owner_program=bool(programs and circumstances.running_program(programs)),
             )
         paused = self.paused_until_s is not None
-        return replace(self._sample, paused=paused, unseen=(unseen or "")[:500])
+        is_low = circumstances.memory_is_low()
+        return replace(
+            self._sample, paused=paused, unseen=(unseen or "")[:500], memory_is_low=is_low
+        )

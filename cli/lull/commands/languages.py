@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from pathlib import Path
 
 import click
@@ -10,12 +9,8 @@ import click
 from lull import expressions
 from lull.commands.shared import json_option, print_json, print_table
 from lull.session import tell_on_stderr
-from lull_events import ads, host
-from lull_events.measures import Sample
-from lull_formats import classad, policy
-
-_PLAIN_JOB = {"JobUniverse": "5", "RequestCpus": "1", "RequestMemory": "128", "ImageSize": "0"}
-_LONG_AWAY_S = 24 * 3600
+from lull_events import host
+from lull_formats import classad
 
 
 @click.command("eval", context_settings={"ignore_unknown_options": True})
@@ -45,52 +40,44 @@ def config() -> None:
 
 
 @config.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--policy",
+    default="Personal",
+    metavar="NAME",
+    help="The policy under the files. Default: Personal, as with 'lull up'.",
+)
 @json_option
-def check(file: Path, as_json: bool) -> None:
-    """Check a config file, and show what it does with the owner present and away."""
-    from lull_formats.config import DesktopSettings, PoolSettings, advice_on, desktop_config
+def check(files: tuple[Path, ...], policy: str, as_json: bool) -> None:
+    """Check config files, and show what they do with the owner present and away.
 
-    loaded = desktop_config("Personal", [file], os.environ, host.detected())
+    Each lies over those before it: name the pool's file first, and the desktop's last.
+    """
+    from lull_formats.config import DesktopSettings, PoolSettings, advice_on, desktop_config
+    from lull_workers.effects import LONG_S, Trial
+
+    loaded = desktop_config(policy, files, os.environ, host.detected())
     PoolSettings.of(loaded)
     settings = DesktopSettings.of(loaded)
     for warning in advice_on(loaded, settings):
         tell_on_stderr(f"warning: {warning}")
     for name in list(loaded.macros.definitions):
         loaded.value(name)
-    machine = classad.parse_attributes(settings.ad)
-    if machine.pop("inallowedhours", None):
+    if "InAllowedHours" in settings.ad:
         tell_on_stderr("this is within ALLOWED_HOURS. At other times every job is frozen.")
-    effects = {"present": _effect(machine, 0), "away": _effect(machine, _LONG_AWAY_S)}
-    stays = effects["present"]["running_jobs"] == "go on"
-    if stays and effects["present"]["cpus"] == effects["away"]["cpus"]:
-        advice = "For a desktop that somebody uses, add 'use POLICY : OwnerFirst'."
-        tell_on_stderr(f"warning: {file}: jobs would never yield to the owner. {advice}")
+    trial, base = Trial(settings.ad), f"POLICY : {loaded.policies_used[0]}"
+    if not trial.yields():
+        tell_on_stderr(
+            f"warning: {files[-1]}: over {base}, jobs would never yield to the owner. For a "
+            "desktop that somebody uses, add 'use POLICY : OwnerFirst', "
+            "or name the pool's file first."
+        )
+    effects = {"present": trial.effect(0), "away": trial.effect(LONG_S)}
     if as_json:
         return print_json(effects)
     rows = [(owner, *effect.values()) for owner, effect in effects.items()]
-    return print_table(("OWNER", "CPUS", "NEW JOBS", "RUNNING JOBS"), rows, "")
-
-
-def _effect(machine: classad.Ad, idle_s: int) -> dict[str, object]:
-    """On a plain job in slot 1, with no other load."""
-    now_s, job = int(time.time()), classad.parse_attributes(_PLAIN_JOB)
-    situation = ads.situation(idle_s, Sample(), now_s)
-    free, busy = (
-        ads.with_values(machine, situation | ads.slot(host.name(), 1, state, activity, now_s))
-        for state, activity in (("Unclaimed", "Idle"), ("Claimed", "Busy"))
-    )
-    cpus = policy.amount("cpus", free, None, now_s) or 0
-    slots = (ads.with_values(free, {"SlotID": slot}) for slot in range(1, min(cpus, 1024) + 1))
-    admitted = sum(policy.admits(slot, job, now_s) for slot in slots)
-    step = policy.next_step(busy, job, False, now_s)
-    return {
-        "cpus": cpus,
-        "new_jobs": {0: "wait", min(cpus, 1024) or 1: "start"}.get(
-            admitted, f"start in {admitted} slots"
-        ),
-        "running_jobs": {"suspend": "freeze", "preempt": "are evicted"}.get(step or "", "go on"),
-    }
+    print_table(("OWNER", "CPUS", "NEW JOBS", "RUNNING JOBS"), rows, "")
+    return print("", *trial.in_words(), f"The base under the files is {base}.", sep="\n")
 
 
 COMMANDS = (evaluate, config)

@@ -29,15 +29,23 @@ def _seconds(text: str) -> int:
 
 
 def _moment(text: str) -> int:
-    day, _, clock = text.strip().lower().rpartition(" ")
+    words = re.sub(r"\s+(?=[ap]m$)", "", text.strip().lower())
+    if words == "now":
+        return int(time.time())
+    day, _, clock = words.rpartition(" ")
+    form = ("%I:%M%p" if ":" in clock else "%I%p") if clock.endswith("m") else "%H:%M"
     days_back = {"": 0, "today": 0, "yesterday": 1}.get(day)
     try:
-        if days_back is None or "-" in clock:
+        if "-" in clock or "+" in clock or (days_back is None and form == "%H:%M"):
             return int(datetime.fromisoformat(text.strip()).timestamp())
-        date = datetime.now() - timedelta(days=days_back)
-        return int(datetime.combine(date, datetime.strptime(clock, "%H:%M").time()).timestamp())
+        date = (
+            datetime.fromisoformat(day)
+            if days_back is None
+            else datetime.now() - timedelta(days=days_back)
+        )
+        return int(datetime.combine(date, datetime.strptime(clock, form).time()).timestamp())
     except (ValueError, OverflowError):
-        advice = "Write 14:00, 'yesterday 14:00' or '2026-03-01 14:00'."
+        advice = "Write now, 2pm, 14:00, 'yesterday 14:00' or '2026-03-01 14:00'."
         raise click.BadParameter(f"'{text}' is not a time. {advice}") from None
 
 
@@ -57,12 +65,15 @@ def status(desktop: str | None, as_json: bool) -> None:
     """Show what runs here, for whom, and why it is or is not paused."""
     from lull import desktops
 
-    found = list(desktops.here(desktop).values())
+    roll = desktops.here(desktop)
+    found = list(roll.answered.values())
     if as_json:
-        return print_json(msgspec.to_builtins(found))
-    for index, one in enumerate(found):
-        print(end="\n" if index else "")
-        _show(one)
+        print_json(msgspec.to_builtins(found))
+    else:
+        for index, one in enumerate(found):
+            print(end="\n" if index else "")
+            _show(one)
+    roll.insist()
 
 
 def _show(status: "Status") -> None:
@@ -103,9 +114,10 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
 
     now_s = int(time.time())
     span = (_moment(at), _moment(at) + 59) if at else (now_s - _seconds(last), now_s + 1)
-    visits = desktops.visits(desktop, *span)
+    visits, roll = desktops.visits(desktop, *span)
     if as_json:
-        return print_json([{"machine": name, **msgspec.to_builtins(v)} for name, v in visits])
+        print_json([{"machine": name, **msgspec.to_builtins(v)} for name, v in visits])
+        return roll.insist()
     rows = [
         (
             *(name, v.job, v.user, v.program, _when(v.began_s)),
@@ -119,7 +131,8 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
         for name, v in visits
     ]
     headings = ("DESKTOP", "JOB", "USER", "PROGRAM", "FROM", "TO", "CPU SECONDS", "PEAK MB")
-    return print_table(headings, rows, "Nothing ran here then.")
+    print_table(headings, rows, "Nothing ran here then.")
+    return roll.insist()
 
 
 @owner.command()
@@ -131,8 +144,10 @@ def pause(span: str | None, desktop: str | None) -> None:
 
     seconds = _seconds(span) if span else None
     until = _when(int(time.time()) + seconds) if seconds else "'lull owner resume'"
-    for name in desktops.pause(desktop, seconds):
-        print(f"{name} is paused until {until}.")
+    roll = desktops.pause(desktop, seconds)
+    for one in roll.answered.values():
+        print(f"{one.machine} is paused until {until}.")
+    roll.insist()
 
 
 @owner.command()
@@ -141,8 +156,10 @@ def resume(desktop: str | None) -> None:
     """End a pause. The desktop's policy applies again."""
     from lull import desktops
 
-    for name in desktops.pause(desktop, 0):
-        print(f"{name} follows its policy again.")
+    roll = desktops.pause(desktop, 0)
+    for one in roll.answered.values():
+        print(f"{one.machine} follows its policy again.")
+    roll.insist()
 
 
 @owner.command()

@@ -1,4 +1,4 @@
-"""condor_config_val: it reads the file in CONDOR_CONFIG, and needs no pool."""
+"""condor_config_val: it reads the file in CONDOR_CONFIG, or those of a local pool's desktop."""
 
 import os
 import sys
@@ -10,6 +10,9 @@ from lull_events import host
 from lull_formats.config import Config
 
 FLAGS = (
+    flags.POOL,
+    Flag("name", "The files of this desktop of the pool on this machine", ("machine",)),
+    Flag("startd", "Accepted: a desktop has one set of settings"),
     Flag("verbose", "Also show where each value is set"),
     Flag("raw", "Do not expand macros"),
     Flag("dump", "Show every setting whose name holds one of the words"),
@@ -20,13 +23,30 @@ def main() -> None:
     flags.run("condor_config_val [options] name ...", FLAGS, _show)
 
 
-def _show(line: CommandLine) -> int:
-    if not (line.words or line.has("dump")):
-        raise UsageError("no setting is named. Try: condor_config_val START")
+def _of_environment() -> Config:
     config = Config(os.environ, host.detected())
     if (file := os.environ.get("CONDOR_CONFIG", "ONLY_ENV")) != "ONLY_ENV":
         config.read(Path(file))
     config.read_environment()
+    return config
+
+
+def _of_desktop(name: str, pool: str | None) -> Config:
+    from lull.condor.reconfig import desktop_called
+    from lull.home import Home
+    from lull.local import setup
+    from lull.local.plan import Folders, Plan
+
+    home = Home.default()
+    plan = Plan.read(Folders(home.folder(home.token(pool).pool)))
+    return setup.config_of(plan, desktop_called(name, list(plan.desktops), "startd"))
+
+
+def _show(line: CommandLine) -> int:
+    if not (line.words or line.has("dump")):
+        raise UsageError("no setting is named. Try: condor_config_val START")
+    desktop = line.value("name")
+    config = _of_desktop(desktop, line.value("pool")) if desktop else _of_environment()
     names = line.words
     if line.has("dump"):
         defined = sorted(config.macros.definitions.items())

@@ -1,8 +1,11 @@
 """condor_reconfig"""
 
+import os
+
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag
 from lull.home import Home
+from lull.local import setup
 from lull.local.plan import Plan
 from lull.local.pool import LocalPool
 from lull.session import tell_on_stderr
@@ -31,15 +34,23 @@ def _reconfigure(line: CommandLine) -> None:
     token = home.token(line.value("pool"))  # says so if the pool is down
     pool = LocalPool(home, tell_on_stderr, token.pool)
     pool.info()
-    known = list(Plan.read(pool.folders).desktops)
-    named = [_desktop(word, known, daemon) for word in (*line.all("name"), *line.words)]
+    plan = Plan.read(pool.folders)
+    known = list(plan.desktops)
+    named = [desktop_called(word, known, daemon) for word in (*line.all("name"), *line.words)]
     targets = known if line.has("all") else list(dict.fromkeys(named))
+    try:
+        for file in filter(None, (plan.config_file, *plan.desktops.values())):
+            if not os.path.exists(file):
+                raise LullError(f"{file} is gone. Put it back.")
+        setup.read_settings(plan, targets)
+    except LullError as error:
+        raise LullError(f"{error} The old settings stay.") from None
     pool.up(None, {}, only=targets)
     for target in [f"{daemon} {name}" for name in targets] or [f"local {daemon}"]:
         print(f'Sent "Reconfig" command to {target}')
 
 
-def _desktop(word: str, known: list[str], daemon: str) -> str:
+def desktop_called(word: str, known: list[str], daemon: str) -> str:
     """Host names have no case, and `slot1@NAME` is what condor_status shows."""
     name = word.rpartition("@")[2]
     for candidate in sorted(known, key=lambda one: one != name):

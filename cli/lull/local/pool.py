@@ -53,7 +53,7 @@ class LocalPool:
             plan = Plan.read(self.folders)
             setup.amend(plan, config_file, desktops, forget)
             settings = setup.read_settings(plan, only)
-            for warning in settings.warnings:
+            for warning in (*settings.warnings, *setup.lost_protections(self.folders, settings)):
                 self._notify(f"warning: {warning}")
 
             running = processes.running(self.folders)

@@ -1,12 +1,13 @@
 """Checking a local pool's config files, and writing the files that its parts start from."""
 
+import contextlib
 import hashlib
 import os
 import pwd
 import random
 import secrets
 import socket
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,10 +28,11 @@ from lull.local.plan import (
 )
 from lull_events import host
 from lull_events.access import Principal, acl_rules, checked_name
-from lull_formats.config import DesktopSettings, PoolSettings, advice_on, desktop_config
+from lull_formats.config import Config, DesktopSettings, PoolSettings, advice_on, desktop_config
 from lull_formats.errors import LullError, did_you_mean
 from lull_services.folder import ServerFolder
 from lull_workers import setup as worker
+from lull_workers.effects import Trial
 
 BASE_POLICY = "Personal"  # the owner of these desktops is the one who waits for the jobs
 
@@ -72,23 +74,31 @@ def amend(
     plan.desktops = plan.desktops or {host.name(): None}
 
 
-def read_settings(plan: Plan, only: Collection[str] = ()) -> Settings:
+def config_of(plan: Plan, desktop: str | None) -> Config:
     """The pool's file holds for every desktop too, under the desktop's own."""
-    shared = [Path(plan.config_file)] if plan.config_file else []
-    configs = {
-        name: desktop_config(
-            BASE_POLICY, [*shared, Path(file)] if file else shared, os.environ, host.detected()
-        )
-        for name, file in plan.desktops.items()
-        if name in only or not only
-    }
+    files = (plan.config_file, desktop and plan.desktops[desktop])
+    paths = [Path(file) for file in files if file]
+    return desktop_config(BASE_POLICY, paths, os.environ, host.detected())
+
+
+def read_settings(plan: Plan, only: Collection[str] = ()) -> Settings:
+    configs = {name: config_of(plan, name) for name in plan.desktops if name in only or not only}
     desktops = {name: DesktopSettings.of(config) for name, config in configs.items()}
     advice = [line for name in desktops for line in advice_on(configs[name], desktops[name])]
     return Settings(
-        PoolSettings.of(desktop_config(BASE_POLICY, shared, os.environ, host.detected())),
+        PoolSettings.of(config_of(plan, None)),
         desktops,
         list(dict.fromkeys(advice)),
     )
+
+
+def lost_protections(folders: Folders, settings: Settings) -> Iterator[str]:
+    """To be asked before the new settings are written."""
+    for name, new in settings.desktops.items():
+        with contextlib.suppress(OSError, ValueError):  # a new desktop has nothing to lose
+            old = worker.Setup.read(folders.desktop(name)).settings
+            if old.ad != new.ad and Trial(old.ad).yields() and not Trial(new.ad).yields():
+                yield f"jobs on {name} yielded to its owner until now, and no longer will."
 
 
 def administrator() -> Principal:

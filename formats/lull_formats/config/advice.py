@@ -1,6 +1,7 @@
 """Warnings about a config file that is valid, but cannot be what its author meant."""
 
 import glob
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,7 +21,27 @@ _SETTINGS = (
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
     *mail.NAMES,
-    *("TIME_ZONE", "PBS_ACCT_DIR"),
+    *("TIME_ZONE", "PBS_ACCT_DIR", "RESERVED_MEMORY", "IS_OWNER"),
+)
+# Settings of HTCondor's startd that have no counterpart, and what does their work.
+_IGNORED = {
+    r"NUM_SLOTS(_TYPE_\d+)?|SLOT_TYPE_\d+\w*|SLOT\d+_\w+|MAX_NUM_CPUS|COUNT_HYPERTHREAD_CPUS": (
+        "A desktop is one partitionable slot, sized by NUM_CPUS and MEMORY."
+    ),
+    r"CONSOLE_DEVICES|STARTD_HAS_BAD_UTMP|KBDD_\w+": "OWNER_SOURCES says what is watched.",
+    r"JOB_RENICE_INCREMENT": "Jobs always run at idle priority.",
+    r"(STARTD_CRON|BENCHMARKS)_\w+|RUNBENCHMARKS": "STARTD_ATTRS adds to the machine's ad.",
+    r"POLLING_INTERVAL|UPDATE_INTERVAL": "The policy is evaluated at every input.",
+    r"CGROUP_MEMORY_LIMIT_POLICY|ASSIGN_CPU_AFFINITY|ENFORCE_CPU_AFFINITY": (
+        "Jobs are held to their request_cpus and request_memory."
+    ),
+    r"RESERVED_(DISK|SWAP)|EXECUTE|USER_JOB_WRAPPER|STARTER_\w+|MOUNT_UNDER_SCRATCH|HIBERNATE\w*"
+    r"|WANT_HOLD\w*|CLAIM_WORKLIFE|KILLING_TIMEOUT|STARTD_(JOB|SLOT)_ATTRS|MACHINE_RESOURCE_\w+"
+    r"|MODIFY_REQUEST_EXPR_\w+|PREEMPTION_(REQUIREMENTS|RANK)": "Lull has no such setting.",
+}
+_IDLE_RANK = (
+    "RANK evicts no running job under this policy. "
+    "For that, set NEGOTIATOR_CONSIDER_PREEMPTION = True."
 )
 
 
@@ -30,7 +51,7 @@ def advice_on(config: Config, settings: DesktopSettings) -> Iterator[str]:
     for key, definition in config.macros.definitions.items():
         is_own = not definition.origin.file.startswith(("<", "POLICY :"))
         is_unused = key not in config.macros.read and not _is_among(key, _SETTINGS)
-        if is_own and is_unused and (suggestion := did_you_mean(key, _SETTINGS)):
+        if is_own and is_unused and (suggestion := _instead_of(key)):
             yield f"{definition.origin}: {definition.name} has no effect. {suggestion}"
     machine = classad.parse_attributes(settings.ad)
     known = [*policy.LIVE_ATTRIBUTES, *policy.SLOT_ATTRIBUTES, *settings.ad]
@@ -43,6 +64,12 @@ def advice_on(config: Config, settings: DesktopSettings) -> Iterator[str]:
         if folder and not glob.glob(str(folder)):
             yield f"{origin_of(config, 'OWNER_SOURCES')}: there is no {folder} to watch."
     yield from (f"{origin_of(config, name)}: {trap}" for name, trap in _traps(machine))
+
+
+def _instead_of(key: str) -> str:
+    name = key.upper().removeprefix("STARTD.")
+    known = (instead for names, instead in _IGNORED.items() if re.fullmatch(names, name))
+    return next(known, "") or did_you_mean(key, _SETTINGS)
 
 
 def _traps(machine: classad.Ad) -> Iterator[tuple[str, str]]:
@@ -62,6 +89,9 @@ def _traps(machine: classad.Ad) -> Iterator[tuple[str, str]]:
             ):
                 slots = f"is {limit - 1} slots, since they count from 1"
                 yield "START", f"SlotID < {limit} {slots}. For {limit}, write SlotID <= {limit}."
+    never_preempts = classad.lookup("rankpreemption", machine) is False
+    if never_preempts and classad.names_in(machine["rank"]) and reads_presence("suspend"):
+        yield "RANK", _IDLE_RANK
     if classad.lookup("continue", machine) is False and reads_presence("suspend"):
         yield "CONTINUE", "CONTINUE never holds, so a frozen job would never go on."
     if classad.lookup("want_suspend", machine) is False and reads_presence("suspend"):

@@ -1,7 +1,6 @@
 """From config files to the settings of a desktop."""
 
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +12,7 @@ from lull_formats.config.checked import (
     constant,
     expression_of,
     is_set,
+    number_of,
     origin_of,
     value_of,
     words_of,
@@ -20,12 +20,8 @@ from lull_formats.config.checked import (
 from lull_formats.config.hours import hours_as_condition
 from lull_formats.config.reader import Config
 from lull_formats.errors import InputError, did_you_mean, excerpt
-from lull_formats.policy import LIVE_ATTRIBUTES, PRESENCE
+from lull_formats.policy import LIVE_ATTRIBUTES
 
-_ABOUT_THE_OWNER = (
-    *("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "KILL", "WANT_SUSPEND", "WANT_VACATE"),
-    *("MaxJobRetirementTime", "NEGOTIATOR_CONSIDER_PREEMPTION"),
-)
 _KNOBS = ("StartIdleTime", "ContinueIdleTime", "MaxSuspendTime", "BackgroundLoad", "HighLoad")
 _SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
 _GPU = re.compile(r"(CUDA)?[0-9]{1,3}|(GPU|MIG)-[A-Za-z0-9/-]+")
@@ -59,12 +55,17 @@ class DesktopSettings(Struct, frozen=True):
             "Requirements": "START",
             "Rank": _text(config, "RANK") if value_of(config, "RANK") else "0.0",
             "Cpus": _amount(config, "NUM_CPUS", "DETECTED_CPUS"),
-            "Memory": _amount(config, "MEMORY", "DETECTED_MEMORY"),
+            "Memory": _memory(config),
         }
         # Only if set: HTCondor's default WANT_SUSPEND would switch off a SUSPEND that is meant.
         for name in ("WANT_SUSPEND", "WANT_VACATE", "KILL", "RELOCATE", "CpuBusy"):
             if is_set(config, name):
                 ad[name] = _condition(config, name)
+        # A template's only repeats its START.
+        if is_set(config, "IS_OWNER") and not origin_of(config, "IS_OWNER").file.startswith(
+            "POLICY :"
+        ):
+            ad["IS_OWNER"] = _condition(config, "IS_OWNER")
         if is_set(config, "MaxJobRetirementTime"):
             ad["MaxJobRetirementTime"] = _text(config, "MaxJobRetirementTime")
         if is_set(config, "MachineMaxVacateTime") or is_set(config, "MaxVacateTime"):
@@ -85,32 +86,6 @@ class DesktopSettings(Struct, frozen=True):
                 ad[name] = _text(config, name)
         programs = tuple(words_of(config, "OWNER_PROGRAMS"))
         return cls(ad, _owner_sources(config), bool(value_of(config, "BASE_CGROUP")), programs)
-
-
-def desktop_config(
-    base_policy: str, files: Sequence[Path], environ: Mapping[str, str], detected: Mapping[str, str]
-) -> Config:
-    """Each file lies over those before it, unless it says itself what to do about the owner."""
-    config = Config(environ, detected)
-    config.use_policy(base_policy)
-    defaults = Config({}).macros.definitions
-    for path in files:
-        alone = Config(environ, detected)
-        alone.read(path)
-        if _speaks_of_the_owner(alone):
-            config.macros.definitions |= {n.lower(): defaults[n.lower()] for n in _ABOUT_THE_OWNER}
-        config.read(path)
-    config.read_environment()
-    return config
-
-
-def _speaks_of_the_owner(config: Config) -> bool:
-    if config.policies_used or is_set(config, "SUSPEND"):
-        return True
-    words = re.findall(
-        r"\w+", f"{value_of(config, 'START')} {value_of(config, 'NUM_CPUS')}".lower()
-    )
-    return not PRESENCE.isdisjoint(words)
 
 
 def _text(config: Config, name: str) -> str:
@@ -143,6 +118,16 @@ def _amount(config: Config, name: str, detected: str) -> str:
     if isinstance(amount, bool) or not (isinstance(amount, int | float) and 0 <= amount < 2**40):
         raise bad(config, name, "Give a number, or an expression over the machine's ad.")
     return str(int(amount))
+
+
+def _memory(config: Config) -> str:
+    whole = _amount(config, "MEMORY", "DETECTED_MEMORY")
+    if not value_of(config, "RESERVED_MEMORY"):
+        return whole
+    most = int(whole) - 1 if whole.isdigit() else 2**40
+    advice = "Give a number of MB that is less than MEMORY."
+    reserved = int(number_of(config, "RESERVED_MEMORY", advice, 0, most))
+    return str(int(whole) - reserved) if whole.isdigit() else f"({whole}) - {reserved}"
 
 
 def _gpus(config: Config) -> dict[str, str]:

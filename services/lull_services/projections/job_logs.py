@@ -54,7 +54,7 @@ def _string(table: Table, name: str, proc: int) -> str:
 
 def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
     """The text for each job that the step is about, by its proc."""
-    at_s = step.logged.at_ms // 1000
+    at_s = facts.happened_ms(step.logged) // 1000
     if isinstance(step.logged.fact, facts.JobsSubmitted):
         for proc in range(cluster.ads.count):
             host = _string(cluster.ads, "FileSystemDomain", proc)

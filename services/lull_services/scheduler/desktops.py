@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from lull_events import ads, facts, ids, requests
 from lull_events.facts import Fact
 from lull_events.measures import Usage
@@ -49,7 +51,21 @@ def decide_attempt(
     attempt = job and job.attempt
     if not (job and attempt and (attempt.number, attempt.machine) == (news.attempt, name)):
         raise Refusal("not_found", f"attempt {news.attempt} of {news.job} is not live on {name}.")
-    about = (job.id, attempt.number, name)
+    decided = _facts_of(state, health, job, attempt, news, now_ms)
+    if late_ms := min(news.late_ms, max(now_ms - attempt.matched_ms, 0)):
+        return [replace(f, late_ms=late_ms) if isinstance(f, facts.Dated) else f for f in decided]
+    return decided
+
+
+def _facts_of(
+    state: PoolState,
+    health: Health,
+    job: JobRecord,
+    attempt: Attempt,
+    news: requests.AttemptNews,
+    now_ms: int,
+) -> list[Fact]:
+    about = (job.id, attempt.number, attempt.machine)
     match news:
         case requests.Started():
             return [] if attempt.started else [facts.JobStarted(*about)]
@@ -57,10 +73,10 @@ def decide_attempt(
             if news.pause <= attempt.pauses:
                 return []
             how = (news.pause, news.cause, news.processes, news.yield_us, news.reason)
-            return [facts.JobPaused(job.id, attempt.number, name, *how)]
+            return [facts.JobPaused(job.id, attempt.number, attempt.machine, *how)]
         case requests.Resumed():
             is_current = attempt.paused and news.pause == attempt.pauses
-            return [facts.JobResumed(*about)] if is_current else []
+            return [facts.JobResumed(*about, news.paused_ms)] if is_current else []
         case requests.Ended():
             about_machines, outcome = health.review(job, attempt, news.outcome, news.usage, now_ms)
             *before, last = *about_machines, *ended(job, attempt, outcome, news.usage)

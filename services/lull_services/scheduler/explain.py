@@ -31,6 +31,7 @@ _PAUSES = {
     "program": "a program of the owner's is running",
     "owner pause": "the owner has paused the machine",
     "allowed hours": "it is outside the machine's allowed hours",
+    "unseen": "the owner counts as present, because no source can see whether they are",
     "policy": "the machine's policy says so",
     None: "the machine's policy says so",
 }
@@ -163,6 +164,11 @@ class Explainer:
             if is_reduced and (sign := self._sign_of_owner(desk, desk.sample, offer)):
                 return sign
             if desk.attempts and at_best:
+                if offer.whole.cpus < look.at_best.whole.cpus and (
+                    sign := self._sign_of_owner(desk, desk.sample, offer)
+                ):
+                    share = f"{offer.whole.cpus} of its {look.at_best.whole.cpus} CPUs"
+                    return "busy", f"the machine is busy, and lends only {share}: {sign[1]}"
                 return "busy", "the machine is busy with other jobs"
             return "start", "the machine's policy, or the job's own, does not allow it now"
         if self._matchmaker.shunning.get(job.id) == name:
@@ -178,10 +184,12 @@ class Explainer:
     def _sign_of_owner(self, desk: Desk, sample: Sample, offer: Offer) -> tuple[Code, str] | None:
         if closed := policy.closed_by(offer.ad, offer.now_s):
             return ("owner" if closed == "owner pause" else "hours"), _PAUSES[closed]
+        if sample.memory_is_low:
+            return "load", "the machine is low on memory"
         reads, away_since_ms = desk.reads, desk.record.away_since_ms
         minds_presence = not reads.isdisjoint(policy.PRESENCE)
         if minds_presence and away_since_ms is None:
-            return "owner", "the owner is at the machine"
+            return "owner", _PAUSES["unseen"] if sample.unseen else "the owner is at the machine"
         signs = {
             "battery": sample.on_battery and "onbattery" in reads,
             "program": sample.owner_program and "ownerprogramrunning" in reads,

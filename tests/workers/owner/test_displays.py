@@ -1,3 +1,4 @@
+import signal
 import socket
 import subprocess
 from contextlib import closing
@@ -6,6 +7,7 @@ from functools import partial
 import pytest
 
 from lull_workers.clock import steady_us
+from lull_workers.owner import wayland, x11
 from tests.programs import require
 from tests.workers.owner.compositor import Compositor
 from tests.workers.owner.hardware import free_display, repeating, running, sway, xdotool, xvfb
@@ -101,3 +103,18 @@ def test_gnome_is_watched_across_a_restart_of_its_shell(watch, bus, monkeypatch)
     with closing(Mutter(bus, idle_s=5)) as mutter, repeating(mutter.input, 0.01):
         assert loop.hears(lambda: None, times=4) == {"gnome"}
         assert loop.sources.unseen() is None
+
+
+@pytest.mark.parametrize("name", [X11, "wayland"])
+def test_a_display_that_hangs_later_stops_counting(name, watch, stack, runtime_folder, monkeypatch):
+    for module in (x11, wayland):
+        monkeypatch.setattr(module, "PING_S", 0.1)
+        monkeypatch.setattr(module, "ANSWER_S", 1)
+    monkeypatch.setenv("WAYLAND_DISPLAY", "wayland-1")
+    server = stack.enter_context(xvfb(DISPLAY) if name == X11 else sway(runtime_folder))
+    loop = watch(name)
+    loop.until_working(name)
+    loop.until_quiet()  # so the pings are not taken for input
+    server.send_signal(signal.SIGSTOP)
+    stack.callback(server.send_signal, signal.SIGCONT)
+    loop.until(lambda: loop.status(name) == (False, "it does not answer"))

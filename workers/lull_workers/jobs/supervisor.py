@@ -238,9 +238,10 @@ class _Supervisor:
     def thaw(self) -> None:
         if self.frozen_since_ms is not None:
             self.enclosure.thaw()
-            self.frozen_ms += steady_ms() - self.frozen_since_ms
+            paused_ms = steady_ms() - self.frozen_since_ms
+            self.frozen_ms += paused_ms
             self.frozen_since_ms = None
-            self.tell(requests.Resumed(*self.about, self.pauses))
+            self.tell(requests.Resumed(*self.about, self.pauses, paused_ms))
 
     def freeze(self, cause: PauseCause) -> None:
         self.enclosure.freeze(self.leader)
@@ -291,7 +292,7 @@ class _Supervisor:
 
     def tell(self, news: AttemptNews) -> None:
         """On disk for a later worker, and to this one. Either is enough."""
-        message = protocol.encode(news)
+        message = protocol.encode(msgspec.structs.replace(news, clock_ms=steady_ms()))
         self.told.append(message)
         with contextlib.suppress(OSError):
             os.write(self.journal, message + b"\n")

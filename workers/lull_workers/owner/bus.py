@@ -8,7 +8,7 @@ from typing import Any
 from dbus_fast import Message, MessageFlag, MessageType
 from dbus_fast.aio import MessageBus
 
-from lull_workers.owner.probe import ANSWER_S, Unusable
+from lull_workers.owner.probe import ANSWER_S, PING_S, Unusable
 
 _BUS, _BUS_PATH = "org.freedesktop.DBus", "/org/freedesktop/DBus"
 
@@ -28,9 +28,17 @@ class Service:
         return await self._call(self._owner, path, interface, member, *strings)
 
     async def signal(self) -> Message:
-        if (message := await self._signals.get()) is None:
+        if (message := await self._next_signal()) is None:
             raise Unusable(f"{self._name} has left the bus")
         return message
+
+    async def _next_signal(self) -> Message | None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(PING_S):
+                    return await self._signals.get()
+            with contextlib.suppress(Refused):  # which is an answer too
+                await self.call("/", f"{_BUS}.Peer", "Ping")
 
     async def _subscribe(self) -> None:
         self._bus.add_message_handler(self._hear)

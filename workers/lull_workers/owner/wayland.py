@@ -3,9 +3,10 @@
 import asyncio
 import itertools
 import struct
+import time
 
 from lull_workers.owner import PACE_S, places
-from lull_workers.owner.probe import ANSWER_S, Probe, Unusable, connected, padded
+from lull_workers.owner.probe import ANSWER_S, PING_S, Probe, Unusable, connected, padded
 
 _DISPLAY, _REGISTRY, _LISTED = 1, 2, 3  # the ids of the first objects
 _SYNC, _GET_REGISTRY, _BIND = 0, 1, 0
@@ -24,8 +25,9 @@ async def watch(probe: Probe) -> None:
         probe.works(f"by {protocol}")
         busy = set(seats)
         while True:
+            patience_s = compositor.ping()
             try:
-                async with asyncio.timeout(PACE_S if busy else None):
+                async with asyncio.timeout(PACE_S if busy else patience_s):
                     sender, event, _ = await compositor.event()
                 if sender in seats:
                     (busy.add if event == _RESUMED else busy.discard)(sender)
@@ -41,6 +43,17 @@ class _Compositor:
         self._writer = writer
         self._ids = itertools.count(_LISTED + 1)
         self._head = b""
+        self._is_pinged = False
+        self._due_at = time.monotonic() + PING_S
+
+    def ping(self) -> float:
+        """Returns the seconds until the next call. Raises if the last ping went unanswered."""
+        if time.monotonic() >= self._due_at:
+            if self._is_pinged:
+                raise TimeoutError
+            self._send(_DISPLAY, _SYNC, _words(_LISTED))  # that id is free again once answered
+            self._is_pinged, self._due_at = True, time.monotonic() + ANSWER_S
+        return self._due_at - time.monotonic()
 
     async def subscribe(self) -> tuple[str, set[int]]:
         """Returns the protocol in use, and the id of each seat's notification."""
@@ -70,6 +83,8 @@ class _Compositor:
         self._head = b""
         if (sender, word & 0xFFFF) == (_DISPLAY, _ERROR):
             raise Unusable(f"the compositor objects: {_string(body[8:])}")
+        if sender == _LISTED:
+            self._is_pinged, self._due_at = False, time.monotonic() + PING_S
         return sender, word & 0xFFFF, body
 
     async def _offers(self) -> dict[str, list[tuple[int, int]]]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lull_workers.owner import PACE_S, places
-from lull_workers.owner.probe import ANSWER_S, Probe, Unusable, connected, padded
+from lull_workers.owner.probe import ANSWER_S, PING_S, Probe, Unusable, connected, padded
 
 _ERROR, _REPLY = 0, 1
 _QUERY_EXTENSION = 98
@@ -48,6 +48,7 @@ class _Display:
         self._reader = reader
         self._writer = writer
         self._sync = self._first_event = self._counter = 0
+        self._has_rung = False
 
     async def greet(self, cookie: bytes) -> int:
         """Returns an id that is ours to use."""
@@ -83,7 +84,14 @@ class _Display:
         return int(high << 32 | low)
 
     async def alarm(self) -> None:
-        await self._next(self._first_event + _ALARM_NOTIFY)
+        self._has_rung = False
+        while not self._has_rung:
+            try:
+                async with asyncio.timeout(PING_S):
+                    await self._next(self._first_event + _ALARM_NOTIFY)
+                return
+            except TimeoutError:
+                await self.idle_ms()  # the alarm may ring ahead of the answer
 
     def _send(self, major: int, minor: int, body: bytes) -> None:
         self._writer.write(struct.pack("<BBH", major, minor, 1 + len(body) // 4) + body)
@@ -97,6 +105,7 @@ class _Display:
         while (packet := await self._reader.readexactly(32))[0] != kind:
             if packet[0] == _ERROR:
                 raise Unusable(f"it answered with error {packet[1]}")
+            self._has_rung |= packet[0] == self._first_event + _ALARM_NOTIFY
         return packet
 
 
