@@ -125,3 +125,23 @@ tests:
             exp_annotations:
               summary: "Redis uses over 80% of its memory. When it is full, submissions fail."
               action: "Raise its maxmemory, or give the server more memory."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_pinning_mismatches_total{machine="quiet"}', values: 0x120}
+      - {series: 'lull_pinning_mismatches_total{machine="desk"}', values: 0x10 1x110}
+      - {series: 'lull_pinning_mismatches_total{machine="node"}', values: _x10 1x110}
+    alert_rule_test:
+      - {alertname: LullPinningMismatch, eval_time: 5m}
+      - alertname: LullPinningMismatch
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, machine: desk}
+            exp_annotations:
+              summary: "Tasks on desk were pinned otherwise than the simulation says."
+              action: "Run 'lull pin reports --different'. If 'lull pin verify' passes there, the job's own program changed its affinity."
+          - exp_labels: {severity: warning, machine: node}
+            exp_annotations:
+              summary: "Tasks on node were pinned otherwise than the simulation says."
+              action: "Run 'lull pin reports --different'. If 'lull pin verify' passes there, the job's own program changed its affinity."
+      - {alertname: LullPinningMismatch, eval_time: 90m}

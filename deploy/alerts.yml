@@ -72,3 +72,14 @@ groups:
         annotations:
           summary: "Redis uses over 80% of its memory. When it is full, submissions fail."
           action: "Raise its maxmemory, or give the server more memory."
+
+      - alert: LullPinningMismatch
+        # A Slurm node has no series before its first report, so increase() alone would miss that.
+        expr: >-
+          increase(lull_pinning_mismatches_total[1h]) > 0
+          or (lull_pinning_mismatches_total > 0
+          unless last_over_time(lull_pinning_mismatches_total[1d] offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks on {{ $labels.machine }} were pinned otherwise than the simulation says."
+          action: "Run 'lull pin reports --different'. If 'lull pin verify' passes there, the job's own program changed its affinity."

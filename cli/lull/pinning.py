@@ -6,6 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from lull.home import Home
+from lull.session import Session
+from lull_events.pinning import PinningReport
 from lull_formats.errors import InputError, LullError, Origin, did_you_mean, excerpt
 from lull_formats.text import read_text
 
@@ -14,6 +19,7 @@ if TYPE_CHECKING:
     from lull_pinning.topology import Topology
 
 LOCAL = "local"
+POOL_PREFIX = "pool:"
 
 Source = str | os.PathLike[str] | Mapping[str, object]
 
@@ -21,7 +27,8 @@ Source = str | os.PathLike[str] | Mapping[str, object]
 def simulate_pinning(topology: Source, args: Sequence[str], nodes: int = 1) -> list[int]:
     """The CPU mask that Slurm gives each task of `srun ARGS`. Bit i is CPU i.
 
-    `topology` is "local", a preset's name, a file, or a dict like `lull pin topology --json`'s.
+    `topology` is "local", a preset's name, "pool:DESKTOP", a file, or a dict like that of
+    `lull pin topology --json`.
     """
     return place(topology, args, nodes).masks
 
@@ -40,6 +47,32 @@ def place(topology: Source, args: Sequence[str], nodes: int = 1) -> "Placement":
         raise LullError(str(error)) from error
 
 
+def check_job_flags(flags: str) -> None:
+    from lull_pinning.errors import PinningError
+    from lull_pinning.granting import job_step
+
+    try:
+        job_step(flags)
+    except PinningError as error:
+        raise InputError(str(error).removesuffix(".")) from error
+
+
+def reports(session: Session, query: dict[str, object]) -> list[PinningReport]:
+    return msgspec.json.decode(session.get("/api/pinning", query), type=list[PinningReport])
+
+
+def _of_desktop(name: str) -> "Topology":
+    from lull_pinning import compact
+
+    machines = Session(Home.default().token()).view().state.machines
+    if name not in machines:
+        advice = did_you_mean(name, machines, "'lull status' lists them.")
+        raise InputError(f"the pool has no desktop {excerpt(name)}", advice)
+    if not (topology := machines[name].topology):
+        raise InputError(f"{name} does not describe its CPUs", "Name another desktop.")
+    return compact.read(topology, name)
+
+
 def load(source: Source) -> "Topology":
     from lull_pinning.errors import PinningError
     from lull_pinning.presets import PRESETS, preset
@@ -53,6 +86,8 @@ def load(source: Source) -> "Topology":
             return sysfs.read(name)
         if isinstance(source, str) and source in PRESETS:
             return preset(source)
+        if isinstance(source, str) and source.startswith(POOL_PREFIX):
+            return _of_desktop(source.removeprefix(POOL_PREFIX))
         if not os.path.exists(name):
             known = [LOCAL, *PRESETS]
             advice = did_you_mean(name, known, f"The names are {', '.join(known)}.")

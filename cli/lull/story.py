@@ -105,6 +105,8 @@ def in_words(fact: Fact) -> str:
                 f"{name} {value:g}" for name, value in given.items() if type(value) is not str
             ]
             return f"{fact.holder} {fact.name}: {', '.join(values)}"
+        case facts.PinningVerified(machine, flags):
+            return f"{machine}: {flags}"
         case facts.TimeZoneSet(zone):
             return zone
         case facts.HalfLifeSet(seconds):
@@ -121,6 +123,8 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
             return ""
         case facts.JobResumed():
             return "" if fact.paused_ms is None else f" after {fact.paused_ms / 1000:.1f} s"
+        case facts.JobPinned():
+            return ": " + "; ".join(f"task {s.tasks} on CPUs {s.cpus}" for s in fact.seen[:8])
         case facts.JobPaused():
             delay = f", {fact.yield_us / 1000:.1f} ms after it was noticed" if fact.yield_us else ""
             return f" {_CAUSES[fact.cause]}{f' ({fact.reason})' if fact.reason else ''}{delay}"

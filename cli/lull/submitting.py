@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lull.cluster import Cluster
 from lull.console import printable
+from lull.pinning import check_job_flags
 from lull.session import Session
 from lull_events import host, requests
 from lull_events.records import ClusterRecord
@@ -27,7 +28,8 @@ def _here() -> Submitter:
         folder = Path.cwd()
     except OSError:
         raise InputError("the working folder no longer exists", "Change to another.") from None
-    return Submitter(folder, os.environ, host.arch(), host.opsys(), host.name(), int(time.time()))
+    machine = (host.arch(), host.opsys(), host.name())
+    return Submitter(folder, os.environ, *machine, int(time.time()), check_job_flags)
 
 
 def from_file(file: str, options: Options = _NO_OPTIONS) -> Description:

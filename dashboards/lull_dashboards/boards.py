@@ -112,12 +112,34 @@ def _health() -> list[Panel]:
     ]
 
 
+def _pinning() -> list[Panel]:
+    def reports(verdict: str) -> str:
+        return f'sum({m.PINNING_REPORTS}{{verdict="{verdict}"}})'
+
+    recent = f"round(sum by (machine) ({_in_range(m.PINNING_MISMATCHES)}))"
+    return [
+        figure("New mismatches", f"sum({recent})"),
+        figure("Mismatches, ever", f"sum({m.PINNING_MISMATCHES})"),
+        figure("As simulated, ever", reports("equal")),
+        figure("Under a capacity limit, ever", reports("limited")),
+        bars("New mismatches by machine", recent, "{{machine}}"),
+        bars(
+            "Mismatches by machine, ever",
+            f"sum by (machine) ({m.PINNING_MISMATCHES})",
+            "{{machine}}",
+        ),
+        lines("Mismatches an hour", {"mismatches": f"sum({_rate(m.PINNING_MISMATCHES)}) * 3600"}),
+        stacked("Reports by verdict", "verdict", m.PINNING_REPORTS),
+    ]
+
+
 # With the time that each shows when it opens.
 _BOARDS = {
     "pool": ("24h", _pool),
     "queue": ("24h", _queue),
     "accounting": ("7d", _accounting),
     "owners": ("7d", _owners),
+    "pinning": ("7d", _pinning),
     "health": ("6h", _health),
 }
 

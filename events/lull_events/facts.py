@@ -8,6 +8,7 @@ from msgspec import Struct
 from lull_events.accounts import Holder, Share
 from lull_events.ids import Ranges, contains, split_id
 from lull_events.measures import Usage
+from lull_events.pinning import Seen
 from lull_events.requests import PauseCause
 from lull_formats.table import Table
 
@@ -75,6 +76,7 @@ class JobMatched(AboutAttempt, frozen=True, tag="job.matched"):
     memory_mb: int
     disk_kb: int = 0  # set aside for it
     gpus: tuple[str, ...] = ()
+    pinned: str = ""  # the CPUs that are its own, as a compact topology
 
 
 class JobStarted(AboutAttempt, frozen=True, tag="job.started"):
@@ -91,6 +93,15 @@ class JobPaused(AboutAttempt, frozen=True, tag="job.paused"):
 
 class JobResumed(AboutAttempt, frozen=True, tag="job.resumed"):
     paused_ms: int | None = None
+
+
+class JobPinned(AboutAttempt, frozen=True, tag="job.pinned"):
+    """A pinning report. It replaces the attempt's earlier ones."""
+
+    report: int
+    flags: str
+    topology: str
+    seen: list[Seen]
 
 
 class JobVacating(AboutAttempt, frozen=True, tag="job.vacating"):
@@ -175,12 +186,23 @@ class TimeZoneSet(Tagged, frozen=True, tag="pool.time_zone_set"):
     zone: str
 
 
+class PinningVerified(Tagged, frozen=True, tag="pinning.verified"):
+    """A pinning report about a machine that need not be in the pool."""
+
+    machine: str
+    flags: str
+    topology: str
+    seen: list[Seen]
+    refusal: str = ""
+
+
 JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared
 AttemptFact: TypeAlias = (
     JobMatched
     | JobStarted
     | JobPaused
     | JobResumed
+    | JobPinned
     | JobVacating
     | JobNotStarted
     | JobPreempted
@@ -200,6 +222,7 @@ Fact: TypeAlias = (
     | MachineFact
     | ShareFact
     | TimeZoneSet
+    | PinningVerified
 )
 
 

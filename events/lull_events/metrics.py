@@ -26,6 +26,9 @@ LOST = "lull_lost_seconds_total"
 YIELD = "lull_owner_yield_seconds"
 PAUSES = "lull_owner_pauses_total"
 
+PINNING_REPORTS = "lull_pinning_reports"
+PINNING_MISMATCHES = "lull_pinning_mismatches_total"
+
 LOG_POSITION = "lull_log_position"
 SCHEDULER_UP = "lull_scheduler_up"
 SCHEDULER_LAG = "lull_scheduler_lag_seconds"

@@ -30,6 +30,7 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     environment: dict[str, str]
     lease: Lease
     gpus: tuple[str, ...] = ()
+    pinned: str = ""  # the CPUs that are its own, as a compact topology
 
 
 class StopJob(Struct, frozen=True, tag="stop_job"):

@@ -35,6 +35,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     disk_kb: int = 0
     gpus: tuple[str, ...] = ()
     pause_reason: str | None = None
+    pinned: str = ""  # the CPUs that are its own, as a compact topology
+    pinning_reports: int = 0
     paused_since_ms: int | None = None
 
 
@@ -116,6 +118,11 @@ class MachineRecord(Struct, frozen=True):
     away_since_ms: int | None = None  # None while the owner is present
     set_aside: SetAside | None = None
     silent: bool = False  # offline, without having said so
+
+    @property
+    def topology(self) -> str:
+        """Of the CPUs that its worker may use, in compact form. Empty if it cannot pin."""
+        return classad.string_in(self.ad.get("CpuTopology"))
 
 
 class PoolState(Struct):

@@ -16,6 +16,7 @@ Code = Literal[
     "hours",
     "load",
     "busy",
+    "pinning",
     "kept_free",
     "failed_there",
     "free",

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from lull_events.accounts import Amount, Holder, Share
 from lull_events.ids import JobId, Target
 from lull_events.measures import Count, Sample, Usage
+from lull_events.pinning import Seen
 from lull_formats.errors import InputError, did_you_mean
 from lull_formats.table import Table
 
@@ -21,6 +22,7 @@ STDERR_BYTES = 2048
 Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
 Targets = Annotated[list[Target], Meta(min_length=1)]
+Sightings = Annotated[list[Seen], Meta(max_length=10_000)]
 PauseCause = Literal["policy", "lease_ended", "worker_silent"]
 
 
@@ -89,6 +91,18 @@ class SetShare(Message, frozen=True, tag="set-share"):
     share: Share = Share()
     recent_cpus: Amount | None = None
     total_cpu_s: Amount | None = None
+
+    sent_by = "admin"
+
+
+class PublishPinning(Message, frozen=True, tag="pinning-verified"):
+    """Add what srun's flags led to on a machine outside the pool."""
+
+    machine: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}\Z")]
+    flags: Reason
+    topology: Annotated[str, Meta(max_length=100_000)]
+    seen: Sightings = []
+    refusal: Reason = ""
 
     sent_by = "admin"
 
@@ -175,6 +189,13 @@ class Resumed(AttemptReport, frozen=True, tag="attempt-resumed"):
     paused_ms: Count | None = None
 
 
+class Pinned(AttemptReport, frozen=True, tag="attempt-pinned"):
+    """All the masks that a job's tasks have had so far. Reports are numbered from 1."""
+
+    report: Count
+    seen: Sightings
+
+
 class Exited(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag="exited"):
     exit_code: Count | None = None
     signal: Count | None = None
@@ -210,8 +231,10 @@ class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     stderr: Annotated[str, Meta(max_length=STDERR_BYTES)] = ""
 
 
-UserRequest: TypeAlias = Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare
-AttemptNews: TypeAlias = Started | Paused | Resumed | Ended
+UserRequest: TypeAlias = (
+    Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare | PublishPinning
+)
+AttemptNews: TypeAlias = Started | Paused | Resumed | Pinned | Ended
 DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
 Request: TypeAlias = UserRequest | Why | ShowShares | DesktopRequest
 

@@ -57,7 +57,7 @@ def _listed(topology: Topology, binding: Explicit, whole_step: int) -> Sequence[
                 f"{show_list(members(whole_step))}. Name those, or ask for more CPUs.",
             )
         return binding.entries
-    if whole_step != cpu_mask(topology.cpus):
+    if whole_step != topology.mask:
         raise Refusal(
             "needs-whole-node",
             "binding to chosen NUMA domains needs every core of the node. "

@@ -19,6 +19,11 @@ class Refusal(PinningError):
         self.reason = reason
 
 
+def printable(text: str) -> str:
+    """Without what a terminal would obey, or XML could not hold."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
 def quoted(value: object) -> str:
     """Users' text, harmless to a terminal and short enough for a message."""
     text = str(value)

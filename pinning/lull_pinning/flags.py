@@ -115,6 +115,19 @@ def parse(args: Sequence[str]) -> Step:
     )
 
 
+def submit_commands(args: Sequence[str]) -> dict[str, str]:
+    """The lines of a Lull submit file that stand for these flags."""
+    step, given = parse(args), _options(args)
+    if (step.nodes or 1) > 1:
+        raise PinningError("A Lull job runs on one machine, so --nodes can only be 1.")
+    commands = {"ntasks": "1", **({"cpus_per_task": "1"} if step.exact else {})}
+    return commands | {
+        option.removeprefix("--").replace("-", "_"): value
+        for option, value in given.items()
+        if option not in ("--nodes", *_SWITCHES)
+    }
+
+
 def _options(args: Sequence[str]) -> dict[str, str]:
     """By their long names. Of one that is given twice, the last counts."""
     given = {}

@@ -14,7 +14,11 @@ def members(mask: int) -> list[int]:
 
 def show_list(numbers: Iterable[int]) -> str:
     """As in '0-3,8'."""
-    steps = groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
+    return show_in_order(sorted(numbers))
+
+
+def show_in_order(numbers: Iterable[int]) -> str:
+    steps = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
     runs = ([number for _, number in run] for _, run in steps)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 

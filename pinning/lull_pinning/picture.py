@@ -13,6 +13,7 @@ class Cell(NamedTuple):
     cpu: int
     label: str
     tasks: tuple[int, ...] = ()
+    differs: bool = False
 
 
 class Block(NamedTuple):
@@ -37,13 +38,20 @@ def of_topology(topology: Topology) -> Picture:
     return Picture(topology.summary(), _blocks(topology, cells, ""), legend)
 
 
-def of_placement(placement: Placement) -> Picture:
+def of_placement(placement: Placement, against: Placement | None = None) -> Picture:
+    """CPUs that have other tasks in `against` are marked."""
     topology, nodes = placement.topology, placement.nodes
     blocks = []
     for node, masks in enumerate(nodes[:_MAX_NODES]):
         cells = {cpu: _cell(cpu.number, masks) for cpu in topology.cpus}
+        if against:
+            others = against.nodes[node] if node < len(against.nodes) else {}
+            for cpu, cell in cells.items():
+                cells[cpu] = cell._replace(differs=cell != _cell(cpu.number, others))
         blocks += _blocks(topology, cells, f"node {node}, " if len(nodes) > 1 else "")
     legend = "Each cell is a CPU, with its task. '+': and further tasks. '.': idle."
+    if against and against.nodes != nodes:
+        legend += " Red frame: it differs."
     if len(nodes) > _MAX_NODES:
         legend += f" The first {_MAX_NODES} of {len(nodes)} nodes are drawn."
     return Picture(topology.summary(), blocks, legend)

@@ -16,6 +16,12 @@ _LINE_CHARS = 100
 
 
 def draw(picture: Picture, remarks: Sequence[str]) -> str:
+    text = tostring(tree(picture, remarks), encoding="unicode")
+    # Pure ASCII reads the same under any locale.
+    return text.encode("ascii", "xmlcharrefreplace").decode() + "\n"
+
+
+def tree(picture: Picture, remarks: Sequence[str]) -> Element:
     root = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif"})
     root.set("font-size", "12")
     SubElement(root, "title").text = picture.title
@@ -28,8 +34,7 @@ def draw(picture: Picture, remarks: Sequence[str]) -> str:
     height = y + _MARGIN
     root.attrib |= {"width": str(_WIDTH), "height": str(height)}
     root.set("viewBox", f"0 0 {_WIDTH} {height}")
-    # Pure ASCII reads the same under any locale.
-    return tostring(root, encoding="unicode").encode("ascii", "xmlcharrefreplace").decode() + "\n"
+    return root
 
 
 def _paragraph(root: Element, y: int, text: str, weight: str = "normal") -> int:
@@ -61,6 +66,9 @@ def _cell(root: Element, x: int, y: int, cell: Cell) -> None:
     users = f": task {show_list(cell.tasks)}" if cell.tasks else ""
     SubElement(group, "title").text = f"CPU {cell.cpu}{users}"
     _box(group, x, y, _CELL_WIDTH, _CELL_HEIGHT, _colour(cell.tasks))
+    if cell.differs:
+        frame = {"class": "differs", "stroke": "#c01c28", "stroke-width": "3"}
+        _box(group, x + 1, y + 1, _CELL_WIDTH - 2, _CELL_HEIGHT - 2, "none").attrib |= frame
     _text(group, x + _CELL_WIDTH // 2, y + 16, cell.label, {"text-anchor": "middle"})
 
 
@@ -72,9 +80,9 @@ def _colour(tasks: tuple[int, ...]) -> str:
     return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 
-def _box(parent: Element, x: int, y: int, width: int, height: int, fill: str) -> None:
+def _box(parent: Element, x: int, y: int, width: int, height: int, fill: str) -> Element:
     size = {"width": str(width), "height": str(height)}
-    SubElement(parent, "rect", size, x=str(x), y=str(y), fill=fill, stroke="#8b9099")
+    return SubElement(parent, "rect", size, x=str(x), y=str(y), fill=fill, stroke="#8b9099")
 
 
 def _text(parent: Element, x: int, y: int, text: str, style: dict[str, str]) -> None:

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from lull_pinning.errors import PinningError
+from lull_pinning.errors import PinningError, printable
 from lull_pinning.masks import mask_of, show_list
 
 MAX_CPUS = 8192  # the most that Linux can be built for
@@ -55,6 +55,15 @@ class Topology:
         """Of the widest core."""
         return max(map(len, self.cores))
 
+    @cached_property
+    def mask(self) -> int:
+        return cpu_mask(self.cpus)
+
+    def part(self, mask: int) -> "Topology":
+        """Those CPUs as a machine of their own."""
+        kept = (cpu for cpu in self.cpus if mask >> cpu.number & 1)
+        return replace(assemble(self.name, kept), offline=())
+
     def summary(self) -> str:
         counts = {
             "socket": len(self.sockets),
@@ -62,7 +71,7 @@ class Topology:
             "core": len(self.cores),
             "CPU": len(self.cpus),
         }
-        name = "".join(char if char.isprintable() else " " for char in self.name)
+        name = printable(self.name)
         return f"{name}: " + ", ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items())
 
     def oddities(self) -> list[str]:

@@ -53,6 +53,10 @@ class ServerFolder(NamedTuple):
     def ticket_key(self) -> Path:
         return self.path / "tickets.key"
 
+    @property
+    def pinning(self) -> Path:
+        return self.path / "pinning.sqlite"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

@@ -62,6 +62,8 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.TimeZoneSet(zone):
             state.time_zone = zone
             return Step(logged)
+        case facts.PinningVerified():
+            return Step(logged)
         case facts.AboutMachine():
             state.machines[fact.machine] = _machine(state.machines.get(fact.machine), fact, at_ms)
             return Step(logged)
@@ -138,7 +140,9 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
     at_ms = job.changed_ms
     if isinstance(fact, facts.JobMatched):
         place = (fact.machine, fact.slot, fact.cpus, fact.memory_mb)
-        matched = Attempt(fact.attempt, *place, at_ms, disk_kb=fact.disk_kb, gpus=fact.gpus)
+        matched = Attempt(
+            fact.attempt, *place, at_ms, disk_kb=fact.disk_kb, gpus=fact.gpus, pinned=fact.pinned
+        )
         return replace(job, attempt=matched, attempts=fact.attempt)
     attempt = job.attempt
     assert attempt, "the scheduler records nothing about an attempt that is not live"
@@ -168,6 +172,8 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
         case facts.JobResumed():
             thawed = replace(attempt, paused=False, pause_reason=None, paused_since_ms=None)
             return replace(job, attempt=thawed)
+        case facts.JobPinned():
+            return replace(job, attempt=replace(attempt, pinning_reports=fact.report))
         case facts.JobVacating():
             return replace(job, attempt=replace(attempt, stop_reason=fact.reason))
         case facts.JobNotStarted():

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from lull_events import orders
 from lull_formats import classad, policy
 from lull_formats.classad import Ad
+from lull_formats.errors import InputError
 from lull_formats.submit import Launch
 from lull_formats.submit.match_time import Expansion
+from lull_formats.submit.pinning import PIN_FLAGS
+from lull_pinning import compact, granting
+from lull_pinning.errors import PinningError
+from lull_pinning.masks import members
+from lull_pinning.simulation import simulate
 from lull_workers.jobs.protocol import Assignment
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
@@ -20,7 +26,29 @@ def objection(machine: Ad, job: Ad, together: Sequence[Assignment], now_s: int) 
     for name, amount in needed.items():
         if amount > (policy.amount(name, machine, None, now_s) or 0):
             return "the desktop has no room for it"
+    if wanted := {cpu for mask in together[0].masks for cpu in mask}:
+        usable = granting.cpus_of(str(classad.lookup("cputopology", machine)))
+        taken = {cpu for other in together[1:] for mask in other.masks for cpu in mask}
+        if not wanted <= set(members(usable)) - taken:
+            return "the CPUs that it was to be pinned to are not free"
     return None
+
+
+def assignment(order: orders.StartJob) -> Assignment:
+    """Raises InputError."""
+    masks = []
+    if order.pinned:
+        try:
+            placement = simulate(compact.read(order.pinned), _pin_flags(order).split())
+        except PinningError as error:
+            raise InputError(str(error).removesuffix(".")) from error
+        masks = [members(mask) for mask in placement.masks]
+    place = (order.slot, order.cpus, order.memory_mb)
+    return Assignment(order.job, order.attempt, *place, order.ad, masks)
+
+
+def _pin_flags(order: orders.StartJob) -> str:
+    return classad.string_in(order.ad.get(PIN_FLAGS))
 
 
 def launch(
@@ -28,10 +56,11 @@ def launch(
 ) -> tuple[Launch, dict[str, str]]:
     """How the job starts on this machine, and its environment. Raises InputError."""
     expansion = Expansion(job, machine, now_s)
+    threads = granting.job_step(_pin_flags(order)).cpus_per_task if order.pinned else order.cpus
     has_gpus = "detectedgpus" in machine
     return Launch.of(expansion.of_ad()), {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
-        **dict.fromkeys(_THREAD_LIMITS, str(order.cpus)),
+        **dict.fromkeys(_THREAD_LIMITS, str(threads)),
         **expansion.of_environment(order.environment),
         # Also when it is empty, which keeps a job that asked for none off the others' devices.
         **({"CUDA_VISIBLE_DEVICES": ",".join(order.gpus)} if has_gpus else {}),

@@ -161,8 +161,8 @@ class Desk:
         is_stale = lease.boot != self._boot or now.steady_ms >= lease.until_ms
         if is_stale or key in self.guests or key in self._ended:
             return []
-        assignment = Assignment(*key, order.slot, order.cpus, order.memory_mb, order.ad)
         try:
+            assignment = admission.assignment(order)
             job = classad.LazyAd(order.ad)
             machine = self.machine(order.slot, None, now)
             launch, environment = admission.launch(order, job, machine, now.wall_s)

@@ -1,11 +1,16 @@
 """Measuring the machine for its ad."""
 
+import os
 import time
 from collections.abc import Callable
 from operator import mul
 
 from lull_events import host
 from lull_formats.classad import quote
+from lull_pinning import compact
+from lull_pinning.errors import PinningError
+from lull_pinning.masks import mask_of
+from lull_pinning.readers import sysfs
 
 _ROUNDS = 5
 _OPERATIONS = 20_000
@@ -22,7 +27,17 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],
         **_speed(),
+        **_topology(),
     }
+
+
+def _topology() -> dict[str, str]:
+    """Of the CPUs that this worker may use. Without it, the desktop gets no pinned job."""
+    try:
+        usable = sysfs.read("local").part(mask_of(os.sched_getaffinity(0)))
+    except PinningError:
+        return {}
+    return {"CpuTopology": quote(compact.write(usable))}
 
 
 def _speed() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""lull pin. It needs no pool."""
+"""lull pin. Simulating needs no pool."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from lull import pinning
+from lull.commands import pin_checks
 from lull.commands.shared import json_option, print_json, print_table
 from lull.session import tell_on_stderr
 
@@ -23,7 +24,7 @@ _topology_option = click.option(
     "source",
     metavar="NAME_OR_FILE",
     default=pinning.LOCAL,
-    help="A preset, hwloc XML, the output of 'lscpu -p', or JSON. Default: this machine.",
+    help="A preset, pool:DESKTOP, hwloc XML, 'lscpu -p' output, or JSON. Default: this machine.",
 )
 _svg_option = click.option(
     "--svg",
@@ -35,7 +36,7 @@ _svg_option = click.option(
 
 @click.group()
 def pin() -> None:
-    """See which CPUs Slurm pins tasks to."""
+    """Simulate which CPUs tasks are pinned to, and check it."""
 
 
 @pin.command(context_settings={"ignore_unknown_options": True})
@@ -130,5 +131,8 @@ def _print_tasks(placement: "Placement") -> None:
     print()
     print_table(("TASK", "NODE", "CPUS", "MASK"), rows, "")
 
+
+pin.add_command(pin_checks.verify)
+pin.add_command(pin_checks.reports)
 
 COMMANDS = (pin,)

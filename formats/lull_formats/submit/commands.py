@@ -48,6 +48,10 @@ _NAMES_OF_THE_SYSTEM = frozenset(
 )
 
 
+def _no_pinning(flags: str) -> None:
+    raise InputError("pinning cannot be checked here", "Submit with Lull's own commands.")
+
+
 class Submitter(NamedTuple):
     """Where, and on what kind of machine, the file is submitted."""
 
@@ -57,6 +61,7 @@ class Submitter(NamedTuple):
     opsys: str
     filesystem: str
     now_s: int = 0
+    check_pinning: Callable[[str], None] = _no_pinning  # raises InputError for bad srun flags
 
 
 @lru_cache(maxsize=1024)

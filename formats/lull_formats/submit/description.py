@@ -19,6 +19,7 @@ from lull_formats.submit.commands import (
 )
 from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.items import Queue, read_queue
+from lull_formats.submit.pinning import pinning_rules
 from lull_formats.submit.slips import next_line_in
 from lull_formats.table import MAX_JOBS_PER_SUBMIT, Table, TableBuilder
 
@@ -152,7 +153,9 @@ class _Reader:
             return
         written_so_far = dict(self.macros.definitions)
         custom = [rule for found in written_so_far.values() if (rule := custom_rule(found))]
-        extra = extra_rules([*(found.name for found in written_so_far.values()), *queue.variables])
+        names = [*(found.name for found in written_so_far.values()), *queue.variables]
+        texts = [self.description.text, written, *(one.text for one in written_so_far.values())]
+        extra = extra_rules(names) + pinning_rules(names, texts)
         for_ads = [*RULES, *extra, *custom]
         for rules, table in ((for_ads, self.ads), ([environment], self.environments)):
             jobs = self.each_job(queue, table.count, lines.origin)

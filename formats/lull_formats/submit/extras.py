@@ -8,6 +8,7 @@ from lull_formats.submit.commands import Commands, Rule, plain, spellings
 from lull_formats.submit.ignored import ignored_rule
 from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
+from lull_formats.submit.pinning import PINNING_COMMANDS
 from lull_formats.submit.unhonoured import NO_SUCH_RESOURCE, UNHONOURED_RULES, warned
 
 _RULES = POLICY_RULES | MAIL_RULES | UNHONOURED_RULES
@@ -17,6 +18,7 @@ _RESOURCES = ("cpus", "memory", "disk", "gpus")
 KNOWN_COMMANDS = frozenset(
     {
         *_RULES,
+        *PINNING_COMMANDS,
         *(f"request_{resource}" for resource in _RESOURCES),
         *("universe", "executable", "arguments", "shell", "environment", "getenv", "initialdir"),
         *("input", "output", "error", "log", "stream_output", "stream_error"),

@@ -11,6 +11,7 @@ from lull_services.projections.follower import follow_forever
 from lull_services.projections.history import History
 from lull_services.projections.job_logs import JobLogs
 from lull_services.projections.pbs_files import PbsFiles
+from lull_services.projections.pinning import Pinning
 from lull_services.projections.queue import QueueView
 from lull_services.projections.statistics import Statistics
 from lull_services.snapshots import Snapshots
@@ -22,6 +23,7 @@ for projection in (
     Accounting(folder.accounting),
     Statistics(folder.statistics),
     Activity(folder.activity),
+    Pinning(folder.pinning),
     JobLogs(),
 ):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()

@@ -18,6 +18,7 @@ MAX_PATH_CHARACTERS = 4096
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
+    "pinflags",
     *("environment", "env"),  # it is not in the ad
 )
 

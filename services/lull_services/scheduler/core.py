@@ -285,6 +285,7 @@ class Scheduler:
                 environments.row(proc) if environments else {},
                 lease,
                 attempt.gpus,
+                attempt.pinned,
             )
         self._orders.append((attempt.machine, order))
 

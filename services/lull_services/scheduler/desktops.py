@@ -10,7 +10,7 @@ from lull_events.measures import Usage
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats.classad import quote
 from lull_formats.table import Table
-from lull_services.scheduler import job_policy
+from lull_services.scheduler import job_policy, pinning
 from lull_services.scheduler.checks import Refusal, check_attributes
 from lull_services.scheduler.health import Health
 
@@ -77,6 +77,8 @@ def _facts_of(
         case requests.Resumed():
             is_current = attempt.paused and news.pause == attempt.pauses
             return [facts.JobResumed(*about, news.paused_ms)] if is_current else []
+        case requests.Pinned():
+            return pinning.reported(state.clusters[ids.split_id(job.id)[0]], job, attempt, news)
         case requests.Ended():
             about_machines, outcome = health.review(job, attempt, news.outcome, news.usage, now_ms)
             *before, last = *about_machines, *ended(job, attempt, outcome, news.usage)

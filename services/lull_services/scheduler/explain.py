@@ -92,7 +92,9 @@ class Explainer:
         for desk in self._matchmaker.desks.values():
             look = _Look.at(desk, self._now_ms)
             suits = all(look.passes(clause, kind.ad) for clause in self._in_time(lasting))
-            if self._time_is_up() or (suits and not look.start_refuses(kind.ad)):
+            if self._time_is_up() or (
+                suits and desk.can_pin(kind) and not look.start_refuses(kind.ad)
+            ):
                 return False
         return bool(self._matchmaker.desks)
 
@@ -153,6 +155,8 @@ class Explainer:
         name = desk.record.name
         if look.start_refuses(kind.ad):
             return "start", "the machine's START refuses this job"
+        if not desk.can_pin(kind):
+            return "pinning", "the machine's real CPUs cannot hold the job's pinned tasks"
         if not (desk.sample and desk.record.online):
             return "offline", "the machine is off, or out of reach"
         if desk.most_jobs is not None and not desk.takes_jobs:
@@ -163,6 +167,8 @@ class Explainer:
             is_reduced = not (terms and offer.whole.holds(terms.room))
             if is_reduced and (sign := self._sign_of_owner(desk, desk.sample, offer)):
                 return sign
+            if kind.pin_flags and at_best and not offer.cpus_for(kind):
+                return "busy", "other pinned jobs have the real CPUs that it needs"
             if desk.attempts and at_best:
                 if offer.whole.cpus < look.at_best.whole.cpus and (
                     sign := self._sign_of_owner(desk, desk.sample, offer)

@@ -171,8 +171,9 @@ class Matchmaker:
         run, (_, offer, (_, _, room)) = heads[found[0]], found[1]
         job, gpus = ids.job_id(run.cluster, run.first), tuple(offer.gpus[: room.gpus])
         place = (offer.machine.name, offer.slot)
+        pinned = offer.cpus_for(found[0])
         return facts.JobMatched(
-            job, run.attempts + 1, *place, room.cpus, room.memory_mb, room.disk_kb, gpus
+            job, run.attempts + 1, *place, room.cpus, room.memory_mb, room.disk_kb, gpus, pinned
         )
 
     def _renew_offers(self, now_ms: int) -> None:

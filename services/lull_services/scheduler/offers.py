@@ -10,6 +10,7 @@ from lull_events.measures import Sample
 from lull_events.records import Attempt, MachineRecord
 from lull_formats import classad, policy
 from lull_formats.classad.tree import Scalar
+from lull_pinning.granting import cpus_of, grant
 from lull_services.scheduler.waiting import Kind
 
 
@@ -18,11 +19,15 @@ class Room(NamedTuple):
     memory_mb: int
     disk_kb: int
     gpus: int
+    real_cpus: int = 0  # which only pinned jobs take
 
     @classmethod
     def taken_by(cls, attempts: Iterable[Attempt]) -> "Room":
-        each = [(one.cpus, one.memory_mb, one.disk_kb, len(one.gpus)) for one in attempts]
-        return cls(*map(sum, zip((0, 0, 0, 0), *each, strict=True)))
+        each = [
+            (one.cpus, one.memory_mb, one.disk_kb, len(one.gpus), cpus_of(one.pinned).bit_count())
+            for one in attempts
+        ]
+        return cls(*map(sum, zip((0, 0, 0, 0, 0), *each, strict=True)))
 
     def plus(self, other: "Room") -> "Room":
         return Room(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -54,8 +59,14 @@ class Offer:
         self._values: dict[str, Scalar] = {name.lower(): value for name, value in values.items()}
         self.ad = ads.with_values(desk.ad, values)
         self.gpus = [gpu for gpu in desk.gpus if all(gpu not in one.gpus for one in attempts)]
+        self._topology = desk.topology
+        self._pinned = sum(cpus_of(one.pinned) for one in attempts if one.pinned)
         self.whole = Room(
-            self._total("cpus"), self._total("memory"), sample.disk_kb, len(desk.gpus)
+            self._total("cpus"),
+            self._total("memory"),
+            sample.disk_kb,
+            len(desk.gpus),
+            desk.real_cpus,
         )
         self.free = self.whole.minus(Room.taken_by(attempts))._replace(gpus=len(self.gpus))
 
@@ -67,7 +78,20 @@ class Offer:
         if "*" in kind.reads:
             return self
         seen = [self._values.get(name, self._static.get(name)) for name in kind.reads]
-        return (*seen, self.now_s if "currenttime" in kind.reads else 0)
+        pinning = kind.pin_flags and (self._topology, self._pinned)
+        return (*seen, pinning, self.now_s if "currenttime" in kind.reads else 0)
+
+    def cpus_for(self, kind: Kind) -> str:
+        """Those that such a job would have to itself, if it is pinned and they are free."""
+        return kind.pin_flags and grant(self._topology, self._pinned, kind.pin_flags)
+
+    def _real_cpus(self, kind: Kind) -> int | None:
+        if granted := self.cpus_for(kind):
+            return cpus_of(granted).bit_count()
+        if not (alone := grant(self._topology, 0, kind.pin_flags)):
+            return None
+        # Enough may be free, and be the wrong ones. It needs more than those, then.
+        return max(cpus_of(alone).bit_count(), self.free.real_cpus + 1)
 
     def terms(self, kind: Kind) -> Terms | None:
         job, machine, now_s = kind.ad, self.ad, self.now_s
@@ -79,8 +103,10 @@ class Offer:
         gpus = policy.amount("requestgpus", job, machine, now_s) if "requestgpus" in job else 0
         if cpus is None or memory_mb is None or disk_kb is None or gpus is None:
             return None
+        if (real_cpus := self._real_cpus(kind) if kind.pin_flags else 0) is None:
+            return None
         ranks = classad.rank(job, machine, now_s), classad.rank(machine, job, now_s)
-        return Terms(*ranks, Room(max(cpus, 1), memory_mb, disk_kb, gpus))
+        return Terms(*ranks, Room(max(cpus, 1), memory_mb, disk_kb, gpus, real_cpus))
 
 
 class Desk:
@@ -103,6 +129,12 @@ class Desk:
         self.ranks_jobs = "rank" in self.ad and bool(classad.names_in(self.ad["rank"]))
         devices = classad.string_in(record.ad.get("DetectedGPUs")).split(",")
         self.gpus = list(dict.fromkeys(filter(None, devices)))
+        self.topology = record.topology
+        self.real_cpus = cpus_of(self.topology).bit_count()
+
+    def can_pin(self, kind: Kind) -> bool:
+        """If it had no other pinned job."""
+        return not kind.pin_flags or bool(grant(self.topology, 0, kind.pin_flags))
 
     def emptied(self, record: MachineRecord) -> "Desk":
         """To ask what it would offer without its jobs, and with that record."""

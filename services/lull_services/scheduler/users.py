@@ -11,8 +11,9 @@ from lull_formats import classad
 from lull_formats.config.shares import GROUP_NAME, ShareSettings
 from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
+from lull_formats.submit.pinning import PIN_FLAGS
 from lull_formats.table import Table
-from lull_services.scheduler import limits
+from lull_services.scheduler import limits, pinning
 from lull_services.scheduler.checks import Refusal, check_edit, check_jobs
 from lull_services.scheduler.job_policy import AT_EXIT, DURATIONS, HELD_BY_USER, PERIODIC
 
@@ -23,6 +24,7 @@ _READ_BY_NAME = (
     *THROTTLES,
     *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog"),
     limits.ATTRIBUTE,
+    PIN_FLAGS,
     *AT_EXIT,
     *PERIODIC,
     *DURATIONS,
@@ -46,6 +48,8 @@ def decide(
             return _submit(state, membership, sender, request)
         case requests.Edit():
             return _edit(state, sender, request)
+        case requests.PublishPinning():
+            return [pinning.published(request)]
         case requests.SetShare():
             return [_set_share(membership.settings, request)]
         case _:
@@ -59,6 +63,7 @@ def _submit(
     if request.cluster is not None and state.reserved.get(request.cluster) != sender.name:
         raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
     check_jobs(ads, request.environments)
+    pinning.check_flags(ads)
     unix_groups = membership.unix_groups(sender.name)
     for group in _groups_charged(ads):
         _check_group(membership.settings, sender, unix_groups, group)

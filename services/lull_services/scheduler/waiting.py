@@ -11,13 +11,21 @@ from lull_formats import classad, policy
 from lull_formats.submit import DEFAULT_DISK
 from lull_formats.table import Table
 from lull_services.scheduler.limits import needs_of
+from lull_services.scheduler.pinning import pin_flags
 
 # Jobs that all differ, as with `requirements = ... $(Process)`, cost time and memory one by one.
 # So only about this many of a cluster are in line at once, and the rest follow as those start.
 WINDOW = 2000
 _WINDOW_CHARACTERS = 200_000  # to be parsed for it
 
-_ROOTS = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "accountinggroup")
+_ROOTS = (
+    *policy.JOB_ROOTS,
+    "requestdisk",
+    "pinflags",
+    "concurrencylimits",
+    "acctgroup",
+    "accountinggroup",
+)
 _DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
 
 
@@ -47,6 +55,7 @@ class Kind:
         self.ad = ad
         self.reads = reads
         self.needs = needs_of(cluster, job)
+        self.pin_flags = pin_flags(cluster, job)
         self.shuns = ""  # a machine
         # The default is only a guess, and would keep cores idle on a desktop with little disk.
         self.reserves_disk = "requestdisk" in ad and ad["requestdisk"].tree != _DEFAULT_DISK

@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from lull_events import keys, views
 from lull_formats.pbs.usage import DIMENSIONS, Query
-from lull_services.projections import accounting
+from lull_services.projections import accounting, pinning
 from lull_services.projections.history import read_history
 from lull_services.projections.sqlite import reading
 from lull_services.web.calls import Call, as_json
@@ -42,6 +42,16 @@ def links(call: Call) -> Response:
     return as_json({"ticket": call.ticket(), "public": is_public})
 
 
+def pinning_reports(call: Call) -> Response:
+    given = {name: call.request.query_params.get(name) for name in ("job", "machine", "verdict")}
+    either = {**given, "cluster": call.number("cluster")}
+    wanted: dict[str, object] = {name: one for name, one in either.items() if one is not None}
+    limit = min(call.number("limit") or MAX_PAGE, MAX_PAGE)
+    views.catch_up(call.connection, keys.PINNING_VIEW)
+    with reading(call.site.folder.pinning) as database:
+        return as_json(pinning.read_reports(database, wanted, limit))
+
+
 def _query(call: Call) -> Query:
     given, everything = call.request.query_params, Query()
     names = [tuple(given.getlist(key)) for key in ("user", "group", "machine")]
@@ -54,5 +64,6 @@ ROUTES = {
     "/api/history": history,
     "/api/usage": usage,
     "/api/attempts": attempts,
+    "/api/pinning": pinning_reports,
     "/api/links": links,
 }

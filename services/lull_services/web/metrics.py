@@ -23,7 +23,7 @@ from lull_events.connection import Connection
 from lull_events.records import PoolState, Status
 from lull_formats import classad
 from lull_formats.pbs.usage import Query
-from lull_services.projections import accounting, statistics
+from lull_services.projections import accounting, pinning, statistics
 from lull_services.projections.sqlite import is_whole, reading
 from lull_services.web.calls import Call
 
@@ -63,6 +63,9 @@ def exposition(call: Call) -> Response:
     with suppress(sqlite3.DatabaseError), reading(folder.statistics) as database:
         if is_whole(database):
             families += _counters(statistics.read_counters(database))
+    with suppress(sqlite3.DatabaseError), reading(folder.pinning) as database:
+        if is_whole(database):
+            families += _pinning(pinning.read_counts(database), view.state.machines if view else ())
     return Response(generate_latest(_Gathered(families)), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -183,6 +186,20 @@ def _counters(stored: dict[str, dict[str, float]]) -> Iterator[Metric]:
         below = accumulate(counts.get(str(index), 0) for index in range(len(bounds)))
         buckets = list(zip(map(floatToGoString, bounds), below, strict=True))
         yield HistogramMetricFamily(name, meaning, buckets, counts.get(statistics.SUM, 0))
+
+
+def _pinning(counts: list[tuple[str, str, int]], desktops: Iterable[str]) -> Iterator[Metric]:
+    """Only mismatches go by machine: a limit would show that its owner was there."""
+    verdicts, mismatches = dict.fromkeys(pinning.VERDICTS, 0), dict.fromkeys(desktops, 0)
+    for machine, verdict, count in counts:
+        verdicts[verdict] += count
+        mismatches[machine] = mismatches.get(machine, 0) + count * (verdict == "different")
+    yield _gauge(metrics.PINNING_REPORTS, "Pinning reports", "verdict", verdicts)
+    meaning = "Pinning reports that differ from the simulation, and not by a capacity limit"
+    family = CounterMetricFamily(metrics.PINNING_MISMATCHES, meaning, labels=["machine"])
+    for machine, count in sorted(mismatches.items()):
+        family.add_metric([machine], count)
+    yield family
 
 
 ROUTES = {"/metrics": exposition}

@@ -14,11 +14,19 @@ _TOLERANCE_CPUS = 0.25
 class Processors:
     """The kernel sees to it if there are groups. Otherwise `look` has to, again and again."""
 
-    def __init__(self, quota: Group | None, cpuset: Group | None, request: int, slot: int) -> None:
+    def __init__(
+        self,
+        quota: Group | None,
+        cpuset: Group | None,
+        request: int,
+        slot: int,
+        is_pinned: bool = False,
+    ) -> None:
         self._quota = quota
         self._cpuset = cpuset
         self._request = max(request, 1)
         self._slot = slot
+        self._is_pinned = is_pinned
         self._all = self._allowed = sorted(os.sched_getaffinity(0))
         self._confinement: int | None = None
         self._is_greedy = False
@@ -28,6 +36,11 @@ class Processors:
     @property
     def is_narrowed(self) -> bool:
         return self._allowed != self._all
+
+    @property
+    def limit(self) -> list[int]:
+        """The CPUs to which the job is narrowed, if it is."""
+        return self._allowed if self.is_narrowed else []
 
     def impose(self) -> None:
         if quota := self._quota:  # refused if a group further up allows less anyway
@@ -42,7 +55,7 @@ class Processors:
         allowed = self._all
         if self._confinement is not None:
             allowed = allowed[-max(self._confinement, 1) :]
-        if self._is_greedy:
+        if self._is_greedy and not self._is_pinned:
             first = self._slot * self._request
             allowed = sorted({allowed[(first + n) % len(allowed)] for n in range(self._request)})
         if allowed != self._allowed:

@@ -11,7 +11,7 @@ import stat
 from typing import NoReturn
 
 from lull_events.requests import Declined, Unstartable
-from lull_workers.jobs import marks, priority, protocol, relay
+from lull_workers.jobs import marks, priority, protocol, ranks, relay
 from lull_workers.jobs.protocol import (
     BAD_FOLDER,
     CANNOT_EXECUTE,
@@ -34,8 +34,11 @@ _MAYBE_IGNORED = (
 )
 
 
-def become_program(plan: Plan, quarters: Quarters, failures: int) -> NoReturn:
-    """`failures` is a pipe: it closes on success, and carries the reason otherwise."""
+def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | None) -> NoReturn:
+    """`failures` is a pipe: it closes on success, and carries the reason otherwise.
+
+    `roster` is a file for the process ids of a pinned job's tasks.
+    """
     code, doing = 0, "prepare the job"
     try:
         prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
@@ -64,6 +67,11 @@ def become_program(plan: Plan, quarters: Quarters, failures: int) -> NoReturn:
         if plan.piped or relay.reopens_a_stream(plan.argv):
             code, doing = 0, "relay the job's output"
             relay.interpose(failures)
+        if roster is not None:
+            code, doing = 0, "pin the job's tasks"
+            failures, variables = ranks.fan_out(plan.masks, failures, roster)
+            plan.environment.update(variables)
+            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
 
         code, doing = CANNOT_EXECUTE, f"execute '{plan.argv[0]}'"
         os.execve(plan.argv[0], plan.argv, plan.environment)

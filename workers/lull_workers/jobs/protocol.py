@@ -42,6 +42,7 @@ class Assignment(Struct, frozen=True):
     cpus: int
     memory_mb: int
     ad: dict[str, str]
+    masks: list[list[int]] = []  # if it is pinned, the CPUs of each task
 
 
 class Plan(Struct, frozen=True):
@@ -61,6 +62,7 @@ class Plan(Struct, frozen=True):
     mark: int
     lease_until_ms: int
     mailed: bool = False
+    masks: list[list[int]] = []
 
 
 class Steer(Struct, frozen=True, tag=True):

@@ -58,7 +58,11 @@ def _relay(program: int, files: dict[int, int]) -> NoReturn:
             if not _copy(pipe, files[pipe]):
                 del files[pipe]
                 os.close(pipe)
-    code = os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])
+    end_with(os.waitstatus_to_exitcode(os.waitpid(program, 0)[1]))
+
+
+def end_with(code: int) -> NoReturn:
+    """A negative code is a signal."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):  # SIGKILL has no other handling

@@ -18,6 +18,7 @@ from lull_workers.clock import steady_ms, steady_us
 from lull_workers.jobs import paging, protocol, tail
 from lull_workers.jobs.enclosure import Descendants, send
 from lull_workers.jobs.memory import Memory
+from lull_workers.jobs.pins import Pins
 from lull_workers.jobs.processors import Processors
 from lull_workers.jobs.program import become_program, prctl
 from lull_workers.jobs.protocol import PageOut, Plan, Steer, Stop
@@ -50,6 +51,8 @@ def supervise(first_link: socket.socket) -> None:
         supervisor = _Supervisor(plan, quarters, link, journal)
         supervisor.run(signals)
         os.close(journal)
+        if supervisor.pins:
+            supervisor.pins.close()
         link = supervisor.link
     quarters.dispose()
 
@@ -84,7 +87,10 @@ class _Supervisor:
         self.enclosure = quarters.enclosure()
         group = quarters.groups.get
         self.memory = Memory(group("memory"), plan.memory_mb)
-        self.processors = Processors(group("cpu"), group("cpuset"), plan.cpus, plan.slot)
+        self.processors = Processors(
+            group("cpu"), group("cpuset"), plan.cpus, plan.slot, bool(plan.masks)
+        )
+        self.pins = Pins(plan.masks, self.enclosure) if plan.masks else None
         self.paging = _thread.allocate_lock()
         self.steer = Steer(pause=False, lease_until_ms=plan.lease_until_ms)
         self.heard_ms = self.began_ms = steady_ms()
@@ -116,13 +122,15 @@ class _Supervisor:
             # Should it hang before exec, it must not keep this supervisor looking alive.
             os.close(self.journal)
             self.hang_up()
-            become_program(self.plan, self.quarters, failures_in)
+            become_program(
+                self.plan, self.quarters, failures_in, self.pins.roster if self.pins else None
+            )
         os.close(failures_in)
 
         waiting_for = [signals, failures]
         while self.outcome is None:
             link = [self.link.fileno()] if self.link else []
-            ready = select.select(waiting_for + link, [], [], _LOOK_AROUND_S)[0]
+            ready = select.select(waiting_for + link, [], [], self.rest_s())[0]
             if failures in ready:
                 waiting_for.remove(failures)
                 self.learn_of_start(os.read(failures, protocol.MAX_MESSAGE_BYTES))
@@ -139,11 +147,18 @@ class _Supervisor:
         os.close(failures)
         self.finish(self.outcome)
 
+    def rest_s(self) -> float:
+        if self.pins and self.started and self.frozen_since_ms is None and not self.stopped_as:
+            return min(max(self.pins.look_at_ms - steady_ms(), 0) / 1000, _LOOK_AROUND_S)
+        return _LOOK_AROUND_S
+
     def learn_of_start(self, failure: bytes) -> None:
         if failure:
             self.outcome = _failures.decode(failure)
         elif self.stopped_as is None:
             self.started = True
+            if self.pins:
+                self.pins.learn_of_tasks()
             self.tell(requests.Started(*self.about))
 
     def listen(self) -> None:
@@ -211,13 +226,25 @@ class _Supervisor:
             self.thaw()
             if steady_ms() >= self.measure_at_ms:
                 self.measure()
+            if self.pins and steady_ms() >= self.pins.look_at_ms:
+                self.pins.look()
+                self.report_pinning()
         if self.link is None:
             self.call_worker()
 
     def confine(self) -> None:
         under_the_owners_hands = self.may_thaw and self.steer.pause
         if self.processors.confine(1 if under_the_owners_hands else self.steer.cpus):
+            if self.pins:
+                self.pins.look()  # or the move would cover up what a task has done
+            before = self.processors.limit
             self.processors.apply(self.enclosure.pids())
+            if self.pins and self.processors.limit != before:
+                self.pins.move(self.processors.limit)
+
+    def report_pinning(self, is_last: bool = False) -> None:
+        if self.pins and (report := self.pins.report(is_last)):
+            self.tell(requests.Pinned(*self.about, *report))
 
     def measure(self) -> None:
         began_ms, pids = steady_ms(), self.enclosure.pids()
@@ -259,7 +286,12 @@ class _Supervisor:
                 pass
 
     def reap_one(self, options: int) -> bool:
-        pid, status, used = os.wait4(-1, options)
+        pid = -1
+        if self.pins:
+            if not (dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)):
+                return False
+            self.pins.look_at_the_dead(pid := dead.si_pid)
+        pid, status, used = os.wait4(pid, options)
         if pid == self.leader and self.outcome is None:
             self.outcome = self.outcome_of(os.waitstatus_to_exitcode(status))
         if pid:
@@ -282,6 +314,7 @@ class _Supervisor:
                     self.enclosure.kill()
                     Descendants().kill()  # a job with root's rights can leave its groups
                     self.reap_one(0)
+        self.report_pinning(is_last=True)
         self.paging.acquire()
         eventful = self.stopped_as or self.pauses or self.processors.is_narrowed
         if eventful or self.memory.left_a_residue():

@@ -86,6 +86,7 @@ class Supervisors:
             journal.mark,
             lease_until_ms,
             launch.mailed,
+            assignment.masks,
         )
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, place)

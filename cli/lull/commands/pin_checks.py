@@ -1,0 +1,161 @@
+"""lull pin verify and lull pin reports: how tasks were really pinned."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from lull import pinning
+from lull.commands.shared import json_option, pool_option, print_json, print_table, session
+from lull.console import printable
+from lull.selection import checked_target
+from lull_events.access import checked_name
+from lull_formats.errors import LullError
+from lull_formats.text import read_text
+
+if TYPE_CHECKING:
+    from lull_pinning.comparison import Comparison
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--log", metavar="FILE", help="Read saved --cpu-bind=verbose output, of those flags.")
+@click.option("--slurm", "live", is_flag=True, help="Run on a live Slurm, instead of the pool.")
+@click.option(
+    "--topology",
+    "source",
+    metavar="NAME_OR_FILE",
+    help="The machine to simulate. Default: this one for --log, and the node for --slurm.",
+)
+@click.option(
+    "--machine",
+    "machines",
+    metavar="NAME",
+    multiple=True,
+    help="Only this desktop; may be repeated. With --log or --slurm: the name in the reports.",
+)
+@click.option("--grid", type=_FILE, help="Flags to try: a case a line, and {a|b} for a choice.")
+@click.option("--program", metavar="COMMAND", help="What each task runs. Default: true.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1, 86_400),
+    default=300,
+    help="For all the pool's jobs, or for each of Slurm's steps. Default: 300.",
+)
+@click.option("--junit", type=_FILE, help="Write JUnit XML.")
+@click.option("--html", type=_FILE, help="Write a page with both pictures of each case.")
+@click.option("--publish", is_flag=True, help="Add Slurm's cases to the pool's pinning reports.")
+@json_option
+@pool_option
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[-- SRUN_FLAGS]")
+def verify(junit: Path | None, html: Path | None, publish: bool, as_json: bool, **how: Any) -> None:
+    """Compare real pinning with the simulation.
+
+    The exit status is 1 if a case differs or cannot be run, or if nothing could be compared.
+
+    \b
+    lull pin verify
+    lull pin verify --slurm --junit pinning.xml --html pinning.html
+    lull pin verify --topology small-2x4x2 --log step.txt -- -n 4 --cpu-bind=verbose,cores
+    """
+    from lull import verifying
+    from lull_pinning import findings
+    from lull_pinning.errors import PinningError
+
+    _check_usage(publish, **how)
+    publisher = session() if publish else None
+    try:
+        cases, notes = _gather(**how)
+    except PinningError as error:
+        raise LullError(str(error)) from error
+    if as_json:
+        print_json(findings.as_json(cases, notes))
+    else:
+        for case in (case for case in cases if case.verdict != "equal"):
+            print(printable(f"{case.verdict}: {case.machine}: {' '.join(case.flags)}"))
+            print("\n".join(f"  {printable(remark)}" for remark in case.remarks))
+        print("\n".join([*map(printable, notes), findings.summary(cases)]))
+    for file, render in ((junit, findings.as_junit), (html, findings.as_html)):
+        if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(render(cases, notes), encoding="utf-8")
+    if publisher:
+        verifying.publish(publisher, cases)
+    sys.exit(0 if findings.passed(cases) else 1)
+
+
+def _check_usage(publish: bool, **how: Any) -> None:
+    of_slurm = how["log"] or how["live"]
+    mistakes = {
+        "--log goes with none of --slurm, --grid and --program.": how["log"]
+        and (how["live"] or how["grid"] or how["program"]),
+        "Give either --grid or srun's flags.": how["grid"] and how["flags"],
+        "Slurm's reports take one --machine.": of_slurm and how["machines"][1:],
+        "--topology needs --log or --slurm. Choose a desktop with --machine.": not of_slurm
+        and how["source"],
+        "--publish needs --log or --slurm. The pool's jobs always publish.": not of_slurm
+        and publish,
+        "--publish with --log needs --machine NAME.": publish
+        and how["log"]
+        and not how["machines"],
+    }
+    for message in (message for message, is_made in mistakes.items() if is_made):
+        raise click.UsageError(message)
+
+
+def _gather(
+    *,
+    log: str | None,
+    live: bool,
+    source: str | None,
+    machines: tuple[str, ...],
+    grid: Path | None,
+    program: str | None,
+    timeout: int,
+    flags: tuple[str, ...],
+) -> tuple[list["Comparison"], list[str]]:
+    from lull import verifying
+    from lull_pinning import grids, slurm
+
+    name = checked_name(machines[0]) if machines else None
+    if log:
+        machine = pinning.load(source or pinning.LOCAL)
+        return [verifying.from_log(log, name or machine.name, machine, flags)], []
+    given = grids.read(read_text(grid)) if grid else [list(flags)] if flags else None
+    cases = grids.standard if given is None else lambda _: given
+    try:
+        words = shlex.split(program or "") or ["true"]
+    except ValueError as error:
+        raise click.UsageError(f"--program: {error}.") from None
+    if not live:
+        return list(verifying.on_pool(session(), machines, cases, words, timeout)), []
+    notes, shape = [slurm.version_note()], pinning.load(source) if source else None
+    return list(verifying.on_slurm(name, shape, cases, words, timeout)), notes
+
+
+@click.command()
+@click.argument("job", required=False)
+@click.option("--machine", metavar="NAME", help="Only those of this machine.")
+@click.option("--different", is_flag=True, help="Only the mismatches.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=50, help="Default: 50.")
+@json_option
+@pool_option
+def reports(
+    job: str | None, machine: str | None, different: bool, limit: int, as_json: bool
+) -> None:
+    """List the pool's pinning reports, the latest first: all, or those of a job or a cluster."""
+    query: dict[str, object] = {"limit": limit}
+    if job:
+        query["job" if "." in job else "cluster"] = checked_target(job)
+    query |= {"machine": machine} if machine else {}
+    query |= {"verdict": "different"} if different else {}
+    found = pinning.reports(session(), query)
+    if as_json:
+        return print_json(msgspec.to_builtins(found))
+    rows = ((r.job or "-", r.machine, r.verdict, r.flags, " ".join(r.remarks[:1])) for r in found)
+    return print_table(("JOB", "MACHINE", "VERDICT", "FLAGS", "REMARK"), rows, "No reports.")

@@ -1,0 +1,32 @@
+"""Pinning reports, as requests, facts and the view carry them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+_RUN = r"[0-9]{1,6}(-[0-9]{1,6})?"
+# In the kernel's notation, such as 0-3,8.
+Numbers = Annotated[str, Meta(pattern=rf"\A({_RUN}(,{_RUN})*)?\Z", max_length=30_000)]
+
+
+class Seen(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Each of these tasks had a thread with this mask, as the kernel told it."""
+
+    tasks: Numbers
+    cpus: Numbers
+    limit: Numbers = ""  # the CPUs to which the desktop had confined all its jobs just then
+    node: Annotated[int, Meta(ge=0, lt=10**6)] = 0
+
+
+class PinningReport(Struct, frozen=True):
+    """A row of the view."""
+
+    serial: int
+    machine: str
+    job: str | None  # None if `lull pin verify` published it
+    attempt: int | None
+    flags: str
+    topology: str  # of a job, the CPUs that it was given
+    seen: list[Seen]
+    verdict: str
+    remarks: list[str]

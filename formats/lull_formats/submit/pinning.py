@@ -1,0 +1,51 @@
+"""The submit commands that start several pinned tasks. They are srun's flags, by their names."""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+
+from lull_formats.classad import quote
+from lull_formats.errors import InputError, excerpt
+from lull_formats.submit.commands import Commands, Rule
+
+PIN_FLAGS = "PinFlags"
+PINNING_COMMANDS = (
+    *("ntasks", "cpus_per_task", "cpu_bind", "distribution", "hint"),
+    *("threads_per_core", "ntasks_per_core", "ntasks_per_socket"),
+)
+
+
+def pinning_rules(names: Iterable[str], texts: Iterable[str]) -> list[Rule]:
+    """A file for HTCondor may have `distribution` or `ntasks` as a macro of its own."""
+    given = {name.lower() for name in names}.intersection(PINNING_COMMANDS)
+    if not given:
+        return []
+    macros = set(re.findall(r"\$\w{0,20}\(\s*+(\w+)", "\n".join(texts).lower()))
+    if "cpu_bind" in given or given - macros:
+        return [_pinning]
+    return [_only_a_macro] if "ntasks" in given else []
+
+
+def _only_a_macro(job: Commands) -> dict[str, str]:
+    job.warn("ntasks", "ntasks is used as a macro, so it starts no tasks. For that, add cpu_bind.")
+    return {}
+
+
+def _flag(job: Commands, command: str, text: str) -> str:
+    if len(text.split()) > 1:
+        raise InputError(f"{excerpt(text)} is not one word", "Leave out the spaces.")
+    flag = f"--{command.replace('_', '-')}={text}"
+    job.submitter.check_pinning(flag)
+    return flag
+
+
+def _pinning(job: Commands) -> dict[str, str]:
+    flags = {name: job.get(name, partial(_flag, job, name), "") for name in PINNING_COMMANDS}
+    if not (joined := " ".join(filter(None, flags.values()))):
+        return {}
+    job.submitter.check_pinning(joined)
+    if job.get("request_cpus", str, ""):
+        return {PIN_FLAGS: quote(joined)}
+    tasks, each = (flags[name].partition("=")[2] for name in ("ntasks", "cpus_per_task"))
+    cpus = int(tasks or 1) * int(each or 1)
+    return {PIN_FLAGS: quote(joined), "RequestCpus": str(cpus)}

@@ -1,0 +1,106 @@
+"""What was seen of a step's tasks, set against the simulation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from lull_pinning.errors import PinningError, Refusal
+from lull_pinning.masks import members, show_list
+from lull_pinning.simulation import Placement, simulate
+from lull_pinning.topology import Topology
+
+Verdict = Literal["equal", "different", "limited", "not modelled", "not run"]
+
+_MOST_REMARKS = 20
+
+
+class Sighting(NamedTuple):
+    """A mask that some thread of a task had at some time."""
+
+    task: int
+    mask: int
+    limit: int = 0  # the CPUs to which its desktop had confined all jobs just then
+    node: int = 0
+
+
+class Observation(NamedTuple):
+    sightings: Sequence[Sighting] = ()
+    refusal: str = ""  # srun's words, if it started nothing
+
+
+@dataclass(frozen=True)
+class Comparison:
+    machine: str
+    flags: Sequence[str]
+    topology: Topology
+    verdict: Verdict
+    remarks: Sequence[str] = ()
+    expected: Placement | None = None
+    observed: Observation = Observation()  # noqa: RUF009 (it is immutable)
+
+    def seen(self) -> Placement | None:
+        """One mask for each task, an unexpected one if it had any. A task never seen has none."""
+        if not (sightings := self.observed.sightings):
+            return None
+        count = max(sighting.task for sighting in sightings) + 1
+        masks, nodes = [0] * count, [0] * count
+        for sighting in sorted(sightings, key=lambda one: _gravity(self.expected, one)):
+            masks[sighting.task], nodes[sighting.task] = sighting.mask, sighting.node
+        return Placement(self.topology, masks, nodes, [])
+
+
+def compare(
+    machine: str, topology: Topology, flags: Sequence[str], observed: Observation
+) -> Comparison:
+    def result(verdict: Verdict, *remarks: str, expected: Placement | None = None) -> Comparison:
+        return Comparison(machine, flags, topology, verdict, remarks, expected, observed)
+
+    nodes = len({sighting.node for sighting in observed.sightings})
+    try:
+        expected = simulate(topology, flags, nodes or 1)
+    except Refusal as refusal:
+        if observed.refusal:
+            return result("equal", str(refusal), f"srun did refuse it: {observed.refusal}")
+        return result("different", f"It ran, although {refusal}")
+    except PinningError as error:
+        return result("not modelled", str(error))
+    if observed.refusal:
+        return result("different", f"srun refused it: {observed.refusal}", expected=expected)
+
+    graded = [(_gravity(expected, one), one) for one in sorted(set(observed.sightings))]
+    faults = [_in_words(expected, one) for gravity, one in graded if gravity == _FAULT]
+    if unseen := set(range(len(expected.masks))) - {one.task for one in observed.sightings}:
+        faults.insert(0, f"Nothing was seen of task {show_list(unseen)}.")
+    if len(faults) > _MOST_REMARKS:
+        faults[_MOST_REMARKS:] = [f"There are {len(faults) - _MOST_REMARKS} further differences."]
+    if faults:
+        return result("different", *faults, *expected.notes, expected=expected)
+    if limits := {one.limit for gravity, one in graded if gravity == _LIMITED}:
+        remarks = (f"The desktop confined its jobs to CPUs {_cpus(m)}." for m in sorted(limits))
+        return result("limited", *remarks, expected=expected)
+    return result("equal", expected=expected)
+
+
+_AS_EXPECTED, _LIMITED, _FAULT = range(3)
+
+
+def _gravity(expected: Placement | None, seen: Sighting) -> int:
+    if not expected or seen.task >= len(expected.masks):
+        return _FAULT
+    if seen.node != expected.task_nodes[seen.task]:
+        return _FAULT
+    if seen.mask == expected.masks[seen.task]:
+        return _AS_EXPECTED
+    return _LIMITED if seen.limit and not seen.mask & ~seen.limit else _FAULT
+
+
+def _in_words(expected: Placement, seen: Sighting) -> str:
+    if seen.task >= len(expected.masks):
+        return f"Task {seen.task} ran, and the flags ask for only {len(expected.masks)}."
+    if seen.node != (node := expected.task_nodes[seen.task]):
+        return f"Task {seen.task} ran on node {seen.node}, not on node {node}."
+    return f"Task {seen.task} had CPUs {_cpus(seen.mask)}, not {_cpus(expected.masks[seen.task])}."
+
+
+def _cpus(mask: int) -> str:
+    return show_list(members(mask)) or "none"

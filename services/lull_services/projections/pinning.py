@@ -1,0 +1,79 @@
+"""Pinning reports, each compared with the simulation."""
+
+import sqlite3
+
+import msgspec
+
+from lull_events import facts, ids, keys, sightings
+from lull_events.pinning import PinningReport
+from lull_events.records import PoolState
+from lull_pinning import compact
+from lull_pinning.comparison import Observation, compare
+from lull_services.projections.sqlite import SqliteProjection
+from lull_services.state import Step
+
+VERDICTS = ("equal", "limited", "different", "not modelled")
+
+
+class Pinning(SqliteProjection):
+    name = keys.PINNING_VIEW
+    gather_s = 0.25
+    schema = """
+        CREATE TABLE reports (
+            serial INTEGER PRIMARY KEY, cluster, job, attempt, machine, verdict, record BLOB,
+            UNIQUE (job, attempt)
+        );
+        CREATE INDEX reports_by_cluster ON reports (cluster);
+        CREATE TABLE counts (machine, verdict, value, PRIMARY KEY (machine, verdict));
+    """
+
+    def record(self, database: sqlite3.Connection, state: PoolState, steps: list[Step]) -> None:
+        for step in steps:
+            if isinstance(fact := step.logged.fact, facts.JobPinned | facts.PinningVerified):
+                _store(database, judge(step.logged.position, fact))
+
+
+def judge(serial: int, fact: facts.JobPinned | facts.PinningVerified) -> PinningReport:
+    job, attempt, refusal = (
+        (fact.job, fact.attempt, "")
+        if isinstance(fact, facts.JobPinned)
+        else (None, None, fact.refusal)
+    )
+    observed = Observation(sightings.unpack(fact.seen), refusal)
+    found = compare(fact.machine, compact.read(fact.topology), fact.flags.split(), observed)
+    told = (fact.flags, fact.topology, fact.seen)
+    return PinningReport(serial, fact.machine, job, attempt, *told, found.verdict, [*found.remarks])
+
+
+def _store(database: sqlite3.Connection, report: PinningReport) -> None:
+    """An attempt counts once, however often it reports, and a mismatch is never taken back."""
+    key = (report.job, report.attempt)
+    query = "SELECT verdict FROM reports WHERE job = ? AND attempt = ?"
+    earlier = [verdict for (verdict,) in database.execute(query, key)]
+    if earlier == ["different"] and report.verdict != "different":
+        return
+    cluster = report.job and ids.split_id(report.job)[0]
+    row = (report.serial, cluster, *key, report.machine, report.verdict)
+    database.execute(
+        "REPLACE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, msgspec.json.encode(report))
+    )
+    database.executemany(
+        "INSERT INTO counts VALUES (?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET value = value + excluded.value",
+        [(report.machine, report.verdict, 1), *((report.machine, one, -1) for one in earlier)],
+    )
+
+
+def read_counts(database: sqlite3.Connection) -> list[tuple[str, str, int]]:
+    """By machine and verdict."""
+    return database.execute("SELECT * FROM counts").fetchall()
+
+
+def read_reports(
+    database: sqlite3.Connection, wanted: dict[str, object], limit: int
+) -> list[PinningReport]:
+    """The latest first. `wanted` has values for columns, whose names are the caller's own."""
+    tests = " AND ".join(f"{column} = ?" for column in wanted) or "true"
+    query = f"SELECT record FROM reports WHERE {tests} ORDER BY serial DESC LIMIT ?"
+    rows = database.execute(query, (*wanted.values(), limit))
+    return [msgspec.json.decode(record, type=PinningReport) for (record,) in rows]

@@ -1,0 +1,69 @@
+import pytest
+
+from lull import submitting
+from lull_formats.errors import InputError
+from lull_pinning import compact, grids
+from lull_pinning.flags import submit_commands
+from lull_pinning.granting import cpus_of, grant
+from lull_pinning.presets import PRESETS, preset
+from lull_pinning.simulation import simulate
+
+UNLIKE = "0/0:0,2+1,3 0/0:4-7"  # two cores with two threads, and four with one
+
+
+def submitted(tmp_path, text):
+    (tmp_path / "job.sub").write_text(f"executable = /bin/true\n{text}")
+    return submitting.from_file(str(tmp_path / "job.sub")).expand(1)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_topology_survives_its_compact_form(name):
+    assert compact.read(compact.write(preset(name)), name) == preset(name)
+
+
+@pytest.mark.parametrize(
+    ("taken", "flags", "granted"),
+    [
+        (0, "-n 2", "0/0:0+1"),
+        (0, "-n 2 --cpu-bind=cores", "0/0:0,2+1,3"),
+        (0b1, "-n 4", "0/0:2+3 0/0:4-5"),
+        (0b1, "-n 7", ""),
+        (0, "-n 2 --cpu-bind=map_cpu:7", "0/0:0+1 0/0:7"),
+        (0b10000, "--cpu-bind=rank_ldom", ""),
+    ],
+)
+def test_what_a_job_is_given(taken, flags, granted):
+    assert grant(UNLIKE, taken, flags) == granted
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_standard_grid_fits_and_stays_inside_its_grant(name):
+    for case in grids.standard(preset(name)):
+        granted = grant(compact.write(preset(name)), 0, " ".join(case))
+        assert not any(
+            mask & ~cpus_of(granted) for mask in simulate(compact.read(granted), case).masks
+        )
+
+
+def test_flags_become_submit_lines_and_come_back(tmp_path):
+    commands = submit_commands(["-l", "-n4", "-c", "2", "-m", "block:block", "--hint=multithread"])
+    lines = "".join(f"{name} = {value}\n" for name, value in commands.items())
+    ad = submitted(tmp_path, f"{lines}queue").ads.row(0)
+    flags = '"--ntasks=4 --cpus-per-task=2 --distribution=block:block --hint=multithread"'
+    assert (ad["PinFlags"], ad["RequestCpus"]) == (flags, "8")
+    assert submitted(tmp_path, f"{lines}request_cpus = 3\nqueue").ads.row(0)["RequestCpus"] == "3"
+
+
+@pytest.mark.parametrize(
+    "line", ["ntasks = 0", "cpu_bind = boards", "hint = a b", "distribution = x"]
+)
+def test_a_bad_value_is_refused_with_its_line(tmp_path, line):
+    with pytest.raises(InputError, match=f"line 2: {line.split()[0]}: "):
+        submitted(tmp_path, f"{line}\nqueue")
+
+
+def test_a_files_own_macros_pin_nothing(tmp_path):
+    text = "ntasks = 3\ndistribution = normal\narguments = $(distribution)\nqueue $(ntasks)"
+    found = submitted(tmp_path, text)
+    assert (found.ads.count, found.ads.has("PinFlags")) == (3, False)
+    assert "starts no tasks" in found.warnings[0]
