@@ -168,7 +168,9 @@ def test_a_job_gives_way_while_redis_is_stopped_and_the_pool_hears_later(up, ter
     finally:
         redis.resume()
     wait_until(lambda: jobs.facts(facts.JobResumed, job))
-    assert pauses(jobs, job)[0].machine == "desk1"
+    paused, resumed = pauses(jobs, job)[0], jobs.facts(facts.JobResumed, job)[0]
+    assert paused.machine == "desk1"
+    assert paused.late_ms >= resumed.paused_ms > 0
 
 
 def test_a_new_worker_keeps_the_job_frozen_for_the_owner(up, terminal):

@@ -61,9 +61,12 @@ class Outbox:
         inbox = self._connection.token.principal.inbox
         complained = False
         while True:
-            aged = (requests.encode(_with_its_age(report)) for report in reports)
-            commands = [("XADD", inbox, "*", requests.VERSION, text) for text in aged]
             try:
+                # A report that waits in the socket of a Redis that hangs would age unnoticed.
+                if any(isinstance(r, requests.Paused | requests.Resumed) for r in reports):
+                    self._connection.call("PING")
+                aged = (requests.encode(_with_its_age(report)) for report in reports)
+                commands = [("XADD", inbox, "*", requests.VERSION, text) for text in aged]
                 # All or none: a later report must not get in where an earlier one did not.
                 self._connection.transaction(commands)
                 return

@@ -4,9 +4,11 @@ import subprocess
 from contextlib import closing
 from functools import partial
 
+import psutil
 import pytest
 
 from lull_workers.clock import steady_us
+from lull_workers.owner import bus as buses
 from lull_workers.owner import wayland, x11
 from tests.programs import require
 from tests.workers.owner.compositor import Compositor
@@ -118,3 +120,18 @@ def test_a_display_that_hangs_later_stops_counting(name, watch, stack, runtime_f
     server.send_signal(signal.SIGSTOP)
     stack.callback(server.send_signal, signal.SIGCONT)
     loop.until(lambda: loop.status(name) == (False, "it does not answer"))
+
+
+def test_a_bus_that_hangs_later_stops_counting(watch, stack, bus, monkeypatch):
+    monkeypatch.setattr(buses, "PING_S", 0.1)
+    monkeypatch.setattr(buses, "ANSWER_S", 1)
+    monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", bus)
+    stack.enter_context(closing(Mutter(bus, idle_s=0)))
+    loop = watch("gnome")
+    loop.until_working("gnome")
+    loop.until_quiet()
+    assert loop.status("gnome")[0]
+    [daemon] = (child for child in psutil.Process().children() if child.name() == "dbus-daemon")
+    daemon.suspend()
+    stack.callback(daemon.resume)
+    loop.until(lambda: loop.status("gnome") == (False, "it does not answer"))
