@@ -113,13 +113,17 @@ def simulated_pool(desktops):
         app = create_app(Site("simulated", redis.host, redis.port, folder))
         web = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            threading.Thread(target=web.run, args=([listener],), daemon=True).start()
+            (serving := threading.Thread(target=web.run, args=([listener],))).start()
             port, token = listener.getsockname()[1], redis.token("admin:root").for_web
-            yield server, f"http://127.0.0.1:{port}/?token={token}"
+            try:
+                yield server, f"http://127.0.0.1:{port}/?token={token}"
+            finally:
+                web.should_exit = True
+                serving.join()
 
 
 if __name__ == "__main__":
-    with simulated_pool(160) as (_, link), browser.chromium() as chromium:
+    with simulated_pool(156) as (_, link), browser.chromium() as chromium:
         page = chromium.new_page(viewport={"width": 1200, "height": 800})
         page.goto(link)
         page.screenshot(path=sys.argv[1], full_page=True)

@@ -56,7 +56,8 @@ def record(database: sqlite3.Connection, steps: list[Step]) -> None:
     passed: list[Quarter] = []
     for step in steps:
         fact, at_ms = step.logged.fact, step.logged.at_ms
-        busy, online = sum(_busy(after) - _busy(before) for before, after in step.changes), 0
+        busy = sum(busy_cpus(after) - busy_cpus(before) for before, after in step.changes)
+        online = 0
         if isinstance(fact, facts.MachineAdvertised):
             online = _resize(database, fact.machine, _cpus_at_best(fact, at_ms))
         elif isinstance(fact, facts.MachineGone):
@@ -86,7 +87,7 @@ def _level(database: sqlite3.Connection) -> Level:
     return Level(*database.execute("SELECT * FROM level").fetchone())
 
 
-def _busy(job: JobRecord) -> int:
+def busy_cpus(job: JobRecord) -> int:
     attempt = job.attempt
     return attempt.cpus if attempt and attempt.started and not attempt.paused else 0
 

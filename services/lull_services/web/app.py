@@ -4,6 +4,8 @@ from functools import partial
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
@@ -24,7 +26,10 @@ def create_app(site: Site) -> Starlette:
         Mount("/static", StaticFiles(directory=pages.STATIC)),
     ]
     handlers = {HTTPException: partial(_refusal, site)}
-    return Starlette(routes=[*routes, *for_anybody], exception_handlers=handlers)
+    packing = [Middleware(GZipMiddleware, compresslevel=1)]  # a large map is sent again and again
+    return Starlette(
+        routes=[*routes, *for_anybody], middleware=packing, exception_handlers=handlers
+    )
 
 
 def _sign_out(site: Site, request: Request) -> Response:

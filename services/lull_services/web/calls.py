@@ -76,7 +76,7 @@ def route(site: Site, path: str, respond: Callable[[Call], Response]) -> Route:
             raise HTTPException(401, f"This token is not valid. {advice}\n") from None
         except InputError as error:
             raise HTTPException(400, f"{error}\n") from None
-        except (LullError, sqlite3.OperationalError) as error:
+        except (LullError, sqlite3.DatabaseError) as error:
             raise HTTPException(503, f"{error}\n") from None
         if isinstance(response, HTMLResponse) and request.query_params.keys() & sign_in.IN_ADDRESS:
             # No redirection, so that a client without cookies gets the page too.

@@ -32,6 +32,7 @@ class Chart(NamedTuple):
     ticks: list[tuple[float, str]]  # per cent from the left, and the label
     busy_ms: float
     online_ms: float
+    is_young: bool  # most of it is from before the pool began
 
 
 def chart(span: Span, quarters: Sequence[Quarter], now_ms: int, zone: tzinfo) -> Chart:
@@ -52,6 +53,7 @@ def chart(span: Span, quarters: Sequence[Quarter], now_ms: int, zone: tzinfo) ->
         list(_ticks(span, first, zone)),
         sum(quarter.busy_ms for quarter in shown),
         sum(quarter.online_ms for quarter in shown),
+        not any(columns[: span.columns * 7 // 8]),
     )
 
 

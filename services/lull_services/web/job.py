@@ -18,7 +18,9 @@ from lull_services.web.jobs import Listed
 
 _ID = re.compile(r"([0-9]{1,12})\.([0-9]{1,12})")
 _MOST_ENTRIES = 300
-_ASK_AGAIN_S = 10.0  # a question takes the scheduler's time, so open pages share an answer
+# A question takes the scheduler's time, so open pages share an answer, and keep a slow one longer.
+_KEPT_S, _LONGEST_KEPT_S = 10.0, 60.0
+_ASKING_SHARE = 0.01
 
 _answers: dict[tuple[Site, str, int], tuple[float, Explanation | None]] = {}
 
@@ -57,14 +59,15 @@ def _find(call: Call, cluster: int, proc: int) -> Listed:
 
 def _why(call: Call, job: JobRecord) -> Explanation | None:
     now, question = time.monotonic(), (call.site, job.id, job.position)
-    for known, (asked_at, _) in _answers.copy().items():
-        if asked_at < now - _ASK_AGAIN_S:
+    for known, (kept_until, _) in _answers.copy().items():
+        if kept_until < now:
             _answers.pop(known, None)
     if call.is_refresh and (answered := _answers.get(question)):
         return answered[1]
     report = feed.ask(call.connection, requests.Why(job.id), lambda _: None)[0].report
     why = report if isinstance(report, Explanation) and report.status == "idle" else None
-    _answers[question] = now, why
+    kept_s = min(max((time.monotonic() - now) / _ASKING_SHARE, _KEPT_S), _LONGEST_KEPT_S)
+    _answers[question] = now + kept_s, why
     return why
 
 

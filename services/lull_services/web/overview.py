@@ -23,7 +23,6 @@ def overview(call: Call) -> Response:
         now.by_user.items(), key=lambda row: (-row[1]["running"], -row[1].total(), row[0])
     )
     desktops = now.desktops.values()
-    attempts = [job.attempt for desktop in desktops for job in desktop.jobs if job.attempt]
     return pages.page(
         call,
         "overview.html",
@@ -32,7 +31,7 @@ def overview(call: Call) -> Response:
         jobs=sum(now.by_user.values(), Counter()),
         users=users[:_MOST_USERS],
         more_users=len(users[_MOST_USERS:]),
-        busy_cpus=sum(attempt.cpus for attempt in attempts if not attempt.paused),
+        busy_cpus=sum(utilisation.busy_cpus(job) for desktop in desktops for job in desktop.jobs),
         cpus=sum(desktop.amount("Cpus") for desktop in desktops),
         charts=_utilisation(call.site)[1],
     )

@@ -2,10 +2,11 @@
 // the scroll position, the focus and whatever is being typed stay as they are.
 "use strict";
 
-const EVERY_MS = 2000;
 const PATIENCE_MS = 15000;
 const main = document.querySelector("main");
 const indicator = document.getElementById("live");
+const everyMs = 1000 * (main.dataset.live || 2);
+const startedAsError = main.querySelector(".problem") !== null;
 let updatedAt = new Date();
 
 // The cookie has taken the link's place.
@@ -40,7 +41,8 @@ function update(fresh) {
 }
 
 function show(trouble) {
-  const text = trouble ? `${trouble}. As of ${updatedAt.toLocaleTimeString()}` : "Live";
+  const time = updatedAt.toLocaleTimeString([], { timeStyle: "long" });
+  const text = trouble ? `${trouble}. As of ${time}` : "Live";
   if (indicator.textContent !== text) indicator.textContent = text;
   document.body.classList.toggle("stale", Boolean(trouble));
 }
@@ -65,7 +67,7 @@ async function refresh() {
 async function keepUp() {
   show(startedAsError && "The pool is not answering");
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
+    await new Promise((resolve) => setTimeout(resolve, everyMs));
     while (document.hidden) {
       await new Promise((resolve) =>
         document.addEventListener("visibilitychange", resolve, { once: true }),
@@ -78,5 +80,4 @@ async function keepUp() {
   }
 }
 
-const startedAsError = main.querySelector(".problem") !== null;
 if (main.hasAttribute("data-live")) keepUp();

@@ -1,0 +1,65 @@
+"""Users and desktops that exist only as tokens, and send real requests to a real pool."""
+
+import re
+import threading
+
+from lull.home import Home
+from lull.local.plan import SERVER, Folders, Plan
+from lull.session import Session
+from lull_events import keys, requests
+from lull_events.access import Principal, Token, enrolment
+from lull_events.connection import Connection
+from lull_events.measures import Sample
+
+
+class Crowd:
+    def __init__(self, site):
+        self._server = Plan.read(Folders(Home(site.home).folder("local"))).token(SERVER)
+        self._desktops = []
+        self._is_over = threading.Event()
+        self._pulse = threading.Thread(target=self._beat_until_over)
+
+    def __enter__(self):
+        self._pulse.start()
+        return self
+
+    def __exit__(self, *_):
+        self._is_over.set()
+        self._pulse.join()
+
+    def user(self, name):
+        return Session(self._enrol([f"user:{name}"])[0])
+
+    def join(self, ads):
+        """Desktops by name. They stay online, and never start what they are given."""
+        self._enrol(f"desktop:{name}" for name in ads)
+        self.send((name, requests.Advertise(ad)) for name, ad in ads.items())
+        self._desktops += ads
+        self._beat()
+
+    def redis_calls(self, command):
+        with Connection(self._server) as connection:
+            statistics = connection.call("INFO", "commandstats").decode()
+        return int(re.search(rf"cmdstat_{command}:calls=(\d+)", statistics)[1])
+
+    def _enrol(self, names):
+        pool, host, port = self._server.pool, self._server.host, self._server.port
+        tokens = [Token(pool, host, port, Principal.parse(name), "secret") for name in names]
+        with Connection(self._server, timeout_s=60) as connection:
+            connection.pipeline([enrolment(token) for token in tokens])
+        return tokens
+
+    def send(self, reports):
+        entries = [
+            ("XADD", keys.inbox(f"desktop:{name}"), "*", requests.VERSION, requests.encode(report))
+            for name, report in reports
+        ]
+        with Connection(self._server, timeout_s=60) as connection:
+            connection.transaction(entries)
+
+    def _beat(self):
+        self.send((name, requests.Heartbeat("boot", 0, Sample())) for name in self._desktops)
+
+    def _beat_until_over(self):
+        while not self._is_over.wait(5):
+            self._beat()
