@@ -5,6 +5,8 @@ pinning:
   parallel:
     matrix:
       - SALLOC_PARTITION: [main]
+  variables:
+    SALLOC_TIMELIMIT: "15"  # minutes; it frees the node even if the runner dies
   script:
     - lull pin verify --slurm --grid examples/pinning.grid --junit pinning.xml --html pinning.html
   artifacts:

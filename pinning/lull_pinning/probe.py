@@ -29,10 +29,12 @@ def main(program: "list[str]") -> None:
     while not (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         seen |= _masks(pid)
         time.sleep(0.01)
+    seen |= _masks(pid)  # until it is reaped, it keeps its last mask
+    os.waitpid(pid, 0)
     if ended.si_status:
         sys.exit(f"the program failed with status {ended.si_status}")
     rank, node = os.environ["SLURM_PROCID"], os.environ["SLURMD_NODENAME"]
-    for mask in seen | _masks(pid):  # until it is reaped, it keeps its last mask
+    for mask in seen:
         print(f"\n{MARK} {rank} {node} {mask:x}", flush=True)
 
 

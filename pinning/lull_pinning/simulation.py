@@ -26,7 +26,8 @@ class Placement:
         """For each node, the mask of each of its tasks."""
         nodes: list[dict[int, int]] = [{} for _ in range(max(self.task_nodes) + 1)]
         for task, node in enumerate(self.task_nodes):
-            nodes[node][task] = self.masks[task]
+            if self.masks[task]:  # in what was observed, a task may be missing
+                nodes[node][task] = self.masks[task]
         return nodes
 
 

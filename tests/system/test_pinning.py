@@ -37,6 +37,12 @@ def verdicts(site, cluster):
     return [report["verdict"] for report in site.json("pin", "reports", cluster.id)]
 
 
+def why(site, job):
+    """Empty while the scheduler is still starting."""
+    with site.start("lull", "why", job) as command:
+        return command.communicate(timeout=60)[0]
+
+
 def mismatches(site, machine="desk"):
     return scraped(site).get(("lull_pinning_mismatches_total", machine), 0)
 
@@ -98,10 +104,10 @@ def test_masks_follow_a_capacity_limit_and_outlast_restarts(shared, pool):
     capacity(10000)
     wait_until(lambda: [task.cpu_affinity() for task in tasks] == [[CPUS[-1]], [CPUS[0]]])
 
-    for role in ("worker", "scheduler"):
-        os.kill(shared.pid(role), signal.SIGKILL)
     rival = pool.submit({"executable": "/bin/true", "cpu_bind": f"map_cpu:{CPUS[0]}"})
-    wait_until(lambda: "other pinned jobs" in shared.run("lull", "why", f"{rival.id}.0").stdout)
+    for pid in [shared.pid(role) for role in ("worker", "scheduler")]:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: "other pinned jobs" in why(shared, f"{rival.id}.0"))
     assert all(task.is_running() for task in tasks)
     pool.remove(cluster)
     rival.wait(60)
@@ -110,8 +116,7 @@ def test_masks_follow_a_capacity_limit_and_outlast_restarts(shared, pool):
 
 
 def test_verifying_the_pool_passes_and_catches_a_short_stray(shared):
-    found = verify(shared, status=0)
-    assert found["equal"] >= 12
+    assert verify(shared, "--grid", EXAMPLES / "pinning.grid", status=0)["equal"] == 7
     words = ("--program", STRAY, "--", "-n", "2", f"--cpu-bind={SWAPPED}")
     [case] = verify(shared, *words, status=1)["cases"]
     assert case["remarks"] == [f"Task 0 had CPUs {CPUS[0]}, not {CPUS[-1]}."]
@@ -151,4 +156,11 @@ def test_slurm_refuses_as_simulated_and_a_short_stray_is_caught(login_node):
     found = verify(login_node, "--slurm", "--grid", grid, "--program", STRAY, status=1)
     assert [case["verdict"] for case in found["cases"]] == ["different", "equal", "not modelled"]
     assert found["cases"][0]["remarks"] == [f"Task 0 had CPUs {CPUS[0]}, not {CPUS[-1]}."]
-    wait_until(lambda: not login_node.run("squeue", "-h").stdout)
+
+
+def test_a_cancelled_verification_gives_its_node_back(login_node):
+    program = "sh -c 'touch begun; exec sleep 1000'"
+    with login_node.start("lull", "pin", "verify", "--slurm", "--program", program) as verifier:
+        wait_until((login_node.folder / "begun").exists)
+        verifier.terminate()
+    wait_until(lambda: not login_node.run("squeue", "-h", "--states=running").stdout)

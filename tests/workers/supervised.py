@@ -21,7 +21,7 @@ class Supervised:
         self.selector = selectors.DefaultSelector()
         self.supervisors = Supervisors(folder, place, self.selector, self.news.append)
 
-    def start(self, *argv, cpus=1, memory_mb=128):
+    def start(self, *argv, cpus=1, memory_mb=128, masks=()):
         key = (f"{next(self._numbers)}.0", 1)
         output = str(self.folder / f"{key[0]}.out")
         launch = Launch(
@@ -32,7 +32,7 @@ class Supervised:
             stderr=output,
             piped=False,
         )
-        assignment = Assignment(*key, 1, cpus, memory_mb, {})
+        assignment = Assignment(*key, 1, cpus, memory_mb, {}, list(masks))
         self.supervisors.start(assignment, launch, {"PATH": "/usr/bin:/bin"}, steady_ms() + 600_000)
         self.steer(key)
         return key

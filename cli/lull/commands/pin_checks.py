@@ -1,6 +1,7 @@
 """lull pin verify and lull pin reports: how tasks were really pinned."""
 
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -132,6 +133,8 @@ def _gather(
         words = shlex.split(program or "") or ["true"]
     except ValueError as error:
         raise click.UsageError(f"--program: {error}.") from None
+    for number in (signal.SIGTERM, signal.SIGHUP):  # a cancelled CI job must give its nodes back
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     if not live:
         return list(verifying.on_pool(session(), machines, cases, words, timeout)), []
     notes, shape = [slurm.version_note()], pinning.load(source) if source else None

@@ -1,0 +1,56 @@
+"""A pinned job's tasks under a real supervisor, with cgroups and without."""
+
+import signal
+
+import psutil
+
+from lull_events.pinning import Seen
+from lull_events.requests import Exited, Paused, Pinned, Resumed, Started
+from lull_workers.jobs.protocol import Stop
+from tests.workers.test_limits import CPUS, SEVERAL_CPUS, affinities, desk  # noqa: F401
+
+FIRST, LAST = CPUS[0], CPUS[-1]
+MASKS = [[FIRST], [LAST]]
+
+pytestmark = SEVERAL_CPUS
+
+
+def test_every_task_is_confined_frozen_and_ended(desk):  # noqa: F811
+    script = "(sleep 600 & echo $!); echo $$; exec sleep 600"  # each leaves an orphan
+    job = desk.start("/bin/sh", "-c", script, cpus=2, masks=MASKS)
+    pids = [int(pid) for pid in desk.printed(job, 4)]
+    desk.steer(job, cpus=1)
+    desk.until(lambda: affinities(pids) == {(LAST,)})
+    desk.steer(job)
+    desk.until(lambda: sorted(psutil.Process(p).cpu_affinity() for p in pids) == sorted(MASKS * 2))
+    desk.steer(job, pause=True)
+    assert desk.heard(job, Paused).processes == 5
+    if not desk.place:
+        desk.until(lambda: {psutil.Process(pid).status() for pid in pids} == {"stopped"})
+    desk.steer(job)
+    desk.heard(job, Resumed)
+    desk.supervisors.instruct(job, Stop("enough", grace_ms=600_000))
+    desk.end(job)
+    assert not any(map(psutil.pid_exists, pids))
+    last = [news for news in desk.news if isinstance(news, Pinned)][-1]
+    assert [one for one in last.seen if not one.limit] == [
+        Seen("0", f"{FIRST}"),
+        Seen("1", f"{LAST}"),
+    ]
+
+
+def test_a_task_that_ends_under_a_limit_is_no_fault_once_it_lifts(desk):  # noqa: F811
+    script = "echo $$; until [ -e go$LULL_TASK_RANK ]; do sleep 0.01; done; kill $$"
+    job = desk.start("/bin/sh", "-c", script, cpus=2, masks=[[FIRST], [FIRST]])
+    desk.heard(job, Started)
+    tasks = [psutil.Process(int(pid)) for pid in desk.printed(job, 2)]
+    desk.steer(job, cpus=1)
+    desk.until(lambda: all(task.cpu_affinity() == [LAST] for task in tasks))
+    (desk.folder / "go0").touch()
+    desk.until(lambda: any(task.status() == "zombie" for task in tasks))
+    desk.steer(job)
+    desk.until(lambda: any(task.cpu_affinity() == [FIRST] for task in tasks))
+    (desk.folder / "go1").touch()
+    assert desk.end(job).outcome == Exited(signal=signal.SIGTERM)
+    last = [news for news in desk.news if isinstance(news, Pinned)][-1]
+    assert last.seen == [Seen("0-1", f"{FIRST}"), Seen("0-1", f"{LAST}", limit=f"{LAST}")]
