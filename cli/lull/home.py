@@ -5,8 +5,9 @@ import socket
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from lull_events import identity
 from lull_events.access import Token, checked_name
-from lull_events.connection import LOCAL_POOL, PoolDown, how_to_start
+from lull_events.connection import LOCAL_POOL, NotAllowed, PoolDown, how_to_start
 from lull_formats.errors import LullError, did_you_mean
 
 KEEPER_LOCK = "keeper.lock"  # in a local pool's folder, held while its keeper lives
@@ -48,19 +49,30 @@ class Home(NamedTuple):
         return self.token_file(pool).with_suffix(".stopped")
 
     def known(self) -> list[str]:
+        """With those of which this is a managed machine."""
+        return sorted({*self._with_tokens(), *identity.pools()})
+
+    def _with_tokens(self) -> list[str]:
         return sorted(path.stem for path in (self.path / "pools").glob("*.token"))
 
     def choose(self, pool: str | None = None) -> str:
-        """The pool named, or that of LULL_POOL, or the only one known, or the default one."""
+        """The pool named, or that of LULL_POOL, or the local one if it runs, or the only other."""
+        name, own = pool or named_pool(), self._with_tokens()
+        if name in own:
+            return name
+        if not name and LOCAL_POOL in own and not self.stopped_marker(LOCAL_POOL).exists():
+            return LOCAL_POOL
         known = self.known()
         if not known:
             raise NoPool(
                 f"no pool is running: none is known in {self.path}. "
                 f"Start one with {how_to_start(pool or named_pool() or LOCAL_POOL)}."
             )
-        name = pool or named_pool()
-        if not name and (len(known) == 1 or LOCAL_POOL in known):
-            return LOCAL_POOL if LOCAL_POOL in known else known[0]
+        shared = [other for other in known if not self.folder(other).exists()]
+        if not name and (len(known) == 1 or len(shared) == 1 or LOCAL_POOL in known):
+            return (
+                shared[0] if len(shared) == 1 else LOCAL_POOL if LOCAL_POOL in known else known[0]
+            )
         if not name:
             advice = "Choose one with --pool, -pool or LULL_POOL."
             raise LullError(f"several pools are known: {', '.join(known)}. {advice}")
@@ -71,9 +83,12 @@ class Home(NamedTuple):
 
     def token(self, pool: str | None = None) -> Token:
         name = self.choose(pool)
+        if not self.token_file(name).exists():
+            return _vouched_for(name)
         token = Token.decode(self.token_file(name).read_text())
         if self.stopped_marker(name).exists() or self._has_died(name, token):
-            raise PoolDown(f"pool '{name}' is not running. Start it with {how_to_start(name)}.")
+            how = "'lull server run'" if token.authority else how_to_start(name)
+            raise PoolDown(f"pool '{name}' is not running. Start it with {how}.")
         return token
 
     def _has_died(self, pool: str, token: Token) -> bool:
@@ -89,15 +104,10 @@ class Home(NamedTuple):
         return False
 
 
-def write_private(path: Path, content: bytes) -> bool:
-    """Replace a file in one step, for its owner's eyes only. False if it already held this."""
-    if path.exists() and path.read_bytes() == content:
-        return False
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.new")
-    with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
-    return True
+def _vouched_for(pool: str) -> Token:
+    found = identity.ask(pool, for_token=True)
+    if found is None:
+        raise PoolDown(f"this machine's worker for pool '{pool}' does not answer. Try again.")
+    if found.token is None:
+        raise NotAllowed(found.refusal)
+    return found.token

@@ -30,7 +30,8 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
     if _input_is_waiting():
         session.notify("warning: the job does not get standard input. Add -a input=FILE.")
     # In the user's home, which the desktops share. The working folder may be read-only.
-    with tempfile.TemporaryDirectory(prefix="run-", dir=Home.default().path) as scratch:
+    (home := Home.default().path).mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=home) as scratch:
         out = Tail(Path(scratch, "out"), sys.stdout.buffer)
         err = Tail(Path(scratch, "err"), sys.stderr.buffer)
         shell = os.environ.get("SHELL", "")

@@ -14,7 +14,7 @@ from lull.records import Job
 from lull.selection import Selection
 from lull_events import feed, keys, log, views
 from lull_events.access import Token
-from lull_events.connection import TIMEOUT_S, Connection, PoolDown, how_to_start
+from lull_events.connection import TIMEOUT_S, Connection, PoolDown, how_to_start, trusting
 from lull_events.feed import Answer
 from lull_events.records import HistoryPage
 from lull_events.requests import Request
@@ -71,7 +71,8 @@ class Session:
     def ask(self, request: Request) -> tuple[Answer, bytes]:
         """Any answer, with a cursor into the feed from just before the request's facts."""
         answer, cursor = feed.ask(self.connection, request, self.notify)
-        self._wait_for(keys.progress(keys.QUEUE_VIEW), answer.position, _VIEW_WAIT_S)
+        if self.token.principal.role != "invitation":  # which may read no view
+            self._wait_for(keys.progress(keys.QUEUE_VIEW), answer.position, _VIEW_WAIT_S)
         return answer, cursor
 
     def demand(self, request: Request) -> tuple[Answer, bytes]:
@@ -117,11 +118,17 @@ class Session:
         return self.read(partial(self._get, path, query))
 
     def _get(self, path: str, query: dict[str, object], connection: Connection) -> bytes:
-        from http.client import HTTPConnection, HTTPException
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection
         from urllib.parse import urlencode, urlsplit
 
-        address = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()).netloc
-        web = HTTPConnection(address, timeout=TIMEOUT_S + 0.5)
+        url, token = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()), self.token
+        # On the server itself, its public name may lead elsewhere or nowhere.
+        host = token.host if token.host.startswith("127.") else url.hostname or token.host
+        web = HTTPConnection(host, url.port, timeout=TIMEOUT_S + 0.5)
+        if token.authority:
+            web = HTTPSConnection(
+                host, url.port, timeout=web.timeout, context=trusting(token.authority)
+            )
         try:
             headers = {"Authorization": f"Bearer {self.token.for_web}"}
             web.request(

@@ -107,6 +107,11 @@ def in_words(fact: Fact) -> str:
             return f"{fact.holder} {fact.name}: {', '.join(values)}"
         case facts.PinningVerified(machine, flags):
             return f"{machine}: {flags}"
+        case facts.AboutMembers():
+            told = msgspec.to_builtins(fact).items()
+            return ", ".join(
+                f"{name} {value}" for name, value in told if name not in ("type", "digest")
+            )
         case facts.TimeZoneSet(zone):
             return zone
         case facts.HalfLifeSet(seconds):

@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from lull.cluster import Cluster
 from lull.console import printable
 from lull.pinning import check_job_flags
 from lull.session import Session
-from lull_events import host, requests
+from lull_events import host, identity, requests
 from lull_events.records import ClusterRecord
 from lull_formats import classad, words
 from lull_formats.errors import InputError
@@ -20,6 +22,7 @@ from lull_formats.table import Table
 from lull_formats.text import MAX_FILE_BYTES, decode, read_text
 
 _LOGS_CREATED_AT_ONCE = 100
+_DOMAIN = "FileSystemDomain"
 _NO_OPTIONS = Options()
 
 
@@ -77,7 +80,7 @@ def submit(
     if checked.uses_cluster:
         reserved = session.demand(requests.Reserve())[0].cluster
         checked = description.expand(reserved or 0)
-    ads, environments = checked.ads, checked.environments
+    ads, environments = _in_this_domain(session, checked.ads), checked.environments
     _create_logs(ads)
     has_environment = environments.common or environments.varying()
     request = requests.Submit(ads, environments if has_environment else None, reserved)
@@ -87,6 +90,15 @@ def submit(
     session.wait_for_job_log(ads, answer.position)
     record = ClusterRecord(answer.cluster or 0, session.token.principal.name, 0, ads)
     return Cluster(session, record.id, submitted=(record, cursor))
+
+
+def _in_this_domain(session: Session, ads: Table) -> Table:
+    """The file was read before its pool was known. Only a managed machine shares its folders."""
+    if not session.token.authority or ads.common.get(_DOMAIN) != classad.quote(host.name()):
+        return ads
+    here = identity.ask(session.token.pool, for_token=False)
+    domain = classad.quote(here.filesystem if here else f"unmanaged-{host.name()}"[:100])
+    return replace(ads, common=ads.common | {_DOMAIN: domain})
 
 
 def _create_logs(ads: Table) -> None:

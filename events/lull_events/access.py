@@ -10,9 +10,12 @@ from msgspec import Struct
 from lull_events import keys
 from lull_formats.errors import InputError, excerpt
 
-Role = Literal["user", "admin", "desktop", "viewer", "server"]
+Role = Literal["user", "admin", "desktop", "viewer", "server", "invitation"]
 
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
+ANY_FILESYSTEM = "*"
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
+# Everything but the passwords, since a managed machine may have fetched others for the same user.
+_AFRESH = ("resetkeys", "resetchannels", "-@all", "clearselectors")
 _TOKEN_PREFIX = "lull1_"
 
 
@@ -40,13 +43,13 @@ class Principal(NamedTuple):
 
 def checked_name(name: str) -> str:
     """Names go into keys and ACL patterns, and into the names of files."""
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         advice = "Use letters, digits and . _ - @, and at most 100 of them."
         raise InputError(f"{excerpt(name)} cannot be a name in a pool", advice)
     return name
 
 
-class Token(Struct, frozen=True):
+class Token(Struct, frozen=True, omit_defaults=True):
     """All that is needed to reach a pool as one principal."""
 
     pool: str
@@ -54,6 +57,9 @@ class Token(Struct, frozen=True):
     port: int
     principal: Principal
     secret: str
+    authority: str = (
+        ""  # the certificate, as PEM, that the pool's own must be signed by; else no TLS
+    )
 
     def __repr__(self) -> str:
         return f"<token of {self.principal} for pool {self.pool}>"
@@ -80,12 +86,15 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
     if principal.role == "server":
         return ["+@all", "~*", "&*"]
     rules = [
-        *("+ping", "+multi", "+exec", "+pubsub|numsub"),
-        f"(+get +hget +hgetall +xread %R~{keys.VIEWS}* %R~{keys.HEAD} %R~{keys.WEB_URL})",
-        f"(+xread %R~{keys.home_progress('*')})",
+        *("+ping", "+multi", "+exec", "+time", "+pubsub|numsub"),
         f"(+xadd +xdel %W~{principal.inbox})",  # from a viewer, only questions are accepted
         f"(+xread +xrange +xrevrange %R~{principal.feed})",
     ]
+    if principal.role != "invitation":
+        rules.append(
+            f"(+get +hget +hgetall +xread %R~{keys.VIEWS}* %R~{keys.HEAD} %R~{keys.WEB_URL})"
+        )
+        rules.append(f"(+xread %R~{keys.home_progress('*')})")
     if principal.role == "admin":
         rules.append(f"(+xread +xrange %R~{keys.LOG})")
         replays = " ".join(f"~{keys.replay(view)}" for view in keys.REPLAYABLE_VIEWS)
@@ -93,7 +102,8 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
     if principal.role == "desktop":
         rules.append(f"(+brpop ~{keys.orders(principal.name)})")
     if principal.role == "desktop" and filesystem:
-        rules.append(f"(+xread +xdel ~{keys.home(checked_name(filesystem))})")
+        filesystem = filesystem if filesystem == ANY_FILESYSTEM else checked_name(filesystem)
+        rules.append(f"(+xread +xdel ~{keys.home(filesystem)})")
         rules.append(f"(+set +pexpire ~{keys.home_writer(filesystem)})")
         rules.append(f"(+xadd %W~{keys.home_progress(filesystem)})")
     return rules
@@ -102,4 +112,4 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
 def enrolment(token: Token, filesystem: str = "") -> list[str]:
     """The Redis command that makes the token valid. `filesystem` is what a desktop shares."""
     rules = acl_rules(token.principal, filesystem)
-    return ["ACL", "SETUSER", str(token.principal), "reset", "on", f">{token.secret}", *rules]
+    return ["ACL", "SETUSER", str(token.principal), *_AFRESH, "on", f">{token.secret}", *rules]

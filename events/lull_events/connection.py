@@ -8,14 +8,19 @@ import select
 import socket
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import hiredis
 
 from lull_events.access import Token
 from lull_formats.errors import LullError
+
+if TYPE_CHECKING:
+    import ssl
 
 Argument = str | bytes | int
 Command = Sequence[Argument]
@@ -102,7 +107,7 @@ class Connection:
         messages = list(iter(self._reader.gets, False))
         try:
             if select.select([self._socket], [], [], 0 if messages else timeout_s)[0]:
-                self._fill(self._socket)
+                self._fill_if_data(self._socket)
         except OSError as error:
             self.close()
             raise self._down(error) from None
@@ -112,6 +117,9 @@ class Connection:
         token = self.token
         self._socket = link = socket.create_connection((token.host, token.port), self._timeout_s)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if token.authority:
+            trust = trusting(token.authority)
+            self._socket = link = trust.wrap_socket(link, server_hostname=token.host)
         link.sendall(_pack(("AUTH", str(token.principal), token.secret)))
         self._checked(self._receive(link))
         return link
@@ -126,12 +134,21 @@ class Connection:
             raise ConnectionError("the connection was closed")
         self._reader.feed(data)
 
+    def _fill_if_data(self, link: socket.socket) -> None:
+        """Under TLS a readable socket may hold only a part of a record, or none of ours."""
+        link.settimeout(0.05)
+        with suppress(TimeoutError):
+            self._fill(link)
+
     def _down(self, error: Exception) -> PoolDown:
         reason = (getattr(error, "strerror", None) or str(error)).lower()
+        advice = f"Start it with {how_to_start(self.token.pool)}."
+        if self.token.authority:
+            reason = getattr(error, "verify_message", reason)
+            advice = "'lull doctor' may tell why."
         return PoolDown(
             f"pool '{self.token.pool}' is not running, or cannot be reached at "
-            f"{self.token.host}:{self.token.port} ({reason}). "
-            f"Start it with {how_to_start(self.token.pool)}."
+            f"{self.token.host}:{self.token.port} ({reason}). {advice}"
         )
 
     def _checked(self, reply: Any) -> Any:
@@ -139,6 +156,11 @@ class Connection:
             return reply
         pool, principal = self.token.pool, self.token.principal
         match str(reply).split()[0]:
+            case "WRONGPASS" if self.token.authority:
+                raise NotAllowed(
+                    f"pool '{pool}' does not accept the token of {principal}: it has expired, or "
+                    "was revoked or replaced. Ask the pool's administrator for a new one."
+                )
             case "WRONGPASS":
                 raise NotAllowed(
                     f"pool '{pool}' does not accept the token of {principal}. If the pool is not "
@@ -151,6 +173,16 @@ class Connection:
             case "OOM" | "MISCONF":
                 raise RedisRefused(f"pool '{pool}' is out of memory or disk. Tell its admin.")
         raise RedisRefused(f"the Redis of pool '{pool}' answered: {reply}")
+
+
+@cache
+def trusting(authority: str) -> "ssl.SSLContext":
+    """That certificate, and none of the system's."""
+    import ssl  # a local pool's commands start faster without it
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=authority)
+    return context
 
 
 def _pack(command: Command) -> bytes:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from lull_events.accounts import Holder, Share
 from lull_events.ids import Ranges, contains, split_id
 from lull_events.measures import Usage
+from lull_events.members import Terms
 from lull_events.pinning import Seen
 from lull_events.requests import PauseCause
 from lull_formats.table import Table
@@ -196,6 +197,62 @@ class PinningVerified(Tagged, frozen=True, tag="pinning.verified"):
     refusal: str = ""
 
 
+class AboutMembers(Tagged, frozen=True):
+    pass
+
+
+class UserAdded(AboutMembers, frozen=True, tag="user.added"):
+    """A token that the user was given before ends with this."""
+
+    user: str
+    admin: bool
+    digest: str
+
+
+class UserVouchedFor(AboutMembers, frozen=True, tag="user.vouched_for"):
+    user: str
+    machine: str
+    digest: str
+    uid: int
+
+
+class UserRevoked(AboutMembers, frozen=True, tag="user.revoked"):
+    user: str
+
+
+class MachinesInvited(AboutMembers, frozen=True, tag="invitation.made"):
+    invitation: str
+    digest: str
+    terms: Terms
+    expires_ms: int
+    machine: str | None = None
+
+
+class InvitationEnded(AboutMembers, frozen=True, tag="invitation.ended"):
+    invitation: str
+    reason: str
+
+
+class MachineJoined(AboutMembers, frozen=True, tag="machine.joined"):
+    machine: str
+    digest: str
+    terms: Terms
+
+
+class MachineRevoked(AboutMembers, frozen=True, tag="machine.revoked"):
+    machine: str
+    reason: str
+
+
+MemberFact: TypeAlias = (
+    UserAdded
+    | UserVouchedFor
+    | UserRevoked
+    | MachinesInvited
+    | InvitationEnded
+    | MachineJoined
+    | MachineRevoked
+)
 JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared
 AttemptFact: TypeAlias = (
     JobMatched
@@ -223,6 +280,7 @@ Fact: TypeAlias = (
     | ShareFact
     | TimeZoneSet
     | PinningVerified
+    | MemberFact
 )
 
 

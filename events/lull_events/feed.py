@@ -9,8 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from lull_events import facts, keys, requests
+from lull_events.access import Role
 from lull_events.connection import Connection, PoolDown, how_to_start, xread
 from lull_events.facts import Logged
+from lull_events.members import Terms
 from lull_events.records import JobRecord
 from lull_events.reports import Report
 from lull_events.requests import Request
@@ -37,6 +39,8 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     jobs: int | None = None  # how many were queued or changed
     warnings: list[str] = []
     report: Report | None = None  # for a question
+    terms: Terms | None = None  # for a machine that has joined
+    role: Role | None = None  # of a user who was vouched for
 
 
 class Notice(NamedTuple):

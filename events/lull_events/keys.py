@@ -13,6 +13,7 @@ PROCS = f"{VIEWS}procs"
 JOBS = f"{VIEWS}jobs"
 MACHINES = f"{VIEWS}machines"
 SAMPLES = f"{VIEWS}samples"
+POLICIES = f"{VIEWS}policies"  # a stream of one entry: the desktops' config files, by name
 VITALS = f"{VIEWS}vitals"
 
 QUEUE_VIEW = "queue"

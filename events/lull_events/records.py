@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from lull_events import ids
 from lull_events.accounts import Account
 from lull_events.measures import Usage
+from lull_events.members import Members
 from lull_formats import classad
 from lull_formats.table import Table
 
@@ -140,6 +141,7 @@ class PoolState(Struct):
     groups: dict[str, Account] = field(default_factory=dict)
     half_life_s: float = 86_400.0
     time_zone: str = "UTC"
+    members: Members = field(default_factory=Members)
 
     def job(self, cluster: int, proc: int) -> JobRecord | None:
         job_id = ids.job_id(cluster, proc)

@@ -4,12 +4,14 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from lull_events.members import Terms
 from lull_events.records import Status
 
 Code = Literal[
     # About the job and a machine
     "requirements",
     "start",
+    "guest",
     "offline",
     "set_aside",
     "owner",
@@ -72,4 +74,30 @@ class ShareReport(Struct, frozen=True, tag="shares"):
     groups: list[GroupShare]
 
 
-Report: TypeAlias = Explanation | ShareReport
+class UserRow(Struct, frozen=True):
+    user: str
+    admin: bool
+    revoked: bool
+    has_login: bool
+    uids: dict[str, int]  # on the managed machines that have fetched a token for the user
+
+
+class MachineRow(Struct, frozen=True):
+    machine: str
+    terms: Terms
+
+
+class InvitationRow(Struct, frozen=True):
+    invitation: str
+    machine: str | None
+    terms: Terms
+    expires_ms: int
+
+
+class MemberReport(Struct, frozen=True, tag="members"):
+    users: list[UserRow]
+    machines: list[MachineRow]
+    invitations: list[InvitationRow]
+
+
+Report: TypeAlias = Explanation | ShareReport | MemberReport

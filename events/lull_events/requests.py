@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from lull_events.accounts import Amount, Holder, Share
 from lull_events.ids import JobId, Target
 from lull_events.measures import Count, Sample, Usage
+from lull_events.members import Digest, Name, Terms
 from lull_events.pinning import Seen
 from lull_formats.errors import InputError, did_you_mean
 from lull_formats.table import Table
@@ -23,6 +24,7 @@ Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
 Targets = Annotated[list[Target], Meta(min_length=1)]
 Sightings = Annotated[list[Seen], Meta(max_length=10_000)]
+Sender = Literal["user", "admin", "member", "desktop", "invitation"]
 PauseCause = Literal["policy", "lease_ended", "worker_silent"]
 
 
@@ -33,7 +35,7 @@ class Message(
     # reports go without one: they are harmless to repeat by their nature.
     key: Key | None = None
 
-    sent_by: ClassVar[Literal["user", "admin", "member", "desktop"]] = "user"
+    sent_by: ClassVar[Sender] = "user"
 
 
 class Submit(Message, frozen=True, tag="submit"):
@@ -107,10 +109,73 @@ class PublishPinning(Message, frozen=True, tag="pinning-verified"):
     sent_by = "admin"
 
 
+class AboutMembers(Message, frozen=True):
+    """Only a shared pool takes these. Whoever asks for a token makes its secret, and keeps it."""
+
+    sent_by: ClassVar[Sender] = "admin"
+
+
+class AddUser(AboutMembers, frozen=True, tag="add-user"):
+    """Accept the secret with this SHA-256 for a user, in place of an earlier one."""
+
+    user: Name
+    digest: Digest
+    admin: bool = False
+
+
+class RevokeUser(AboutMembers, frozen=True, tag="revoke-user"):
+    """End all of a user's tokens, and hold their jobs."""
+
+    user: Name
+
+
+class Invite(AboutMembers, frozen=True, tag="invite"):
+    """Let one machine join, or any number."""
+
+    invitation: Name
+    digest: Digest
+    valid_s: Annotated[int, Meta(ge=1, le=366 * 86_400)]
+    terms: Terms = Terms()
+    machine: Name | None = None
+
+
+class RevokeMachine(AboutMembers, frozen=True, tag="revoke-machine"):
+    """End a machine's token and those that it fetched, or an invitation."""
+
+    name: Name
+
+
+class Join(AboutMembers, frozen=True, tag="join"):
+    """A machine takes up an invitation."""
+
+    machine: Name
+    digest: Digest
+    protocol: Count
+    submit_only: bool = False
+
+    sent_by = "invitation"
+
+
+class Vouch(AboutMembers, frozen=True, tag="vouch"):
+    """A managed machine fetches a token for one of its users."""
+
+    user: Name
+    digest: Digest
+    uid: Count
+
+    sent_by = "desktop"
+
+
+class Retire(AboutMembers, frozen=True, tag="retire"):
+    """A machine leaves the pool for good."""
+
+    sent_by = "desktop"
+
+
 class Question(Message, frozen=True):
     """Changes nothing, so a read-only token may ask it too."""
 
-    sent_by = "member"
+    sent_by: ClassVar[Sender] = "member"
 
 
 class Why(Question, frozen=True, tag="why"):
@@ -121,6 +186,12 @@ class Why(Question, frozen=True, tag="why"):
 
 class ShowShares(Question, frozen=True, tag="show-shares"):
     """Ask for every user's and group's share."""
+
+
+class ShowMembers(Question, frozen=True, tag="show-members"):
+    """Ask for the pool's users, machines and invitations."""
+
+    sent_by = "admin"
 
 
 class Report(Message, frozen=True):
@@ -236,7 +307,8 @@ UserRequest: TypeAlias = (
 )
 AttemptNews: TypeAlias = Started | Paused | Resumed | Pinned | Ended
 DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
-Request: TypeAlias = UserRequest | Why | ShowShares | DesktopRequest
+MemberRequest: TypeAlias = AddUser | RevokeUser | Invite | RevokeMachine | Join | Vouch | Retire
+Request: TypeAlias = UserRequest | MemberRequest | Why | ShowShares | ShowMembers | DesktopRequest
 
 TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}
 

@@ -55,6 +55,9 @@ MACHINE_ROOTS = (
     "memoryislow",
     "is_owner",
     "inallowedhours",
+    "isguest",
+    "allowguest",
+    "refused",
 )
 JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory", "requestgpus")
 
@@ -93,8 +96,16 @@ def barred_by(machine: Ad, now_s: int) -> Literal["low memory", "IS_OWNER"] | No
     return "IS_OWNER" if classad.is_true(is_owner) else None
 
 
+def trusts(job: Ad, machine: Ad) -> bool:
+    """A guest's owner can read and alter whatever runs there, so a job has to opt in."""
+    is_guest = "isguest" in machine and classad.lookup("isguest", machine) is True
+    return not is_guest or classad.lookup("allowguest", job) is True
+
+
 def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     """START allows the job, and the desktop would not stop it again at once."""
+    if "refused" in machine or not trusts(job, machine):
+        return False
     if closed_by(machine, now_s) or barred_by(machine, now_s):
         return False
     return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
@@ -103,7 +114,7 @@ def admits(machine: Ad, job: Ad, now_s: int) -> bool:
 def kept_for_owner(machine: Ad, now_s: int) -> bool:
     """No job at all may start. A START that asks about the job is undefined here, not false."""
     start = classad.lookup("start", machine, None, now_s)
-    is_shut = closed_by(machine, now_s) or barred_by(machine, now_s)
+    is_shut = "refused" in machine or closed_by(machine, now_s) or barred_by(machine, now_s)
     return start == 0 or bool(is_shut or next_step(machine, {}, False, now_s))
 
 

@@ -13,6 +13,17 @@ from lull_events.access import Token
 from lull_formats.config import PoolSettings
 
 
+class WebSetup(msgspec.Struct, frozen=True):
+    """All that the web service is told. There is no secret in it."""
+
+    pool: str
+    listen: str
+    port: int
+    redis_host: str
+    redis_port: int
+    authority: str  # empty without TLS
+
+
 class ServerFolder(NamedTuple):
     path: Path
 
@@ -56,6 +67,23 @@ class ServerFolder(NamedTuple):
     @property
     def pinning(self) -> Path:
         return self.path / "pinning.sqlite"
+
+    @property
+    def web_file(self) -> Path:
+        return self.path / "web.json"
+
+    @property
+    def authority(self) -> Path:
+        return self.path / "authority.crt"
+
+    @property
+    def authority_key(self) -> Path:
+        return self.path / "authority.key"
+
+    @property
+    def certificate(self) -> Path:
+        """With its key."""
+        return self.path / "server.pem"
 
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"

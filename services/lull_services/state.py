@@ -19,7 +19,7 @@ from lull_events.records import (
     PoolState,
     SetAside,
 )
-from lull_services import accounts
+from lull_services import accounts, members
 
 
 class Change(NamedTuple):
@@ -58,6 +58,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
             return Step(logged, state.clusters[cluster])
         case facts.ShareSet() | facts.HalfLifeSet():
             accounts.apply(state, fact, at_ms)
+            return Step(logged)
+        case facts.AboutMembers():
+            members.apply(state.members, fact)
             return Step(logged)
         case facts.TimeZoneSet(zone):
             state.time_zone = zone

@@ -41,6 +41,7 @@ class Bench:
         self.limits = {}
         self.shares = ShareSettings()
         self.unix_groups = {}
+        self.founders = None
         self.time_zone = "UTC"
         self.sample = Sample()
         self.restart()
@@ -58,7 +59,9 @@ class Bench:
         return [(f.job, f.machine) for f in self.facts if isinstance(f, facts.JobMatched)]
 
     def restart(self):
-        settings = PoolSettings(LEASE_MS, self.limits, self.shares, time_zone=self.time_zone)
+        settings = PoolSettings(
+            LEASE_MS, self.limits, self.shares, time_zone=self.time_zone, founders=self.founders
+        )
         self.scheduler = Scheduler(
             replayed(self.log),
             dict(self.environments),

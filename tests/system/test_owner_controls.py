@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from lull_events import facts
+from lull_events.identity import peer_of
 from lull_workers import addresses, control
 from tests.programs import missing
 from tests.system.gated import Jobs, output_of
@@ -268,7 +269,7 @@ def test_a_hung_worker_is_named_and_the_others_are_served(site, up):
     [folder] = site.home.glob("**/desktops/desk2")
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(addresses.address_of("owner", folder))
-        worker = psutil.Process(addresses.peer_of(link)[0])
+        worker = psutil.Process(peer_of(link)[0])
     worker.suspend()
     try:
         paused = site.run("lull", "owner", "pause", status=1)

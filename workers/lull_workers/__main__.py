@@ -1,22 +1,35 @@
 """python -m lull_workers FOLDER"""
 
+import contextlib
 import fcntl
 import logging
 import os
+import signal
 import sys
 from pathlib import Path
 
-from lull_workers.loop import Worker
-from lull_workers.setup import Setup
+from lull_workers import errands
+from lull_workers.setup import LOCK_NAME, Setup
 
+signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the settings are about to be read anyway
+signal.signal(signal.SIGUSR1, lambda *_: errands.start_afresh())
 logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 logging.getLogger("lull_workers").setLevel(logging.INFO)
 folder = Path(sys.argv[1]).resolve()
 os.chdir(folder)
 try:  # the descriptor stays open, and so locked, for as long as the process lives
-    fcntl.flock(os.open("worker.lock", os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    lock = os.open(LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 except BlockingIOError:
     sys.exit(f"Another worker is already running in {folder}.")
+with contextlib.suppress(OSError):  # a full disk must not keep it from its owner
+    os.write(lock, b"%-10d" % os.getpid())
+setup = Setup.read(folder)
+if setup.joined and setup.joined.terms.submit_only:
+    errands.serve_submitters(folder, setup)
+
+from lull_workers.loop import Worker  # noqa: E402  # a login node needs no Celery
+
 sys.setswitchinterval(0.001)  # how long another thread may keep the owner's input waiting
 Worker(folder, Setup.read(folder)).run()
 os._exit(0)  # Celery's thread cannot be joined while Redis is away

@@ -13,6 +13,7 @@ import msgspec
 import psutil
 from msgspec import Meta, Struct
 
+from lull_events.identity import peer_of
 from lull_workers import addresses
 from lull_workers.jobs import marks
 from lull_workers.visits import Visit
@@ -88,7 +89,7 @@ def serve_forever(
         with contextlib.suppress(OSError, ValueError), listener.accept()[0] as link:
             link.settimeout(_TIME_LIMIT_S / 4)
             question: Call = msgspec.json.decode(link.makefile("rb").read(1000), type=Call)
-            pid, uid = addresses.peer_of(link)
+            pid, uid = peer_of(link)
             refusal = _refusal(pid, uid, terminals()) if isinstance(question, Pause) else None
             link.sendall(
                 msgspec.json.encode(Reply(refusal=refusal) if refusal else answer(question))

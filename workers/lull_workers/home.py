@@ -5,11 +5,12 @@ each path is written from a thread of its own, so one that hangs holds up no oth
 """
 
 import logging
-import os
-import stat
+import subprocess
+import sys
 import threading
 import time
-from typing import NoReturn
+from subprocess import DEVNULL, PIPE
+from typing import NamedTuple, NoReturn
 
 import msgspec
 
@@ -19,18 +20,21 @@ from lull_events.connection import Command, Connection, position_of
 from lull_events.records import Delivery
 from lull_formats.errors import LullError
 from lull_workers.clock import steady_ms
+from lull_workers.jobs import append
 
 TURN_MS = 10_000  # after this silence another desktop takes over
 RETRY_S = 2.0
 GIVE_UP_S = 3600.0
 _PAGE = 1000
 _PATIENCE_S = 0.5  # then the path counts as slow, and nobody waits for it any more
+_WRITERS_PER_USER = 16
 
+_writers: dict[str, threading.Semaphore] = {}
 logger = logging.getLogger(__name__)
 
 
-def write_job_logs_forever(token: Token, filesystem: str) -> NoReturn:
-    scribe = Scribe(Connection(token, timeout_s=10), filesystem)
+def write_job_logs_forever(token: Token, filesystem: str, as_their_users: bool) -> NoReturn:
+    scribe = Scribe(Connection(token, timeout_s=10), filesystem, as_their_users)
     while True:
         try:
             if scribe.has_the_turn():
@@ -41,10 +45,15 @@ def write_job_logs_forever(token: Token, filesystem: str) -> NoReturn:
             time.sleep(0.2)  # the outbox reports the outage
 
 
+class _Log(NamedTuple):
+    user: str | None  # whose rights it is written with, if not the worker's own
+    path: str
+
+
 class _Append(threading.Thread):
-    def __init__(self, path: str, entries: list[tuple[bytes, str]], maybe_begun: bool) -> None:
+    def __init__(self, log: _Log, entries: list[tuple[bytes, str]], maybe_begun: bool) -> None:
         super().__init__(daemon=True)
-        self.path = path
+        self.log = log
         self.entries = entries
         self.maybe_begun = maybe_begun
         self.called_off = threading.Event()
@@ -56,7 +65,10 @@ class _Append(threading.Thread):
         complained = False
         while time.monotonic() < deadline:
             try:
-                append(self.path, data, self.maybe_begun)
+                self._write(data)
+                break
+            except LookupError as error:
+                logger.warning("a job log is dropped, since it cannot be written %s", error)
                 break
             except (OSError, ValueError) as error:
                 if not complained:
@@ -65,41 +77,40 @@ class _Append(threading.Thread):
                 if self.called_off.wait(RETRY_S):
                     return
         else:
-            logger.warning("gave up on the job log %r", self.path)
+            logger.warning("gave up on the job log %r", self.log.path)
         self.is_settled = True
 
-
-def append(path: str, data: bytes, maybe_begun: bool) -> None:
-    """`maybe_begun` is for text that a writer who died may have written, whole or in part."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), "wb") as file:
-        found = os.fstat(file.fileno())
-        if maybe_begun and stat.S_ISREG(found.st_mode):
-            with open(path, "rb") as same:
-                same.seek(max(found.st_size - len(data), 0))
-                data = data[_overlap(same.read(), data) :]
-        file.write(data)
+    def _write(self, data: bytes) -> None:
+        if self.log.user is None:
+            return append.append(self.log.path, data, self.maybe_begun)
+        # For each user, so that one user's hung paths hold up nobody else's.
+        with _writers.setdefault(self.log.user, threading.Semaphore(_WRITERS_PER_USER)):
+            return _append_as(self.log.user, self.log.path, data, self.maybe_begun)
 
 
-def _overlap(tail: bytes, data: bytes) -> int:
-    """The length of the longest start of the data that the file ends with, from a line's start."""
-    start = 0
-    while not data.startswith(memoryview(tail)[start:]):
-        start = tail.find(b"\n", start) + 1 or len(tail)
-    return len(tail) - start
+def _append_as(user: str, path: str, data: bytes, maybe_begun: bool) -> None:
+    """In a process of its own: this one is root's, and holds the machine's token."""
+    command = [sys.executable, "-I", "-S", append.__file__, user, path, *["begun"] * maybe_begun]
+    done = subprocess.run(command, input=data, cwd="/", env={}, stdout=DEVNULL, stderr=PIPE)
+    if done.returncode:
+        problem = LookupError if done.returncode == append.NEVER else OSError
+        raise problem(f"as {user}: {done.stderr.decode(errors='replace')[-300:].strip()}")
 
 
 class Scribe:
-    def __init__(self, connection: Connection, filesystem: str) -> None:
+    def __init__(
+        self, connection: Connection, filesystem: str, as_their_users: bool = False
+    ) -> None:
         self._connection = connection
+        self._as_their_users = as_their_users
         self._filesystem = filesystem
         self._progress = keys.home_progress(filesystem)
         self._marked = 0
         self._renewed_ms: int | None = None  # None while the turn is not this scribe's
-        self._appending: dict[str, _Append] = {}
+        self._appending: dict[_Log, _Append] = {}
         self._cursor = b"0-0"
-        self._waiting: dict[str, list[tuple[bytes, str]]] = {}
-        self._ours_alone: set[str] = set()  # paths whose last write was this scribe's own
+        self._waiting: dict[_Log, list[tuple[bytes, str]]] = {}
+        self._ours_alone: set[_Log] = set()  # those whose last write was this scribe's own
 
     def has_the_turn(self) -> bool:
         if self._renewed_within(TURN_MS // 3):
@@ -135,7 +146,8 @@ class Scribe:
             return  # the desktop slept or stood still, and these may have been written since
         for self._cursor, (_, payload) in entries:
             delivery = msgspec.json.decode(payload, type=Delivery)
-            self._waiting.setdefault(delivery.path, []).append((self._cursor, delivery.text))
+            log = _Log(delivery.owner if self._as_their_users else None, delivery.path)
+            self._waiting.setdefault(log, []).append((self._cursor, delivery.text))
         if len(entries) == _PAGE:
             return  # what a dead writer wrote is recognised only against the whole of it
         self._start_writing()
@@ -145,11 +157,11 @@ class Scribe:
         if len(self._ours_alone) > 10_000:
             self._ours_alone.clear()
         fresh = [
-            _Append(path, self._waiting.pop(path), maybe_begun=path not in self._ours_alone)
-            for path in self._waiting.keys() - self._appending.keys()
+            _Append(log, self._waiting.pop(log), maybe_begun=log not in self._ours_alone)
+            for log in self._waiting.keys() - self._appending.keys()
         ]
         for appending in fresh:
-            self._appending[appending.path] = appending
+            self._appending[appending.log] = appending
             appending.start()
         deadline = time.monotonic() + _PATIENCE_S
         for appending in fresh:
@@ -166,9 +178,9 @@ class Scribe:
             self._connection.transaction(commands)
         self._marked = max(self._marked, position)
         for appending in done:
-            path = appending.path
-            del self._appending[path]
+            log = appending.log
+            del self._appending[log]
             if not appending.called_off.is_set():
-                self._ours_alone.add(path)
-            elif rest := [e for e in self._waiting.pop(path, []) if e[0] not in written]:
-                self._waiting[path] = rest  # its entries were read a second time meanwhile
+                self._ours_alone.add(log)
+            elif rest := [e for e in self._waiting.pop(log, []) if e[0] not in written]:
+                self._waiting[log] = rest  # its entries were read a second time meanwhile

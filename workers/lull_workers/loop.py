@@ -6,7 +6,6 @@ import logging
 import os
 import selectors
 import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import policy
-from lull_workers import control, explain, home, measure, tasks
+from lull_workers import control, errands, explain, measure, tasks
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
 from lull_workers.effects import Trial
@@ -60,7 +59,9 @@ class Worker:
         self._weaknesses = cgroups.weaknesses(place)
         if not setup.settings.use_cgroups:
             self._weaknesses.append("An empty BASE_CGROUP has turned cgroups off.")
-        self._supervisors = Supervisors(folder, place, self._selector, self._hear)
+        self._supervisors = Supervisors(
+            folder, place, self._selector, self._hear, setup.account_for
+        )
         self._outbox = Outbox(setup.token, self._forget_if_over)
         self._inherited = self._supervisors.inherited()
         self._measured = measure.fixed_attributes(setup.filesystem)
@@ -92,11 +93,13 @@ class Worker:
         self._count_the_unseen()
         self._obey(orders.Introduce())
         token = self._setup.token
-        _vital_thread(self._outbox.publish_forever)
-        _vital_thread(partial(tasks.consume_forever, token, self._deliver))
+        errands.vital_thread(self._outbox.publish_forever)
+        errands.vital_thread(partial(tasks.consume_forever, token, self._deliver))
         listener = control.listen(self._folder)
-        _vital_thread(partial(control.serve_forever, listener, self._answer, self._own_terminals))
-        _vital_thread(partial(home.write_job_logs_forever, token, self._setup.filesystem))
+        errands.vital_thread(
+            partial(control.serve_forever, listener, self._answer, self._own_terminals)
+        )
+        errands.start(self._folder, self._setup)
 
         while not self._told_to_leave:
             self._turn()
@@ -157,9 +160,12 @@ class Worker:
     def _reconfigure(self) -> None:
         before = self._setup.settings.owner_sources
         try:
-            self._setup = replace(self._setup, settings=Setup.read(self._folder).settings)
+            new = Setup.read(self._folder)
         except (OSError, ValueError) as error:
             return logger.warning("the settings stay as they were: %s", error)
+        if self._setup.needs_restart_for(new):
+            errands.start_afresh()
+        self._setup = new
         if self._setup.settings.owner_sources != before:
             self._sources.close()
             self._sources = self._open_sources()
@@ -239,16 +245,3 @@ class Worker:
         """Called from the outbox's thread, once the pool has the report."""
         if isinstance(report, requests.Ended):
             self._supervisors.journal((report.job, report.attempt)).delete()
-
-
-def _vital_thread(work: Callable[[], None]) -> None:
-    """A worker that lacks one of its threads ends, to be started afresh. Its jobs survive that."""
-
-    def run() -> None:
-        try:
-            work()
-        except BaseException:
-            logger.exception("a thread of the worker has failed")
-        os._exit(1)
-
-    threading.Thread(target=run, daemon=True).start()

@@ -3,9 +3,11 @@
 import os
 import time
 from collections.abc import Callable
+from importlib.metadata import version
 from operator import mul
 
 from lull_events import host
+from lull_events.members import PROTOCOL
 from lull_formats.classad import quote
 from lull_pinning import compact
 from lull_pinning.errors import PinningError
@@ -26,6 +28,8 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "FileSystemDomain": quote(filesystem),
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],
+        "LullVersion": quote(version("lull-pool")),
+        "LullProtocol": str(PROTOCOL),
         **_speed(),
         **_topology(),
     }

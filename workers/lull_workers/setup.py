@@ -7,16 +7,44 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.access import Token
+from lull_events.files import write_private
+from lull_events.members import Terms
+from lull_formats import classad
 from lull_formats.config import DesktopSettings
+from lull_workers.jobs.accounts import GUEST_ACCOUNT
 
 FILE_NAME = "worker.json"
+LOCK_NAME = "worker.lock"  # holds the worker's process id
+
+
+class Joined(Struct, frozen=True):
+    terms: Terms
+    config_file: str = ""  # the machine's own
 
 
 class Setup(Struct, frozen=True):
     token: Token
     filesystem: str  # shared with the submitters whose job logs this desktop may write
     settings: DesktopSettings
+    joined: Joined | None = None  # None in a pool of `lull up`, whose jobs all run as its starter
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         return msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=cls)
+
+    def write(self, folder: Path) -> None:
+        write_private(folder / FILE_NAME, msgspec.json.encode(self))
+
+    def account_for(self, job: dict[str, str]) -> str | None:
+        """None leaves it to the worker's own."""
+        if self.joined is None:
+            return None
+        return GUEST_ACCOUNT if self.joined.terms.guest else classad.string_in(job.get("Owner"))
+
+    def needs_restart_for(self, new: "Setup") -> bool:
+        """Everything else a worker takes up on SIGHUP, without touching its jobs."""
+
+        def fixed(setup: Setup) -> object:
+            return setup.token, setup.filesystem, setup.settings.use_cgroups, setup.joined
+
+        return fixed(self) != fixed(new)

@@ -1,6 +1,7 @@
 """The Celery worker. Its tasks only hand orders to the desk's loop, so none of them blocks."""
 
 import os
+import ssl
 from collections.abc import Callable
 from typing import Any, get_args
 from urllib.parse import quote
@@ -40,7 +41,11 @@ def consume_forever(token: Token, deliver: Callable[[Order], None]) -> None:
         del os.environ[name]  # they would beat the settings below
     queue = keys.orders(token.principal.name)
     login = f"{quote(str(token.principal), safe='')}:{quote(token.secret, safe='')}"
-    app = Celery("lull", broker=f"redis://{login}@{token.host}:{token.port}/0")
+    scheme = "rediss" if token.authority else "redis"
+    app = Celery("lull", broker=f"{scheme}://{login}@{token.host}:{token.port}/0")
+    if token.authority:
+        checks = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+        app.conf.broker_use_ssl = checks | {"ssl_ca_data": token.authority}
     app.conf.update(
         worker_pool="solo",
         worker_consumer=f"{__name__}:{LeanConsumer.__name__}",

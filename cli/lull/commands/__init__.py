@@ -9,11 +9,13 @@ from lull.commands import (
     grafana,
     jobs,
     languages,
+    members,
     outputs,
     owner,
     pin,
     pool,
     scheduling,
+    sharing,
     top,
     web,
 )
@@ -32,6 +34,8 @@ def lull() -> None:
 
 
 for _module in (
+    members,
+    sharing,
     pool,
     top,
     web,

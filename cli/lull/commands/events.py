@@ -31,10 +31,18 @@ def events(follow: bool, job: str | None, as_json: bool) -> None:
         print(line, flush=follow)
 
 
+_SENDERS = {
+    "user": "a user",
+    "member": "anybody",
+    "admin": "an administrator",
+    "desktop": "a desktop",
+}
+
+
 class _Publish(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for sender in ("user", "desktop"):
-            with formatter.section(f"Requests from a {sender}"):
+        for sender, who in _SENDERS.items():
+            with formatter.section(f"Requests from {who}"):
                 formatter.write_dl(list(publishing.summaries(sender)))
 
 

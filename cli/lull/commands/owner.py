@@ -9,23 +9,14 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from lull.commands.shared import json_option, print_json, print_table
+from lull.commands.shared import json_option, print_json, print_table, seconds_in
 from lull.console import duration, printable
 from lull.session import tell_on_stderr
 
 if TYPE_CHECKING:
     from lull_workers.control import Status
 
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 desktop_option = click.option("--desktop", metavar="NAME", help="If this machine has several.")
-
-
-def _seconds(text: str) -> int:
-    parts = re.findall(r"(\d{1,6}(?:\.\d+)?)\s*([smhd])[a-z]*\s*|(.)", text.strip().lower())
-    seconds = sum(float(amount or 0) * _UNIT_S.get(unit, 0) for amount, unit, _ in parts)
-    if any(stray for _, _, stray in parts) or not 1 <= seconds <= 10**8:
-        raise click.BadParameter(f"'{text}' is not a duration. Write 30m, 2h, 1h30m or 1d.")
-    return round(seconds)
 
 
 def _moment(text: str) -> int:
@@ -113,7 +104,7 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
     from lull import desktops
 
     now_s = int(time.time())
-    span = (_moment(at), _moment(at) + 59) if at else (now_s - _seconds(last), now_s + 1)
+    span = (_moment(at), _moment(at) + 59) if at else (now_s - seconds_in(last), now_s + 1)
     visits, roll = desktops.visits(desktop, *span)
     if as_json:
         print_json([{"machine": name, **msgspec.to_builtins(v)} for name, v in visits])
@@ -142,7 +133,7 @@ def pause(span: str | None, desktop: str | None) -> None:
     """Freeze this desktop's jobs and take no others: for a time such as 2h, or until resumed."""
     from lull import desktops
 
-    seconds = _seconds(span) if span else None
+    seconds = seconds_in(span) if span else None
     until = _when(int(time.time()) + seconds) if seconds else "'lull owner resume'"
     roll = desktops.pause(desktop, seconds)
     for one in roll.answered.values():

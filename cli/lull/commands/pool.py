@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from lull.commands.shared import (
 from lull.condor.documents import ad_as_json
 from lull.console import duration, ending_signals
 from lull.home import Home, named_pool
+from lull.records import Machine
 from lull.session import Session, tell_on_stderr
 from lull_events.connection import LOCAL_POOL, pool_flag
 from lull_formats.errors import LullError
@@ -60,12 +62,16 @@ def up(
     files = {name: Path(file).expanduser() if file else None for name, _, file in pairs}
     if len(files) < len(pairs):
         raise click.UsageError("Each --desktop needs a name of its own.")
-    for number in ending_signals():
-        signal.signal(number, signal.default_int_handler)
     pool = local_pool(named_pool() or LOCAL_POOL)
     if (known := pool.home.known()) and pool.name not in known:
         tell_on_stderr(f"'{pool.name}' is a new pool, beside {', '.join(known)}.")
-    pool.up(config, files, forget)
+    keep_up(pool, detach, lambda: pool.up(config, files, forget))
+
+
+def keep_up(pool: "LocalPool", detach: bool, bring_up: Callable[[], None]) -> None:
+    for number in ending_signals():
+        signal.signal(number, signal.default_int_handler)
+    bring_up()
     if detach:
         return _announce(pool, f"'lull down{pool_flag(pool.name)}'")
     try:
@@ -79,7 +85,10 @@ def up(
 def _announce(pool: "LocalPool", how_to_stop: str) -> None:
     info = pool.info()
     names = [part.name for part in info.pids if part.role == "worker"]
-    print(f"Pool '{pool.name}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
+    if names:
+        print(f"Pool '{pool.name}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
+    else:  # a server, whose output may go into a journal that others read
+        print(f"Pool '{pool.name}' is up. 'lull web' prints a link to its status page.")
     print(f"Stop it with {how_to_stop}.", flush=True)
 
 
@@ -157,11 +166,17 @@ def status(names: tuple[str, ...], constraint: str | None, as_json: bool) -> Non
             f"{machine['FreeMemory']} of {machine['Memory']} MB",
             machine["LoadAvg"],
             duration(idle_s) if (idle_s := float(str(machine["KeyboardIdle"]))) else "present",
+            _version_of(machine),
         )
         for machine in machines
     ]
     headings = ("MACHINE", "STATE", "ACTIVITY", "JOBS", "FREE CPUS", "FREE MEMORY", "LOAD")
-    return print_table((*headings, "OWNER AWAY"), rows, "No desktop is listed.")
+    return print_table((*headings, "OWNER AWAY", "VERSION"), rows, "No desktop is listed.")
+
+
+def _version_of(machine: Machine) -> str:
+    version = f"{machine['LullVersion']}, protocol {machine['LullProtocol']}"
+    return f"{version}. Refused: {machine['Refused']}" if "Refused" in machine else version
 
 
 @click.command()

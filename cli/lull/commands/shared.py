@@ -12,7 +12,9 @@ from lull.commands import completion
 from lull.console import is_terminal, printable
 from lull.home import Home
 from lull.session import Session
+from lull_events.access import Token
 
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COLOURS = {
     "running": "green",
     "Busy": "green",
@@ -43,6 +45,22 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 constraint_option = click.option(
     "--constraint", "-c", metavar="EXPR", help="Only those for which this expression holds."
 )
+
+
+def _token(context: click.Context, argument: click.Parameter, text: str) -> Token:
+    """Every user can see a command line, so `-` reads it from standard input."""
+    return Token.decode(sys.stdin.read(100_000) if text == "-" else text)
+
+
+token_argument = click.argument("token", callback=_token)
+
+
+def seconds_in(text: str) -> int:
+    parts = re.findall(r"(\d{1,6}(?:\.\d+)?)\s*([smhd])[a-z]*\s*|(.)", text.strip().lower())
+    seconds = sum(float(amount or 0) * _UNIT_S.get(unit, 0) for amount, unit, _ in parts)
+    if any(stray for _, _, stray in parts) or not 1 <= seconds <= 10**8:
+        raise click.BadParameter(f"'{text}' is not a duration. Write 30m, 2h, 1h30m or 1d.")
+    return round(seconds)
 
 
 def session() -> Session:

@@ -1,4 +1,4 @@
-"""condor_config_val: it reads the file in CONDOR_CONFIG, or those of a local pool's desktop."""
+"""condor_config_val: it reads the file in CONDOR_CONFIG, or this desktop's own settings."""
 
 import os
 import sys
@@ -23,7 +23,18 @@ def main() -> None:
     flags.run("condor_config_val [options] name ...", FLAGS, _show)
 
 
-def _of_environment() -> Config:
+def _of_this_machine(pool: str | None) -> Config | None:
+    from lull.home import named_pool
+    from lull.sharing.joining import Seat
+    from lull_workers import pool_policy
+
+    seat = next((seat for seat in Seat.all() if (pool or named_pool()) in (None, seat.pool)), None)
+    return pool_policy.stored_in(seat.path).config() if seat else None
+
+
+def _of_environment(pool: str | None) -> Config:
+    if "CONDOR_CONFIG" not in os.environ and (joined := _of_this_machine(pool)):
+        return joined
     config = Config(os.environ, host.detected())
     if (file := os.environ.get("CONDOR_CONFIG", "ONLY_ENV")) != "ONLY_ENV":
         config.read(Path(file))
@@ -46,7 +57,9 @@ def _show(line: CommandLine) -> int:
     if not (line.words or line.has("dump")):
         raise UsageError("no setting is named. Try: condor_config_val START")
     desktop = line.value("name")
-    config = _of_desktop(desktop, line.value("pool")) if desktop else _of_environment()
+    config = (
+        _of_desktop(desktop, line.value("pool")) if desktop else _of_environment(line.value("pool"))
+    )
     names = line.words
     if line.has("dump"):
         defined = sorted(config.macros.definitions.items())

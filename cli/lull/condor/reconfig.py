@@ -4,12 +4,13 @@ import os
 
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag
-from lull.home import Home
+from lull.home import Home, named_pool
 from lull.local import setup
 from lull.local.plan import Plan
 from lull.local.pool import LocalPool
 from lull.session import tell_on_stderr
-from lull_formats.errors import LullError, did_you_mean
+from lull.sharing import joining
+from lull_formats.errors import InputError, LullError, did_you_mean
 
 FLAGS = (
     flags.POOL,
@@ -31,7 +32,13 @@ def _reconfigure(line: CommandLine) -> None:
     if daemon not in ("master", "startd"):
         raise flags.UsageError(f"Lull has no daemon '{daemon}'. Leave out -daemon.")
     home = Home.default()
-    token = home.token(line.value("pool"))  # says so if the pool is down
+    wanted = line.value("pool") or named_pool()
+    seats = [seat for seat in joining.Seat.all() if wanted in (None, seat.pool)]
+    if seats and not any(folder.exists() for folder in home.local_pools()):
+        return _reconfigure_seats(seats, line, daemon)
+    token = home.token(wanted)  # says so if the pool is down
+    if not home.folder(token.pool).exists():
+        raise LullError(f"the settings of pool '{token.pool}' are on its server. Run this there.")
     pool = LocalPool(home, tell_on_stderr, token.pool)
     pool.info()
     plan = Plan.read(pool.folders)
@@ -48,6 +55,19 @@ def _reconfigure(line: CommandLine) -> None:
     pool.up(None, {}, only=targets)
     for target in [f"{daemon} {name}" for name in targets] or [f"local {daemon}"]:
         print(f'Sent "Reconfig" command to {target}')
+
+
+def _reconfigure_seats(seats: list[joining.Seat], line: CommandLine, daemon: str) -> None:
+    if line.words or line.has("name", "all"):
+        raise flags.UsageError("from a desktop, only that desktop can be reconfigured.")
+    for seat in seats:
+        try:
+            warnings = joining.reconfigure(seat)
+        except InputError as error:
+            raise LullError(f"{error} The old settings stay.") from None
+        for warning in warnings:
+            tell_on_stderr(f"warning: {warning}")
+    print(f'Sent "Reconfig" command to local {daemon}')
 
 
 def desktop_called(word: str, known: list[str], daemon: str) -> str:

@@ -1,7 +1,7 @@
 """python -m lull.local.keeper FOLDER
 
-Does for a local pool what systemd does for a real one: it starts the parts, restarts one that
-dies, and ends them all on SIGTERM. SIGHUP makes it read the plan again. The parts do not depend
+It starts a pool's parts, restarts one that dies or a scheduler that hangs,
+and ends them all on SIGTERM. SIGHUP makes it read the plan again. The parts do not depend
 on it, and a new keeper takes over those that it finds.
 """
 
@@ -21,10 +21,11 @@ import psutil
 
 from lull.home import KEEPER_LOCK
 from lull.local import processes
-from lull.local.plan import SCHEDULER, Folders, Part, Plan
+from lull.local.plan import SCHEDULER, WEB, Folders, Part, Plan
 from lull_services.folder import ServerFolder
 
 HUNG_S = 10.0
+_CHORES_S = 10.0
 _LOOK_AROUND_S = 0.5
 _STARTS_BEFORE_PAUSING = 3
 _SHORT_LIFE_S = 5.0
@@ -41,6 +42,7 @@ class Keeper:
         self._failures: dict[Part, int] = {}
         self._start_at: dict[Part, float] = {}
         self._pulse = (0.0, time.monotonic())  # the scheduler's last sign of life, and when seen
+        self._chores_at = time.monotonic() + _CHORES_S
 
     def run(self) -> None:
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -52,11 +54,14 @@ class Keeper:
         received = {signal.SIGHUP.value}
         while received.isdisjoint({signal.SIGTERM, signal.SIGINT}) and self._folders.root.exists():
             if signal.SIGHUP in received:
-                commands = Plan.read(self._folders).commands(self._folders)
+                plan = Plan.read(self._folders)
+                commands = plan.commands(self._folders)
             self._reap()
             for part, command in commands.items():
                 self._keep(part, command)
             self._check_scheduler()
+            if plan.sharing:
+                self._do_chores()
             ready = select.select([signals], [], [], _LOOK_AROUND_S)[0]
             received = set(os.read(signals, 4096)) if ready else set()
         processes.end_all(self._folders)
@@ -93,6 +98,15 @@ class Keeper:
         self._children[part] = (child, time.monotonic())
         if part == SCHEDULER:
             self._pulse = (self._pulse[0], time.monotonic())
+
+    def _do_chores(self) -> None:
+        from lull.sharing import server
+
+        if time.monotonic() >= self._chores_at:
+            self._chores_at = time.monotonic() + _CHORES_S
+            with contextlib.suppress(OSError, psutil.Error, KeyError):
+                if server.do_chores(self._folders):
+                    self._running[WEB].terminate()
 
     def _check_scheduler(self) -> None:
         with contextlib.suppress(OSError, psutil.Error, KeyError):

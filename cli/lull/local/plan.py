@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec import Struct, field
 
-from lull.home import write_private
 from lull_events.access import Principal, Token
 from lull_events.connection import LOCAL_POOL
+from lull_events.files import write_private
 from lull_formats.errors import LullError
 
 LOOPBACK = "127.0.0.1"
@@ -52,6 +52,31 @@ class Folders(NamedTuple):
         return self.root / "logs" / f"{part}.failing"
 
 
+class SiteRedis(Struct, frozen=True):
+    host: str
+    port: int
+    user: str
+    password: str
+    authority: str
+
+
+class Sharing(Struct, frozen=True):
+    """What makes a pool a server for other machines."""
+
+    hosts: list[str]  # its names; tokens get the first
+    listen: str
+    authority: str  # its own certificate
+    site_redis: SiteRedis | None = None
+
+    @property
+    def own_address(self) -> str:
+        return LOOPBACK if self.listen == "0.0.0.0" else self.listen
+
+    @property
+    def all_names(self) -> list[str]:
+        return [*self.hosts, self.own_address]
+
+
 class Plan(Struct):
     name: str = LOCAL_POOL
     redis_program: str = ""
@@ -60,6 +85,7 @@ class Plan(Struct):
     config_file: str | None = None
     desktops: dict[str, str | None] = field(default_factory=dict)  # with their config files
     secrets: dict[str, str] = field(default_factory=dict)  # by principal
+    sharing: Sharing | None = None
 
     @classmethod
     def read(cls, folders: Folders) -> Self:
@@ -75,17 +101,33 @@ class Plan(Struct):
     def write(self, folders: Folders) -> None:
         write_private(folders.root / "pool.json", msgspec.json.format(msgspec.json.encode(self)))
 
+    @property
+    def has_own_redis(self) -> bool:
+        return not (self.sharing and self.sharing.site_redis)
+
+    @property
+    def web_url(self) -> str:
+        origin = f"https://{self.sharing.hosts[0]}" if self.sharing else f"http://{LOOPBACK}"
+        return f"{origin}:{self.web_port}"
+
     def token(self, principal: Principal) -> Token:
-        return Token(self.name, LOOPBACK, self.redis_port, principal, self.secrets[str(principal)])
+        """Only an administrator's may be used from another machine."""
+        sharing, secret = self.sharing, self.secrets[str(principal)]
+        if sharing is None:
+            return Token(self.name, LOOPBACK, self.redis_port, principal, secret)
+        if site := sharing.site_redis:
+            both = f"{site.authority}\n{sharing.authority}"  # the web service has the pool's own
+            return Token(self.name, site.host, site.port, principal, secret, both)
+        host = sharing.hosts[0] if principal.role == "admin" else sharing.own_address
+        return Token(self.name, host, self.redis_port, principal, secret, sharing.authority)
 
     def commands(self, folders: Folders) -> dict[Part, list[str]]:
-        server = str(folders.server)
-        addresses = [self.name, str(self.redis_port), str(self.web_port)]
+        server, redis = str(folders.server), [self.redis_program, str(folders.redis / "redis.conf")]
         return {
-            REDIS: [self.redis_program, str(folders.redis / "redis.conf")],
+            **({REDIS: redis} if self.has_own_redis else {}),
             SCHEDULER: python("lull_services.scheduler", server),
             PROJECTIONS: python("lull_services.projections", server),
-            WEB: python("lull_services.web", server, *addresses),
+            WEB: python("lull_services.web", server),
         } | {
             Part("worker", name): python("lull_workers", str(folders.desktop(name)))
             for name in self.desktops

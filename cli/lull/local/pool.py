@@ -13,7 +13,7 @@ import psutil
 
 from lull.home import Home
 from lull.local import processes, redis_server, setup
-from lull.local.plan import KEEPER, LOOPBACK, REDIS, SERVER, VIEWER, Folders, Part, Plan, python
+from lull.local.plan import KEEPER, REDIS, SERVER, VIEWER, Folders, Part, Plan, python
 from lull.selection import Selection
 from lull.session import Session
 from lull_events import host, keys
@@ -57,7 +57,7 @@ class LocalPool:
                 self._notify(f"warning: {warning}")
 
             running = processes.running(self.folders)
-            if REDIS not in running:
+            if REDIS not in running and plan.has_own_redis:
                 plan.redis_program = str(redis_server.find(self._notify))
             setup.complete(plan, running)
             changed = setup.write_files(self.home, plan, settings)
@@ -90,7 +90,7 @@ class LocalPool:
             keeper.send_signal(signal.SIGHUP)
         else:
             self._start_keeper()
-        self._wait_until(plan, lambda: self._enrol(plan))
+        self._wait_until(plan, lambda: self._enrol(plan, settings))
         self.home.stopped_marker(self.name).unlink(missing_ok=True)
         fresh = [name for name in plan.desktops if Part("worker", name) not in before]
         self._wait_until(plan, lambda: self._check_ready(plan, settings, fresh, began_ms))
@@ -109,11 +109,18 @@ class LocalPool:
     def _start_keeper(self) -> None:
         processes.start(self.folders, KEEPER, python("lull.local.keeper", str(self.folders.root)))
 
-    def _enrol(self, plan: Plan) -> None:
+    def _enrol(self, plan: Plan, settings: setup.Settings) -> None:
+        if plan.sharing:
+            from lull.sharing import server
+
+            for warning in server.open_doors(plan, self.folders, settings.policies):
+                self._notify(f"warning: {warning}")
         with Connection(plan.token(SERVER)) as redis:
             tokens = map(plan.token, setup.members(plan))
             redis.pipeline([enrolment(token, filesystem=host.name()) for token in tokens])
-            redis.pipeline([("ACL", "SAVE"), ("SET", keys.WEB_URL, self._web_url(plan))])
+            redis.call("SET", keys.WEB_URL, plan.web_url)
+            if plan.has_own_redis:
+                redis.call("ACL", "SAVE")
 
     def _check_ready(
         self, plan: Plan, settings: setup.Settings, fresh: list[str], began_ms: int
@@ -171,7 +178,7 @@ class LocalPool:
             raise PoolDown(
                 f"pool '{self.name}' is not running. Start it with {how_to_start(self.name)}."
             )
-        url, query = self._web_url(plan), f"?token={plan.token(VIEWER).for_web}"
+        url, query = plan.web_url, f"?token={plan.token(VIEWER).for_web}"
         pids = {part: running[part].pid for part in plan.commands(self.folders) if part in running}
         return Info(f"{url}/{query}", f"{url}/metrics{query}", pids)
 
@@ -183,10 +190,6 @@ class LocalPool:
             advice = did_you_mean(name, plan.desktops, f"It has {', '.join(plan.desktops)}.")
             raise LullError(f"the local pool has no desktop '{name}'. {advice}")
         return plan.token(Principal("desktop", name))
-
-    @staticmethod
-    def _web_url(plan: Plan) -> str:
-        return f"http://{LOOPBACK}:{plan.web_port}"
 
     @contextlib.contextmanager
     def _one_at_a_time(self) -> Iterator[None]:

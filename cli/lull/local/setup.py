@@ -1,7 +1,6 @@
 """Checking a local pool's config files, and writing the files that its parts start from."""
 
 import contextlib
-import hashlib
 import os
 import pwd
 import random
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lull.home import Home, write_private
+from lull.home import Home
 from lull.local.plan import (
     LOOPBACK,
     PROJECTIONS,
@@ -28,9 +27,18 @@ from lull.local.plan import (
 )
 from lull_events import host
 from lull_events.access import Principal, acl_rules, checked_name
-from lull_formats.config import Config, DesktopSettings, PoolSettings, advice_on, desktop_config
+from lull_events.files import write_private
+from lull_events.members import digest_of
+from lull_formats.config import (
+    Config,
+    DesktopSettings,
+    PoolSettings,
+    advice_on,
+    desktop_config,
+    published,
+)
 from lull_formats.errors import LullError, did_you_mean
-from lull_services.folder import ServerFolder
+from lull_services.folder import ServerFolder, WebSetup
 from lull_workers import setup as worker
 from lull_workers.effects import Trial
 
@@ -44,6 +52,7 @@ class Settings(NamedTuple):
     pool: PoolSettings
     desktops: dict[str, DesktopSettings]
     warnings: list[str]
+    policies: published.Policies  # for a shared pool's desktops
 
 
 def amend(
@@ -71,7 +80,10 @@ def amend(
     for name, file in desktops.items():
         earlier = plan.desktops.get(checked_name(name))
         plan.desktops[name] = str(file.absolute()) if file else earlier
-    plan.desktops = plan.desktops or {host.name(): None}
+    if plan.sharing and plan.desktops:
+        raise LullError(f"'{plan.name}' is a shared pool. Desktops come in with 'lull join'.")
+    if not plan.sharing:
+        plan.desktops = plan.desktops or {host.name(): None}
 
 
 def config_of(plan: Plan, desktop: str | None) -> Config:
@@ -85,11 +97,16 @@ def read_settings(plan: Plan, only: Collection[str] = ()) -> Settings:
     configs = {name: config_of(plan, name) for name in plan.desktops if name in only or not only}
     desktops = {name: DesktopSettings.of(config) for name, config in configs.items()}
     advice = [line for name in desktops for line in advice_on(configs[name], desktops[name])]
-    return Settings(
-        PoolSettings.of(config_of(plan, None)),
-        desktops,
-        list(dict.fromkeys(advice)),
+    layers = (
+        published.layers_of(Path(plan.config_file)) if plan.sharing and plan.config_file else {}
     )
+    for files in layers.values():
+        config = desktop_config(published.BASE_POLICY, files, {}, host.detected(), is_default=True)
+        published.filesystem_of(config)
+        advice += advice_on(config, DesktopSettings.of(config))
+    policies = {group: published.flattened(files) for group, files in layers.items()}
+    pool = PoolSettings.of(config_of(plan, None))
+    return Settings(pool, desktops, list(dict.fromkeys(advice)), policies)
 
 
 def lost_protections(folders: Folders, settings: Settings) -> Iterator[str]:
@@ -114,9 +131,9 @@ def members(plan: Plan) -> list[Principal]:
 
 def complete(plan: Plan, running: Collection[Part]) -> None:
     """Give the plan the ports and the secrets that it lacks."""
-    if REDIS not in running:
+    if REDIS not in running and not plan.sharing:
         plan.redis_port = _free_port(plan.redis_port, other=plan.web_port)
-    if WEB not in running:
+    if WEB not in running and not plan.sharing:
         plan.web_port = _free_port(plan.web_port, other=plan.redis_port)
     for principal in (SERVER, *members(plan)):
         plan.secrets.setdefault(str(principal), secrets.token_hex(24))
@@ -142,41 +159,56 @@ def write_files(home: Home, plan: Plan, settings: Settings) -> set[Part]:
     folders = Folders(home.folder(plan.name))
     server = ServerFolder(folders.server)
     plan.write(folders)
-    _write_redis_files(folders, plan)
+    if plan.has_own_redis:
+        _write_redis_files(folders, plan)
     write_private(home.token_file(plan.name), plan.token(administrator()).encode().encode())
     changed = set()
     if write_private(server.token_file, plan.token(SERVER).encode().encode()):
         changed |= {SCHEDULER, PROJECTIONS, WEB}
-    if write_private(server.settings_file, msgspec.json.encode(settings.pool)):
+    pool_settings = settings.pool
+    if plan.sharing:
+        from lull.sharing import certificates
+
+        founders = {name: digest_of(secret) for name, secret in plan.secrets.items()}
+        del founders[str(SERVER)]
+        pool_settings = msgspec.structs.replace(pool_settings, founders=founders)
+        if certificates.renew(server, plan.sharing.all_names):
+            changed.add(WEB)
+    if write_private(server.web_file, msgspec.json.encode(_web_setup(plan))):
+        changed.add(WEB)
+    if write_private(server.settings_file, msgspec.json.encode(pool_settings)):
         changed |= {SCHEDULER, PROJECTIONS}
     for name, desktop in settings.desktops.items():
         setup = worker.Setup(plan.token(Principal("desktop", name)), host.name(), desktop)
         folder = folders.desktop(name)
-        if (folder / worker.FILE_NAME).exists() and _needs_restart(
-            worker.Setup.read(folder), setup
+        if (folder / worker.FILE_NAME).exists() and worker.Setup.read(folder).needs_restart_for(
+            setup
         ):
             changed.add(Part("worker", name))
-        write_private(folder / worker.FILE_NAME, msgspec.json.encode(setup))
+        setup.write(folder)
     return changed
 
 
-def _needs_restart(old: worker.Setup, new: worker.Setup) -> bool:
-    """Everything else a worker takes up on SIGHUP, without touching its jobs."""
-    return (old.token, old.filesystem, old.settings.use_cgroups) != (
-        new.token,
-        new.filesystem,
-        new.settings.use_cgroups,
-    )
+def _web_setup(plan: Plan) -> WebSetup:
+    redis, listen = plan.token(VIEWER), plan.sharing.listen if plan.sharing else LOOPBACK
+    return WebSetup(plan.name, listen, plan.web_port, redis.host, redis.port, redis.authority)
 
 
 def _write_redis_files(folders: Folders, plan: Plan) -> None:
     """Redis starts in its folder, so no path has to be quoted for it."""
     local = f"\nbind {LOOPBACK}\nport {plan.redis_port}\naclfile users.acl\n"
+    if plan.sharing:
+        certificate = f"../server/{ServerFolder(folders.server).certificate.name}"
+        local = (
+            f"\nbind {plan.sharing.listen}\nport 0\ntls-port {plan.redis_port}\naclfile users.acl\n"
+            f"tls-cert-file {certificate}\ntls-key-file {certificate}\ntls-auth-clients no\n"
+            "protected-mode no\n"
+        )
     shipped = (Path(__file__).parent / "redis.conf").read_bytes()
     write_private(folders.redis / "redis.conf", shipped + local.encode())
     acl = folders.redis / "users.acl"
     if not acl.exists():  # from here on Redis itself writes the file
-        digest = hashlib.sha256(plan.token(SERVER).secret.encode()).hexdigest()
+        digest = digest_of(plan.token(SERVER).secret)
         rules = " ".join(acl_rules(SERVER))
         # Nobody can log in as `default`, but it needs every right all the same: Redis 7.0 replays
         # its file as that user, and silently drops each transaction and script that it may not run.

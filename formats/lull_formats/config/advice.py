@@ -21,7 +21,14 @@ _SETTINGS = (
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
     *mail.NAMES,
-    *("TIME_ZONE", "PBS_ACCT_DIR", "PUBLIC_UTILISATION", "RESERVED_MEMORY", "IS_OWNER"),
+    *(
+        "TIME_ZONE",
+        "PBS_ACCT_DIR",
+        "FILESYSTEM_DOMAIN",
+        "PUBLIC_UTILISATION",
+        "RESERVED_MEMORY",
+        "IS_OWNER",
+    ),
 )
 # Settings of HTCondor's startd that have no counterpart, and what does their work.
 _IGNORED = {

@@ -16,18 +16,27 @@ _ABOUT_THE_OWNER = (
 
 
 def desktop_config(
-    base_policy: str, files: Sequence[Path], environ: Mapping[str, str], detected: Mapping[str, str]
+    base_policy: str,
+    files: Sequence[Path],
+    environ: Mapping[str, str],
+    detected: Mapping[str, str],
+    is_default: bool = False,
 ) -> Config:
-    """Each file lies over those before it, unless it says itself what to do about the owner."""
+    """Each file lies over those before it, unless it says itself what to do about the owner.
+
+    If the base `is_default`, the first file may choose another without a warning.
+    """
     config = Config(environ, detected)
     config.use_policy(base_policy)
-    for path in files:
-        _lay_over(config, path, detected)
+    for index, path in enumerate(files):
+        lay_over(config, path, detected, may_choose=is_default and index == 0)
     config.read_environment()
     return config
 
 
-def _lay_over(config: Config, path: Path, detected: Mapping[str, str]) -> None:
+def lay_over(
+    config: Config, path: Path, detected: Mapping[str, str], may_choose: bool = False
+) -> None:
     alone, otherwise = (_read_over(text, path, detected, config.macros.environ) for text in "01")
     own = [name for name in _ABOUT_THE_OWNER if is_set(alone, name)]
     built_on = {name for name in own if value_of(alone, name) != value_of(otherwise, name)}
@@ -40,6 +49,8 @@ def _lay_over(config: Config, path: Path, detected: Mapping[str, str]) -> None:
         defaults = Config({}).macros.definitions
         config.macros.definitions |= {n.lower(): defaults[n.lower()] for n in _ABOUT_THE_OWNER}
     config.read(path)
+    if may_choose and alone.policies_used:
+        return
     if guard and _policy_of(config) != before and (replaces or guard in set(own) - built_on):
         what = "all the rules" if replaces else f"the {guard}"
         config.warnings.append(

@@ -33,6 +33,8 @@ class PoolSettings(Struct, frozen=True):
     time_zone: str = "UTC"
     pbs_folder: str = ""  # for the daily accounting files, if not the server's own
     public_utilisation: bool = False  # whether the status page shows it without a token
+    # For a shared pool: the principals that the server's own folder defines, with their digests.
+    founders: dict[str, str] | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:

@@ -110,6 +110,7 @@ POLICY_RULES: dict[str, Rule] = {
     **dict.fromkeys(("accounting_group", "accounting_group_user"), _accounting),
     **dict.fromkeys(("max_idle", "materialize_max_idle"), _max_idle),
     "max_materialize": plain("max_materialize", "JobMaterializeLimit", values.count),
+    "allow_guest": plain("allow_guest", "AllowGuest", lambda t: str(values.yes_or_no(t)).lower()),
     "request_gpus": plain("request_gpus", "RequestGPUs", values.amount("1")),
     "concurrency_limits": plain("concurrency_limits", "ConcurrencyLimits", values.limits),
 }

@@ -24,7 +24,7 @@ from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_services.mail.notices import asks_for_mail
-from lull_services.scheduler import desktops, users
+from lull_services.scheduler import desktops, membership, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.explain import Explainer
@@ -40,11 +40,17 @@ LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
 MATCHES_PER_BATCH = 500
 
 _NO_MAIL = "no mail will be sent: this pool has no SMTP_SERVER. Its administrator can set one."
+_PERSONAL = (
+    "this pool runs every job as whoever started it, so nobody else may join. "
+    "'lull server init' makes a shared one."
+)
+_SENDERS = {"admin": "an administrator", "invitation": "an invited machine"}
 _MAY_SEND = {
     "user": ("user", "admin"),
     "admin": ("admin",),
     "member": ("user", "admin", "viewer"),
     "desktop": ("desktop",),
+    "invitation": ("invitation",),
 }
 
 
@@ -108,8 +114,10 @@ class Scheduler:
         explainer = Explainer(self.state, self._matchmaker, now.wall_ms, time_is_up)
         try:
             if sender.role not in _MAY_SEND[request.sent_by]:
-                who = "an administrator" if request.sent_by == "admin" else f"a {request.sent_by}"
+                who = _SENDERS.get(request.sent_by, f"a {request.sent_by}")
                 raise Refusal("forbidden", f"only {who} may send this, not {sender}.")
+            if not self._is_member(sender):  # its last entries may have been read with its end
+                raise Refusal("forbidden", f"{sender} was revoked.")
             if isinstance(request, requests.Question):
                 report = self._report(request, explainer, now)
                 return Answer(request.key, True, self.state.position, report=report)
@@ -130,6 +138,10 @@ class Scheduler:
                 if not self._settings.mail and asks_for_mail(self.state.clusters[cluster]):
                     warnings.append(_NO_MAIL)
                 return replace(answer, cluster=cluster, jobs=table.count, warnings=warnings)
+            case requests.Join(machine), _:
+                return replace(answer, terms=self.state.members.machines[machine].terms)
+            case requests.Vouch(user), _:
+                return replace(answer, role=self.state.members.users[user].principal(user).role)
             case requests.Reserve(), [facts.ClusterReserved(cluster)]:
                 return replace(answer, cluster=cluster)
             case requests.Ended(job, attempt, stderr=stderr), _ if stderr and self._settings.mail:
@@ -137,7 +149,21 @@ class Scheduler:
         edited = sum(ids.size(f.procs) for f in decided if isinstance(f, facts.JobsEdited))
         return replace(answer, jobs=edited or sum(len(step.changes) for step in steps) or None)
 
+    def _is_member(self, sender: Principal) -> bool:
+        members, founders = self.state.members, self._settings.founders
+        if founders is None or str(sender) in founders:
+            return True
+        if sender.role == "desktop":
+            return sender.name in members.machines
+        user = members.users.get(sender.name)
+        is_person = sender.role in ("user", "admin")
+        return not is_person or bool(
+            user and not user.revoked and user.principal(sender.name) == sender
+        )
+
     def _report(self, question: requests.Question, explainer: Explainer, now: Now) -> Report:
+        if isinstance(question, requests.ShowMembers):
+            return membership.report(self.state.members)
         if not isinstance(question, requests.Why):
             return self._matchmaker.shares(now.wall_ms).report()
         cluster, proc = ids.split_id(question.job)
@@ -146,8 +172,15 @@ class Scheduler:
         return explainer.explain(self.state.clusters[cluster], job)
 
     def _decide(
-        self, sender: Principal, request: requests.UserRequest | requests.DesktopRequest, now: Now
+        self,
+        sender: Principal,
+        request: requests.UserRequest | requests.MemberRequest | requests.DesktopRequest,
+        now: Now,
     ) -> list[Fact]:
+        if isinstance(request, requests.AboutMembers):
+            if self._settings.founders is None:
+                raise Refusal("forbidden", _PERSONAL)
+            return membership.decide(self.state, sender, request, now.wall_ms)
         if not isinstance(request, requests.Report):
             return users.decide(self.state, self._membership, sender, request)
         if isinstance(request, requests.Heartbeat):
@@ -195,6 +228,7 @@ class Scheduler:
             if now.steady_ms >= due_ms:
                 self._send_order(self.state.jobs[job_id], now)
         self._record(list(self._health.tick(now.wall_ms)), now)
+        self._record(membership.expired(self.state.members, now.wall_ms), now)
         self._matchmaker.time_passed()
         self._evictions_due = self._rounds_due = True
 

@@ -7,15 +7,18 @@ from msgspec.structs import replace
 from lull_events import ads, facts, ids, requests
 from lull_events.facts import Fact
 from lull_events.measures import Usage
+from lull_events.members import PROTOCOL
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats.classad import quote
 from lull_formats.table import Table
 from lull_services.scheduler import job_policy, pinning
 from lull_services.scheduler.checks import Refusal, check_attributes
 from lull_services.scheduler.health import Health
+from lull_services.scheduler.membership import unknown_protocol
 
 # A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
 _SAME_MOMENT_MS = 2000
+_THE_POOLS_WORD = ("machine", "isguest", "machinegroup", "refused")
 _OVER_MEMORY = (34, 102)  # HTCondor's HoldReasonCode and HoldReasonSubCode
 
 MachineNews = requests.Advertise | requests.OwnerLeft | requests.OwnerArrived | requests.Leaving
@@ -25,8 +28,9 @@ def decide_machine(state: PoolState, name: str, news: MachineNews, now_ms: int) 
     machine = state.machines.get(name)
     if isinstance(news, requests.Advertise):
         check_attributes(Table(common=news.ad))
-        ad = {key: text for key, text in news.ad.items() if key.lower() != "machine"}
-        ad["Machine"] = quote(name)
+        known = _known_of(state, name, news.ad)
+        ad = {key: text for key, text in news.ad.items() if key.lower() not in _THE_POOLS_WORD}
+        ad |= known
         unchanged = machine and machine.online and machine.ad == ad
         return [] if unchanged else [facts.MachineAdvertised(name, ad)]
     if machine is None:
@@ -42,6 +46,22 @@ def decide_machine(state: PoolState, name: str, news: MachineNews, now_ms: int) 
             return [facts.MachineGone(name, "its worker was stopped")] if machine.online else []
         case _:
             assert_never(news)
+
+
+def _known_of(state: PoolState, name: str, ad: dict[str, str]) -> dict[str, str]:
+    """What a desktop does not get to say about itself."""
+    known = {"Machine": quote(name)}
+    if enrolled := state.members.machines.get(name):
+        if enrolled.terms.submit_only:
+            raise Refusal("forbidden", f"{name} has joined only to submit jobs.")
+        known["IsGuest"] = "true" if enrolled.terms.guest else "false"
+        known |= {"MachineGroup": quote(enrolled.terms.group)} if enrolled.terms.group else {}
+    protocol = ad.get("LullProtocol", str(PROTOCOL))
+    if complaint := unknown_protocol(
+        int(protocol) if protocol.isdecimal() and len(protocol) < 9 else "?"
+    ):
+        known["Refused"] = quote(complaint)
+    return known
 
 
 def decide_attempt(

@@ -92,6 +92,7 @@ class Explainer:
         for desk in self._matchmaker.desks.values():
             look = _Look.at(desk, self._now_ms)
             suits = all(look.passes(clause, kind.ad) for clause in self._in_time(lasting))
+            suits = suits and policy.trusts(kind.ad, desk.ad)
             if self._time_is_up() or (
                 suits and desk.can_pin(kind) and not look.start_refuses(kind.ad)
             ):
@@ -153,6 +154,10 @@ class Explainer:
     def _about_one(self, look: _Look, job: JobRecord, kind: Kind) -> tuple[Code, str]:
         desk, offer = look.desk, look.now
         name = desk.record.name
+        if not policy.trusts(kind.ad, desk.ad):
+            return "guest", "the machine is a guest, and the job does not say allow_guest = true"
+        if "refused" in desk.ad:
+            return "offline", "the machine's worker is of a version that the server does not know"
         if look.start_refuses(kind.ad):
             return "start", "the machine's START refuses this job"
         if not desk.can_pin(kind):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from lull_events import log, requests
 from lull_events.access import Principal, Token
 from lull_events.connection import NotAllowed, PoolDown, RedisRefused, count_fitting
+from lull_events.facts import AboutMembers
 from lull_events.feed import Answer
 from lull_events.orders import Order, StartJob
 from lull_events.store import ENTRIES_PER_INBOX, Batch, Fenced, InboxEntry, Store
@@ -16,6 +17,7 @@ from lull_formats.errors import InputError
 from lull_services.scheduler.celery_messages import CeleryMessages
 from lull_services.scheduler.core import Now, Scheduler
 from lull_services.scheduler.directory import unix_groups
+from lull_services.scheduler.doorkeeper import Doorkeeper
 from lull_services.scheduler.vitals import VitalsWriter
 from lull_services.snapshots import Snapshots
 from lull_services.state import apply
@@ -89,6 +91,13 @@ class Loop:
         self.scheduler = Scheduler(
             state, self._store.environments(), self._settings, _now(), unix_groups
         )
+        self._doorkeeper = None
+        if (founders := self._settings.founders) is not None:
+            known = {
+                who: digest for name, digest in founders.items() if (who := Principal.parse(name))
+            }
+            self._doorkeeper = Doorkeeper(connection, known)
+            self._doorkeeper.start(state.members, self._store.principals())
         self._more_to_match = False
         self._tick_at = self._sweep_at = time.monotonic()
 
@@ -117,6 +126,8 @@ class Loop:
         if time.monotonic() >= self._sweep_at:
             self._unread |= self._store.principals()
             self._sweep_at = time.monotonic() + SWEEP_S
+            if self._doorkeeper:
+                self._doorkeeper.dismiss()
         entries = self._store.read_inboxes(self._unread)
         sizes = (len(entry.fields[1]) for entry in entries)
         taken = 1 if self._suspects else count_fitting(sizes, REQUEST_BYTES_PER_BATCH)
@@ -136,6 +147,9 @@ class Loop:
         deadline = time.monotonic() + MATCHING_S
         self._more_to_match = self.scheduler.match(now, lambda: time.monotonic() > deadline)
         batch, orders = self.scheduler.take_output()
+        about_members = any(isinstance(one.logged.fact, AboutMembers) for one in batch.facts)
+        if self._doorkeeper and about_members:
+            self._doorkeeper.admit(self.scheduler.state.members)
         if entries or batch.facts or orders:
             self._store.commit(batch, entries, list(self._fitting_messages(orders)))
         self._vitals.note_committed(entries)

@@ -23,6 +23,7 @@ class Site(NamedTuple):
     redis_host: str
     redis_port: int
     folder: ServerFolder
+    authority: str = ""  # of its Redis, if the pool speaks TLS
 
     @property
     def cookie(self) -> str:
@@ -65,7 +66,7 @@ def route(site: Site, path: str, respond: Callable[[Call], Response]) -> Route:
     def endpoint(request: Request) -> Response:
         if not (given := sign_in.credentials(request, site.cookie, site.folder.ticket_key)):
             raise HTTPException(401, "A token is needed. 'lull web' prints a link that signs in.\n")
-        token = Token(site.pool, site.redis_host, site.redis_port, *given)
+        token = Token(site.pool, site.redis_host, site.redis_port, *given, site.authority)
         try:
             with Connection(token) as connection:
                 connection.call("PING")  # checks the token, whatever the route goes on to read
@@ -80,7 +81,13 @@ def route(site: Site, path: str, respond: Callable[[Call], Response]) -> Route:
             raise HTTPException(503, f"{error}\n") from None
         if isinstance(response, HTMLResponse) and request.query_params.keys() & sign_in.IN_ADDRESS:
             # No redirection, so that a client without cookies gets the page too.
-            response.set_cookie(site.cookie, call.ticket(), sign_in.COOKIE_S, httponly=True)
+            response.set_cookie(
+                site.cookie,
+                call.ticket(),
+                sign_in.COOKIE_S,
+                httponly=True,
+                secure=bool(site.authority),
+            )
         return response
 
     return Route(path, endpoint)

@@ -11,7 +11,7 @@ import stat
 from typing import NoReturn
 
 from lull_events.requests import Declined, Unstartable
-from lull_workers.jobs import marks, priority, protocol, ranks, relay
+from lull_workers.jobs import accounts, marks, priority, protocol, ranks, relay
 from lull_workers.jobs.protocol import (
     BAD_FOLDER,
     CANNOT_EXECUTE,
@@ -47,6 +47,11 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
             signal.signal(ignored, signal.SIG_DFL)
         os.setsid()
         marks.bear(plan.mark)
+        if plan.account is not None:
+            _stand_back(quarters)  # while it still may
+            code, doing = CANNOT_EXECUTE, f"run as the user '{plan.account}'"
+            accounts.become(plan.account)
+            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)  # which that has cleared
 
         code, doing = BAD_FOLDER, f"enter the initial directory '{plan.folder}'"
         os.chdir(plan.folder)
@@ -62,8 +67,8 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
             os.dup2(descriptor, number)
 
         code, doing = 0, "enter the job's control groups"
-        quarters.enter()
-        priority.stand_back()
+        if plan.account is None:
+            _stand_back(quarters)
         if plan.piped or relay.reopens_a_stream(plan.argv):
             code, doing = 0, "relay the job's output"
             relay.interpose(failures)
@@ -88,6 +93,11 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
         )
     finally:
         os._exit(127)
+
+
+def _stand_back(quarters: Quarters) -> None:
+    quarters.enter()
+    priority.stand_back()
 
 
 def _open_output(path: str) -> int:

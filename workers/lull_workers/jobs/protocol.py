@@ -63,6 +63,7 @@ class Plan(Struct, frozen=True):
     lease_until_ms: int
     mailed: bool = False
     masks: list[list[int]] = []
+    account: str | None = None  # to run as, if not the worker's own
 
 
 class Steer(Struct, frozen=True, tag=True):

@@ -320,7 +320,11 @@ class _Supervisor:
         if eventful or self.memory.left_a_residue():
             self.quarters.dispose()  # the next job gets fresh ones
         usage = self.usage + Usage(wall_ms, peak_memory_kb=self.memory.peak_kb)
-        stderr = tail.end_of(self.plan.stderr) if self.plan.mailed and self.started else ""
+        stderr = (
+            tail.end_of(self.plan.stderr, self.plan.account)
+            if self.plan.mailed and self.started
+            else ""
+        )
         self.tell(requests.Ended(*self.about, outcome, usage, stderr))
 
     def tell(self, news: AttemptNews) -> None:

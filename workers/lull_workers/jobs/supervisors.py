@@ -31,11 +31,13 @@ class Supervisors:
         place: Place | None,
         selector: selectors.BaseSelector,
         on_news: Callable[[AttemptNews], None],
+        account_for: Callable[[dict[str, str]], str | None] = lambda job: None,
     ) -> None:
         self._folder = folder
         self._place = place
         self._selector = selector
         self._on_news = on_news
+        self._account_for = account_for
         self._links: dict[Key, socket.socket] = {}
         self._idle: list[tuple[socket.socket, float]] = []  # each with since when
         self._quarters: WeakKeyDictionary[socket.socket, Place | None] = WeakKeyDictionary()
@@ -87,6 +89,7 @@ class Supervisors:
             lease_until_ms,
             launch.mailed,
             assignment.masks,
+            account=self._account_for(assignment.ad),
         )
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, place)

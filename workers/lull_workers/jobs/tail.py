@@ -1,34 +1,41 @@
 """The end of a job's error file, for its mail."""
 
-import _thread
 import os
+import select
+import signal
 import stat
 
 from lull_events.requests import STDERR_BYTES
+from lull_workers.jobs import accounts
 
 _PATIENCE_S = 1.0
 
 
-def end_of(path: str) -> str:
+def end_of(path: str, account: str | None = None) -> str:
     """Empty for anything but a regular file that answers in time: its mount may hang."""
-    found: list[str] = []
-    done = _thread.allocate_lock()
-
-    def work() -> None:
-        try:
-            found.append(_read(path))
-        except OSError:
-            pass
-        finally:
-            done.release()
-
-    done.acquire()
+    text, into = os.pipe()
     try:
-        _thread.start_new_thread(work, ())
-    except RuntimeError:  # no thread is to be had, and the job's result matters more
-        return ""
-    done.acquire(timeout=_PATIENCE_S)
-    return "".join(found)
+        reader = os.fork()
+    except OSError:  # the job's result matters more
+        reader = None
+    if reader == 0:
+        try:
+            os.closerange(3, into)  # the journal's lock among them
+            os.closerange(into + 1, 2**16)
+            if account is not None:
+                accounts.become(account)
+            os.write(into, _read(path).encode())
+        finally:
+            os._exit(0)
+    os.close(into)
+    is_there = select.select([text], [], [], _PATIENCE_S)[0]
+    found = os.read(text, 3 * STDERR_BYTES) if is_there else b""
+    os.close(text)
+    if reader:
+        os.kill(reader, signal.SIGKILL)
+        if is_there:
+            os.waitpid(reader, 0)
+    return found.decode(errors="replace")
 
 
 def _read(path: str) -> str:

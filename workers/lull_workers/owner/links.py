@@ -11,7 +11,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from lull_workers import addresses
+from lull_events.identity import peer_of
 from lull_workers.jobs import marks
 from lull_workers.owner import reports
 from lull_workers.owner.reports import Health, Input, Login, Logins, Report
@@ -128,7 +128,7 @@ class Door:
             connection, _ = self._listener.accept()
         except OSError:
             return
-        pid, uid = addresses.peer_of(connection)
+        pid, uid = peer_of(connection)
         self.links = [link for link in self.links if link.is_open]
         is_full = sum(link.uid == uid for link in self.links) >= _MAX_WATCHERS_A_USER
         # A caller that has ended, and left the connection to a child, may have been a job.

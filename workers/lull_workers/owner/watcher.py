@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 
+from lull_events.identity import peer_of
 from lull_formats.errors import LullError
 from lull_workers import addresses
 from lull_workers.owner import places, reports
@@ -70,7 +71,7 @@ class _Watcher:
             with contextlib.suppress(OSError):  # no worker is running just now
                 worker.connect(address)
                 # When somebody is at their desk is no other user's business.
-                if addresses.peer_of(worker)[1] in (0, os.getuid()):
+                if peer_of(worker)[1] in (0, os.getuid()):
                     await self.serve(worker)
 
     async def outlast_the_login(self) -> None:

@@ -1,0 +1,168 @@
+"""lull user, machine and login"""
+
+import secrets
+import sys
+import time
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from lull.commands.shared import (
+    json_option,
+    pool_option,
+    print_json,
+    print_table,
+    seconds_in,
+    session,
+    token_argument,
+)
+from lull.home import Home
+from lull.session import Session
+from lull_events import requests
+from lull_events.access import Principal, Token, checked_name
+from lull_events.files import write_private
+from lull_events.members import Terms, digest_of
+from lull_events.reports import MemberReport
+from lull_formats.errors import InputError, LullError
+
+
+def _members() -> MemberReport:
+    report = session().demand(requests.ShowMembers())[0].report
+    assert isinstance(report, MemberReport)
+    return report
+
+
+def _hand_out(token: Token, as_json: bool, use: str) -> None:
+    """Only the token goes to standard output, so that a script can take it."""
+    if as_json:
+        return print_json({"name": token.principal.name, "token": token.encode()})
+    print(use, file=sys.stderr)
+    return print(token.encode())
+
+
+@click.group()
+def user() -> None:
+    """See to a shared pool's users. On a managed machine they need no token."""
+
+
+@user.command("add")
+@click.argument("name")
+@click.option("--admin", is_flag=True, help="May change anybody's jobs, and the pool.")
+@json_option
+@pool_option
+def add_user(name: str, admin: bool, as_json: bool) -> None:
+    """Print a token for a Unix user. It replaces their earlier one, and ends a revocation."""
+    line, secret = session(), secrets.token_hex(24)
+    line.demand(requests.AddUser(checked_name(name), digest_of(secret), admin))
+    principal = Principal("admin" if admin else "user", name)
+    token = replace(line.token, principal=principal, secret=secret)
+    _hand_out(token, as_json, f"{name} gives this to 'lull login'. It is not shown again.")
+
+
+@user.command("revoke")
+@click.argument("name")
+@pool_option
+def revoke_user(name: str) -> None:
+    """Shut a user out at once, on managed machines too, and hold their jobs."""
+    held = session().demand(requests.RevokeUser(checked_name(name)))[0].jobs or 0
+    print(f"{name} is revoked, and {held} job(s) held. 'lull user add {name}' undoes that.")
+
+
+@user.command("list")
+@json_option
+@pool_option
+def list_users(as_json: bool) -> None:
+    """List those who have been given a token, or have used a managed machine."""
+    users = _members().users
+    if as_json:
+        return print_json(msgspec.to_builtins(users))
+    rows = [
+        (
+            row.user,
+            "revoked" if row.revoked else "admin" if row.admin else "user",
+            "yes" if row.has_login else "no",
+            len(row.uids),
+        )
+        for row in users
+    ]
+    return print_table(("USER", "ROLE", "TOKEN", "MACHINES"), rows, "No user is known yet.")
+
+
+@click.group()
+def machine() -> None:
+    """See to a shared pool's machines."""
+
+
+@machine.command("add")
+@click.argument("name", required=False)
+@click.option("--expires", default="1d", show_default=True, metavar="DURATION", help="Until then.")
+@click.option("--guest", is_flag=True, help="Its owner has root, so it gets only jobs that opt in.")
+@click.option("--submit-only", is_flag=True, help="It runs no jobs.")
+@click.option("--group", metavar="NAME", help="It gets the policy in groups/NAME.conf.")
+@json_option
+@pool_option
+def add_machine(
+    name: str | None, expires: str, guest: bool, submit_only: bool, group: str | None, as_json: bool
+) -> None:
+    """Print a token for 'lull join': for one machine, or without NAME for any number.
+
+    Whoever joins a managed machine with it can act as any user, so keep it as safe as root.
+    """
+    line, secret, invitation = session(), secrets.token_hex(24), secrets.token_hex(4)
+    terms = Terms(guest, submit_only, group and checked_name(group))
+    valid_s, machine_name = seconds_in(expires), name and checked_name(name)
+    line.demand(requests.Invite(invitation, digest_of(secret), valid_s, terms, machine_name))
+    token = replace(line.token, principal=Principal("invitation", invitation), secret=secret)
+    where = name or "each desktop"
+    _hand_out(token, as_json, f"Within {expires}, run 'sudo lull join TOKEN' on {where}, with:")
+
+
+@machine.command("revoke")
+@click.argument("name", metavar="MACHINE|INVITATION")
+@pool_option
+def revoke_machine(name: str) -> None:
+    """Shut a machine out at once, with the tokens that it fetched; or end an invitation."""
+    session().demand(requests.RevokeMachine(checked_name(name)))
+    print(f"{name} is revoked. Any job that it ran starts again when its lease has ended.")
+
+
+@machine.command("list")
+@json_option
+@pool_option
+def list_machines(as_json: bool) -> None:
+    """List the machines that have joined, and the open invitations."""
+    report = _members()
+    if as_json:
+        shown = {"machines": report.machines, "invitations": report.invitations}
+        return print_json(msgspec.to_builtins(shown))
+
+    def described(terms: Terms) -> tuple[str, str | None]:
+        kind = "guest" if terms.guest else "managed"
+        return kind + ", submit only" * terms.submit_only, terms.group
+
+    rows = [(row.machine, *described(row.terms), "") for row in report.machines]
+    for row in report.invitations:
+        until = time.strftime("%Y-%m-%d %H:%M", time.localtime(row.expires_ms / 1000))
+        rows.append(
+            (row.machine or "(any)", *described(row.terms), f"{row.invitation}, until {until}")
+        )
+    return print_table(("MACHINE", "KIND", "GROUP", "INVITATION"), rows, "No machine has joined.")
+
+
+@click.command()
+@token_argument
+def login(token: Token) -> None:
+    """Keep a token from 'lull user add' (or -, to read one), for machines that are not managed."""
+    if token.principal.role not in ("user", "admin"):
+        raise InputError("this is not a user's token", "A machine's is for 'lull join'.")
+    home = Home.default()
+    if home.folder(token.pool).exists():
+        advice = "Use another account, or set LULL_HOME."
+        raise LullError(f"you run a pool called '{token.pool}' yourself. {advice}")
+    Session(token).read(lambda connection: connection.call("PING"))
+    write_private(home.token_file(token.pool), token.encode().encode())
+    print(f"You are {token.principal.name} in pool '{token.pool}'.")
+
+
+COMMANDS = (user, machine, login)

@@ -1,0 +1,172 @@
+"""lull server, join, worker and leave"""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from lull.commands.pool import keep_up, local_pool
+from lull.commands.shared import pool_option, token_argument
+from lull.home import Home, named_pool
+from lull.session import tell_on_stderr
+from lull_events.access import Token
+from lull_formats.errors import LullError
+
+if TYPE_CHECKING:
+    from lull.sharing.installation import Machine
+
+_PORT = click.IntRange(1, 65535)
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_root_option = click.option(
+    "--root",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Units and commands go under this folder. Default: /, or nowhere if LULL_HOME is set.",
+)
+
+
+def _warn(text: str) -> None:
+    tell_on_stderr(f"warning: {text}")
+
+
+@click.group()
+def server() -> None:
+    """Make and run a pool for many machines and users."""
+
+
+@server.command()
+@click.option("--host", "hosts", multiple=True, metavar="NAME", help="By which desktops reach it.")
+@click.option("--listen", default="0.0.0.0", show_default=True, metavar="ADDRESS")
+@click.option("--port", type=_PORT, default=9620, show_default=True, help="Redis's.")
+@click.option("--web-port", type=_PORT, default=9621, show_default=True)
+@click.option("--config", type=_FILE, metavar="FILE", help="The pool's file. Default: a new one.")
+@click.option(
+    "--redis", metavar="URL", envvar="LULL_REDIS_URL", show_envvar=True, help="The site's own."
+)
+@click.option(
+    "--redis-ca", type=_FILE, metavar="FILE", help="What signed that Redis's certificate."
+)
+@pool_option
+def init(
+    hosts: tuple[str, ...],
+    listen: str,
+    port: int,
+    web_port: int,
+    config: Path | None,
+    redis: str | None,
+    redis_ca: Path | None,
+) -> None:
+    """Make a pool, with its own certificate authority. Its name is 'lull', or that of --pool.
+
+    Running it again adds names to the certificate, and keeps the ports and every token.
+    """
+    from lull.sharing import server, site_redis
+
+    site = site_redis.parse(redis, redis_ca) if redis else None
+    name = named_pool() or "lull"
+    plan, warnings = server.found(
+        Home.default(), name, hosts, listen, (port, web_port), config, site
+    )
+    for warning in warnings:
+        _warn(warning)
+    print(f"Pool '{name}' is made, at {plan.web_url}. Its settings are in {plan.config_file}.")
+    print("Start it with 'lull server run', and then invite desktops with 'lull machine add'.")
+
+
+@server.command()
+@click.option("--detach", "-d", is_flag=True, help="Return once it is up. 'lull down' stops it.")
+@pool_option
+def run(detach: bool) -> None:
+    """Run the pool that 'lull server init' made, or make it take up changed files."""
+    from lull.local.plan import Folders, Plan
+
+    folders = [Folders(path) for path in Home.default().local_pools()]
+    names = [
+        f.root.name for f in folders if named_pool() in (None, f.root.name) and Plan.read(f).sharing
+    ]
+    if len(names) != 1:
+        advice = "Choose one with --pool." if names else "Make one with 'lull server init'."
+        raise LullError(f"{len(names) or 'no'} such pools are in {Home.default().path}. {advice}")
+    if os.geteuid() == 0:
+        _warn("the server needs no privileges. Run it as an account of its own.")
+    pool = local_pool(names[0])
+    keep_up(pool, detach, lambda: pool.up(None, {}))
+
+
+def _machine(root: Path | None) -> "Machine | None":
+    from lull.sharing.installation import Machine
+
+    if root is None and os.environ.get("LULL_HOME"):
+        return None
+    return Machine((root or Path("/")).absolute(), _warn)
+
+
+@click.command()
+@token_argument
+@click.option("--name", metavar="NAME", help="In the pool. Default: this host's.")
+@click.option("--submit-only", is_flag=True, help="Run no jobs here, as on a login node.")
+@click.option("--config", type=_FILE, metavar="FILE", help="Lies over the pool's policy.")
+@_root_option
+def join(
+    token: Token, name: str | None, submit_only: bool, config: Path | None, root: Path | None
+) -> None:
+    """Put this machine into a pool, with a token from 'lull machine add' (or -, to read one).
+
+    It is safe to repeat. After an upgrade, that starts the new worker and keeps the running jobs.
+    """
+    import signal
+
+    from lull.sharing import installation, joining
+
+    seat, setup = joining.join(token, name, submit_only, config, _warn)
+    if setup.joined and setup.joined.terms.guest:
+        installation.add_guest_account()
+    print(f"This machine is in pool '{seat.pool}' as {setup.token.principal.name}.")
+    if machine := _machine(root):
+        machine.install(seat.pool)
+    if machine and machine.has_systemd:
+        print(f"Its worker runs as lull-worker@{seat.pool}.service. See 'lull doctor'.")
+    elif seat.worker():
+        seat.tell_worker(signal.SIGUSR1)
+    else:
+        print("No systemd has started its worker. Have 'lull worker' run.")
+
+
+@click.command()
+@pool_option
+def worker() -> None:
+    """Run the worker of a machine that has joined a pool. Its systemd unit does this."""
+    from lull.local.plan import python
+    from lull.sharing.joining import Seat
+
+    os.execv(sys.executable, python("lull_workers", str(Seat.chosen(named_pool()).desktop)))
+
+
+@click.command()
+@_root_option
+@pool_option
+def leave(root: Path | None) -> None:
+    """Take this machine out of its pool, and remove all that 'lull join' put here."""
+    from lull.sharing import installation, joining
+    from lull_workers.setup import Setup
+
+    def is_guest(seat: joining.Seat) -> bool:
+        joined = Setup.read(seat.desktop).joined
+        return bool(joined and joined.terms.guest)
+
+    seat, machine = joining.Seat.chosen(named_pool()), _machine(root)
+    was_guest = is_guest(seat)
+    if machine:
+        machine.stop(seat.pool)
+    joining.leave(seat, _warn)
+    others = joining.Seat.all()
+    if machine and not others:
+        machine.uninstall()
+    if was_guest and not any(map(is_guest, others)):
+        installation.remove_guest_account()
+    print(f"This machine has left pool '{seat.pool}'.")
+
+
+COMMANDS = (server, join, worker, leave)

@@ -1,0 +1,144 @@
+"""What joining puts on a machine outside its own folder: a unit, commands, and the watcher."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import NamedTuple
+
+from lull_formats.errors import LullError
+from lull_workers.jobs.accounts import GUEST_ACCOUNT
+
+_TEMPLATES = Path(__file__).parent / "units"
+_USUAL_PLACE = "/usr/local/bin/lull"
+_FILES = {
+    "lull-worker@.service": "etc/systemd/system",
+    "lull-watcher.desktop": "etc/xdg/autostart",
+}
+_COMMANDS = "usr/local/bin"
+_ELSEWHERE = ("usr/bin", "usr/sbin", "usr/local/sbin", "bin", "opt/condor/bin", "opt/pbs/bin")
+
+
+class Machine(NamedTuple):
+    """`root` is /, or an image that is being prepared, in which nothing is started."""
+
+    root: Path
+    warn: Callable[[str], None]
+
+    @property
+    def has_systemd(self) -> bool:
+        return self.root == Path("/") and Path("/run/systemd/system").is_dir()
+
+    def install(self, pool: str) -> None:
+        for name, folder in _FILES.items():
+            text = (_TEMPLATES / name).read_text().replace(_USUAL_PLACE, str(_scripts() / "lull"))
+            _write(self.root / folder / name, text)
+        self._link_commands()
+        _link(self._enabled(pool), Path("..", "lull-worker@.service"))
+        if self.has_systemd:
+            _run("systemctl", "daemon-reload")
+            _run("systemctl", "reload-or-restart", _unit(pool))  # a reload keeps the jobs
+
+    def _link_commands(self) -> None:
+        """All of a family or none: half of another system's commands must not turn into Lull's."""
+        names = _command_names()
+        taken = {_family(name) for name in names if any(self._others(name))}
+        for name in names:
+            if _family(name) not in taken:
+                _link(self.root / _COMMANDS / name, _scripts() / name)
+        for family in sorted(taken):
+            self.warn(f"{family} is installed, and keeps its commands. Lull's are in {_scripts()}.")
+
+    def _others(self, name: str) -> Iterator[Path]:
+        on_path = os.get_exec_path() if self.root == Path("/") else []
+        for folder in (_COMMANDS, *_ELSEWHERE, *on_path):
+            path = self.root / folder / name
+            if os.path.lexists(path) and path.resolve() != (_scripts() / name).resolve():
+                yield path
+
+    def stop(self, pool: str) -> None:
+        if self.has_systemd and self._enabled(pool).is_symlink():
+            _run("systemctl", "stop", _unit(pool))
+        self._enabled(pool).unlink(missing_ok=True)
+
+    def uninstall(self) -> None:
+        """Once the machine is in no pool any more."""
+        for name, folder in _FILES.items():
+            (self.root / folder / name).unlink(missing_ok=True)
+        for name in _command_names():
+            link = self.root / _COMMANDS / name
+            if link.is_symlink() and link.readlink() == _scripts() / name:
+                link.unlink()
+        if self.has_systemd:
+            _run("systemctl", "daemon-reload")
+
+    def _enabled(self, pool: str) -> Path:
+        return self.root / "etc/systemd/system/multi-user.target.wants" / _unit(pool)
+
+
+def add_guest_account() -> None:
+    if not _has_guest_account():
+        shell = shutil.which("nologin") or "/bin/false"
+        _run(
+            "useradd",
+            "--system",
+            "--user-group",
+            "--shell",
+            shell,
+            "-d",
+            "/nonexistent",
+            GUEST_ACCOUNT,
+        )
+
+
+def remove_guest_account() -> None:
+    if _has_guest_account():
+        _run("userdel", GUEST_ACCOUNT)
+
+
+def _has_guest_account() -> bool:
+    try:
+        return bool(pwd.getpwnam(GUEST_ACCOUNT))
+    except KeyError:
+        return False
+
+
+def _unit(pool: str) -> str:
+    return f"lull-worker@{pool}.service"
+
+
+def _scripts() -> Path:
+    return Path(sys.executable).parent
+
+
+def _command_names() -> list[str]:
+    points = distribution("lull-pool").entry_points.select(group="console_scripts")
+    return sorted(point.name for point in points)
+
+
+def _family(command: str) -> str:
+    if command == "lull":
+        return "Another Lull"
+    return "HTCondor" if command.startswith("condor_") else "PBS's accounting"
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o644)
+
+
+def _link(link: Path, target: Path) -> None:
+    if not os.path.lexists(link):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(target)
+
+
+def _run(*command: str) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        raise LullError(f"'{' '.join(command)}' failed: {done.stderr.strip()}")

@@ -1,0 +1,174 @@
+"""A machine's way into a shared pool, and out again."""
+
+import os
+import secrets
+import shutil
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from msgspec.structs import replace
+
+from lull.local import processes
+from lull.session import Session
+from lull_events import host, requests
+from lull_events.access import Principal, Token, checked_name
+from lull_events.connection import NotAllowed
+from lull_events.files import write_private
+from lull_events.members import PROTOCOL, Terms, digest_of
+from lull_formats.config import DesktopSettings
+from lull_formats.errors import InputError, LullError
+from lull_workers import pool_policy
+from lull_workers.jobs import cgroups
+from lull_workers.jobs.journal import Journal
+from lull_workers.setup import FILE_NAME, LOCK_NAME, Joined, Setup
+
+_LOCAL_CONFIG = """\
+# This machine's own settings, which lie over the pool's. Run condor_reconfig after a change.
+"""
+
+
+class Seat(NamedTuple):
+    """A machine's place in one pool. Anybody may read its config, and only root the rest."""
+
+    path: Path
+
+    @classmethod
+    def all(cls) -> list["Seat"]:
+        return [cls(file.parent) for file in sorted(_seats().glob(f"*/{pool_policy.FILE_NAME}"))]
+
+    @classmethod
+    def chosen(cls, pool: str | None) -> "Seat":
+        require_root("see to this machine's place in a pool")
+        seats = [seat for seat in cls.all() if pool in (None, seat.pool)]
+        if len(seats) > 1:
+            names = ", ".join(seat.pool for seat in seats)
+            raise LullError(f"this machine is in several pools: {names}. Choose one with --pool.")
+        if not seats:
+            which = f"the pool '{pool}'" if pool else "any pool"
+            raise LullError(f"this machine has not joined {which}. See 'lull join --help'.")
+        return seats[0]
+
+    @property
+    def pool(self) -> str:
+        return self.path.name
+
+    @property
+    def desktop(self) -> Path:
+        return self.path / "desktop"
+
+    def worker(self) -> psutil.Process | None:
+        with suppress(OSError, ValueError, psutil.Error):
+            process = psutil.Process(int((self.desktop / LOCK_NAME).read_text()))
+            return process if str(self.desktop) in process.cmdline() else None
+        return None
+
+    def tell_worker(self, number: signal.Signals) -> None:
+        if worker := self.worker():
+            worker.send_signal(number)
+
+
+def _seats() -> Path:
+    return Path(os.environ.get("LULL_HOME") or "/var/lib/lull-worker").resolve() / "joined"
+
+
+def require_root(to: str) -> None:
+    if os.geteuid() != 0:
+        raise LullError(f"only root can {to}. Run this with sudo.")
+
+
+def join(
+    invitation: Token,
+    name: str | None,
+    submit_only: bool,
+    config: Path | None,
+    warn: Callable[[str], None],
+) -> tuple[Seat, Setup]:
+    """Doing it again changes nothing, as long as the pool still knows this machine."""
+    if invitation.principal.role != "invitation":
+        advice = "'lull machine add' gives one. A user's token is for 'lull login'."
+        raise InputError("this is not a token for a machine", advice)
+    require_root("join a pool, since jobs run as their users")
+    seat = Seat(_seats() / checked_name(invitation.pool))
+    local = config.absolute() if config else seat.path / "local.conf"
+    if config:
+        pool_policy.settings_of([], local)  # a bad file must not use up the invitation
+    setup = _still_enrolled(seat, invitation) or _enrol(
+        seat, invitation, name or host.name(), submit_only
+    )
+    assert setup.joined
+    if config or not setup.joined.config_file:
+        setup = replace(setup, joined=replace(setup.joined, config_file=str(local)))
+    if not (config or local.exists()):
+        local.write_text(_LOCAL_CONFIG)
+        local.chmod(0o644)
+    setup.write(seat.desktop)
+    Session(setup.token).read(lambda connection: pool_policy.fetch(connection, seat.desktop))
+    for warning in pool_policy.take_up(seat.desktop):
+        warn(warning)
+    return seat, Setup.read(seat.desktop)
+
+
+def _still_enrolled(seat: Seat, invitation: Token) -> Setup | None:
+    if not (seat.desktop / FILE_NAME).exists():
+        return None
+    setup = Setup.read(seat.desktop)
+    if setup.token.authority != invitation.authority:
+        advice = f"Run 'lull leave --pool {seat.pool}' first."
+        raise LullError(f"this machine is in another pool that is called '{seat.pool}'. {advice}")
+    setup = replace(setup, token=replace(setup.token, host=invitation.host, port=invitation.port))
+    try:
+        Session(setup.token).read(lambda connection: connection.call("PING"))
+    except NotAllowed:
+        return None
+    return setup
+
+
+def _enrol(seat: Seat, invitation: Token, name: str, submit_only: bool) -> Setup:
+    for folder in (_seats().parent, _seats(), seat.path):
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            folder.chmod(0o755)
+    # Kept from before the request, so that a join that was cut off can be finished.
+    secret_file = seat.desktop / "joining"
+    secret = secret_file.read_text() if secret_file.exists() else secrets.token_hex(24)
+    write_private(secret_file, secret.encode())
+    request = requests.Join(checked_name(name), digest_of(secret), PROTOCOL, submit_only)
+    terms = Session(invitation).demand(request)[0].terms or Terms()
+    token = replace(invitation, principal=Principal("desktop", name), secret=secret)
+    placeholder = DesktopSettings({}, (), use_cgroups=True)  # until the policy is there
+    setup = Setup(token, name, placeholder, Joined(terms))
+    setup.write(seat.desktop)
+    secret_file.unlink()
+    return setup
+
+
+def reconfigure(seat: Seat) -> list[str]:
+    """Takes up the machine's own file, and returns warnings."""
+    require_root("reconfigure this machine")
+    warnings = pool_policy.take_up(seat.desktop)
+    seat.tell_worker(signal.SIGHUP)
+    return warnings
+
+
+def leave(seat: Seat, warn: Callable[[str], None]) -> None:
+    """Its jobs go back to the queue. Nothing is left, even if the server cannot be told."""
+    token = Setup.read(seat.desktop).token
+    if worker := seat.worker():
+        processes.end([worker], grace_s=10)
+    for journal in Journal.all_in(seat.desktop):
+        journal.kill_remains()
+    cgroups.clean_up(seat.desktop)
+    try:
+        Session(token).demand(requests.Retire())
+    except NotAllowed:
+        pass  # which is what was asked for
+    except LullError as error:
+        warn(f"{error} Have 'lull machine revoke {token.principal.name}' run there.")
+    shutil.rmtree(seat.path)
+    for folder in (_seats(), *([] if os.environ.get("LULL_HOME") else [_seats().parent])):
+        with suppress(OSError):  # another pool's seat is in it
+            folder.rmdir()

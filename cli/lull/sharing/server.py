@@ -1,0 +1,103 @@
+"""Founding a shared pool, and the chores that its keeper does."""
+
+import logging
+import re
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from lull.home import Home
+from lull.local import setup
+from lull.local.plan import SERVER, Folders, Plan, Sharing, SiteRedis
+from lull.sharing import certificates, site_redis
+from lull_events import keys
+from lull_events.connection import LOCAL_POOL, Connection
+from lull_formats.config.published import Policies
+from lull_formats.errors import InputError, LullError, excerpt
+from lull_services.folder import ServerFolder
+
+_HOST = re.compile(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?")
+_FIRST_CONFIG = """\
+# The pool's settings, and every desktop's policy. Run condor_reconfig after a change.
+# A file groups/NAME.conf beside this one lies over it for the machines of that group.
+use POLICY : OwnerFirst
+
+# Machines with the same value share their users' folders. Without one, none do.
+# FILESYSTEM_DOMAIN = example.org
+"""
+
+logger = logging.getLogger(__name__)
+
+
+def found(
+    home: Home,
+    name: str,
+    hosts: Sequence[str],
+    listen: str,
+    ports: tuple[int, int],
+    config_file: Path | None,
+    site: SiteRedis | None,
+) -> tuple[Plan, list[str]]:
+    """With warnings. Doing it again keeps the authority and every token, and takes up new names."""
+    if name == LOCAL_POOL:
+        raise InputError(f"'{name}' is the name of everybody's own pool", "Choose another.")
+    for host in (*hosts, listen):
+        if not _HOST.fullmatch(host):
+            raise InputError(f"{excerpt(host)} is no host's name or IPv4 address", "Correct it.")
+    folders = Folders(home.folder(name))
+    plan, server = Plan.read(folders), ServerFolder(folders.server)
+    if plan.secrets and not plan.sharing:
+        raise LullError(f"'{name}' is a pool of 'lull up'. Choose another name with --pool.")
+    config_file = config_file or Path(plan.config_file or folders.root / "pool.conf")
+    if not plan.config_file and config_file.parent == folders.root and not config_file.exists():
+        folders.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        config_file.write_text(_FIRST_CONFIG)
+    plan.config_file = str(config_file.absolute())
+    earlier = plan.sharing
+    authority = earlier.authority if earlier else certificates.found_authority(server, name)
+    names = [*hosts, *(earlier.hosts if earlier else ())] or [socket.getfqdn()]
+    site = site or (earlier.site_redis if earlier else None)
+    plan.sharing = Sharing(list(dict.fromkeys(names)), listen, authority, site)
+    if not earlier:
+        plan.redis_port, plan.web_port = ports
+    setup.complete(plan, running=())
+    settings = setup.read_settings(plan)
+    unsafe = site_redis.prepare(site, plan.token(SERVER)) if site else []
+    setup.write_files(home, plan, settings)
+    return plan, settings.warnings + unsafe
+
+
+def open_doors(plan: Plan, folders: Folders, policies: Policies) -> list[str]:
+    """Once Redis answers. Returns what is unsafe about it."""
+    unsafe = _see_to_redis(plan, folders)
+    payload = msgspec.json.encode(policies)
+    with Connection(plan.token(SERVER)) as redis:
+        if [fields[1] for _, fields in redis.read_stream(keys.POLICIES, 0, 1)] != [payload]:
+            redis.call("XADD", keys.POLICIES, "MAXLEN", 1, "*", "v1", payload)
+    return unsafe
+
+
+def _see_to_redis(plan: Plan, folders: Folders) -> list[str]:
+    if plan.sharing and plan.sharing.site_redis:  # after a restart it may not know the server
+        return site_redis.prepare(plan.sharing.site_redis, plan.token(SERVER))
+    certificate = str(ServerFolder(folders.server).certificate)
+    with Connection(plan.token(SERVER)) as redis:
+        redis.call("CONFIG", "SET", "tls-cert-file", certificate)  # which reads it again
+    return []
+
+
+def do_chores(folders: Folders) -> bool:
+    """True if the web service must start again, to take up a new certificate."""
+    plan, server = Plan.read(folders), ServerFolder(folders.server)
+    if plan.sharing is None:
+        return False
+    renewed = certificates.renew(server, plan.sharing.all_names)
+    if renewed:
+        logger.info("the server has a new certificate")
+    try:
+        _see_to_redis(plan, folders)
+    except LullError as error:
+        logger.warning("%s", error)
+    return renewed

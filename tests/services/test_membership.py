@@ -1,0 +1,86 @@
+import pytest
+
+from lull_events import facts, requests
+from lull_events.access import Principal
+from lull_events.members import PROTOCOL, Terms, digest_of
+from tests.services.bench import machine, replayed
+
+ADMIN, INVITED = "admin:root", "invitation:i"
+
+
+@pytest.fixture
+def shared(bench):
+    bench.founders = {ADMIN: digest_of("root")}
+    bench.restart()
+    bench.send(ADMIN, requests.Invite("i", digest_of("i"), 60))
+    return bench
+
+
+def join(bench, name, secret=None, sender=INVITED, protocol=PROTOCOL):
+    bench.send(sender, requests.Join(name, digest_of(secret or name), protocol))
+    return bench.answer.problem
+
+
+def test_a_pool_of_lull_up_takes_no_members(bench):
+    bench.send(ADMIN, requests.AddUser("bob", digest_of("bob")))
+    assert "lull server init" in bench.answer.message
+
+
+def test_one_invitation_enrols_many_until_it_expires(shared):
+    assert [join(shared, f"desk{number}") for number in range(100)] == [None] * 100
+    assert (join(shared, "desk7"), shared.facts) == (None, [])
+    assert join(shared, "DESK7", "an impostor's") == "wrong_state"
+    assert [type(fact) for fact in shared.wait(60_000)] == [facts.InvitationEnded]
+    assert join(shared, "late") == "forbidden"
+    assert replayed(shared.log) == shared.state
+
+
+def test_an_invitation_by_name_serves_once_and_replaces_that_machine(shared):
+    join(shared, "desk")
+    shared.send("desktop:desk", requests.Vouch("ada", digest_of("a"), 1000))
+    shared.send(ADMIN, requests.Invite("j", digest_of("j"), 60, Terms(), "desk"))
+    assert join(shared, "other", sender="invitation:j") == "forbidden"
+    assert join(shared, "desk", "new", "invitation:j") is None
+    assert shared.state.members.digests() == {
+        Principal("desktop", "desk"): {digest_of("new")},
+        Principal("invitation", "i"): {digest_of("i")},
+    }
+
+
+def test_a_guest_vouches_for_nobody_and_cannot_deny_being_one(shared):
+    shared.send(ADMIN, requests.Invite("g", digest_of("g"), 60, Terms(guest=True)))
+    join(shared, "guest", sender="invitation:g")
+    shared.send("desktop:guest", requests.Vouch("root", digest_of("a"), 0))
+    assert shared.answer.problem == "forbidden"
+    shared.join("guest", isGuest="false", AllowGuest="true")
+    shared.send(ADMIN, requests.AddUser("ada", digest_of("ada")))
+    assert shared.submit() == []
+    assert shared.submit(AllowGuest="true") == [("2.0", "guest")]
+
+
+@pytest.mark.parametrize(
+    ("sender", "sent"),
+    [
+        (INVITED, requests.Heartbeat("boot", 0, requests.Sample())),
+        (INVITED, requests.AddUser("ada", digest_of("a"), admin=True)),
+        (INVITED, requests.ShowShares()),
+        ("desktop:desk", requests.AddUser("ada", digest_of("a"), admin=True)),
+        ("desktop:stranger", requests.Advertise(machine())),
+        ("user:stranger", requests.Reserve()),
+        ("viewer:web", requests.ShowMembers()),
+        (ADMIN, requests.RevokeUser("root")),
+    ],
+)
+def test_who_may_not(shared, sender, sent):
+    join(shared, "desk")
+    assert (shared.send(sender, sent), shared.answer.problem) == ([], "forbidden")
+
+
+def test_an_unknown_protocol_is_refused_and_shown(shared):
+    assert join(shared, "new", protocol=99) == "invalid"
+    assert "Upgrade the server first" in shared.answer.message
+    join(shared, "desk")
+    shared.join("desk", LullProtocol="99")
+    shared.send(ADMIN, requests.AddUser("ada", digest_of("ada")))
+    assert shared.submit() == []
+    assert "protocol 99" in shared.state.machines["desk"].ad["Refused"]

@@ -1,0 +1,217 @@
+"""Several machines on one network, each in namespaces of its own, with real Unix users.
+
+Every machine has its own /etc, so the users exist nowhere else. They run Lull on Debian's Python,
+since the tests' own may lie where only root can read it.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+import psutil
+import pytest
+
+from lull.local import processes
+from tests.programs import SCRIPTS, missing, require, require_redis
+from tests.waiting import wait_until
+
+SERVER_ADDRESS = "10.77.0.1"
+USERS = {"ada": 61001, "bob": 61002, "cy": 61003}
+LAB = 61100  # a further group of ada's
+_CLIENT = (
+    *("lull", "lull_events", "lull_formats", "lull_pinning", "lull_services", "lull_workers"),
+    *("charset_normalizer", "click", "hiredis", "msgspec", "platformdirs", "psutil", "regex"),
+)
+
+
+class Machine:
+    def __init__(self, institute, name):
+        self.institute = institute
+        self.name = name
+        self.folder = institute.root / "machines" / name
+        self.home = self.folder / "lull"  # root's LULL_HOME
+        self.folder.mkdir(parents=True)
+        self._started = []
+        etc = _with_users(self.folder / "etc")
+        ready = f"mount --bind {etc} /etc && hostname {name} && ip link set lo up && echo"
+        self._holder = subprocess.Popen(
+            [require("unshare"), "--net", "--mount", "--uts", "sh", "-c", f"{ready} && read _"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        if not self._holder.stdout.readline():
+            pytest.skip("this machine allows no namespaces")
+
+    @property
+    def pid(self):
+        return self._holder.pid
+
+    def start(self, *command, user="root", **options):
+        environ = {"PATH": f"{SCRIPTS}:{os.environ['PATH']}", "LULL_HOME": str(self.home)}
+        environ |= {k: v for k, v in os.environ.items() if k == "PYTHONPATH"}
+        folder, becoming = self.folder, []
+        if user != "root":
+            folder = self.institute.home_of(user)
+            environ = {"PATH": f"{self.institute.commands}:/usr/bin:/bin", "HOME": str(folder)}
+            becoming = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
+        entering = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--uts"]
+        words = [*entering, *becoming, "env", "-C", folder, *command]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(map(str, words), env=environ, text=True, **pipes | options)
+
+    def run(self, *command, user="root", status=0, stdin=None):
+        """`status` None takes any."""
+        with self.start(*command, user=user, stdin=subprocess.PIPE) as process:
+            try:
+                out, err = process.communicate(stdin, timeout=120)
+            finally:
+                process.kill()
+        assert "Traceback" not in err, err
+        assert status in (None, process.returncode), f"{command}: {out}{err}"
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def json(self, *words, user="root"):
+        return json.loads(self.run("lull", *words, "--json", user=user).stdout)
+
+    @property
+    def seat(self):
+        return self.home / "joined" / "lull"
+
+    def join(self, token, *words):
+        self.run("lull", "join", "-", *words, stdin=token)
+        return self.start_worker()
+
+    def start_worker(self):
+        with (self.folder / "worker.log").open("a") as log:
+            self.worker = self.start("lull", "worker", stdout=log, stderr=log)
+        self._started.append(self.worker)
+        return self.worker
+
+    def switch_off(self):
+        """Everything that runs on its network goes."""
+        for worker in self._started:
+            worker.terminate()
+        for worker in self._started:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(10)
+        processes.end(self._processes(), grace_s=0)
+        for process in (*self._started, self._holder):
+            process.communicate()
+
+    def _processes(self):
+        found, network = [], os.readlink(f"/proc/{self.pid}/ns/net")
+        assert network != os.readlink("/proc/self/ns/net")
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.readlink(f"/proc/{pid}/ns/net") == network:
+                    found.append(psutil.Process(pid))
+        return found
+
+
+class Institute:
+    def __init__(self, root):
+        self.root = root
+        self.commands = _install_for_users(root / "installed")
+        for user, uid in USERS.items():
+            self.home_of(user).mkdir(mode=0o700, parents=True)
+            os.chown(self.home_of(user), uid, uid)
+        self.machines = [Machine(self, "server")]
+        self.server = self.machines[0]
+        bridge = f"ip link add lan type bridge && ip address add {SERVER_ADDRESS}/24 dev lan"
+        self.server.run("sh", "-c", f"{bridge} && ip link set lan up")
+
+    def home_of(self, user):
+        return self.root / "home" / user
+
+    def write(self, user, name, text):
+        path = self.home_of(user) / name
+        path.write_text(text)
+        path.chmod(0o700 if text.startswith("#!") else 0o600)
+        os.chown(path, USERS[user], USERS[user])
+        return path
+
+    def plug_in(self, name):
+        """Its cable is the link of its name on the server."""
+        self.machines.append(machine := Machine(self, name))
+        cable = f"ip link add name {name} type veth peer name eth0 netns {machine.pid}"
+        self.server.run("sh", "-c", f"{cable} && ip link set dev {name} master lan up")
+        address = f"ip address add 10.77.0.{len(self.machines)}/24 dev eth0"
+        machine.run("sh", "-c", f"{address} && ip link set eth0 up")
+        return machine
+
+    @property
+    def config_file(self):
+        return self.server.folder / "pool.conf"
+
+    def found(self, config="", *words):
+        """The desktops share the users' folders, and always take jobs."""
+        usual = (
+            "use POLICY : Dedicated\nFILESYSTEM_DOMAIN = institute\nNUM_CPUS = 2\n"
+            "OWNER_SOURCES = terminal:/dev/no-terminal\n"
+        )
+        self.config_file.write_text(usual + config)
+        init = ("server", "init", "--host", SERVER_ADDRESS, "--config", self.config_file)
+        self.server.run("lull", *init, *words)
+        return self.server.run("lull", "server", "run", "--detach")
+
+    def invite(self, *words):
+        return self.server.json("machine", "add", *words)["token"]
+
+    def listed(self):
+        return {ad["Machine"]: ad for ad in self.server.json("status")}
+
+    def wait_for(self, *machines):
+        wait_until(lambda: {machine.name for machine in machines} <= self.listed().keys(), 60)
+
+
+@contextlib.contextmanager
+def institute():
+    require_redis()
+    require("ip")
+    if os.geteuid() != 0:
+        pytest.skip("it takes root to make machines and users")
+    with tempfile.TemporaryDirectory(prefix="lull-institute-") as folder:
+        os.chmod(folder, 0o755)
+        made = Institute(Path(folder))
+        try:
+            yield made
+        finally:
+            for machine in made.machines[1:]:
+                machine.switch_off()
+            made.server.run("lull", "down", status=None)
+            made.server.switch_off()
+
+
+def _with_users(etc):
+    subprocess.run(["cp", "-a", "/etc", etc], check=True)
+    with (etc / "passwd").open("a") as passwd, (etc / "group").open("a") as group:
+        for user, uid in USERS.items():
+            passwd.write(f"{user}:x:{uid}:{uid}::/nonexistent:/bin/sh\n")
+            group.write(f"{user}:x:{uid}:\n")
+        group.write(f"lab:x:{LAB}:ada\n")
+    return etc
+
+
+def _install_for_users(folder):
+    python = Path(f"/usr/bin/python3.{sys.version_info.minor}")
+    if not python.exists():
+        missing(python)
+    for name in _CLIENT:
+        shutil.copytree(importlib.import_module(name).__path__[0], folder / "packages" / name)
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (folder / "bin").mkdir()
+    for command, target in project["scripts"].items():
+        module, function = target.split(":")
+        (folder / "bin" / command).write_text(
+            f"#!{python} -I\nimport sys\nsys.path.insert(0, '{folder}/packages')\n"
+            f"from {module} import {function}\n{function}()\n"
+        )
+        (folder / "bin" / command).chmod(0o755)
+    return folder / "bin"

@@ -1,0 +1,263 @@
+"""A server, two desktops and a laptop over TLS, and who may do what among them."""
+
+import os
+import signal
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from cryptography import x509
+
+from lull.sharing import certificates
+from lull_events.access import Token
+from lull_services.folder import ServerFolder
+from lull_workers.setup import Setup
+from tests.programs import SCRIPTS, require
+from tests.system.institute import LAB, SERVER_ADDRESS, USERS, institute
+from tests.waiting import wait_until
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+@pytest.fixture(scope="module")
+def site():
+    with institute() as site:
+        (site.server.folder / "groups").mkdir()
+        (site.server.folder / "groups/small.conf").write_text("NUM_CPUS = $(NUM_CPUS) - 1\n")
+        site.found()
+        site.desk1, site.desk2, site.laptop = map(site.plug_in, ("desk1", "desk2", "laptop"))
+        site.invitation = site.invite()
+        site.desk1.join(site.invitation)
+        site.desk2.join(site.invite("desk2", "--group", "small"))
+        site.wait_for(site.desk1, site.desk2)
+        yield site
+
+
+def submit(site, user, text, machine=None):
+    file = site.write(user, "job.sub", f"{text}\nqueue\n")
+    return (machine or site.desk1).run("condor_submit", "-terse", file, user=user).stdout.split()[0]
+
+
+def attribute(site, job, name):
+    return site.server.run("condor_q", job, "-af", name).stdout.strip()
+
+
+def redis_cli(machine, token, *command):
+    authority = machine.folder / "authority.crt"
+    authority.write_text(token.authority)
+    login = ("--user", token.principal, "--pass", token.secret, "--no-auth-warning")
+    return machine.run(
+        "redis-cli",
+        "-h",
+        token.host,
+        "-p",
+        token.port,
+        "--tls",
+        "--cacert",
+        authority,
+        *login,
+        *command,
+        status=None,
+    ).stdout
+
+
+def test_a_user_needs_no_set_up_and_the_job_runs_as_them(site):
+    ids = site.desk1.run("condor_run", "id -u; id -G", user="ada").stdout.split()
+    assert ids == [str(USERS["ada"]), str(USERS["ada"]), str(LAB)]
+    job = submit(site, "ada", "executable = /bin/true\nlog = job.log\noutput = job.out")
+    site.desk2.run("lull", "wait", job, user="ada")
+    site.desk2.run("condor_wait", "job.log", user="ada")
+    made = [site.home_of("ada") / name for name in ("job.log", "job.out")]
+    assert {path.stat().st_uid for path in made} == {USERS["ada"]}
+    assert {row["group"] for row in site.desk2.json("acct", user="bob")} == {"ada"}
+    assert not list(site.home_of("ada").rglob("*.token"))
+
+
+def test_a_job_reads_neither_the_machines_token_nor_another_users_files(site):
+    site.write("bob", "private", "bob's")
+    for path in (site.desk1.seat / "desktop/worker.json", site.home_of("bob") / "private"):
+        refused = site.desk1.run("condor_run", f"cat {path}", user="ada", status=1)
+        assert "Permission denied" in refused.stderr
+
+
+def test_nobody_makes_lull_write_where_they_could_not(site):
+    victim = site.write("bob", "thesis", "bob's")
+    ad = {"Cmd": "/bin/true", "UserLog": victim, "Out": victim, "FileSystemDomain": "institute"}
+    words = [word for name, value in ad.items() for word in ("--ad", f'{name}="{value}"')]
+    job = str(site.desk1.json("publish", "submit", *words, user="ada")["cluster"])
+    wait_until(lambda: "Permission denied" in attribute(site, job, "HoldReason"))
+    logs = [machine.folder / "worker.log" for machine in (site.desk1, site.desk2)]
+    wait_until(lambda: any("as ada: [Errno 13]" in log.read_text() for log in logs))
+    assert victim.read_text() == "bob's"
+    site.desk1.run("condor_rm", job, user="ada")
+
+
+def test_nothing_runs_as_root(site):
+    site.desk1.run("sh", "-c", "echo 'executable = /bin/true\nqueue' | condor_submit")
+    wait_until(lambda: "as root or as a system account" in attribute(site, "root", "HoldReason"))
+    site.server.run("condor_rm", "root")
+
+
+def test_only_its_user_and_an_administrator_change_a_job(site):
+    job = submit(site, "ada", "executable = /bin/true\nhold = true\nenvironment = KEY=hidden")
+    for command in (["condor_rm", job], ["condor_release", job], ["condor_prio", "+1", job]):
+        assert "belongs to ada" in site.desk2.run(*command, user="bob", status=1).stderr
+    for words in (["share", "bob", "--factor", "1"], ["user", "add", "bob", "--admin"]):
+        assert "administrator" in site.desk2.run("lull", *words, user="bob", status=1).stderr
+    assert "hidden" not in site.desk2.run("condor_q", "-allusers", "-long", user="bob").stdout
+    site.server.run("condor_rm", job)
+    events = site.server.run("lull", "events", "--job", job, "--json").stdout
+    assert '"by": "admin:root"' in events.splitlines()[-1]
+
+
+def test_nothing_is_reachable_without_credentials(site):
+    token = Setup.read(site.desk1.seat / "desktop").token
+    assert site.laptop.run("redis-cli", "-h", SERVER_ADDRESS, "-p", 9620, "PING", status=1)
+    wrong = Token(token.pool, token.host, token.port, token.principal, "guess", token.authority)
+    assert "NOAUTH" in redis_cli(site.laptop, wrong, "GET", "lull:head")
+    for command in (["XRANGE", "lull:log", "-", "+"], ["BRPOP", "lull:q:desk2", "1"]):
+        assert "NOPERM" in redis_cli(site.laptop, token, *command)
+    assert "NOPERM" in redis_cli(site.laptop, Token.decode(site.invitation), "GET", "lull:head")
+    for path in ("", "metrics", "api/history"):
+        url = f"https://{SERVER_ADDRESS}:9621/{path}"
+        curl = ("curl", "-so", "/dev/null", "-w", "%{http_code}", "--cacert", "authority.crt", url)
+        assert site.laptop.run(*curl).stdout == "401"
+    assert token.secret not in site.server.run("lull", "events", "--json").stdout
+
+
+def test_a_token_serves_elsewhere_until_its_user_is_revoked(site):
+    assert "no pool" in site.laptop.run("condor_q", user="cy", status=1).stderr
+    site.desk1.run("condor_q", user="cy")
+    job = submit(site, "cy", "executable = /bin/true\nrequirements = false")
+    token = site.server.json("user", "add", "cy")["token"]
+    site.laptop.run("lull", "login", token, user="cy")
+    assert job in site.laptop.run("condor_q", "-nobatch", user="cy").stdout
+    assert "1 job(s) held" in site.server.run("lull", "user", "revoke", "cy").stdout
+    assert "revoked" in site.laptop.run("condor_q", user="cy", status=1).stderr
+    site.laptop.run("rm", "-r", ".local", user="cy")
+    assert "revoked" in site.desk1.run("condor_q", user="cy", status=1).stderr
+    site.server.run("lull", "user", "add", "cy", "--admin")
+    site.desk1.run("lull", "rm", job, user="cy")
+    site.desk1.run("lull", "machine", "list", user="cy")
+
+
+def test_policy_comes_from_the_server_by_group_with_local_overrides(site):
+    assert [site.listed()[name]["Cpus"] for name in ("desk1", "desk2")] == [2, 1]
+    told = site.desk2.run("condor_config_val", "-v", "NUM_CPUS").stdout
+    assert "groups/small.conf on the server, line 1" in told
+    with site.config_file.open("a") as file:
+        file.write("MEMORY = 777\n")
+    site.server.run("condor_reconfig")
+    wait_until(lambda: {ad["Memory"] for ad in site.listed().values()} == {777})
+    (site.desk1.seat / "local.conf").write_text("MEMORY = lots\n")
+    assert "The old settings stay" in site.desk1.run("condor_reconfig", status=1).stderr
+    (site.desk1.seat / "local.conf").write_text("MEMORY = $(MEMORY) + 1\n")
+    site.desk1.run("condor_reconfig")
+    wait_until(lambda: site.listed()["desk1"]["Memory"] == 778)
+
+
+def test_an_upgrade_of_server_and_worker_keeps_the_running_job(site):
+    site.write("ada", "gated", "#!/bin/sh\necho begun\nuntil [ -e gate ]; do sleep 0.1; done\n")
+    job = submit(
+        site, "ada", 'executable = gated\noutput = once\nrequirements = Machine == "desk1"'
+    )
+    wait_until(lambda: attribute(site, job, "NumJobStarts") == "1")
+    site.server.run("lull", "down")
+    site.server.run("lull", "server", "run", "--detach")
+    again = site.desk1.run("lull", "join", site.invitation)
+    assert again.stdout == "This machine is in pool 'lull' as desk1.\n"
+    site.write("ada", "gate", "")
+    [done] = wait_until(lambda: site.server.json("history", job), 60)
+    assert (done["exit_code"], done["ad"]["NumJobStarts"]) == (0, 1)
+    assert site.listed()["desk1"]["LullProtocol"] == 1
+
+
+def test_the_certificate_renews_itself(site, monkeypatch):
+    folder = ServerFolder(site.server.home / "named/lull/server")
+
+    def served(port):
+        command = ("openssl", "s_client", "-connect", f"{SERVER_ADDRESS}:{port}")
+        shown = site.laptop.run(*command, status=None).stdout.encode()
+        return b"BEGIN CERT" in shown and x509.load_pem_x509_certificate(shown).serial_number
+
+    before = served(9620)
+    monkeypatch.setattr(certificates, "SERVER_LIFE", timedelta(days=1))
+    certificates.renew(folder, ["another.name"])
+    certificates.renew(folder, [SERVER_ADDRESS, "127.0.0.1"])
+    expiring = x509.load_pem_x509_certificate(folder.certificate.read_bytes()).serial_number
+    wait_until(lambda: served(9620) == served(9621) not in (before, expiring, False), 60)
+    site.desk1.run("condor_history", user="ada")
+
+
+def test_a_login_node_joins_is_revoked_and_leaves_nothing(site):
+    node = site.plug_in("login")
+    image = node.folder / "image"
+    (image / "usr/bin").mkdir(parents=True)
+    (image / "usr/bin/condor_q").touch()
+    before = {path for path in image.rglob("*") if not path.is_dir()}
+    taken = node.run("lull", "join", site.invitation, "--name", "desk1", status=1)
+    assert "has joined already" in taken.stderr
+    joined = node.run("lull", "join", site.invitation, "--submit-only", "--root", image)
+    assert "HTCondor is installed, and keeps its commands" in joined.stderr
+    assert {"lull", "pacct"} <= set(commands := os.listdir(image / "usr/local/bin"))
+    assert not [name for name in commands if name.startswith("condor_")]
+    server_unit = (
+        (DEPLOY / "lull-server.service").read_text().replace("/usr/local/bin", str(SCRIPTS))
+    )
+    (node.folder / "lull-server.service").write_text(server_unit)
+    units = (image / "etc/systemd/system/lull-worker@.service", node.folder / "lull-server.service")
+    assert "lull-" not in node.run(require("systemd-analyze"), "verify", *units).stderr
+    worker = node.start_worker()
+    wait_until(lambda: node.run("condor_q", user="bob", status=None).returncode == 0)
+    assert node.run("condor_run", "hostname", user="bob").stdout.startswith("desk")
+    assert "login" not in site.listed()
+
+    site.server.run("lull", "machine", "revoke", "login")
+    assert "revoked" in node.run("condor_q", user="bob", status=1).stderr
+    site.desk1.run("condor_q", user="bob")
+    node.run("lull", "leave", "--root", image)
+    assert worker.wait(30) == -signal.SIGTERM
+    assert {path for path in image.rglob("*") if not path.is_dir()} == before
+    assert list(node.home.iterdir()) == []
+
+
+def test_a_guest_vouches_for_nobody_and_gets_only_jobs_that_opt_in(site):
+    guest = site.plug_in("guest")
+    guest.join(site.invite("--guest"))
+    site.wait_for(guest)
+    assert "no pool" in guest.run("condor_q", user="ada", status=1).stderr
+    there = ("--ad", 'Requirements=Machine == "guest"', "--ad", 'Cmd="/usr/bin/id"')
+    refused = site.desk1.json("publish", "submit", *there, user="ada")
+    assert "allow_guest" in refused["warnings"][0]
+    (guest.folder / "open").mkdir()
+    (guest.folder / "open").chmod(0o777)
+    edits = (f'Out="{guest.folder}/open/id"', "AllowGuest=true")
+    site.desk1.run("lull", "edit", refused["cluster"], *edits, user="ada")
+    site.desk1.run("lull", "wait", refused["cluster"], user="ada")
+    assert "(lull-job)" in (guest.folder / "open/id").read_text()
+    guest.run("lull", "leave")
+    assert "lull-job" not in (guest.folder / "etc/passwd").read_text()
+    assert "guest" not in site.server.run("lull", "machine", "list").stdout.split("(any)")[0]
+
+
+def test_a_sites_own_redis_is_used_and_its_unsafe_settings_are_named():
+    with institute() as site:
+        folder = ServerFolder(site.server.folder / "redis")
+        certificates.found_authority(folder, "site")
+        certificates.renew(folder, [SERVER_ADDRESS])
+        tls = ("--tls-cert-file", folder.certificate, "--tls-key-file", folder.certificate)
+        settings = ("--maxmemory-policy", "allkeys-lru", "--requirepass", "ours", "--save", "")
+        ports = ("--port", 0, "--tls-port", 6380, "--tls-auth-clients", "no")
+        with site.server.start("redis-server", *ports, *tls, *settings) as redis:
+            try:
+                wait_until(lambda: "Ready to accept" in redis.stdout.readline())
+                url = f"rediss://:ours@{SERVER_ADDRESS}:6380"
+                told = site.found("", "--redis", url, "--redis-ca", folder.authority).stderr
+                assert "'maxmemory-policy allkeys-lru'" in told and "'appendonly no'" in told
+                desk = site.plug_in("desk")
+                desk.join(site.invite())
+                site.wait_for(desk)
+                assert desk.run("condor_run", "hostname", user="ada").stdout == "desk\n"
+                assert len(desk.json("history", user="ada")) == 1
+            finally:
+                redis.kill()

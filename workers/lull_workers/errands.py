@@ -1,0 +1,60 @@
+"""A worker's threads that have nothing to do with its own jobs. On a login node they are all."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from lull_workers import home
+from lull_workers.setup import Setup
+
+logger = logging.getLogger(__name__)
+
+
+def vital_thread(work: Callable[[], None]) -> None:
+    """A worker that lacks one of its threads ends, to be started afresh. Its jobs survive that."""
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException:
+            logger.exception("a thread of the worker has failed")
+        os._exit(1)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def start(folder: Path, setup: Setup) -> None:
+    """SIGHUP tells the worker of new settings."""
+    joined = setup.joined
+    if not (joined and joined.terms.guest):
+        write = partial(home.write_job_logs_forever, setup.token, setup.filesystem)
+        vital_thread(partial(write, as_their_users=joined is not None))
+    if joined:
+        from lull_workers import pool_policy, vouching
+
+        tell = partial(os.kill, os.getpid(), signal.SIGHUP)
+        vital_thread(partial(pool_policy.follow_forever, folder, tell))
+        if not joined.terms.guest:
+            vital_thread(vouching.Voucher(folder, setup).serve_forever)
+
+
+def start_afresh() -> NoReturn:
+    """As whatever version is installed now. The new worker adopts the jobs."""
+    os.execv(sys.executable, sys.orig_argv)
+
+
+def serve_submitters(folder: Path, setup: Setup) -> NoReturn:
+    def reconfigure(*_: object) -> None:
+        if setup.needs_restart_for(Setup.read(folder)):
+            start_afresh()
+
+    signal.signal(signal.SIGHUP, reconfigure)
+    start(folder, setup)
+    while True:
+        signal.pause()

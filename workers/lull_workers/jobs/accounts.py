@@ -1,0 +1,30 @@
+"""Becoming the user whose job or file it is. It imports nothing of Lull's, for `append.py`."""
+
+import os
+import pwd
+from contextlib import suppress
+
+GUEST_ACCOUNT = "lull-job"
+_NOBODY = 65534
+
+
+def become(name: str) -> None:
+    """For good, with that user's groups. Raises LookupError if no job may run so."""
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        raise LookupError("this machine has no such account") from None
+    is_system = account.pw_uid < _first_person() or account.pw_uid == _NOBODY
+    if 0 in (account.pw_uid, account.pw_gid) or (is_system and name != GUEST_ACCOUNT):
+        raise LookupError("a shared pool does nothing as root or as a system account")
+    os.initgroups(name, account.pw_gid)
+    os.setresgid(*[account.pw_gid] * 3)
+    os.setresuid(*[account.pw_uid] * 3)
+
+
+def _first_person() -> int:
+    with suppress(OSError, ValueError, IndexError), open("/etc/login.defs", "rb") as file:
+        for line in file:
+            if line.split()[:1] == [b"UID_MIN"]:
+                return int(line.split()[1])
+    return 1000

@@ -1,0 +1,85 @@
+"""A joined machine's settings: the server's policy, with the machine's own file over it.
+
+The policy is kept on disk, so a desktop that starts without its server still protects its owner.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from lull_events import host, keys
+from lull_events.connection import Connection, PoolDown
+from lull_formats.config import Config, DesktopSettings, advice_on
+from lull_formats.config.published import Policies, Policy, config_of, filesystem_of
+from lull_formats.errors import LullError
+from lull_workers.setup import Setup
+
+FILE_NAME = "policy.json"  # beside the desktop's folder, where every user can read it
+_WAIT_S = 60
+
+logger = logging.getLogger(__name__)
+
+
+class Stored(msgspec.Struct, frozen=True):
+    policy: Policy
+    config_file: str
+
+    def config(self) -> Config:
+        return config_of(self.policy, Path(self.config_file), host.detected())
+
+
+def stored_in(seat: Path) -> Stored:
+    return msgspec.json.decode((seat / FILE_NAME).read_bytes(), type=Stored)
+
+
+def settings_of(policy: Policy, local: Path) -> DesktopSettings:
+    return DesktopSettings.of(Stored(policy, str(local)).config())
+
+
+def fetch(connection: Connection, folder: Path, after: bytes = b"0-0") -> bytes:
+    """Stores the server's policy, waiting a while for one later than `after`. Returns its id."""
+    entries = connection.read_stream(keys.POLICIES, after, 1, _WAIT_S if after != b"0-0" else 0)
+    if not entries and after == b"0-0":
+        raise PoolDown(f"the server of pool '{connection.token.pool}' has published no policy yet.")
+    joined = Setup.read(folder).joined
+    if entries and joined:
+        after, (_, payload) = entries[0]
+        policies = msgspec.json.decode(payload, type=Policies)
+        stored = Stored(policies.get(joined.terms.group or "", policies[""]), joined.config_file)
+        draft = folder / FILE_NAME
+        draft.write_bytes(msgspec.json.encode(stored))
+        draft.chmod(0o644)
+        draft.replace(folder.parent / FILE_NAME)
+    return after
+
+
+def take_up(folder: Path) -> list[str]:
+    """Works the settings out afresh, and returns warnings. After an error they are as they were."""
+    config, setup = stored_in(folder.parent).config(), Setup.read(folder)
+    settings = DesktopSettings.of(config)
+    is_guest = setup.joined and setup.joined.terms.guest
+    filesystem = "" if is_guest else filesystem_of(config) or setup.token.principal.name
+    replace(setup, settings=settings, filesystem=filesystem).write(folder)
+    return list(advice_on(config, settings))
+
+
+def follow_forever(folder: Path, on_change: Callable[[], None]) -> NoReturn:
+    connection, seen = Connection(Setup.read(folder).token, timeout_s=10), b"0-0"
+    while True:
+        try:
+            before, seen = seen, fetch(connection, folder, seen)
+        except (LullError, OSError):
+            seen = b"0-0"  # a pool that was restored may have an earlier one
+            time.sleep(2)
+            continue
+        if seen != before:
+            try:
+                take_up(folder)
+                on_change()
+            except (LullError, OSError) as error:
+                logger.warning("the settings stay as they were: %s", error)
