@@ -6,6 +6,7 @@ import pytest
 from pbsparse import PbsRecord
 
 from lull_events import requests
+from lull_events.access import Principal
 from lull_events.measures import Usage
 from lull_events.records import PoolState
 from lull_formats.pbs import files
@@ -13,6 +14,7 @@ from lull_formats.pbs.usage import FileBook, Query
 from lull_services.projections import accounting
 from lull_services.projections.pbs_files import PbsFiles
 from lull_services.state import apply
+from lull_services.web import api
 from tests.services.bench import EPOCH_MS
 
 EVICTED = requests.Stopped("the owner stayed")
@@ -194,3 +196,16 @@ def test_a_crash_or_a_rebuild_writes_no_record_twice(desk, tmp_path, monkeypatch
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "ab"
     ]
     assert written[0] == written[1]
+
+
+@pytest.mark.parametrize(
+    ("caller", "is_told"),
+    [("user:ada", True), ("admin:root", True), ("user:bob", False), ("viewer:ada", False)],
+)
+def test_who_learns_when_an_attempt_was_evicted(desk, caller, is_told):
+    desk.submit()
+    desk.send("user:ada", requests.Preempt(["1"]))
+    run_for(desk, "1.0", 100, EVICTED)
+    desk.finish("1.0")
+    lost, billed = (api._as_seen_by(Principal.parse(caller), run) for run in runs(desk))
+    assert (bool(lost.started), lost.lost_s, bool(billed.started)) == (is_told, 100, True)

@@ -1,10 +1,12 @@
 """The JSON that the commands read: the history, the accounts, and a sign-in link."""
 
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from lull_events import keys, views
-from lull_formats.pbs.usage import DIMENSIONS, Query
+from lull_events.access import Principal
+from lull_formats.pbs.usage import DIMENSIONS, Query, Run
 from lull_services.projections import accounting, pinning
 from lull_services.projections.history import read_history
 from lull_services.projections.sqlite import reading
@@ -34,7 +36,14 @@ def attempts(call: Call) -> Response:
     views.catch_up(call.connection, keys.ACCOUNTING_VIEW)
     with reading(call.site.folder.accounting) as database:
         page = accounting.attempts(database, _query(call), call.number("after") or 0, MAX_PAGE)
-    return as_json([(serial, run) for serial, _, run in page])
+    caller = call.connection.token.principal
+    return as_json([(serial, _as_seen_by(caller, run)) for serial, _, run in page])
+
+
+def _as_seen_by(caller: Principal, run: Run) -> Run:
+    """When an evicted attempt began, and how long it ran, tells when its desk's owner came."""
+    is_theirs = caller.role == "admin" or (caller.role == "user" and caller.name == run.user)
+    return run if is_theirs or not run.lost_s else replace(run, started=None, wait_s=None)
 
 
 def links(call: Call) -> Response:
