@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -48,6 +49,7 @@ def started():
         keeper = start("unshare", "-nu", "sh", "-ec", script, stdout=subprocess.PIPE)
         if not keeper.stdout.readline():
             missing("the right to make namespaces")
+        stack.callback(_kill_all_in, os.readlink(f"/proc/{keeper.pid}/ns/net"))
         inside = f"nsenter -t {keeper.pid} -n -u env SLURM_CONF={folder}/slurm.conf"
         _configure(folder, inside)
         files = (f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "log", "seed"))
@@ -59,8 +61,17 @@ def started():
         yield folder / "bin"
 
 
+def _kill_all_in(namespace):
+    """A step's daemon outlives slurmd. The keeper is still alive, so the name is not reused."""
+    assert namespace != os.readlink("/proc/self/ns/net")
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/ns/net") == namespace:
+                os.kill(int(pid), signal.SIGKILL)
+
+
 def _configure(folder, inside):
-    detected = _output("slurmd", "-C").splitlines()[0].split()
+    detected = _output(*inside.split(), "slurmd", "-C").splitlines()[0].split()
     shape = " ".join(word for word in detected if word.startswith(("CPUs", "Sock", "Cores", "Thr")))
     lines = [
         *_SETTINGS.format(folder).split(),
@@ -68,7 +79,7 @@ def _configure(folder, inside):
         "PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP\n",
     ]
     (folder / "slurm.conf").write_text("\n".join(lines))
-    is_recent = _output("slurmd", "-V").split()[-1] >= "24.05"
+    is_recent = _output(*inside.split(), "slurmd", "-V").split()[-1] >= "24.05"
     (folder / "cgroup.conf").write_text(
         f"CgroupPlugin={'disabled' if is_recent else 'cgroup/v1'}\n"
     )
