@@ -14,7 +14,7 @@ from lull.records import Job
 from lull.selection import Selection
 from lull_events import feed, keys, log, views
 from lull_events.access import Token
-from lull_events.connection import TIMEOUT_S, Connection, PoolDown, how_to_start, trusting
+from lull_events.connection import Connection, PoolDown, how_to_start, trusting
 from lull_events.feed import Answer
 from lull_events.records import HistoryPage
 from lull_events.requests import Request
@@ -24,6 +24,7 @@ from lull_formats.table import Table
 
 _Result = TypeVar("_Result")
 
+_WEB_WAIT_S = 5.0
 _VIEW_WAIT_S = 0.5
 _JOB_LOG_WAIT_S = 2.0
 
@@ -54,9 +55,11 @@ class Session:
         connection: Connection = self._of_thread.connection
         return connection
 
-    def read(self, reading: Callable[[Connection], _Result]) -> _Result:
+    def read(
+        self, reading: Callable[[Connection], _Result], patience_s: float = feed.RESTART_S
+    ) -> _Result:
         """Reading is safe to repeat, so the restart of one of the pool's parts goes unnoticed."""
-        deadline = time.monotonic() + feed.RESTART_S
+        deadline = time.monotonic() + patience_s
         while True:
             try:
                 return reading(self.connection)
@@ -113,21 +116,23 @@ class Session:
                 return
             query |= {"before": page.before, "limit": 10_000}
 
-    def get(self, path: str, query: dict[str, object]) -> bytes:
+    def get(self, path: str, query: dict[str, object], timeout_s: float = _WEB_WAIT_S) -> bytes:
         """From the web service, which holds what is too large for Redis."""
-        return self.read(partial(self._get, path, query))
+        return self.read(partial(self._get, path, query, timeout_s))
 
-    def _get(self, path: str, query: dict[str, object], connection: Connection) -> bytes:
+    def _get(
+        self, path: str, query: dict[str, object], timeout_s: float, connection: Connection
+    ) -> bytes:
         from http.client import HTTPConnection, HTTPException, HTTPSConnection
         from urllib.parse import urlencode, urlsplit
 
         url, token = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()), self.token
         # On the server itself, its public name may lead elsewhere or nowhere.
         host = token.host if token.host.startswith("127.") else url.hostname or token.host
-        web = HTTPConnection(host, url.port, timeout=TIMEOUT_S + 0.5)
+        web = HTTPConnection(host, url.port, timeout=timeout_s)
         if token.authority:
             web = HTTPSConnection(
-                host, url.port, timeout=web.timeout, context=trusting(token.authority)
+                host, url.port, timeout=timeout_s, context=trusting(token.authority)
             )
         try:
             headers = {"Authorization": f"Bearer {self.token.for_web}"}
@@ -152,6 +157,11 @@ class Session:
         """Empty the views, and return once they have been rebuilt up to that position."""
         asked = [keys.replay(view) for view in keys.REPLAYABLE_VIEWS]
         head = self.read(log.head)
+        if log.has_moved(self.connection.read_stream(keys.LOG, 0, 1), 0):
+            # The views may be all that is left of what a damaged segment held.
+            found = self.get("/api/archive/damage", {}, timeout_s)
+            for damage in msgspec.json.decode(found, type=list[str]):
+                raise LullError(f"nothing is rebuilt, since {damage}")
         self.connection.transaction([("XADD", key, "*", "", "") for key in asked])
         deadline = time.monotonic() + timeout_s
 

@@ -7,7 +7,7 @@ from typing import assert_never
 import msgspec
 
 from lull.session import Session
-from lull_events import facts, feed, ids, log
+from lull_events import facts, feed, ids, keys, log
 from lull_events.connection import PoolDown
 from lull_events.facts import Fact, Logged
 from lull_events.measures import Usage
@@ -33,7 +33,7 @@ def _pages(session: Session, follow: bool) -> Iterator[list[Logged]]:
     while True:
         try:
             if session.token.principal.role == "admin":
-                page = session.read(lambda c: log.read_page(c, position, block_s))  # noqa: B023
+                page = _of_the_log(session, position, block_s)
                 at_end = not page
             else:
                 notices, after, _ = session.read(lambda c: feed.read(c, cursor, block_s))  # noqa: B023
@@ -49,6 +49,13 @@ def _pages(session: Session, follow: bool) -> Iterator[list[Logged]]:
             return
         position, block_s, down = page[-1].position if page else position, follow * _BLOCK_S, False
         yield page
+
+
+def _of_the_log(session: Session, after: int, block_s: float) -> list[Logged]:
+    entries = session.read(lambda c: c.read_stream(keys.LOG, after, log.PAGE, block_s))
+    if log.has_moved(entries, after):
+        return msgspec.json.decode(session.get("/api/archive", {"after": after}), type=list[Logged])
+    return log.decode_page(entries, after)
 
 
 def as_json(logged: Logged) -> dict[str, object]:
@@ -107,6 +114,8 @@ def in_words(fact: Fact) -> str:
             return f"{fact.holder} {fact.name}: {', '.join(values)}"
         case facts.PinningVerified(machine, flags):
             return f"{machine}: {flags}"
+        case facts.PoolRestored(backed_up_ms):
+            return f"from the backup of {datetime.fromtimestamp(backed_up_ms // 1000)}"
         case facts.AboutMembers():
             told = msgspec.to_builtins(fact).items()
             return ", ".join(

@@ -197,6 +197,14 @@ class PinningVerified(Tagged, frozen=True, tag="pinning.verified"):
     refusal: str = ""
 
 
+class PoolRestored(Tagged, frozen=True, tag="pool.restored"):
+    """A new epoch. Numbers up to these may have been used since the backup, and are skipped."""
+
+    backed_up_ms: int
+    last_cluster: int
+    last_attempt: int
+
+
 class AboutMembers(Tagged, frozen=True):
     pass
 
@@ -281,6 +289,7 @@ Fact: TypeAlias = (
     | TimeZoneSet
     | PinningVerified
     | MemberFact
+    | PoolRestored
 )
 
 

@@ -1,4 +1,4 @@
-"""Files that hold a token."""
+"""Files that hold secrets, or must outlast a power cut."""
 
 import os
 from pathlib import Path
@@ -15,4 +15,9 @@ def write_private(path: Path, content: bytes) -> bool:
         file.flush()
         os.fsync(file.fileno())
     unfinished.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # or a power cut could take the new name away again
+    finally:
+        os.close(folder)
     return True

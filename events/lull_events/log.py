@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lull_events import facts, keys
-from lull_events.connection import Connection, StreamEntry
+from lull_events.connection import Connection, StreamEntry, position_of
 from lull_events.facts import Logged
 from lull_formats.errors import LullError
 
@@ -16,6 +16,11 @@ class LogDamaged(LullError):
 
 def head(connection: Connection) -> int:
     return int(connection.call("GET", keys.HEAD) or 0)
+
+
+def has_moved(entries: list[StreamEntry], after: int) -> bool:
+    """Whether Redis, asked for what follows that position, had only later facts."""
+    return bool(entries) and position_of(entries[0][0]) > after + 1
 
 
 def decode_page(entries: list[StreamEntry], after: int) -> list[Logged]:
@@ -37,7 +42,7 @@ def read_page(connection: Connection, after: int, block_s: float = 0.0) -> list[
 
 
 def pages(connection: Connection, after: int = 0) -> Iterator[list[Logged]]:
-    """From there to the present end."""
+    """From there to the present end, of the part that is still in Redis."""
     while page := read_page(connection, after):
         yield page
         after = page[-1].position

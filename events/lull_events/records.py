@@ -141,6 +141,7 @@ class PoolState(Struct):
     groups: dict[str, Account] = field(default_factory=dict)
     half_life_s: float = 86_400.0
     time_zone: str = "UTC"
+    last_attempt: int = 0  # of any job, in an earlier epoch
     members: Members = field(default_factory=Members)
 
     def job(self, cluster: int, proc: int) -> JobRecord | None:

@@ -85,6 +85,10 @@ class ServerFolder(NamedTuple):
         """With its key."""
         return self.path / "server.pem"
 
+    @property
+    def archive(self) -> Path:
+        return self.path / "archive"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

@@ -14,6 +14,8 @@ import msgspec
 from lull_events import keys
 from lull_events.connection import Connection
 from lull_events.records import PoolState
+from lull_services.archive import Archive
+from lull_services.folder import ServerFolder
 
 KEPT = 3
 _FORMAT = b"lull-snapshot-v1"
@@ -22,8 +24,13 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshots:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, archive: Archive) -> None:
         self._folder = folder
+        self.archive = archive  # the log before them
+
+    @classmethod
+    def of(cls, server: ServerFolder) -> "Snapshots":
+        return cls(server.snapshots, Archive(server.archive))
 
     def save(self, state: PoolState, connection: Connection) -> None:
         body = msgspec.json.encode(state)
@@ -49,6 +56,14 @@ class Snapshots:
                     return msgspec.json.decode(body, type=PoolState)
             logger.warning("%s is damaged, or is not of this log, and is passed over", path)
         return PoolState()
+
+    def positions(self) -> list[int]:
+        return [int(path.stem) for path in self._newest_first()]
+
+    def is_sound(self, position: int, connection: Connection) -> bool:
+        path = self._folder / f"{position:016}.snapshot"
+        header, _, body = path.read_bytes().partition(b"\n") if position else (b"", b"", b"")
+        return header == _header(body, position, connection)
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._folder.glob("[0-9]" * 16 + ".snapshot"), reverse=True)

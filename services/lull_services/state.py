@@ -59,6 +59,10 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.ShareSet() | facts.HalfLifeSet():
             accounts.apply(state, fact, at_ms)
             return Step(logged)
+        case facts.PoolRestored():
+            state.last_cluster, state.last_attempt = fact.last_cluster, fact.last_attempt
+            state.reserved.clear()
+            return Step(logged)
         case facts.AboutMembers():
             members.apply(state.members, fact)
             return Step(logged)

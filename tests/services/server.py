@@ -6,6 +6,7 @@ from lull_events import feed, keys, log, requests
 from lull_events.measures import Sample
 from lull_events.store import Store
 from lull_formats.config import PoolSettings
+from lull_services.folder import ServerFolder
 from lull_services.projections.follower import Follower
 from lull_services.scheduler.celery_messages import CeleryMessages
 from lull_services.scheduler.service import Loop
@@ -19,7 +20,7 @@ MESSAGES = CeleryMessages()
 class Server:
     def __init__(self, redis, folder):
         self.redis = redis
-        self.snapshots = Snapshots(folder / "snapshots")
+        self.snapshots = Snapshots.of(ServerFolder(folder))
         self.token = redis.token("server:lull")
         self.connection = redis.connect("server:lull")
         self.store = None

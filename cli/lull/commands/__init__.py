@@ -4,6 +4,7 @@ import click
 
 from lull.commands import (
     acct,
+    backup,
     completion,
     events,
     grafana,
@@ -34,6 +35,7 @@ def lull() -> None:
 
 
 for _module in (
+    backup,
     members,
     sharing,
     pool,

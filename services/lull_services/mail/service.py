@@ -17,6 +17,6 @@ def start(folder: ServerFolder) -> None:
     news = Event()
     configured_s = folder.settings_file.stat().st_mtime
     collector = Collector(folder.outbox, settings.domain, configured_s, news.set)
-    following = (collector, folder.token(), Snapshots(folder.snapshots))
+    following = (collector, folder.token(), Snapshots.of(folder))
     Thread(target=follow_forever, args=following, daemon=True).start()
     Thread(target=deliver_forever, args=(folder.outbox, settings, news), daemon=True).start()

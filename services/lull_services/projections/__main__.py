@@ -7,6 +7,7 @@ from lull_services.folder import begin_service
 from lull_services.mail import service as mail
 from lull_services.projections.accounting import Accounting
 from lull_services.projections.activity import Activity
+from lull_services.projections.archiver import archive_forever
 from lull_services.projections.follower import follow_forever
 from lull_services.projections.history import History
 from lull_services.projections.job_logs import JobLogs
@@ -17,7 +18,7 @@ from lull_services.projections.statistics import Statistics
 from lull_services.snapshots import Snapshots
 
 folder = begin_service("projections")
-shared = (folder.token(), Snapshots(folder.snapshots))
+shared = (folder.token(), Snapshots.of(folder))
 for projection in (
     History(folder.history),
     Accounting(folder.accounting),
@@ -27,6 +28,7 @@ for projection in (
     JobLogs(),
 ):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()
+Thread(target=archive_forever, args=shared, daemon=True).start()
 mail.start(folder)
 pbs_folder = Path(folder.settings().pbs_folder or folder.path / "accounting")
 pbs_files = PbsFiles(folder.accounting, pbs_folder, folder.token().pool)

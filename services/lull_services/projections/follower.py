@@ -16,6 +16,8 @@ IDLE_CHECK_S = 1.0
 # While jobs stream through and nobody asks anything, fewer and larger writes save CPU and syncs.
 _FACTS_UNTIL_UNHURRIED = 30
 _UNHURRIED_GATHER_S = 0.08
+# One that gathers this long does so before it writes, and leaves the CPU to the job that has begun.
+_PATIENT_S = 0.1
 BYTES_PER_WRITE = 16 * 2**20  # of facts; Redis limits the size of a transaction
 
 logger = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 class Projection(Protocol):
     name: str
-    gather_s: float  # how long to let facts gather after a write, to write fewer times
+    gather_s: float  # how long to let facts gather, to write fewer times
 
     def stored_position(self, connection: Connection) -> int | None:
         """None if nothing is stored."""
@@ -44,11 +46,11 @@ def follow_forever(projection: Projection, token: Token, snapshots: Snapshots) -
                 while follower.advance(IDLE_CHECK_S):
                     complaint = ""
         except Exception as error:  # whatever it is, the other projections go on
-            expected = isinstance(error, PoolDown)
+            expected = isinstance(error, PoolDown | log.LogDamaged)
             if str(error) != complaint:
                 complaint = str(error)
                 logger.warning("%s: %s", projection.name, complaint, exc_info=not expected)
-            time.sleep(0.1 if expected else 1)
+            time.sleep(0.1 if isinstance(error, PoolDown) else 1)
 
 
 class Follower:
@@ -57,6 +59,7 @@ class Follower:
     ) -> None:
         self._projection = projection
         self._connection = connection
+        self._archive = snapshots.archive
         self._since_asked = 0  # facts since one that somebody waited for
         self._replay_key = keys.replay(projection.name)
         position = None
@@ -67,7 +70,7 @@ class Follower:
             connection.call("DEL", self._replay_key)
             position = 0
         self._state = snapshots.load(connection, at_most=position)
-        for page in log.pages(connection, self._state.position):
+        for page in snapshots.archive.pages(connection, self._state.position):
             self._apply(page[: position - self._state.position])
             if self._state.position == position:
                 break
@@ -83,12 +86,17 @@ class Follower:
         if not streams:
             return self._projection.stored_position(self._connection) == position
         entries = streams[keys.LOG.encode()]
+        is_patient = self._projection.gather_s >= _PATIENT_S
+        if is_patient and timeout_s and len(entries) < log.PAGE:
+            time.sleep(self._projection.gather_s)
+            entries = self._connection.read_stream(keys.LOG, position, log.PAGE)
+        entries = self._archive.completed(entries, position)
         taken = count_fitting((len(fields[1]) for _, fields in entries), BYTES_PER_WRITE)
         steps = self._apply(log.decode_page(entries[:taken], position))
         self._projection.write(self._connection, self._state, steps)
         was_asked = any(step.logged.key for step in steps)
         self._since_asked = 0 if was_asked else self._since_asked + len(steps)
-        if len(entries) < log.PAGE:
+        if len(entries) < log.PAGE and not is_patient:
             unhurried = self._since_asked > _FACTS_UNTIL_UNHURRIED
             time.sleep(_UNHURRIED_GATHER_S if unhurried else self._projection.gather_s)
         return True

@@ -15,13 +15,14 @@ from lull_formats import classad, joblog
 from lull_formats.table import Table
 from lull_services.state import Change, Step
 
+POSTED = "lull:posted"
 _EVENTS_PER_DELIVERY = 2000
 
 
 class JobLogs:
     name = "job-logs"
     gather_s = 0.01
-    _progress = "lull:posted"
+    _progress = POSTED
 
     def stored_position(self, connection: Connection) -> int | None:
         return views.stored_progress(connection, self._progress)

@@ -15,6 +15,7 @@ from typing import NoReturn
 import msgspec
 from msgspec import Struct
 
+from lull_events.files import write_private
 from lull_formats.pbs.usage import Query
 from lull_formats.pbs.writing import records
 from lull_services.projections import accounting
@@ -55,7 +56,7 @@ class PbsFiles:
         """True if there may be more."""
         if not self._database.exists():
             return False
-        mark = self._read_bookmark()
+        mark = _bookmark_in(self._folder)
         with reading(self._database) as database:
             page = accounting.attempts(database, Query(), mark.serial, _PAGE)
         for day, same_day in groupby(page, lambda row: row[2].day):
@@ -76,16 +77,16 @@ class PbsFiles:
             file.flush()
             os.fsync(file.fileno())
 
-    def _read_bookmark(self) -> _Bookmark:
-        path = self._folder / _BOOKMARK
-        return (
-            msgspec.json.decode(path.read_bytes(), type=_Bookmark) if path.exists() else _Bookmark()
-        )
-
     def _save(self, mark: _Bookmark) -> None:
-        draft = self._folder / f"{_BOOKMARK}.new"
-        with draft.open("wb") as file:
-            file.write(msgspec.json.encode(mark))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._folder / _BOOKMARK)
+        write_private(self._folder / _BOOKMARK, msgspec.json.encode(mark))
+
+
+def _bookmark_in(folder: Path) -> _Bookmark:
+    path = folder / _BOOKMARK
+    return msgspec.json.decode(path.read_bytes(), type=_Bookmark) if path.exists() else _Bookmark()
+
+
+def go_on_after(folder: Path, billed: int) -> None:
+    """For a restored pool, whose later attempts get serial numbers that were written before."""
+    if _bookmark_in(folder).serial > billed:
+        write_private(folder / _BOOKMARK, msgspec.json.encode(_Bookmark(billed)))

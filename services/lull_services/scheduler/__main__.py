@@ -1,7 +1,9 @@
 """python -m lull_services.scheduler FOLDER"""
 
+import sys
 from threading import Thread
 
+from lull_events.log import LogDamaged
 from lull_services.folder import begin_service
 from lull_services.scheduler.pulse import Pulse
 from lull_services.scheduler.service import serve
@@ -11,4 +13,7 @@ folder = begin_service("scheduler")
 # Whoever started the scheduler restarts it when this file's time stands still.
 pulse = Pulse(folder.lock_file("scheduler").touch)
 Thread(target=pulse.beat_forever, daemon=True).start()
-serve(folder.token(), folder.settings(), Snapshots(folder.snapshots), pulse.note_progress)
+try:
+    serve(folder.token(), folder.settings(), Snapshots.of(folder), pulse.note_progress)
+except LogDamaged as damage:
+    sys.exit(str(damage))

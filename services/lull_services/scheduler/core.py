@@ -5,7 +5,7 @@ nothing leaves until the whole batch is committed. If that fails, the scheduler 
 and a new one is made from the log.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from lull_events import ads, facts, ids, orders, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact, Logged
 from lull_events.feed import Answer
-from lull_events.measures import Sample, Usage
+from lull_events.measures import Sample
 from lull_events.orders import Order
 from lull_events.records import JobRecord, PoolState
 from lull_events.reports import Report
@@ -213,7 +213,7 @@ class Scheduler:
                 lost.append(job)
             else:
                 self._send_order(job, now)
-        return _given_up(lost, f"{name} no longer has it")
+        return desktops.given_up(lost, f"{name} no longer has it")
 
     def tick(self, now: Now) -> None:
         """To be called about once a second."""
@@ -240,7 +240,7 @@ class Scheduler:
             self._record([facts.MachineGone(name, f"silent for {silent_ms // 1000} s", True)], now)
         if silent_ms > self._settings.lease_ms + LEASE_MARGIN_MS:
             jobs = self._matchmaker.jobs_on(name)
-            self._record(_given_up(jobs, f"the lease on {name} ran out"), now)
+            self._record(desktops.given_up(jobs, f"the lease on {name} ran out"), now)
 
     def match(self, now: Now, time_is_up: TimeIsUp = _never) -> bool:
         """Start what can be started. True if there may be more, once this batch is committed."""
@@ -330,12 +330,3 @@ def _was_declined(steps: list[Step]) -> bool:
         case [Step(Logged(fact=facts.JobNotStarted()), _, [change])]:
             return bool(change.before.attempt and change.before.attempt.stop_reason is None)
     return False
-
-
-def _given_up(jobs: Iterable[JobRecord], reason: str) -> list[Fact]:
-    return [
-        fact
-        for job in jobs
-        if job.attempt
-        for fact in desktops.ended(job, job.attempt, requests.Stopped(reason), Usage())
-    ]

@@ -1,5 +1,6 @@
 """The rules for what desktops report. A report that is repeated or late changes nothing."""
 
+from collections.abc import Iterable
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -134,3 +135,13 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
             codes = (outcome.code, outcome.subcode)
         decided.append(facts.JobsHeld(cluster, [(proc, proc + 1)], reason, *codes))
     return decided
+
+
+def given_up(jobs: Iterable[JobRecord], reason: str) -> list[Fact]:
+    """The ends of their attempts, of which no desktop will report."""
+    return [
+        fact
+        for job in jobs
+        if job.attempt
+        for fact in ended(job, job.attempt, requests.Stopped(reason), Usage())
+    ]

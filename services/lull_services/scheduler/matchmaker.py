@@ -172,8 +172,9 @@ class Matchmaker:
         job, gpus = ids.job_id(run.cluster, run.first), tuple(offer.gpus[: room.gpus])
         place = (offer.machine.name, offer.slot)
         pinned = offer.cpus_for(found[0])
+        number = max(run.attempts, self._state.last_attempt) + 1
         return facts.JobMatched(
-            job, run.attempts + 1, *place, room.cpus, room.memory_mb, room.disk_kb, gpus, pinned
+            job, number, *place, room.cpus, room.memory_mb, room.disk_kb, gpus, pinned
         )
 
     def _renew_offers(self, now_ms: int) -> None:

@@ -81,9 +81,15 @@ class Loop:
 
     def _recover(self) -> None:
         connection = self._store.connection
+        archive = self._snapshots.archive
+        if log.head(connection) < archive.end():
+            raise log.LogDamaged(
+                f"Redis has lost the log, of which {archive.folder} holds the beginning. "
+                "Run 'lull restore', or delete the pool's folder to begin anew."
+            )
         state = self._snapshots.load(connection)
         self._snapshot_position = state.position
-        for page in log.pages(connection, state.position):
+        for page in archive.pages(connection, state.position):
             for logged in page:
                 apply(state, logged)
             self._show_alive()

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from lull_events import keys, views
+from lull_events import keys, log, views
 from lull_events.access import Principal
 from lull_formats.pbs.usage import DIMENSIONS, Query, Run
+from lull_services.archive import Archive
 from lull_services.projections import accounting, pinning
 from lull_services.projections.history import read_history
 from lull_services.projections.sqlite import reading
@@ -46,6 +47,23 @@ def _as_seen_by(caller: Principal, run: Run) -> Run:
     return run if is_theirs or not run.lost_s else replace(run, started=None, wait_s=None)
 
 
+def archived(call: Call) -> Response:
+    """A page of the part of the log that has left Redis."""
+    _check_administrator(call)
+    after = call.number("after") or 0
+    return as_json(log.decode_page(Archive(call.site.folder.archive).entries(after), after))
+
+
+def archive_damage(call: Call) -> Response:
+    _check_administrator(call)
+    return as_json(list(Archive(call.site.folder.archive).damage()))
+
+
+def _check_administrator(call: Call) -> None:
+    if call.connection.token.principal.role != "admin":
+        raise HTTPException(403, "Only an administrator may read the whole log.\n")
+
+
 def links(call: Call) -> Response:
     is_public = call.site.folder.settings().public_utilisation
     return as_json({"ticket": call.ticket(), "public": is_public})
@@ -71,6 +89,8 @@ def _query(call: Call) -> Query:
 
 ROUTES = {
     "/api/history": history,
+    "/api/archive": archived,
+    "/api/archive/damage": archive_damage,
     "/api/usage": usage,
     "/api/attempts": attempts,
     "/api/pinning": pinning_reports,

@@ -1,0 +1,102 @@
+"""A pool's backup: one tar file with its log, its environments, its secrets and its config files.
+
+The views are left out, since they follow from the log.
+"""
+
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+
+from lull.local.plan import SERVER, Folders, Plan
+from lull_events import keys
+from lull_events.connection import Connection
+from lull_formats.config.published import layers_of
+from lull_formats.errors import LullError
+from lull_formats.table import Table
+from lull_services.archive import Archive
+from lull_services.folder import ServerFolder
+
+MANIFEST = "manifest.json"
+CONFIG = "config"  # a folder; the pool's file, its groups, and a personal pool's desktops
+FORMAT = 1
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    taken_ms: int
+    position: int
+    plan: Plan
+    environments: dict[int, Table]
+
+
+def config_files(plan: Plan) -> dict[str, Path]:
+    """By their names in a backup."""
+    found = {f"desktops/{name}.conf": Path(file) for name, file in plan.desktops.items() if file}
+    if plan.config_file:
+        layers = layers_of(Path(plan.config_file))
+        found |= {
+            f"groups/{group}.conf" if group else "pool.conf": layers[group][-1] for group in layers
+        }
+    return found
+
+
+def write(folders: Folders, target: Path) -> Manifest:
+    """Of a running pool, as of one position of its log."""
+    plan, server = Plan.read(folders), ServerFolder(folders.server)
+    with (
+        Connection(plan.token(SERVER), timeout_s=30) as redis,
+        tempfile.TemporaryDirectory(dir=folders.root, prefix="backup-") as scratch,
+    ):
+        head, flat = redis.transaction([("GET", keys.HEAD), ("HGETALL", keys.ENVIRONMENTS)])
+        tables = (msgspec.json.decode(table, type=Table) for table in flat[1::2])
+        environments = dict(zip(map(int, flat[::2]), tables, strict=True))
+        manifest = Manifest(FORMAT, time.time_ns() // 10**6, int(head or 0), plan, environments)
+        log = _whole_log(redis, Archive(server.archive), Archive(Path(scratch)), manifest.position)
+        files = {f"archive/{segment.path.name}": segment.path for segment in log.segments()}
+        files |= {f"{CONFIG}/{name}": path for name, path in config_files(plan).items()}
+        files |= {path.name: path for path in (server.authority, server.authority_key)}
+        _pack(target, manifest, {name: path for name, path in files.items() if path.exists()})
+    return manifest
+
+
+def _whole_log(redis: Connection, live: Archive, copy: Archive, head: int) -> Archive:
+    for attempts_left in (2, 1, 0):  # the server may move facts from Redis to its disk meanwhile
+        shutil.rmtree(copy.folder)
+        copy.folder.mkdir(mode=0o700)
+        for segment in live.segments():
+            if segment.last <= head:
+                (copy.folder / segment.path.name).symlink_to(segment.path)
+        try:
+            copy.copy_from(redis, head)
+            break
+        except LullError:
+            if not attempts_left:
+                raise
+    if damage := next(live.damage(), None):
+        raise LullError(f"no backup is made, since {damage}")
+    return copy
+
+
+def _pack(target: Path, manifest: Manifest, files: dict[str, Path]) -> None:
+    """An earlier backup of that name stays until this one is whole."""
+    with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.") as draft:
+        with tarfile.open(fileobj=draft, mode="w") as tar:
+            _add(tar, MANIFEST, msgspec.json.encode(manifest), manifest)
+            for name, path in files.items():
+                _add(tar, name, path.read_bytes(), manifest)
+        draft.flush()
+        os.fsync(draft.fileno())
+        os.link(draft.name, finished := f"{draft.name}.finished")
+        os.replace(finished, target)
+
+
+def _add(tar: tarfile.TarFile, name: str, data: bytes, manifest: Manifest) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.mode, entry.mtime = len(data), 0o600, manifest.taken_ms // 1000
+    tar.addfile(entry, io.BytesIO(data))

@@ -1,0 +1,37 @@
+"""Moves the log that lies before the oldest snapshot out of Redis, whose memory then stays flat."""
+
+import logging
+import time
+from typing import NoReturn
+
+from lull_events import keys
+from lull_events.access import Token
+from lull_events.connection import Connection, PoolDown
+from lull_formats.errors import LullError
+from lull_services.snapshots import Snapshots
+
+LOOK_S = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+def archive_forever(token: Token, snapshots: Snapshots) -> NoReturn:
+    connection, archived, complaint = Connection(token, timeout_s=30), 0, ""
+    while True:
+        time.sleep(LOOK_S)
+        try:
+            if (oldest := min(snapshots.positions(), default=0)) != archived:
+                move_to_disk(connection, snapshots, oldest)
+                archived = oldest
+        except PoolDown:
+            continue
+        except (LullError, OSError) as error:
+            if str(error) != complaint:
+                logger.warning("the log stays in Redis: %s", complaint := str(error))
+
+
+def move_to_disk(connection: Connection, snapshots: Snapshots, kept: int) -> None:
+    """The fact at `kept` stays, since it ties that snapshot to the log."""
+    if snapshots.is_sound(kept, connection):  # or it is another log's, and says nothing of this one
+        snapshots.archive.copy_from(connection, kept - 1)
+        connection.call("XTRIM", keys.LOG, "MINID", kept)
