@@ -28,7 +28,11 @@ PRESETS = {
 
 
 def preset(name: str) -> Topology:
-    sockets, cores, threads, domains, fastest = PRESETS[name]
+    return of_shape(name, PRESETS[name])
+
+
+def of_shape(name: str, shape: Shape) -> Topology:
+    sockets, cores, threads, domains, fastest = shape
     cpus = []
     for socket, core, thread in product(range(sockets), range(cores), range(threads)):
         number = {

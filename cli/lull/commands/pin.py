@@ -1,7 +1,9 @@
 """lull pin. Simulating needs no pool."""
 
+import contextlib
 import os
 import shutil
+import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +14,12 @@ from lull import pinning
 from lull.commands import pin_checks
 from lull.commands.shared import json_option, print_json, print_table
 from lull.session import tell_on_stderr
+from lull_formats.errors import LullError
 
 if TYPE_CHECKING:
     from lull_pinning.picture import Picture
     from lull_pinning.simulation import Placement
+    from lull_pinning.topology import Topology
 
 _TASK_COLOURS = (117, 216, 151, 183, 229, 210, 123, 180, 147, 191, 218, 109)
 
@@ -94,6 +98,46 @@ def topology(source: str, list_presets: bool, svg: str | None, as_json: bool) ->
         print_json(entry.to_dict(machine))
     elif not svg:
         _print_picture(picture.of_topology(machine))
+
+
+@pin.command()
+@click.argument("files", nargs=-1, metavar="[TOPOLOGY_FILE]...")
+@click.option("--listen", metavar="ADDRESS", default="127.0.0.1", show_default=True)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8642, help="Default: 8642. 0 takes a free one."
+)
+def serve(files: tuple[str, ...], listen: str, port: int) -> None:
+    """Serve the simulator as a web page, until it is interrupted.
+
+    It offers the presets, this machine, and the files given. It needs no pool and no token.
+    """
+    import uvicorn
+
+    from lull_services.web.pinning import PATH, alone
+
+    app = alone(_offered(files))
+    family, host = (socket.AF_INET6, f"[{listen}]") if ":" in listen else (socket.AF_INET, listen)
+    try:
+        listener = socket.create_server((listen, port), family=family)
+    except (OSError, TypeError) as error:
+        raise LullError(f"Cannot listen: {error}. Try another --port or --listen.") from None
+    print(f"http://{host}:{listener.getsockname()[1]}{PATH}", flush=True)
+    with listener, contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _offered(files: tuple[str, ...]) -> dict[str, "Topology"]:
+    """A file goes by its last name, unless another has that too."""
+    names = [Path(file).name for file in files]
+    given = {
+        f"file:{name if names.count(name) == 1 else file}": pinning.load(file)
+        for name, file in zip(names, files, strict=True)
+    }
+    try:
+        return {pinning.LOCAL: pinning.load(pinning.LOCAL), **given}
+    except LullError as error:
+        tell_on_stderr(f"note: this machine is not offered: {error}")
+        return given
 
 
 def _check_outputs(svg: str | None, as_json: bool) -> None:

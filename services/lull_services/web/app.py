@@ -11,10 +11,21 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from lull_services.web import accounts, api, job, jobs, machines, metrics, overview, pages, sign_in
+from lull_services.web import (
+    accounts,
+    api,
+    job,
+    jobs,
+    machines,
+    metrics,
+    overview,
+    pages,
+    pinning,
+    sign_in,
+)
 from lull_services.web.calls import Site, route
 
-_WITH_A_TOKEN = (overview, jobs, job, machines, accounts, metrics, api)
+_WITH_A_TOKEN = (overview, jobs, job, machines, accounts, pinning, metrics, api)
 
 
 def create_app(site: Site) -> Starlette:

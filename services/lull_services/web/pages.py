@@ -18,6 +18,7 @@ NAVIGATION = {
     "/jobs": "Jobs",
     "/machines": "Machines",
     "/accounting": "Accounting",
+    "/pinning": "Pinning",
 }
 STATIC = Path(__file__).with_name("static")
 PER_PAGE = 50
@@ -74,6 +75,13 @@ def render(site: Site, request: Request, template: str, status: int, **values: o
         **values,
     )
     return HTMLResponse(html.encode(errors="replace"), status, HEADERS)
+
+
+def without_a_pool(template: str, name: str, **values: object) -> Response:
+    """`name` stands where the pool's would."""
+    frame = {"pool": name, "caller": None, "zone_name": None, "has_scheduler": None}
+    html = _TEMPLATES.get_template(template).render(frame | values)
+    return HTMLResponse(html.encode(errors="replace"), 200, HEADERS)
 
 
 class Paging(NamedTuple):
