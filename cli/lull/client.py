@@ -103,16 +103,19 @@ class Pool:
         """Set attributes, each to ClassAd text or a number: `edit(job, request_memory="4GB")`."""
         from lull import editing
 
-        edits = dict(editing.attribute(name, str(value)) for name, value in attributes.items())
-        if not edits:
+        changes = editing.Changes.of((name, str(value)) for name, value in attributes.items())
+        if not attributes:
             raise InputError("nothing is to be changed", "Pass attributes by keyword.")
-        return self._change(lambda targets, reason="": requests.Edit(targets, edits), jobs)
+        return editing.edit(self._session, Selection.of(_targets(jobs)), changes)
 
     def _change(self, request: JobsRequest, jobs: Iterable[object]) -> int:
-        targets = [checked_target(job) for job in _ids(jobs)]
-        if not targets:
-            raise InputError("no job is named", "Pass ids, Jobs or Clusters.")
-        return self._session.demand(request(targets))[0].jobs or 0
+        return self._session.demand(request(_targets(jobs)))[0].jobs or 0
+
+
+def _targets(jobs: Iterable[object]) -> list[str]:
+    if not (targets := [checked_target(job) for job in _ids(jobs)]):
+        raise InputError("no job is named", "Pass ids, Jobs or Clusters.")
+    return targets
 
 
 def _ids(jobs: Iterable[object]) -> list[object]:

@@ -1,51 +1,83 @@
 """Changing the attributes of queued jobs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
 
+from lull import submitting
 from lull.changing import targets_of
 from lull.selection import Selection
 from lull.session import Refused, Session
 from lull_events import requests
 from lull_formats import classad
-from lull_formats.errors import InputError, did_you_mean, excerpt
-from lull_formats.submit import values
+from lull_formats.errors import InputError
+from lull_formats.submit import edits, values
 
-# Submit commands that `lull edit` takes in place of the attributes that they set.
-_COMMANDS: dict[str, tuple[str, Callable[[str], str]]] = {
-    "request_cpus": ("RequestCpus", values.amount("4", least=1)),
-    "request_memory": ("RequestMemory", values.amount("2GB", "M")),
-    "request_disk": ("RequestDisk", values.amount("10GB", "K")),
-    "request_gpus": ("RequestGPUs", values.amount("1")),
-    "priority": ("JobPrio", values.whole_number),
-    "batch_name": ("JobBatchName", values.label),
-    "max_retries": ("JobMaxRetries", values.count),
-    "max_idle": ("JobMaterializeMaxIdle", values.count),
-    "max_materialize": ("JobMaterializeLimit", values.count),
-    "periodic_hold": ("PeriodicHold", values.expression),
-    "periodic_release": ("PeriodicRelease", values.expression),
-    "periodic_remove": ("PeriodicRemove", values.expression),
-    "allowed_job_duration": ("AllowedJobDuration", values.amount("3600")),
-    "allowed_execute_duration": ("AllowedExecuteDuration", values.amount("3600")),
+# Attributes whose values are checked, and may have units, like those of their submit commands.
+_CONVERSIONS: dict[str, Callable[[str], str]] = {
+    "requestcpus": values.amount("4", least=1),
+    "requestmemory": values.amount("2GB", "M"),
+    "requestdisk": values.amount("10GB", "K"),
+    "requestgpus": values.amount("1"),
+    "jobbatchname": values.label,
+    **dict.fromkeys(("jobprio", "jobnotification", "jobsuccessexitcode"), values.whole_number),
+    **dict.fromkeys(
+        ("jobmaxretries", "jobmaterializemaxidle", "jobmaterializelimit"), values.count
+    ),
+    **dict.fromkeys(("allowedjobduration", "allowedexecuteduration"), values.amount("3600")),
 }
-_CONVERSIONS = {name.lower(): convert for name, convert in _COMMANDS.values()}
+_ALSO_COMMANDS = ("Arguments", "Rank", "Requirements")
 
 
-def attribute(name: str, text: str) -> tuple[str, str]:
-    """From an attribute or a submit command, and its value as a person types it."""
-    name, text = name.strip().removeprefix("+"), text.strip()
-    known = _COMMANDS.get(name.lower())
-    if not known and "_" in name and (advice := did_you_mean(name, _COMMANDS)):
-        raise InputError(f"{excerpt(name)} is no submit command that can be edited", advice)
-    name = known[0] if known else name
-    try:
-        return name, _CONVERSIONS.get(name.lower(), values.expression)(text)
-    except InputError as error:
-        raise InputError(f"{name}: {error.cause}", error.suggestion) from None
+class Changes(NamedTuple):
+    attributes: dict[str, str]  # as ClassAd text
+    commands: dict[str, str]  # as in a submit file
+
+    @classmethod
+    def of(cls, typed: Iterable[tuple[str, str]], attributes_first: bool = False) -> Self:
+        """A name that is both is the attribute if it is capitalised, or with `attributes_first`."""
+        changes = cls({}, {})
+        for name, text in ((name.strip(), text.strip()) for name, text in typed):
+            is_attribute = (name.title() if attributes_first else name) in _ALSO_COMMANDS
+            if name.startswith("+") or name[:3].lower() == "my.":
+                name, is_attribute = name[1 if name[0] == "+" else 3 :], True
+            if not is_attribute and (command := edits.command_called(name)):
+                changes.commands[command] = text
+                continue
+            try:
+                changes.attributes[name] = _CONVERSIONS.get(name.lower(), values.expression)(text)
+            except InputError as error:
+                raise InputError(f"{name}: {error.cause}", error.suggestion) from None
+        return changes
 
 
-def edit(session: Session, selection: Selection, attributes: dict[str, str]) -> int:
+def edit(session: Session, selection: Selection, changes: Changes) -> int:
     """How many jobs were changed. Raises Refused if none was."""
-    return _send(session, targets_of(session, selection), attributes)
+    planned, warnings = [], []
+    needed = edits.attributes_needed(changes.commands)
+    for texts, jobs in _alike_in(needed, session, targets_of(session, selection)).items():
+        attributes: dict[str, str] = {}
+        if changes.commands:
+            job = {name: text for name, text in zip(needed, texts, strict=True) if text}
+            attributes, said = edits.edited(changes.commands, job, submitting.here())
+            warnings += said
+        planned.append((jobs, attributes | changes.attributes))
+    session.warn(dict.fromkeys(warnings))
+    return sum(_send(session, jobs, attributes) for jobs, attributes in planned)
+
+
+def _alike_in(
+    names: Sequence[str], session: Session, targets: list[str]
+) -> dict[tuple[str | None, ...], list[str]]:
+    if not names:
+        return {(): targets}
+    state = session.view().state
+    groups: dict[tuple[str | None, ...], list[str]] = {}
+    for job in Selection.of(targets).in_queue(state):
+        ads = state.clusters[job.cluster].ads
+        groups.setdefault(tuple(ads.cell(name, job.proc) for name in names), []).append(job.id)
+    if not groups:
+        raise Refused("no job in the queue matches.", "not_found")
+    return groups if len(groups) > 1 else dict.fromkeys(groups, targets)
 
 
 def shift_priority(session: Session, selection: Selection, by: int) -> int:
@@ -61,4 +93,5 @@ def shift_priority(session: Session, selection: Selection, by: int) -> int:
 
 def _send(session: Session, targets: Sequence[str], attributes: dict[str, str]) -> int:
     answer = session.demand(requests.Edit(list(targets), attributes))[0]
+    session.warn(answer.warnings)
     return answer.jobs or 0

@@ -4,12 +4,13 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
 import msgspec
 
+from lull.console import printable
 from lull.records import Job
 from lull.selection import Selection
 from lull_events import feed, keys, log, views
@@ -67,6 +68,10 @@ class Session:
                 if time.monotonic() >= deadline:
                     raise
                 time.sleep(0.05)
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for text in warnings:
+            self.notify(f"warning: {printable(text)}")
 
     def view(self) -> views.PoolView:
         return self.read(views.read_pool)

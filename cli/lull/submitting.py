@@ -26,7 +26,7 @@ _DOMAIN = "FileSystemDomain"
 _NO_OPTIONS = Options()
 
 
-def _here() -> Submitter:
+def here() -> Submitter:
     try:
         folder = Path.cwd()
     except OSError:
@@ -39,8 +39,8 @@ def from_file(file: str, options: Options = _NO_OPTIONS) -> Description:
     """The name `-` is standard input."""
     if file == "-":
         text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input")
-        return Description(text, "standard input", _here(), options)
-    return Description(read_text(Path(file)), file, _here(), options)
+        return Description(text, "standard input", here(), options)
+    return Description(read_text(Path(file)), file, here(), options)
 
 
 def from_commands(commands: Mapping[str, object], count: int) -> Description:
@@ -50,7 +50,7 @@ def from_commands(commands: Mapping[str, object], count: int) -> Description:
     if type(count) is not int or count < 1:
         raise InputError(f"{count!r} is not a number of jobs", "Give 1 or more.")
     texts = {str(name): _as_text(value) for name, value in commands.items() if value is not None}
-    return Description("", "the description", _here(), Options(queue=str(count), commands=texts))
+    return Description("", "the description", here(), Options(queue=str(count), commands=texts))
 
 
 def _as_text(value: object) -> str:
@@ -96,8 +96,8 @@ def _in_this_domain(session: Session, ads: Table) -> Table:
     """The file was read before its pool was known. Only a managed machine shares its folders."""
     if not session.token.authority or ads.common.get(_DOMAIN) != classad.quote(host.name()):
         return ads
-    here = identity.ask(session.token.pool, for_token=False)
-    domain = classad.quote(here.filesystem if here else f"unmanaged-{host.name()}"[:100])
+    managed = identity.ask(session.token.pool, for_token=False)
+    domain = classad.quote(managed.filesystem if managed else f"unmanaged-{host.name()}"[:100])
     return replace(ads, common=ads.common | {_DOMAIN: domain})
 
 

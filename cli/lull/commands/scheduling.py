@@ -25,7 +25,7 @@ _AMOUNT = click.FloatRange(0, 1e12)
 @json_option
 @pool_option
 def why(which: tuple[str, ...], as_json: bool) -> None:
-    """Say what jobs are waiting for (default: yours). A cluster is shown by one job a state."""
+    """Say what jobs are waiting for (default: yours). One job stands for those like it."""
     line = session()
     found = asking.explanations(line, Selection.of(which or [line.token.principal.name]))
     if which and not found:
@@ -49,10 +49,10 @@ def edit(words: tuple[str, ...], constraint: str | None, as_json: bool) -> None:
     from lull import editing
 
     which = [word for word in words if "=" not in word]
-    edits = dict(editing.attribute(*word.split("=", 1)) for word in words if "=" in word)
+    edits = [word.partition("=")[::2] for word in words if "=" in word]
     if not (edits and (which or constraint)):
         raise click.UsageError("Name the jobs, and then at least one NAME=VALUE.")
-    count = editing.edit(session(), Selection.of(which, constraint), edits)
+    count = editing.edit(session(), Selection.of(which, constraint), editing.Changes.of(edits))
     print_json({"jobs": count}) if as_json else print(f"{count} job(s) edited.")
 
 
@@ -76,9 +76,8 @@ def share(
         if name is None:
             raise click.UsageError("Name the user or the group to change.")
         usage = (0, 0) if reset else (None, None)
-        line.demand(
-            requests.SetShare("group" if is_group else "user", name, Share(**given), *usage)
-        )
+        request = requests.SetShare("group" if is_group else "user", name, Share(**given), *usage)
+        line.warn(line.demand(request)[0].warnings)
     report = asking.shares(line)
     users = [row for row in report.users if not is_group and name in (None, row.user)]
     groups = [row for row in report.groups if name is None or name.lower() == row.group]

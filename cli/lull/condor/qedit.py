@@ -31,8 +31,9 @@ def _edit(line: CommandLine) -> int:
     edits = dict(_edits(words))
     if not edits:
         raise UsageError("name the jobs, and then an attribute and its value. See -help.")
+    changes = editing.Changes.of(edits.items(), attributes_first=True)
     try:
-        count = editing.edit(line.session(), Selection.of(which, line.constraint), edits)
+        count = editing.edit(line.session(), Selection.of(which, line.constraint), changes)
     except Refused as refusal:
         if refusal.problem != "not_found":
             raise
@@ -48,7 +49,7 @@ def _edits(words: list[str]) -> Iterator[tuple[str, str]]:
         name, equals, text = words.pop(0).partition("=")
         if not (equals or words):
             raise UsageError(f"the attribute {name} lacks its value.")
-        yield editing.attribute(name, text if equals else words.pop(0))
+        yield name.strip(), text if equals else words.pop(0)
 
 
 def prio() -> None:
@@ -65,9 +66,9 @@ def _set_priority(line: CommandLine) -> None:
     given = line.value("p") or line.value("by")
     if given is None or not (line.words or line.has("all")):
         raise UsageError("give a priority, and the jobs. See -help.")
-    name, number = editing.attribute("JobPrio", given)
+    changes = editing.Changes.of([("JobPrio", given)])
     selection = Selection.of(line.words)
     if line.has("p"):
-        editing.edit(line.session(), selection, {name: number})
+        editing.edit(line.session(), selection, changes)
     else:
-        editing.shift_priority(line.session(), selection, int(number))
+        editing.shift_priority(line.session(), selection, int(changes.attributes["JobPrio"]))

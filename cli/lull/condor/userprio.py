@@ -123,7 +123,8 @@ def _edit(session: Session, report: ShareReport, flag: str, who: str = "", text:
         "resetusage": ("accumulated usage", Share(), 0, 0),
         "delete": ("record", Share() if is_group else Share(0, 0, 0), 0, 0),
     }[flag]
-    session.demand(requests.SetShare(holder, _user(report, who), share, recent, total))
+    request = requests.SetShare(holder, _user(report, who), share, recent, total)
+    session.warn(session.demand(request)[0].warnings)
     return f"The {what} of {who} was " + (f"set to {value:f}" if "set" in flag[:3] else "reset")
 
 

@@ -63,6 +63,8 @@ class Macros:
         self.environ = environ
         self.definitions: dict[str, Definition] = {}
         self.read: set[str] = set()  # every name that was asked for, defined or not
+        # References that came to nothing for want of a definition, with the one they stand in.
+        self.undefined: dict[str, Definition | None] = {}
         self._underway: list[str] = []
         self._references = 0
 
@@ -123,7 +125,13 @@ class Macros:
         name = self.expand(name)
         if not _NAME.fullmatch(name):  # such as a shell's $(date +%F)
             return f"$({self.expand(reference.body)})"
-        return "$" if name.upper() == "DOLLAR" else self.value(name) or self.expand(default)
+        if name.upper() == "DOLLAR":
+            return "$"
+        value = self.value(name)
+        if not (value or ":" in reference.body or self.definition(name)):
+            within = next(filter(None, reversed(self._underway)), "")
+            self.undefined.setdefault(name, self.definitions.get(within))
+        return value or self.expand(default)
 
 
 def _split_default(body: str) -> tuple[str, str]:

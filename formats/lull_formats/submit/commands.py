@@ -42,6 +42,8 @@ _OTHER_SPELLINGS = {
     "batch_name": ("jobbatchname",),
 }
 
+_PATHS = frozenset({"executable", "initialdir", "input", "output", "error", "log"})
+_FREE_TEXT = _PATHS | {"batch_name", "description"}
 _OPTIONAL = ("request_cpus", "request_memory", "request_disk", "request_gpus")
 _NAMES_OF_THE_SYSTEM = frozenset(
     f"opsys{part}" for part in ("", "andver", "longname", "shortname", "name", "legacy")
@@ -92,14 +94,23 @@ class Commands:
         try:
             if "\0" in text or not is_unicode(text):
                 raise InputError("the value is not text in UTF-8", "Rename what it names.")
+            if text[0] == "~" and command in _PATHS:
+                text = self._from_home(command, text)
             return self._converted(command, text, convert)
         except InputError as error:
             raise error.at(found.origin, found.name) from None
 
+    def _from_home(self, command: str, text: str) -> str:
+        first, slash, rest = text.partition("/")
+        home = (first == "~" and self.submitter.environ.get("HOME")) or os.path.expanduser(first)
+        if home != first:
+            self.warn(command, f"{first} is taken as {home}. HTCondor needs it written out.", "~")
+        return home + slash + rest
+
     def _converted(self, command: str, text: str, convert: Callable[[str], _Value]) -> _Value:
         """A # starts a comment only in a value that makes no sense with it."""
         try:
-            return convert(text)
+            value = convert(text)
         except InputError:
             if commented := _COMMENT.fullmatch(text):
                 with suppress(InputError):
@@ -107,6 +118,10 @@ class Commands:
                     self.warn(command, COMMENT_WARNING, topic="comment")
                     return value
             raise
+        if "#" in text and command in _FREE_TEXT and _COMMENT.fullmatch(text):
+            kept = f"the # and what follows it are part of {command}, as in HTCondor."
+            self.warn(command, f"{kept} A comment needs a line of its own.", topic="comment")
+        return value
 
     def warn(self, command: str, message: str, topic: str = "") -> None:
         found = self.definition(command)
@@ -197,7 +212,7 @@ def _streams(job: Commands) -> dict[str, str]:
             raise InputError(cause, "Give it another name.")
         return text
 
-    if stdin and not os.path.exists(os.path.join(folder, stdin)):
+    if stdin and "$$(" not in stdin and not os.path.exists(os.path.join(folder, stdin)):
         job.warn("input", f"{stdin} does not exist. The job is held unless it does by then.")
     ad = {
         "Iwd": quote(folder),

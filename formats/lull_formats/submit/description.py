@@ -3,10 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from lull_formats.errors import InputError, Origin, did_you_mean
 from lull_formats.macros import Definition, Lines, Macros, Script
+from lull_formats.submit import values
 from lull_formats.submit.commands import (
     COMMENT_WARNING,
     RULES,
@@ -17,6 +19,7 @@ from lull_formats.submit.commands import (
     environment,
     is_unicode,
 )
+from lull_formats.submit.doubts import CHECKED, doubts_about
 from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.items import Queue, read_queue
 from lull_formats.submit.pinning import pinning_rules
@@ -29,6 +32,9 @@ _COMMAND_LINE = "the command line"
 _BUILT_IN = Origin("<built in>")
 _CLUSTER_NAMES = frozenset({"cluster", "clusterid"})
 _COUNTERS = ("process", "procid", "step", "row", "itemindex")
+_USUAL_MACROS = ("Cluster", "ClusterId", "Process", "ProcId", "Step", "Row", "ItemIndex")
+_OWN_NAME = re.compile(r"(?:\+|my\.)(\w+)", re.IGNORECASE)
+_UNDEFINED_TOLD = 10
 
 
 class Options(NamedTuple):
@@ -98,6 +104,7 @@ class _Reader:
         self.environments = TableBuilder()
         self.applied: set[Definition] = set()  # in force at some queue statement
         self.asked: set[str] = set()
+        self.variables: set[str] = set()  # of any queue statement
         for name in _CLUSTER_NAMES:
             self.macros.define(name, str(cluster), _BUILT_IN)
         for name, text in _built_in_macros(description).items():
@@ -125,6 +132,7 @@ class _Reader:
                 self.commands.warn("queue", "there is no queue statement, so one job is queued.")
             self.queue(options.queue or "", Lines("", _COMMAND_LINE), append=True)
         warnings = [*self.script.warnings, *self.commands.warnings.values(), *self.unused()]
+        warnings += self.undefined()
         uses_cluster = not _CLUSTER_NAMES.isdisjoint(self.asked)
         return Submission(self.ads.build(), self.environments.build(), warnings, uses_cluster)
 
@@ -151,6 +159,7 @@ class _Reader:
         if count == 0:
             self.script.warnings.append(f"{lines.origin}: this queue statement gives no jobs.")
             return
+        self.variables.update(queue.variables)
         written_so_far = dict(self.macros.definitions)
         custom = [rule for found in written_so_far.values() if (rule := custom_rule(found))]
         names = [*(found.name for found in written_so_far.values()), *queue.variables]
@@ -161,7 +170,29 @@ class _Reader:
             jobs = self.each_job(queue, table.count, lines.origin)
             own_names = {*_COUNTERS, *(variable.lower() for variable in queue.variables)}
             table.add(count, *self.run_rules(rules, jobs, own_names.isdisjoint))
+        self.doubt_expressions(written_so_far)
         self.macros.definitions = written_so_far
+
+    def doubt_expressions(self, written: Mapping[str, Definition]) -> None:
+        """Those of a queue statement's last job stand for all."""
+        own = [found[1] for one in written.values() if (found := _OWN_NAME.fullmatch(one.name))]
+        for command in sorted(CHECKED.keys() & written.keys()):
+            if text := self.commands.get(command, values.expression, ""):
+                for doubt in doubts_about(CHECKED[command], text, own):
+                    self.commands.warn(command, f"{command}: {doubt}", topic=doubt)
+
+    def undefined(self) -> Iterator[str]:
+        """In a condition, a macro that may be missing is usual, so only a near miss is told."""
+        known = [*(found.name for found in self.macros.definitions.values()), *_USUAL_MACROS]
+        known += self.variables
+        for name, within in islice(self.macros.undefined.items(), _UNDEFINED_TOLD):
+            advice = did_you_mean(name, (one for one in known if one.lower() != name.lower()))
+            if within or advice:
+                if name in self.macros.environ:
+                    advice = f"For the environment's, write $ENV({name})."
+                advice = advice or f"If that is meant, write $({name}:)."
+                place = within.origin if within else self.description.file
+                yield f"{place}: $({name}) is not defined, and expands to nothing. {advice}"
 
     def each_job(self, queue: Queue, first_proc: int, origin: Origin) -> Iterator[None]:
         """Sets one job's variables after another."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lull_formats.errors import InputError, did_you_mean
+from lull_formats.errors import InputError
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, Rule, plain, spellings
 from lull_formats.submit.ignored import ignored_rule
@@ -14,6 +14,7 @@ from lull_formats.submit.unhonoured import NO_SUCH_RESOURCE, UNHONOURED_RULES, w
 _RULES = POLICY_RULES | MAIL_RULES | UNHONOURED_RULES
 _BY_SPELLING = {spelling: rule for name, rule in _RULES.items() for spelling in spellings(name)}
 _RESOURCES = ("cpus", "memory", "disk", "gpus")
+_SYNONYMS = {"mem": "memory", "ram": "memory", "cores": "cpus", "threads": "cpus"}
 
 KNOWN_COMMANDS = frozenset(
     {
@@ -38,15 +39,22 @@ def extra_rules(names: Iterable[str]) -> list[Rule]:
     return list(dict.fromkeys(rule for rule in found if rule))
 
 
-def _misspelt(command: str) -> Rule:
+def _resource_meant(resource: str) -> str | None:
+    from difflib import get_close_matches
+
+    close = get_close_matches(resource[:200].lower(), _RESOURCES, n=1, cutoff=0.75)
+    return close[0] if close else _SYNONYMS.get(resource.lower())
+
+
+def _misspelt(command: str, resource: str) -> Rule:
     """HTCondor takes it for a resource of the site's own, and so refuses it with a unit."""
-    advice = did_you_mean(command, [f"request_{resource}" for resource in _RESOURCES])
+    advice = f"Did you mean request_{resource}?"
 
     def checked(text: str) -> str:
         try:
             return values.expression(text)
         except InputError:
-            raise InputError("there is no such command", advice or "Check its spelling.") from None
+            raise InputError("there is no such command", advice) from None
 
     def rule(job: Commands) -> dict[str, str]:
         if job.get(command, checked, ""):
@@ -63,7 +71,7 @@ def _own_resource(name: str) -> Rule | None:
         return None
     if command in KNOWN_COMMANDS:
         return None
-    if did_you_mean(resource, _RESOURCES):
-        return _misspelt(command)
+    if meant := _resource_meant(resource):
+        return _misspelt(command, meant)
     rule = plain(command, f"Request{resource}", values.expression)
     return warned(command, NO_SUCH_RESOURCE, rule)

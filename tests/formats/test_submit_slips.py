@@ -1,0 +1,96 @@
+"""Files and edits that would give a wrong job without a word."""
+
+import pytest
+
+from lull_formats.errors import InputError
+from lull_formats.submit import Submitter, edits
+from tests.formats.recorded_submits import submit
+
+RETRIED = "NumJobCompletions > JobMaxRetries || ExitCode =?= "
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("output = o.$(Proces)", "expands to nothing. Did you mean Process?"),
+        ("arguments = $(fiel)", "Did you mean file?"),
+        ("arguments = $(hostname)", "If that is meant, write $(hostname:)."),
+        ("error = e.txt # errors", "are part of error"),
+        ("on_exit_hold = Exitcod != 0", "Did you mean ExitCode?"),
+        ("rank = Mipps", "Did you mean Mips?"),
+        ('periodic_remove = "true"', "is a string"),
+        ("request_mem = 2000", "Did you mean request_memory?"),
+    ],
+)
+def test_a_slip_gets_one_warning_with_its_line(line, warning, tmp_path):
+    [said] = submit(tmp_path, f"executable = prog\n{line}\nqueue file in (a b)\n").warnings
+    assert said.startswith("job.sub, line 2: ") and warning in said
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "input = d/$$(Machine)/in",
+        "arguments = $(extra:) $(empty)\nempty =",
+        "+ExitCodes = 3\non_exit_hold = ExitCodes > NumShadowStarts",
+        "rank = TARGET.Mips + HasMatlab",
+    ],
+)
+def test_what_is_meant_gets_none(lines, tmp_path):
+    assert submit(tmp_path, f"executable = prog\n{lines}\nqueue\n").warnings == []
+
+
+def edit(job=(), **commands):
+    submitter = Submitter("/", {"HOME": "/home/ada"}, "X86_64", "LINUX", "here")
+    return edits.edited(commands, dict(job), submitter)
+
+
+def test_a_tilde_is_the_home_folder():
+    attributes, [warning] = edit(output="~/o.txt")
+    assert attributes == {"Out": '"/home/ada/o.txt"'} and "~ is taken as /home/ada" in warning
+
+
+@pytest.mark.parametrize(
+    ("commands", "job", "attributes"),
+    [
+        ({"arguments": "new"}, {}, {"Args": '"new"'}),
+        ({"initialdir": "/tmp"}, {}, {"Iwd": '"/tmp"'}),
+        ({"executable": "/bin/true"}, {}, {"Cmd": '"/bin/true"'}),
+        ({"notification": "error"}, {}, {"JobNotification": "3"}),
+        ({"concurrency_limits": "DB:2"}, {}, {"ConcurrencyLimits": '"db:2"'}),
+        ({"stream_output": "false"}, {}, {"StreamOut": "false"}),
+        (
+            {"max_retries": "3"},
+            {"OnExitRemove": "NumHolds > 1", "OnExitHold": "ExitBySignal"},
+            {
+                "JobMaxRetries": "3",
+                "OnExitHold": "ExitBySignal",
+                "OnExitRemove": f"{RETRIED}0 || NumHolds > 1",
+            },
+        ),
+        (
+            {"success_exit_code": "7"},
+            {"JobMaxRetries": "5", "OnExitRemove": f"{RETRIED}0"},
+            {
+                "JobMaxRetries": "5",
+                "JobSuccessExitCode": "7",
+                "OnExitHold": "false",
+                "OnExitRemove": f"{RETRIED}JobSuccessExitCode",
+            },
+        ),
+    ],
+)
+def test_an_edit_goes_through_the_submit_rule(commands, job, attributes):
+    assert edit(job, **commands) == (attributes, [])
+
+
+@pytest.mark.parametrize("name", ["getenv", "log", "accounting_group", "cpu_bind", "grid_resource"])
+def test_or_is_refused_by_name(name):
+    with pytest.raises(InputError, match=f"{name} cannot be changed"):
+        edits.command_called(name)
+
+
+@pytest.mark.parametrize(("output", "cause"), [("o.$(Process)", "no macro"), ("in", "overwritten")])
+def test_an_edit_that_would_lose_output_is_refused(output, cause):
+    with pytest.raises(InputError, match=cause):
+        edit({"Iwd": '"/tmp"', "In": '"in"'}, output=output)
