@@ -109,7 +109,8 @@ def _edited(flags: str, control: str, value: str) -> str:
     setting = [f"{name}={value}"] if name.startswith("--") else [name, value]
     if value.startswith("-") and len(setting) == 2:
         setting = [name + value]  # or it would read as the next flag
-    pending, result = setting if value else [], []
+    pending = setting if value else []
+    result: list[str] = []
     for flag in _scan(flags):
         if flag.control == control:
             result, pending = result + pending, []

@@ -1,0 +1,67 @@
+"""The pinning page's form and its bounds, without a server."""
+
+from functools import partial
+from urllib.parse import parse_qsl
+
+import pytest
+
+from lull_pinning.presets import PRESETS, Shape, of_shape, preset
+from lull_services.web import pin_answer, pin_form
+
+MACHINES = {name: partial(preset, name) for name in PRESETS} | {
+    "huge": partial(of_shape, "huge", Shape(2, 513, 1))
+}
+
+
+def answer(**query):
+    return pin_answer.answer(pin_form.read(query), MACHINES)
+
+
+@pytest.mark.parametrize(
+    ("query", "flags"),
+    [
+        ({"flags": "--ntasks 2 --exact -n3", "ntasks": "5"}, "-n 5 --exact"),
+        ({"flags": "-n2 --cpu_bind cores -l", "cpu_bind": ""}, "-n2 -l"),
+        ({"flags": "-n --gpus=1", "ntasks": "2", "hint": "x y"}, "-n 2 --gpus=1 '--hint=x y'"),
+        ({"flags": "", "ntasks": "-c"}, "-n-c"),
+        ({"flags": "-n  8 '", "shown": "-n 2", "ntasks": "2"}, "-n  8 '"),
+        ({"flags": "-n 8", "shown": "-n 2", "ntasks": "2", "nodes": "3"}, "-n 8 -N 3"),
+    ],
+)
+def test_only_a_changed_control_edits_the_flags(query, flags):
+    assert pin_form.read(query)["flags"] == flags
+
+
+def test_the_address_holds_the_whole_form():
+    form = pin_form.read({"flags": "", "masks": "1 &\n#2", "cores": "3", "view": "task"})
+    assert pin_form.read(dict(parse_qsl(pin_form.address(form)[1:], True))) == form
+
+
+@pytest.mark.parametrize(
+    ("query", "problem"),
+    [
+        ({"flags": "-N 65"}, "at most 64 nodes"),
+        ({"flags": "-N 64 -n 2049"}, "at most 2,048 tasks"),
+        ({"flags": "--cpu-bind=map_cpu:0*8192,1"}, "at most 8,192 entries"),
+        ({"flags": "-l " * 700}, "at most 2,000 characters"),
+        ({"source": "masks", "masks": "1 " * 2049}, "at most 2,048 tasks"),
+        ({"source": "masks", "masks": "0" * 20_001}, "at most 20,000 characters"),
+        ({"machine": "huge"}, "at most 1,024 CPUs"),
+        ({"machine": "custom", "sockets": "9999", "cores": "9999"}, "at most 1,024 CPUs"),
+        ({"machine": "custom", "cores": "0"}, "Cores per socket: give a number"),
+        ({"machine": "custom", "domains": "9"}, "need at least 9 cores"),
+    ],
+)
+def test_what_it_refuses(query, problem):
+    assert problem in str(answer(**query).problem)
+
+
+def test_a_large_step_is_drawn_in_part():
+    large = answer(machine="jureca-2x64x2", flags="-N 64 -n 2048")
+    assert {block.node for block in large.blocks()} == set(range(8))
+    assert len(large.rows()) == 256
+
+
+def test_a_task_s_strip_has_its_cores_and_threads():
+    [row] = answer(source="masks", masks="0x8006").rows()
+    assert (row.cpus, row.strip) == ("1-2,15", "M1 0h2v1h-2zM7 1h1v1h-1z")
