@@ -30,7 +30,7 @@ class Batch(Struct):
 
 def materialized(state: PoolState) -> PoolState:
     """Without the jobs that `max_idle` and `max_materialize` hold back, as HTCondor lists it."""
-    procs = dict(state.procs)
+    procs, listed = dict(state.procs), dict(state.jobs)
     touched: dict[int, list[JobRecord]] = {}
     for job in state.jobs.values():
         touched.setdefault(ids.split_id(job.id)[0], []).append(job)
@@ -38,9 +38,13 @@ def materialized(state: PoolState) -> PoolState:
         if any(map(cluster.ads.has, THROTTLES)):
             jobs = touched.get(number, [])
             stop = state.first_held_back(number, sum(job.attempt is not None for job in jobs))
-            stop = max([stop, *(ids.split_id(job.id)[1] + 1 for job in jobs)])
+            tried = (ids.split_id(job.id)[1] + 1 for job in jobs if job.attempts)
+            stop = max([stop, *tried])
             procs[number] = ids.between(procs[number], 0, stop)
-    return replace(state, procs=procs)
+            for job in jobs:
+                if ids.split_id(job.id)[1] >= stop:
+                    del listed[job.id]
+    return replace(state, procs=procs, jobs=listed)
 
 
 def in_queue(queue: PoolState, selection: Selection) -> list[Batch]:

@@ -74,7 +74,7 @@ class Session:
             self.notify(f"warning: {printable(text)}")
 
     def view(self) -> views.PoolView:
-        return self.read(views.read_pool)
+        return self.read(partial(views.read_pool, notify=self.notify))
 
     def ask(self, request: Request) -> tuple[Answer, bytes]:
         """Any answer, with a cursor into the feed from just before the request's facts."""
@@ -104,6 +104,7 @@ class Session:
     def history(self, selection: Selection) -> Iterator[Job]:
         """The latest first."""
         wanted = selection.filter()
+        self.read(partial(views.catch_up, view=keys.HISTORY_VIEW, notify=self.notify))
         clusters = {cluster for cluster, _ in selection.targets}
         query: dict[str, object] = {"limit": 200}
         if len(clusters) == 1 and not selection.owners:

@@ -37,7 +37,8 @@ _JOB_DEFAULTS = {
 _ITS_OWN = (
     "MyType TargetType ClusterId ProcId Owner User QDate TotalSubmitProcs JobStatus "
     "EnteredCurrentStatus NumJobStarts NumJobCompletions NumHolds TotalSuspensions "
-    "RemoteWallClockTime RemoteUserCpu RemoteSysCpu RemoteHost LastRemoteHost AssignedGPUs"
+    "RemoteWallClockTime RemoteUserCpu RemoteSysCpu RemoteHost LastRemoteHost AssignedGPUs "
+    "NumShadowStarts JobRunCount GlobalJobId CommittedTime CumulativeSuspensionTime"
 )
 KEPT_BY_THE_POOL = frozenset(_ITS_OWN.lower().split())
 
@@ -61,6 +62,10 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
         "JobStatus": str(JOB_STATUS[job.status]),
         "EnteredCurrentStatus": str(job.changed_ms // 1000),
         "NumJobStarts": str(job.starts),
+        "NumShadowStarts": str(job.starts),
+        "JobRunCount": str(job.starts),
+        "GlobalJobId": quote(f"lull#{job.id}#{cluster.submitted_ms // 1000}"),
+        "CommittedTime": str(job.committed_ms // 1000),
         "NumJobCompletions": str(job.exits + (job.fate == "completed")),
         "NumHolds": str(job.holds),
         "TotalSuspensions": str(job.pauses),
@@ -76,6 +81,8 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
 
 def _story_so_far(job: JobRecord) -> dict[str, str]:
     ad = {}
+    if job.last_matched_ms:
+        ad["JobCurrentStartDate"] = str(job.last_matched_ms // 1000)
     if job.attempt:
         ad["RemoteHost"] = quote(slot_name(job.attempt.machine, job.attempt.slot))
         ad["JobCurrentStartDate"] = str(job.attempt.matched_ms // 1000)

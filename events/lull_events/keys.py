@@ -58,6 +58,11 @@ def progress(name: str) -> str:
     return f"{VIEWS}progress:{name}"
 
 
+def projection_channel(view: str) -> str:
+    """Carries nothing: a subscriber shows that the view is being kept."""
+    return f"lull:projection:{view}"
+
+
 def replay(view: str) -> str:
     """Exists from the request for a rebuild until the view has been emptied."""
     return f"lull:replay:{view}"

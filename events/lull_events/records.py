@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from lull_events import ids
 from lull_events.accounts import Account
-from lull_events.measures import Usage
+from lull_events.measures import Sample, Usage
 from lull_events.members import Members
 from lull_formats import classad
 from lull_formats.table import Table
@@ -63,6 +64,8 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     holds: int = 0
     lingers: bool = False  # completed, but kept in the queue
     frozen_ms: int = 0  # in the pauses that are over
+    last_matched_ms: int | None = None  # of the attempt that gave `last_place`
+    committed_ms: int = 0  # the part of `occupied_ms` in attempts that came to an exit
 
     @property
     def status(self) -> Status:
@@ -79,6 +82,13 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def has_left(self) -> bool:
         return self.is_over and not self.lingers
+
+    def measured(self, sample: Sample | None) -> "JobRecord":
+        """With what its live attempt has used, if its machine's sample says. Never to be stored."""
+        for job, number, usage in sample.attempts if sample and self.attempt else ():
+            if job == self.id and self.attempt and number == self.attempt.number:
+                return replace(self, usage=self.usage + usage)
+        return self
 
 
 class ClusterRecord(Struct, frozen=True):

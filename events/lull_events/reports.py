@@ -44,6 +44,8 @@ class Explanation(Struct, frozen=True, tag="explanation"):
     status: Status
     summary: str
     causes: list[Cause] = []
+    stands_for: int = 1  # jobs of its cluster, itself included
+    not_shown: int = 0  # further jobs of its cluster, which may wait for other reasons
 
 
 class UserShare(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Reading the views that the projections keep in Redis, and waiting for them to catch up."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -9,11 +10,14 @@ from lull_events import ads, ids, keys, log
 from lull_events.connection import Command, Connection, PoolDown, how_to_start, position_of, xread
 from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, MachineRecord, PoolState
+from lull_formats.errors import LullError
 
 CATCH_UP_S = 2.2
+STUCK_S = 120  # one fact may be about a million jobs
 VITALS_MS = 15_000
 
 _Record = TypeVar("_Record")
+Notify = Callable[[str], None]
 
 
 def mark_progress(key: str, position: int) -> Command:
@@ -31,15 +35,25 @@ def reaches(connection: Connection, key: str, position: int, timeout_s: float) -
     return bool(connection.read_stream(key, just_before, 1, timeout_s))
 
 
-def catch_up(connection: Connection, view: str) -> int:
-    """Whatever was acknowledged to anybody before this call is in the view after it."""
-    head = log.head(connection)
-    if not reaches(connection, keys.progress(view), head, CATCH_UP_S):
-        raise PoolDown(
-            f"the {view} view of pool '{connection.token.pool}' is behind the log: its projection "
-            "is not running, or is rebuilding. "
-            f"Try again, or run {how_to_start(connection.token.pool)}."
-        )
+def catch_up(connection: Connection, view: str, notify: Notify | None = None) -> int:
+    """Whatever was acknowledged to anybody before this call is in the view after it.
+
+    A caller that has somebody to `notify` waits for as long as the projection works.
+    """
+    head, progress, pool = log.head(connection), keys.progress(view), connection.token.pool
+    behind = f"the {view} view of pool '{pool}' is behind the log"
+    reached, stuck_at_s = None, None
+    while not reaches(connection, progress, head, CATCH_UP_S):
+        if not connection.call("PUBSUB", "NUMSUB", keys.projection_channel(view))[1]:
+            raise PoolDown(f"{behind}: its projection is not running. Run {how_to_start(pool)}.")
+        if notify is None:
+            raise PoolDown(f"{behind}: its projection is busy. Try again in a moment.")
+        if stuck_at_s is None:
+            notify(f"waiting for the {view} view to catch up with a large change...")
+        if (now_at := stored_progress(connection, progress)) != reached or stuck_at_s is None:
+            reached, stuck_at_s = now_at, time.monotonic() + STUCK_S
+        elif time.monotonic() > stuck_at_s:
+            raise LullError(f"{behind}, and has not moved for {STUCK_S} s. Restart the pool.")
     return head
 
 
@@ -56,10 +70,10 @@ class PoolView(NamedTuple):
         ]
 
 
-def read_pool(connection: Connection) -> PoolView:
+def read_pool(connection: Connection, notify: Notify | None = None) -> PoolView:
     """The queue and the machines, as of one log position that is not before this call."""
     while True:
-        needed = catch_up(connection, keys.QUEUE_VIEW)
+        needed = catch_up(connection, keys.QUEUE_VIEW, notify)
         view = read_stored_pool(connection)
         if view and view.state.position >= needed:  # otherwise a rebuild began in between
             return view
@@ -81,7 +95,12 @@ def read_stored_pool(connection: Connection) -> PoolView | None:
         jobs=_decode_hash(jobs, JobRecord),
         machines=_decode_hash(machines, MachineRecord),
     )
-    return PoolView(state, _decode_hash(samples, Sample))
+    view = PoolView(state, _decode_hash(samples, Sample))
+    for machine, sample in view.samples.items():
+        for job_id, _, _ in sample.attempts:
+            if (job := state.jobs.get(job_id)) and job.attempt and job.attempt.machine == machine:
+                state.jobs[job_id] = job.measured(sample)
+    return view
 
 
 class Vitals(msgspec.Struct, frozen=True):

@@ -188,14 +188,19 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
         case facts.JobPreempted():
             return _ended(job, attempt, fact.usage, at_ms)
         case facts.JobExited():
-            ended = _ended(job, attempt, fact.usage, at_ms)
+            ended = _exited(job, attempt, fact.usage, at_ms)
             return replace(ended, exits=job.exits + 1, last_exit=(fact.exit_code, fact.signal))
         case facts.JobCompleted():
-            ended = _ended(job, attempt, fact.usage, at_ms)
+            ended = _exited(job, attempt, fact.usage, at_ms)
             ended = replace(ended, exit_code=fact.exit_code, signal=fact.signal)
             return replace(ended, fate="completed", lingers=fact.lingers)
         case _:
             assert_never(fact)
+
+
+def _exited(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:
+    ended = _ended(job, attempt, usage, at_ms)
+    return replace(ended, committed_ms=job.committed_ms + ended.occupied_ms - job.occupied_ms)
 
 
 def _ended(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:
@@ -203,6 +208,7 @@ def _ended(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRec
         job,
         attempt=None,
         last_place=(attempt.machine, attempt.slot),
+        last_matched_ms=attempt.matched_ms,
         occupied_ms=job.occupied_ms + max(at_ms - attempt.matched_ms, 0),
         usage=job.usage + usage,
     )

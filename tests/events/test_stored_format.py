@@ -34,6 +34,7 @@ def test_an_old_log_still_means_the_same():
         pauses=1,
         first_started_ms=11000,
         last_place=("desk", 1),
+        last_matched_ms=10000,
         occupied_ms=6000,
         frozen_ms=1000,
         usage=Usage(4000, 3000, 20, 2048),

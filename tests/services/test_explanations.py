@@ -19,7 +19,7 @@ def texts(bench, job):
         (
             {"RequestMemory": "8000"},
             "TARGET.Memory >= RequestMemory excludes 2 of 2 machines: "
-            "the job asks for 8000, and the best on offer is 4000",
+            "the job asks for 8000 MB, and the best on offer is 4000 MB",
         ),
         (
             {"RequestCpus": "3"},
@@ -33,12 +33,32 @@ def texts(bench, job):
         (
             {"Requirements": "500 > Memory"},
             "500 > Memory excludes 2 of 2 machines: "
-            "the job asks for 500, and the best on offer is 1024",
+            "the job asks for 500 MB, and the best on offer is 1024 MB",
         ),
         (
             {"Requirements": "Memroy > 1"},
             "Memroy > 1 excludes 2 of 2 machines: "
             "none of them has an attribute Memroy. Did you mean memory?",
+        ),
+        (
+            {"Requirements": "Machine == a"},
+            "Machine == a excludes 2 of 2 machines: "
+            'none of them has an attribute a. If it is text, put it in double quotes: "a"',
+        ),
+        (
+            {"RequestMemory": "Nope * 2"},
+            "TARGET.Memory >= RequestMemory excludes 2 of 2 machines: "
+            "RequestMemory = Nope * 2 is undefined, because nothing is called Nope",
+        ),
+        (
+            {"Requirements": 'regexp("(",Machine)'},
+            'regexp("(",Machine) excludes 2 of 2 machines: '
+            "its regular expression is not valid, or is too large",
+        ),
+        (
+            {"Requirements": "Disk >= 107374182400"},
+            "Disk >= 107374182400 excludes 2 of 2 machines: "
+            "the job asks for 100 TB, and the best on offer is 0 KB",
         ),
         (
             {"RequestGPUs": "1"},
@@ -87,7 +107,9 @@ def test_a_job_that_only_has_to_wait_is_not(bench, machine, job):
 def test_a_start_that_refuses_the_job(bench):
     bench.join("a", Start='Owner == "bob" && KeyboardIdle > 900')
     bench.submit()
-    assert "START refuses this job" in bench.answer.warnings[0]
+    assert bench.answer.warnings[0].endswith(
+        """(a): the machine's START refuses this job, because it demands Owner == "bob\""""
+    )
 
 
 def test_each_machine_is_counted_under_its_reason(bench):
@@ -132,7 +154,9 @@ def test_limits_of_the_queue(bench):
     bench.restart()
     bench.join("a", Cpus="8")
     bench.submit(2, ConcurrencyLimits='"db"')
-    assert texts(bench, "1.1")[0] == "the concurrency limit db is 1, and 1 are in use"
+    assert (
+        texts(bench, "1.1")[0] == "the concurrency limit db is 1, 1 is in use, and the job needs 1"
+    )
     bench.submit(2, JobMaterializeLimit="1")
     assert bench.why("2.1").causes[0].code == "not_yet_in_line"
     bench.send("admin:root", requests.SetShare("user", "ada", Share(ceiling=2)))
@@ -155,8 +179,8 @@ def test_a_job_that_does_not_wait(bench):
 
 def test_an_answer_that_runs_out_of_time_says_so(bench):
     bench.submit(RequestCpus="2")
-    for name in "abc":
-        bench.join(name)
+    for memory, name in enumerate("abc", 1024):
+        bench.join(name, Memory=str(memory))
     asked = iter(range(1000))
     answer = bench.scheduler.handle(
         Principal("user", "ada"), requests.Why("1.0"), bench.now, lambda: next(asked) > 10

@@ -15,7 +15,7 @@ def test_a_hopeless_job_is_warned_of_explained_and_mended(shared):
     shared.write("job.sub", "executable = /bin/true\nrequest_memory = 2GB\nqueue\n")
     said = shared.run("condor_submit", "-terse", "job.sub")
     job = said.stdout.split()[0]
-    clause = "excludes 2 of 2 machines: the job asks for 2048, and the best on offer is 1000"
+    clause = "excludes 2 of 2 machines: the job asks for 2048 MB, and the best on offer is 1000 MB"
     assert said.stderr.startswith("WARNING: no known machine") and clause in said.stderr
     told = shared.run("lull", "why", job).stdout
     assert clause in told and told == shared.run("condor_q", "-better-analyze", job).stdout

@@ -132,7 +132,8 @@ class Worker:
     def _take_sample(self) -> None:
         desk, sources = self._desk, self._sources
         unseen = sources.unseen() or (sources.blind() if desk.minds_presence else None)
-        desk.sample = self._surroundings.sample(self._setup.settings.owner_programs, unseen)
+        sample = self._surroundings.sample(self._setup.settings.owner_programs, unseen)
+        desk.sample = replace(sample, attempts=self._supervisors.usage())
 
     def _count_the_unseen(self) -> None:
         if self._desk.sample.unseen:

@@ -1,6 +1,8 @@
 """Measuring the machine for its ad."""
 
 import os
+import platform
+import re
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -16,6 +18,8 @@ from lull_pinning.readers import sysfs
 
 _ROUNDS = 5
 _OPERATIONS = 20_000
+# Where the first word of a distribution's name is not HTCondor's name for it.
+_DISTRIBUTIONS = {"rhel": "RedHat", "linuxmint": "LinuxMint", "amzn": "AmazonLinux"}
 
 
 def fixed_attributes(filesystem: str) -> dict[str, str]:
@@ -25,13 +29,36 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "TargetType": '"Job"',
         "Arch": quote(host.arch()),
         "OpSys": quote(host.opsys()),
+        **_distribution(),
         "FileSystemDomain": quote(filesystem),
+        "UidDomain": quote(filesystem),
+        "PartitionableSlot": "true",
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],
         "LullVersion": quote(version("lull-pool")),
         "LullProtocol": str(PROTOCOL),
         **_speed(),
         **_topology(),
+    }
+
+
+def _distribution() -> dict[str, str]:
+    try:
+        return named_in(platform.freedesktop_os_release())
+    except OSError:
+        return {}
+
+
+def named_in(release: dict[str, str]) -> dict[str, str]:
+    """From the fields of os-release. A rolling distribution has no version, and gets 0."""
+    name = _DISTRIBUTIONS.get(release["ID"]) or re.split(r"[ /]", release["NAME"])[0]
+    major = int(found[0]) if (found := re.match(r"[0-9]+", release.get("VERSION_ID", ""))) else 0
+    return {
+        "OpSysName": quote(name),
+        "OpSysShortName": quote(name),
+        "OpSysLongName": quote(release["PRETTY_NAME"]),
+        "OpSysMajorVer": str(major),
+        "OpSysAndVer": quote(f"{name}{major or ''}"),
     }
 
 

@@ -91,6 +91,8 @@ def _act(action: _Action, usage: str, line: CommandLine) -> int:
                 complaint = f"Error: {refusal}"
             elif job:
                 why = "not found" if refusal.problem == "not_found" else action.wrong_state
+                if action.verb == "hold" and str(refusal).endswith("completed."):
+                    why = "already completed"
                 complaint = f"Job {job} {why}"
             else:
                 complaint = f"Couldn't find/{action.verb} all jobs{group}"

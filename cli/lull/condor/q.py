@@ -34,7 +34,7 @@ FLAGS = (
     Flag("cputime", "With -nobatch, CPU time in place of run time", shortest=2),
     Flag("currentrun", "Run time of the present attempt only", shortest=3),
     Flag("cumulative-time", "Run time of all attempts (the default)", shortest=3),
-    Flag("better-analyze", "Why jobs wait; of a cluster, one job in each state", shortest=2),
+    Flag("better-analyze", "Why jobs wait; of a cluster, a few that are unlike", shortest=2),
     Flag("analyze", "The same", shortest=2),
     Flag("dag", "Accepted; no job is shown under another", shortest=2),
     Flag("expert", "Accepted; messages stay the same"),

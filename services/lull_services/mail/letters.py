@@ -29,7 +29,8 @@ class _Group:
 
     @property
     def summary(self) -> str:
-        jobs = ", ".join(notice.job for notice in self.firsts)
+        times = Counter(notice.job for notice in self.firsts)
+        jobs = ", ".join(job + f" ({n} times)" * (n > 1) for job, n in times.items())
         more = self.count - len(self.firsts)
         return f"{self.count:,} {self.what}: {jobs}" + (f" and {more:,} more" if more else "")
 

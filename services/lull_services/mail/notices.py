@@ -1,6 +1,7 @@
 """Which facts are worth a mail, and to whom."""
 
 import re
+import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -12,7 +13,7 @@ from msgspec import Struct
 from lull_events import ads, facts, ids
 from lull_events.access import Principal
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad, mail
+from lull_formats import classad, mail, words
 from lull_formats.errors import InputError
 from lull_formats.mail import Notification
 from lull_formats.submit import HOLD_CODE
@@ -140,7 +141,10 @@ def _described(
         ("Reason", reason),
         ("Batch", text("jobbatchname")),
         ("User", cluster.owner),
-        ("Command", f"{text('cmd')} {text('arguments') or text('args')}".strip()),
+        (
+            "Command",
+            _as_typed(text("cmd"), text("arguments"), "" if "arguments" in ad else text("args")),
+        ),
         ("Folder", text("iwd")),
         ("Machine", text("remotehost") or text("lastremotehost")),
         ("Run time", str(timedelta(seconds=job.occupied_ms // 1000)) if job.last_place else ""),
@@ -150,6 +154,14 @@ def _described(
     details += [(name, ad.get(name.lower(), "undefined")) for name in extra]
     name = text("jobbatchname") or text("cmd").rpartition("/")[2]
     return _short(name, 60), [(_short(k, 60), _short(v, _LONGEST_VALUE)) for k, v in details if v]
+
+
+def _as_typed(program: str, new_arguments: str, old_arguments: str) -> str:
+    try:
+        arguments = words.split_new(new_arguments) or words.split_old(old_arguments)
+    except InputError:  # for which the job is held
+        return f"{program} {new_arguments}"
+    return shlex.join([program, *arguments])
 
 
 def _short(text: str, limit: int) -> str:

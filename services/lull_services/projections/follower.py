@@ -41,7 +41,8 @@ def follow_forever(projection: Projection, token: Token, snapshots: Snapshots) -
     complaint = ""
     while True:
         try:
-            with Connection(token, timeout_s=30) as connection:
+            with Connection(token, timeout_s=30) as connection, Connection(token) as sign_of_life:
+                sign_of_life.call("SUBSCRIBE", keys.projection_channel(projection.name))
                 follower = Follower(projection, connection, snapshots)
                 while follower.advance(IDLE_CHECK_S):
                     complaint = ""

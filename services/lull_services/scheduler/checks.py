@@ -16,6 +16,8 @@ MAX_SCANNED_CHARACTERS = 4 * 2**20
 MAX_EXPRESSION_CHARACTERS = 100_000  # in one ad, not counting strings
 MAX_PATH_CHARACTERS = 4096
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_STRINGS = ("cmd", "args", "arguments", "iwd", "in", "out", "err", "killsig", "jobdescription")
+_LITERAL_STRINGS = ("concurrencylimits", "jobbatchname", "notifyuser", "emailattributes")
 _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
     "pinflags",
@@ -96,6 +98,7 @@ def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
             advice = "Submit the job again." if name.lower() in _FIXED_AT_SUBMISSION else ""
             raise Refusal("forbidden", f"{name} cannot be changed. {advice}".rstrip())
     check_attributes(Table(common=ads.row(proc)))
+    _check_strings(ads.row(proc), attributes)
     if len(ads.common) + len(ads.varying()) > MAX_ATTRIBUTES:
         raise Refusal("invalid", f"an ad may have at most {MAX_ATTRIBUTES} attributes.")
     edited = sum(len(span[2]) + 20 for spans in ads.edits.values() for span in spans)
@@ -103,6 +106,16 @@ def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
         raise Refusal("invalid", "the cluster has too many edits. Submit the jobs again.")
     _check_width(ads, "an ad")
     _check_program(ads, proc)
+
+
+def _check_strings(row: dict[str, str], attributes: dict[str, str]) -> None:
+    """A word without its quotes is a reference, and the job would run as if it had no value."""
+    ad = classad.parse_attributes(row | {"ClusterId": "1", "ProcId": "0", "Owner": '"owner"'})
+    for name, text in attributes.items():
+        is_wrong = name.lower() in _STRINGS and not isinstance(classad.lookup(name, ad), str)
+        if is_wrong or (name.lower() in _LITERAL_STRINGS and not _STRING.fullmatch(text)):
+            advice = f"Put it in double quotes that the shell leaves, as in {name}='\"text\"'."
+            raise Refusal("invalid", f"{name} must be a string, not {excerpt(text)}. {advice}")
 
 
 def _check_width(table: Table, what: str) -> None:

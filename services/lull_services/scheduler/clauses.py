@@ -1,6 +1,8 @@
 """A job's Requirements taken apart: which clause excludes how many machines, and how narrowly."""
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from lull_events import ads
@@ -13,6 +15,7 @@ _LONGEST_TEXT = 200
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
 # The pool demands these whether or not the job does.
 _CAPACITY = {"requestcpus": "Cpus", "requestmemory": "Memory", "requestgpus": "GPUs"}
+_TAKES_A_PATTERN = re.compile("regexp|replace", re.IGNORECASE)
 _NOT_ATTRIBUTES = ("currenttime", "hasfiletransfer")
 _PASSING = frozenset({"*", "loadavg", "totalloadavg", "slotid", "name", *ads.CLOCK_ATTRIBUTES})
 
@@ -39,6 +42,19 @@ def clauses_of(job: Ad) -> list[Clause]:
     ]
 
 
+def first_failing(name: str, my: Ad, target: Ad, now_s: int) -> str:
+    """The first clause of an attribute that does not hold, as it is written."""
+    for node in islice(_conjuncts(my[name].tree), _MOST_CLAUSES) if name in my else ():
+        if not classad.is_true(classad.evaluate(classad.compile_tree(node), my, target, now_s)):
+            return _shortened(classad.unparse(node))
+    return ""
+
+
+def size(kb: float) -> str:
+    unit = next((n for n in (3, 2, 1) if kb >= 1024**n), 0)
+    return f"{kb / 1024**unit:.2f}".rstrip("0").rstrip(".") + f" {'KMGT'[unit]}B"
+
+
 def _conjuncts(node: tree.Node) -> Iterator[tree.Node]:
     match node:
         case tree.Parentheses(inner):
@@ -61,9 +77,11 @@ class Exclusion:
         self._attributes: set[str] = set()
         self._comparison = _comparison(clause.expr.tree, job)
         self._offered: list[Value] = []
+        self._example: Ad = {}
 
-    def add(self, machine: Ad) -> None:
-        self.machines += 1
+    def add(self, machine: Ad, count: int) -> None:
+        self.machines += count
+        self._example = machine
         self._attributes.update(machine)
         if self._comparison:
             theirs = self._comparison[0]
@@ -72,7 +90,7 @@ class Exclusion:
     def in_words(self, total: int) -> str:
         written = _shortened(classad.unparse(self.clause.expr.tree))
         text = f"{written} excludes {self.machines} of {total} machine{'s' * (total != 1)}"
-        detail = self._missing() or self._on_offer()
+        detail = self._missing() or self._bad_request() or self._error() or self._on_offer()
         return f"{text}: {detail}" if detail else text
 
     def _missing(self) -> str:
@@ -82,21 +100,59 @@ class Exclusion:
             if isinstance(node, tree.Name | tree.Select) and node.name.lower() in absent:
                 if node.name.lower() == "gpus":
                     return "none of them has a GPU"
+                name = _shortened(node.name)
                 advice = did_you_mean(node.name, self._attributes)
-                return f"none of them has an attribute {_shortened(node.name)}. {advice}".rstrip(
-                    ". "
-                )
+                if node in _compared_with_text(expr.tree, self._job, self._example):
+                    advice = f'If it is text, put it in double quotes: "{name}"'
+                return f"none of them has an attribute {name}. {advice}".rstrip(". ")
         return ""
+
+    def _value(self, node: tree.Node) -> Value:
+        return classad.evaluate(classad.compile_tree(node), self._job, self._example, self._now_s)
+
+    def _bad_request(self) -> str:
+        for node in tree.walk(self.clause.expr.tree):
+            if not (isinstance(node, tree.Name) and node.name.lower().startswith("request")):
+                continue
+            request = self._job.get(node.name.lower())
+            if request and isinstance(value := self._value(node), classad.Special | str):
+                text = f"{node.name} = {_shortened(classad.unparse(request.tree))}"
+                unknown = (
+                    f", because nothing is called {_shortened(part.name)}"
+                    for part in tree.walk(request.tree)
+                    if isinstance(part, tree.Name) and self._value(part) is classad.UNDEFINED
+                )
+                what = "no number" if isinstance(value, str) else _shown(value)
+                return f"{text} is {what}{next(unknown, '')}"
+        return ""
+
+    def _error(self) -> str:
+        if self._value(self.clause.expr.tree) is not classad.ERROR:
+            return ""
+        calls = (node for node in tree.walk(self.clause.expr.tree) if isinstance(node, tree.Call))
+        for call in islice((c for c in calls if _TAKES_A_PATTERN.search(c.function)), 3):
+            if not (call.arguments and self._value(call) is classad.ERROR):
+                continue
+            pattern = call.arguments[0]
+            if self._value(tree.Call("regexp", (pattern, tree.Constant("")))) is classad.ERROR:
+                return "its regular expression is not valid, or is too large"
+            if all(isinstance(self._value(given), str) for given in call.arguments):
+                return "its regular expression takes too long. Avoid repeats within repeats"
+        return "it gives an error, as when text is compared with a number"
 
     def _on_offer(self) -> str:
         if not self._comparison:
             return ""
-        _, operator, ours = self._comparison
+        theirs, operator, ours = self._comparison
         if "<" in operator or ">" in operator:
             numbers = [value for value in self._offered if isinstance(value, int | float)]
             best = (max if ">" in operator else min)(numbers, default=None)
-            asked = f"the job asks for {_shown(classad.evaluate(ours, self._job))}"
-            return "" if best is None else f"{asked}, and the best on offer is {_shown(best)}"
+            if best is None:
+                return ""
+            asked, offered = (
+                _with_unit(v, theirs) for v in (classad.evaluate(ours, self._job), best)
+            )
+            return f"the job asks for {asked}, and the best on offer is {offered}"
         shown = sorted({_shown(value) for value in self._offered})
         return f"they have {', '.join(shown[:3])}{', ...' * (len(shown) > 3)}"
 
@@ -111,6 +167,25 @@ def _comparison(node: tree.Node, job: Ad) -> tuple[Expr, str, Expr] | None:
         if not isinstance(classad.evaluate(ours, job), classad.Special):
             return theirs, how, ours
     return None
+
+
+def _compared_with_text(node: tree.Node, job: Ad, machine: Ad) -> list[tree.Node]:
+    """The bare names that stand opposite a string in a comparison."""
+    return [
+        bare
+        for chain in tree.walk(node)
+        if isinstance(chain, tree.Chain) and chain.rest[0][0] in ("==", "!=", "=?=", "=!=")
+        for other, bare in [(chain.first, chain.rest[0][1])]
+        if isinstance(bare, tree.Name)
+        and isinstance(classad.evaluate(classad.compile_tree(other), job, machine), str)
+    ]
+
+
+def _with_unit(value: Value, of: Expr) -> str:
+    name = of.tree.name.lower() if isinstance(of.tree, tree.Name | tree.Select) else ""
+    if name == "disk" and isinstance(value, int | float):
+        return size(value)
+    return _shown(value) + " MB" * name.endswith("memory")
 
 
 def _shown(value: Value) -> str:

@@ -24,7 +24,7 @@ from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_services.mail.notices import asks_for_mail
-from lull_services.scheduler import desktops, membership, users
+from lull_services.scheduler import desktops, membership, slips, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.explain import Explainer
@@ -38,6 +38,7 @@ RESEND_MS = 3000
 SILENCE_MS = 20_000  # four heartbeats
 LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
 MATCHES_PER_BATCH = 500
+_EDITS_CHECKED = 5  # clusters of one request, for jobs that can then never start
 
 _NO_MAIL = "no mail will be sent: this pool has no SMTP_SERVER. Its administrator can set one."
 _PERSONAL = (
@@ -86,7 +87,7 @@ class Scheduler:
         self._health = Health(state, self._matchmaker)
         self._evictions = Evictions(state, self._matchmaker)
         self._evictions_due = False
-        self._rounds = Rounds(state)
+        self._rounds = Rounds(state, lambda machine: self._contacts[machine].sample)
         self._rounds_due = False
         self._batch = Batch(state.position)
         self._orders: list[tuple[str, Order]] = []
@@ -111,7 +112,9 @@ class Scheduler:
     def handle(
         self, sender: Principal, request: requests.Request, now: Now, time_is_up: TimeIsUp = _never
     ) -> Answer:
-        explainer = Explainer(self.state, self._matchmaker, now.wall_ms, time_is_up)
+        explainer = Explainer(
+            self.state, self._matchmaker, self._settings.shares, now.wall_ms, time_is_up
+        )
         try:
             if sender.role not in _MAY_SEND[request.sent_by]:
                 who = _SENDERS.get(request.sent_by, f"a {request.sent_by}")
@@ -122,6 +125,7 @@ class Scheduler:
                 report = self._report(request, explainer, now)
                 return Answer(request.key, True, self.state.position, report=report)
             decided = self._decide(sender, request, now)
+            warnings = slips.warnings(self.state, self._membership, decided)
         except Refusal as refusal:
             return Answer(request.key, False, self.state.position, refusal.problem, refusal.message)
         steps = self._record(decided, now, str(sender), request.key)
@@ -134,10 +138,17 @@ class Scheduler:
                 if request.environments:
                     self._environments[cluster] = request.environments
                     self._batch.environments[cluster] = request.environments
-                warnings = explainer.warnings_on(self.state.clusters[cluster])
-                if not self._settings.mail and asks_for_mail(self.state.clusters[cluster]):
-                    warnings.append(_NO_MAIL)
+                warnings += explainer.warnings_on(cluster, [(0, table.count)])
+                warnings += self._about_mail(cluster)
                 return replace(answer, cluster=cluster, jobs=table.count, warnings=warnings)
+            case requests.Edit(), _:
+                edits = [fact for fact in decided if isinstance(fact, facts.JobsEdited)]
+                for edit in edits[:_EDITS_CHECKED]:
+                    warnings += explainer.warnings_on(edit.cluster, edit.procs)
+                    if "JobNotification" in edit.attributes:
+                        warnings += self._about_mail(edit.cluster)
+                edited = sum(ids.size(edit.procs) for edit in edits)
+                return replace(answer, jobs=edited, warnings=list(dict.fromkeys(warnings)))
             case requests.Join(machine), _:
                 return replace(answer, terms=self.state.members.machines[machine].terms)
             case requests.Vouch(user), _:
@@ -146,8 +157,13 @@ class Scheduler:
                 return replace(answer, cluster=cluster)
             case requests.Ended(job, attempt, stderr=stderr), _ if stderr and self._settings.mail:
                 self._batch.stderr[job, attempt] = stderr
-        edited = sum(ids.size(f.procs) for f in decided if isinstance(f, facts.JobsEdited))
-        return replace(answer, jobs=edited or sum(len(step.changes) for step in steps) or None)
+        changed = sum(len(step.changes) for step in steps)
+        return replace(answer, jobs=changed or None, warnings=warnings)
+
+    def _about_mail(self, cluster: int) -> list[str]:
+        return [_NO_MAIL] * (
+            not self._settings.mail and asks_for_mail(self.state.clusters[cluster])
+        )
 
     def _is_member(self, sender: Principal) -> bool:
         members, founders = self.state.members, self._settings.founders

@@ -1,20 +1,21 @@
 """Why a job waits, from the same offers, limits and turns by which the matchmaker decides."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from lull_events import ads, ids
+from lull_events import ids
 from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_events.reports import Cause, Code, Explanation
-from lull_formats import classad, policy
+from lull_formats import policy
+from lull_formats.config.shares import ShareSettings, lineage
 from lull_services.scheduler import clauses
+from lull_services.scheduler.looks import Likeness, Look
 from lull_services.scheduler.matchmaker import Matchmaker
-from lull_services.scheduler.offers import Desk, Offer
+from lull_services.scheduler.offers import Desk, Offer, Room
 from lull_services.scheduler.search import TimeIsUp
 from lull_services.scheduler.waiting import Kind
 
@@ -22,7 +23,7 @@ _Item = TypeVar("_Item")
 
 _KINDS_CHECKED = 20  # of a new cluster
 _RIVALS_CHECKED = 200
-_TIME_OF_DAY = ads.CLOCK_ATTRIBUTES - policy.PRESENCE
+_WARNINGS = 3  # about one cluster
 _PAUSES = {
     "lease_ended": "its desktop has lost touch with the pool",
     "worker_silent": "its desktop's worker has stopped",
@@ -37,51 +38,53 @@ _PAUSES = {
 }
 
 
-class _Look(NamedTuple):
-    """A desktop as it is, and as it would be with nobody and nothing else on it."""
-
-    desk: Desk
-    now: Offer
-    at_best: Offer
-
-    @classmethod
-    def at(cls, desk: Desk, now_ms: int) -> "_Look":
-        sample = desk.sample or Sample(disk_kb=2**52)  # while it is away, its disk is unknown
-        quiet = Sample(disk_kb=sample.disk_kb, utc_offset_s=sample.utc_offset_s)
-        empty = desk.emptied(replace(desk.record, away_since_ms=0))
-        return cls(desk, Offer(desk, sample, now_ms), Offer(empty, quiet, now_ms))
-
-    def passes(self, clause: clauses.Clause, job: classad.Ad) -> bool:
-        return any(clause.holds(job, offer.ad, offer.now_s) for offer in (self.at_best, self.now))
-
-    def start_refuses(self, job: classad.Ad) -> bool:
-        """For what the job is, and not for the time of day or the owner's sake."""
-        if not classad.attributes_read(["start"], self.desk.ad).isdisjoint(_TIME_OF_DAY):
-            return False
-        return not any(classad.accepts(o.ad, job, o.now_s) for o in (self.at_best, self.now))
-
-
 class Explainer:
     def __init__(
-        self, state: PoolState, matchmaker: Matchmaker, now_ms: int, time_is_up: TimeIsUp
+        self,
+        state: PoolState,
+        matchmaker: Matchmaker,
+        shares: ShareSettings,
+        now_ms: int,
+        time_is_up: TimeIsUp,
     ) -> None:
         self._state = state
         self._matchmaker = matchmaker
+        self._groups = shares.groups
         self._now_ms = now_ms
         self._time_is_up = time_is_up
 
-    def warnings_on(self, cluster: ClusterRecord) -> list[str]:
-        """For a new cluster: about the first of its jobs that no known machine could ever run."""
-        for proc in self._in_time(self._matchmaker.waiting.unlike(cluster, _KINDS_CHECKED)):
-            job = JobRecord(ids.job_id(cluster.id, proc), cluster.submitted_ms)
-            kind = Kind.of(cluster, job)
-            if self._is_hopeless(kind):
-                causes = self._about_machines(job, kind)[0]
-                worst = max((cause.machines or 0 for cause in causes), default=0)
-                decisive = worst == len(self._matchmaker.desks)
-                told = [c.text for c in causes if not decisive or c.machines == worst][:3]
-                return [f"no known machine can ever run job {job.id}. {'; '.join(told)}"]
-        return []
+    def warnings_on(self, number: int, procs: ids.Ranges) -> list[str]:
+        """For new or edited jobs: about those that can never start, one for each reason."""
+        cluster = self._state.clusters[number]
+        unlike = self._matchmaker.waiting.unlike(cluster, procs, _KINDS_CHECKED)
+        found: dict[tuple[str, str], list[int]] = {}
+        for proc in self._in_time(unlike):
+            job = self._state.job(number, proc)
+            if job and not job.is_over and (why := self._why_never(job, Kind.of(cluster, job))):
+                found.setdefault(why, []).append(proc)
+                if len(found) > _WARNINGS:
+                    break
+        or_more = " or more" * (sum(unlike.values()) < ids.size(procs))
+        warnings = []
+        for (headline, reason), firsts in found.items():
+            jobs = f"job {ids.job_id(number, firsts[0])}"
+            if others := sum(unlike[proc] for proc in firsts) - 1:
+                jobs += f" or {others:,}{or_more} like it"
+            warnings.append(f"{headline} {jobs}. {reason}")
+        if len(warnings) > _WARNINGS:
+            warnings[-1] = f"more jobs can never start. See 'lull why {number}'."
+        return warnings
+
+    def _why_never(self, job: JobRecord, kind: Kind) -> tuple[str, str] | None:
+        if barring := [cause.text for cause, lasts in self._limits(kind) if lasts]:
+            return "the pool's limits will never let in", "; ".join(barring[:3])
+        if not self._is_hopeless(kind):
+            return None
+        causes = self._about_machines(job, kind)[0]
+        worst = max((cause.machines or 0 for cause in causes), default=0)
+        decisive = worst == len(self._matchmaker.desks)
+        told = [cause.text for cause in causes if not decisive or cause.machines == worst]
+        return "no known machine can ever run", "; ".join(told[:3])
 
     def _in_time(self, items: Iterable[_Item]) -> Iterator[_Item]:
         """Anybody's expressions may be slow, and nobody else is served meanwhile."""
@@ -89,8 +92,12 @@ class Explainer:
 
     def _is_hopeless(self, kind: Kind) -> bool:
         lasting = [clause for clause in clauses.clauses_of(kind.ad) if clause.is_lasting]
+        likeness, seen = Likeness(kind, self._now_ms), set()
         for desk in self._matchmaker.desks.values():
-            look = _Look.at(desk, self._now_ms)
+            if (key := likeness.of(desk)) in seen:
+                continue
+            seen.add(key)
+            look = Look.at(desk, self._now_ms)
             suits = all(look.passes(clause, kind.ad) for clause in self._in_time(lasting))
             suits = suits and policy.trusts(kind.ad, desk.ad)
             if self._time_is_up() or (
@@ -102,9 +109,12 @@ class Explainer:
     def explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
         if job.status != "idle":
             return Explanation(job.id, job.status, _where_it_stands(job))
+        kind = Kind.of(cluster, job)
+        if barring := [cause for cause, lasts in self._limits(kind) if lasts]:
+            summary = "is waiting, and can never start under the pool's present limits."
+            return Explanation(job.id, "idle", summary, barring)
         if not self._matchmaker.desks:
             return Explanation(job.id, "idle", "is waiting: no machine has joined the pool yet.")
-        kind = Kind.of(cluster, job)
         causes, within_reach = self._about_machines(job, kind)
         if not within_reach and self._is_hopeless(kind):
             summary = "is waiting, and no known machine can ever run it."
@@ -112,7 +122,19 @@ class Explainer:
         in_queue = list(self._about_the_queue(cluster, job, kind, within_reach))
         is_next = not in_queue and any(cause.code == "free" for cause in causes)
         summary = "is about to start." if is_next else "is waiting."
+        if in_queue:  # a free machine is no reason to wait
+            causes = [cause for cause in causes if cause.code != "free"]
         return Explanation(job.id, "idle", summary, in_queue + causes)
+
+    def _alike(self, job: JobRecord, kind: Kind) -> Iterable[list[Desk]]:
+        """The machines, in groups that get the same answer."""
+        matchmaker, likeness = self._matchmaker, Likeness(kind, self._now_ms)
+        apart = {matchmaker.shunning.get(job.id), *matchmaker.kept_free}
+        apart.update(matchmaker.kept_off.get(ids.split_id(job.id)[0], ()))
+        groups: dict[object, list[Desk]] = {}
+        for name, desk in matchmaker.desks.items():
+            groups.setdefault(name if name in apart else likeness.of(desk), []).append(desk)
+        return groups.values()
 
     def _about_machines(self, job: JobRecord, kind: Kind) -> tuple[list[Cause], list[Offer]]:
         """With the offers of those that would take it if they had room."""
@@ -120,30 +142,31 @@ class Explainer:
             clauses.Exclusion(clause, kind.ad, self._now_ms // 1000)
             for clause in self._in_time(clauses.clauses_of(kind.ad))
         ]
-        others: Counter[tuple[Code, str]] = Counter()
+        others: dict[tuple[Code, str], list[Desk]] = {}
         within_reach, seen = [], 0
-        for desk in self._in_time(self._matchmaker.desks.values()):
-            look = _Look.at(desk, self._now_ms)
+        for desks in self._in_time(self._alike(job, kind)):
+            look = Look.at(desks[0], self._now_ms)
             failing = [
                 one for one in self._in_time(exclusions) if not look.passes(one.clause, kind.ad)
             ]
             if self._time_is_up():
                 break
-            seen += 1
+            seen += len(desks)
             for exclusion in failing:
-                exclusion.add(look.at_best.ad)
+                exclusion.add(look.at_best.ad, len(desks))
             if not failing:
-                others[found := self._about_one(look, job, kind)] += 1
+                others.setdefault(found := self._about_one(look, job, kind), []).extend(desks)
                 within_reach += [look.now] * (found[0] in ("busy", "kept_free", "free"))
         causes = [
             Cause("requirements", one.in_words(seen), one.machines)
             for one in exclusions
             if one.machines
         ]
-        causes += (
-            Cause(code, f"{count} of {seen} machine{'s' * (seen != 1)}: {text}", count)
-            for (code, text), count in others.items()
-        )
+        for (code, text), desks in others.items():
+            which = f"{len(desks)} of {seen} machine{'s' * (seen != 1)}"
+            if code == "start":
+                which += f" ({_a_few([desk.record.name for desk in desks], 3)})"
+            causes.append(Cause(code, f"{which}: {text}", len(desks)))
         causes.sort(key=lambda cause: -(cause.machines or 0))
         if seen < (total := len(self._matchmaker.desks)):
             causes.append(
@@ -151,7 +174,7 @@ class Explainer:
             )
         return causes, within_reach
 
-    def _about_one(self, look: _Look, job: JobRecord, kind: Kind) -> tuple[Code, str]:
+    def _about_one(self, look: Look, job: JobRecord, kind: Kind) -> tuple[Code, str]:
         desk, offer = look.desk, look.now
         name = desk.record.name
         if not policy.trusts(kind.ad, desk.ad):
@@ -159,7 +182,7 @@ class Explainer:
         if "refused" in desk.ad:
             return "offline", "the machine's worker is of a version that the server does not know"
         if look.start_refuses(kind.ad):
-            return "start", "the machine's START refuses this job"
+            return "start", f"the machine's START refuses this job{look.refusal(kind.ad)}"
         if not desk.can_pin(kind):
             return "pinning", "the machine's real CPUs cannot hold the job's pinned tasks"
         if not (desk.sample and desk.record.online):
@@ -180,7 +203,7 @@ class Explainer:
                 ):
                     share = f"{offer.whole.cpus} of its {look.at_best.whole.cpus} CPUs"
                     return "busy", f"the machine is busy, and lends only {share}: {sign[1]}"
-                return "busy", "the machine is busy with other jobs"
+                return "busy", f"the machine is busy with other jobs{_lack(at_best.room, offer)}"
             return "start", "the machine's policy, or the job's own, does not allow it now"
         if self._matchmaker.shunning.get(job.id) == name:
             return "failed_there", "the job has just failed there, and waits for another machine"
@@ -221,17 +244,24 @@ class Explainer:
         matchmaker, proc = self._matchmaker, ids.split_id(job.id)[1]
         if not job.attempts and matchmaker.waiting.is_held_back(cluster.id, proc):
             yield Cause("not_yet_in_line", "max_idle or max_materialize holds it back for now")
-        for name, in_use, limit in matchmaker.limits.exceeded(kind.needs):
-            text = f"the concurrency limit {name} is {limit:g}, and {in_use:g} are in use"
-            yield Cause("concurrency_limit", text)
-        cpus = policy.amount("requestcpus", kind.ad, None, self._now_ms // 1000) or 1
-        for group, most, held in matchmaker.shares(self._now_ms).caps(kind.owner, kind.group):
-            if held + cpus > most:
-                whose = f"the quota of group {group}" if group else f"the ceiling for {kind.owner}"
-                text = f"{whose} is {most:g} CPUs, {held} are in use, and the job needs {cpus}"
-                yield Cause("quota" if group else "ceiling", text)
+        yield from (cause for cause, _ in self._limits(kind))
         if offers:
             yield from self._ahead(job, kind, cluster.number("JobPrio", proc) or 0, offers)
+
+    def _limits(self, kind: Kind) -> Iterator[tuple[Cause, bool]]:
+        """Each that is in the way, with whether it would be if nothing else ran."""
+        for name, limit, in_use, needed in self._matchmaker.limits.exceeded(kind.needs):
+            text = _over(f"the concurrency limit {name} is {limit:g}", in_use, needed)
+            yield Cause("concurrency_limit", text), needed > limit
+        cpus = policy.amount("requestcpus", kind.ad, None, self._now_ms // 1000) or 1
+        for group, most, held in self._matchmaker.shares(self._now_ms).caps(kind.owner, kind.group):
+            if held + cpus > most:
+                whose = f"the quota of group {group}" if group else f"the ceiling for {kind.owner}"
+                text = _over(f"{whose} is {most:g} CPUs", held, cpus)
+                # A fraction of the pool grows as desktops come up.
+                path = (self._groups.get(name) for name in lineage(group or ""))
+                may_grow = any(one and one.fraction for one in path)
+                yield Cause("quota" if group else "ceiling", text), cpus > most and not may_grow
 
     def _ahead(
         self, job: JobRecord, kind: Kind, priority: int, offers: list[Offer]
@@ -253,10 +283,32 @@ class Explainer:
                 elif own is None:
                     users[rival.owner] = None
         if users:
-            names = ", ".join(list(users)[:5]) + ", ..." * (len(users) > 5)
+            names = _a_few(list(users), 5)
             yield Cause("fair_share", f"others are ahead of you by fair share: {names}")
         if own:
             yield Cause("own_jobs", f"your own jobs are ahead of it, beginning with {own}")
+
+
+def _over(limit: str, in_use: float, needed: float) -> str:
+    used = f", {in_use:g} {'is' if in_use == 1 else 'are'} in use" if in_use else ""
+    return f"{limit}{used}, and the job needs {needed:g}"
+
+
+def _a_few(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+
+
+def _lack(needed: Room, offer: Offer) -> str:
+    """What is short, unless that is simply the one CPU."""
+    free = offer.free
+    amounts = {
+        f"{needed.cpus} CPUs": needed.cpus > max(free.cpus, 1),
+        f"{needed.memory_mb} MB of memory": needed.memory_mb > max(free.memory_mb, 0),
+        f"{clauses.size(needed.disk_kb)} of disk": needed.disk_kb > max(free.disk_kb, 0),
+        f"{needed.gpus} GPU{'s' * (needed.gpus > 1)}": needed.gpus > free.gpus,
+    }
+    short = " and ".join(amount for amount, is_short in amounts.items() if is_short)
+    return short and f", and the job waits for {short}"
 
 
 def _where_it_stands(job: JobRecord) -> str:

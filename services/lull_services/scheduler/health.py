@@ -5,7 +5,7 @@ jobs fare on the others. This memory is the scheduler's own, and a new one start
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from lull_events import facts, ids, requests
@@ -38,6 +38,14 @@ class _Failure(NamedTuple):
 class _Tally(NamedTuple):
     successes: int = 0
     failures: int = 0
+
+
+class _Verdict(NamedTuple):
+    finding: Literal["at fault", "too early", "unproven"]
+    evidence: Container[Family] = ()  # those that do well elsewhere
+
+
+_UNPROVEN = _Verdict("unproven")
 
 
 def _family(cluster: ClusterRecord) -> Family:
@@ -152,11 +160,13 @@ class Health:
                 reason = f"it was tried again, and the job failed: {last}"
                 yield self._set_aside(name, reason, min(2 * aside.retry_s, LAST_RETRY_S))
             return
-        verdict = self._verdict(name, now_ms) if len(streak) >= STREAK else "unproven"
+        verdict, evidence = self._verdict(name, now_ms) if len(streak) >= STREAK else _UNPROVEN
         (self._undecided.add if verdict == "too early" else self._undecided.discard)(name)
         self._matchmaker.limit_jobs(name, 0 if verdict == "too early" else None)
         if verdict == "at fault":
-            reason = f"{len(streak)} jobs in a row failed there, but not elsewhere. Last: {last}"
+            told = [failure for failure in streak.values() if failure.family in evidence]
+            failed = f"{len(told)} jobs in a row failed there, but not elsewhere"
+            reason = f"{failed}. Last: {told[-1].how}"
             yield self._set_aside(name, reason, FIRST_RETRY_S)
             yield from self._release_held(name)
 
@@ -177,10 +187,10 @@ class Health:
         failures = self._streaks.get(name, {}).values()
         return 1000 + 2 * max((failure.wall_ms for failure in failures), default=0)
 
-    def _verdict(self, name: str, now_ms: int) -> Literal["at fault", "too early", "unproven"]:
+    def _verdict(self, name: str, now_ms: int) -> _Verdict:
         streak = self._streaks[name].values()
         lasts_ms = self._outlasting_ms(name)
-        chance, awaited = 1.0, False
+        chance, awaited, evidence = 1.0, False, set()
         for family in {failure.family for failure in streak}:
             tallies = {m: t for m, t in self._tallies.get(family, {}).items() if m != name}
             running = [attempt for attempt in self._running(family) if attempt.machine != name]
@@ -196,12 +206,14 @@ class Health:
                 tried = sum(map(sum, counted)) + len(lasting)
                 rate = (sum(tally.failures for tally in counted) + 0.5) / (tried + 1)
                 # The more jobs there are, the more chances for a streak.
-                chance *= min(tried * rate ** sum(f.family == family for f in streak), 1)
+                if (own := tried * rate ** sum(f.family == family for f in streak)) < 1:
+                    chance *= own
+                    evidence.add(family)
             awaited |= any(attempt.machine not in tallies.keys() | working for attempt in running)
         if chance <= _CHANCE:
-            return "at fault"
+            return _Verdict("at fault", evidence)
         is_quick = all(failure.wall_ms < _QUICK_MS for failure in streak)
-        return "too early" if awaited and is_quick else "unproven"
+        return _Verdict("too early") if awaited and is_quick else _UNPROVEN
 
     def _running(self, family: Family) -> Iterator[Attempt]:
         running = self._matchmaker.running

@@ -108,7 +108,7 @@ def periodic(cluster: ClusterRecord, job: JobRecord, now_ms: int) -> Verdict | N
     """The first rule that fires, in HTCondor's order."""
     if job.fate == "removed" or (job.fate == "held" and job.attempt):
         return None  # it is being stopped
-    rules = _Rules(cluster, job, now_ms)
+    rules = _Rules(cluster, _until_now(job, now_ms), now_ms)
     if job.lingers:
         if not rules.keep_it_listed:
             return Verdict("clear", "its leave_in_queue no longer holds")
@@ -124,6 +124,17 @@ def periodic(cluster: ClusterRecord, job: JobRecord, now_ms: int) -> Verdict | N
     if rules.fires("PeriodicRemove"):
         return Verdict("remove", rules.reason("PeriodicRemove"))
     return None
+
+
+def _until_now(job: JobRecord, now_ms: int) -> JobRecord:
+    """With the live attempt's time counted, as HTCondor does for its periodic rules alone."""
+    if not (attempt := job.attempt):
+        return job
+    return replace(
+        job,
+        occupied_ms=job.occupied_ms + max(now_ms - attempt.matched_ms, 0),
+        frozen_ms=job.frozen_ms + max(now_ms - (attempt.paused_since_ms or now_ms), 0),
+    )
 
 
 def _overdue(rules: _Rules, job: JobRecord, now_ms: int) -> Verdict | None:

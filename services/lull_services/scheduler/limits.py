@@ -45,12 +45,12 @@ class Limits:
         if needs := self._taken.pop(job, None):
             self._in_use -= Counter(dict(needs))
 
-    def exceeded(self, needs: Needs) -> Iterator[tuple[str, float, float]]:
-        """Each limit that a job with these needs would pass: its name, its use, and its size."""
+    def exceeded(self, needs: Needs) -> Iterator[tuple[str, float, float, float]]:
+        """Each limit that a job with these needs would pass: its name, size, use and the need."""
         for name, amount in needs:
             limit = self._settings.limit_of(name)
             if limit is not None and self._in_use[name] + amount > round(limit * _PARTS):
-                yield name, self._in_use[name] / _PARTS, limit
+                yield name, limit, self._in_use[name] / _PARTS, amount / _PARTS
 
     def allow(self, needs: Needs) -> bool:
         return not any(self.exceeded(needs))

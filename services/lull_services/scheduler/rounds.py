@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from lull_events import facts, ids
+from lull_events.measures import Sample
 from lull_events.records import JobRecord, PoolState
 from lull_services.scheduler import job_policy
 from lull_services.scheduler.job_policy import DURATIONS, PERIODIC, Verdict, has_any
@@ -18,8 +19,9 @@ JOBS_PER_TICK = 500  # in each of the two rounds
 
 
 class Rounds:
-    def __init__(self, state: PoolState) -> None:
+    def __init__(self, state: PoolState, sample_of: Callable[[str], Sample | None]) -> None:
         self._state = state
+        self._sample_of = sample_of
         self._watched: set[int] = set()
         self._in_rotation: set[int] = set()  # those of them whose waiting jobs have rules too
         self._running: dict[str, None] = {}  # in the order of their turns
@@ -76,7 +78,8 @@ class Rounds:
     def _next_running(self) -> Iterator[JobRecord]:
         for job_id in list(islice(self._running, JOBS_PER_TICK)):
             self._running[job_id] = self._running.pop(job_id)
-            yield self._state.jobs[job_id]
+            job = self._state.jobs[job_id]
+            yield job.measured(self._sample_of(job.attempt.machine) if job.attempt else None)
 
     def _next_waiting(self) -> Iterator[JobRecord]:
         """No job comes twice, since a cluster that is through starts again at the next tick."""

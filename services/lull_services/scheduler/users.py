@@ -7,7 +7,8 @@ from lull_events import facts, ids, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact
 from lull_events.records import THROTTLES, JobRecord, PoolState, accounting_group
-from lull_formats import classad
+from lull_formats import classad, words
+from lull_formats.classad import tree
 from lull_formats.config.shares import GROUP_NAME, ShareSettings
 from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
@@ -65,7 +66,7 @@ def _submit(
     check_jobs(ads, request.environments)
     pinning.check_flags(ads)
     unix_groups = membership.unix_groups(sender.name)
-    for group in _groups_charged(ads):
+    for group in groups_charged(ads):
         _check_group(membership.settings, sender, unix_groups, group)
     primary = unix_groups[0] if unix_groups else ""
     cluster = request.cluster or state.last_cluster + 1
@@ -80,7 +81,7 @@ def _submit(
     ]
 
 
-def _groups_charged(ads: Table) -> set[str]:
+def groups_charged(ads: Table) -> set[str]:
     for name, text in ads.samples():
         if name in _GROUP_ATTRIBUTES and not classad.is_plain_string(text):
             raise Refusal("invalid", f"{name} must be a name in double quotes.")
@@ -123,8 +124,21 @@ def _edit(state: PoolState, sender: Principal, request: requests.Edit) -> list[F
         spellings = {name.lower(): name for name in (*ads.common, *ads.varying(), *_READ_BY_NAME)}
         attributes = {spellings.get(n.lower(), n): text for n, text in request.attributes.items()}
         check_edit(ads.edited(procs, attributes), procs[0][0], attributes)
+        if "arguments" in spellings:
+            attributes = _in_both_syntaxes(attributes, spellings["arguments"])
         decided.append(facts.JobsEdited(cluster, procs, attributes))
     return decided
+
+
+def _in_both_syntaxes(attributes: dict[str, str], new_name: str) -> dict[str, str]:
+    """A job that has Arguments does not read its Args."""
+    old = next((text for name, text in attributes.items() if name.lower() == "args"), None)
+    if old is None or new_name in attributes:
+        return attributes
+    if not isinstance(classad.parse(old).tree, tree.Constant):
+        raise Refusal("invalid", "the job has Arguments, and does not read Args. Edit that.")
+    new = words.join_new(words.split_old(classad.string_in(old)))
+    return attributes | {new_name: classad.quote(new)}
 
 
 def _without_hold_reason(ads: Table) -> Table:
@@ -158,6 +172,9 @@ def _change(state: PoolState, sender: Principal, request: JobsRequest) -> list[F
         for fact in _facts_for(request, cluster, jobs, reason)
     ]
     if not decided:
+        found = (job for cluster, procs in named.items() for job in state.jobs_of(cluster, procs))
+        if all(job.lingers for job in found):
+            otherwise = "already completed"
         raise Refusal("wrong_state", f"{_subject(request.jobs)} {otherwise}.")
     return decided
 

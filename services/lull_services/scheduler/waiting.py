@@ -130,12 +130,14 @@ class Waiting:
             procs = ids.between(self._state.procs[cluster], before, after)
             self.add_untouched(self._state.clusters[cluster], procs)
 
-    def unlike(self, cluster: ClusterRecord, most: int) -> list[int]:
-        """A few jobs of a cluster that machines may judge differently."""
-        groups = self._alike(cluster, [(0, min(cluster.ads.count, WINDOW))])
-        firsts = {likeness: first for likeness, first, _ in reversed(list(groups))}
-        procs = sorted(firsts.values())
-        return list(dict.fromkeys([*procs[: most - 1], procs[-1]]))
+    def unlike(self, cluster: ClusterRecord, procs: ids.Ranges, most: int) -> dict[int, int]:
+        """A few of these jobs that may be judged differently, each with how many it stands for."""
+        groups: dict[object, list[int]] = {}
+        window = ids.between(procs, 0, procs[0][0] + WINDOW)
+        for likeness, first, end in self._alike(cluster, window):
+            groups.setdefault(likeness, [first, 0])[1] += end - first
+        found = [(first, count) for first, count in groups.values()]
+        return dict([*found[: most - 1], found[-1]])
 
     def add_untouched(self, cluster: ClusterRecord, procs: ids.Ranges) -> None:
         """Jobs that have never been matched. A plain cluster is one run, whatever its size."""
@@ -197,7 +199,7 @@ class Waiting:
         table = cluster.ads
         read = _names_read(table, {*_ROOTS, "jobprio", *self.machines_read})
         telling = [name for name in table.varying() if "*" in read or name.lower() in read]
-        by_number = not read.isdisjoint({"*", "procid"})
+        by_number = not read.isdisjoint({"*", "procid", "globaljobid"})
 
         def likeness(proc: int) -> object:
             return proc if by_number else tuple([table.cell(name, proc) for name in telling])

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
+from lull_events.measures import Usage
 from lull_events.requests import AttemptNews
 
 SPAWNER = "lull_workers.jobs.spawner"
@@ -93,9 +94,16 @@ class Hello(Struct, frozen=True, tag=True):
     attempt: int
 
 
+class Measured(Struct, frozen=True, tag=True):
+    """What a running job has used so far. It is in no journal, since the next one replaces it."""
+
+    usage: Usage
+
+
+Said: TypeAlias = AttemptNews | Hello | Measured
 Instruction: TypeAlias = Steer | Stop | PageOut
 
 encode = msgspec.json.encode
 decode_plan = msgspec.json.Decoder(Plan).decode
 instructions: msgspec.json.Decoder[Instruction] = msgspec.json.Decoder(Instruction)
-news: msgspec.json.Decoder[AttemptNews | Hello] = msgspec.json.Decoder(AttemptNews | Hello)
+news: msgspec.json.Decoder[Said] = msgspec.json.Decoder(Said)

@@ -15,7 +15,7 @@ from lull_events import requests
 from lull_events.measures import Usage
 from lull_events.requests import AttemptNews, Outcome, PauseCause
 from lull_workers.clock import steady_ms, steady_us
-from lull_workers.jobs import paging, protocol, tail
+from lull_workers.jobs import cpu_time, paging, protocol, tail
 from lull_workers.jobs.enclosure import Descendants, send
 from lull_workers.jobs.memory import Memory
 from lull_workers.jobs.pins import Pins
@@ -253,6 +253,8 @@ class _Supervisor:
         if verdict := self.memory.verdict():
             self.stopped_as, self.kill_at_ms = self.stopped_as or verdict, began_ms
             self.kill()
+        so_far = self.usage + cpu_time.of(pids) + Usage(peak_memory_kb=self.memory.peak_kb)
+        self.send(protocol.encode(protocol.Measured(so_far)))
         rest_ms = max(_MEASURE_MS, (steady_ms() - began_ms) * _REST_PER_MEASURE)
         self.measure_at_ms = began_ms + (_FIRST_MEASURE_MS if self.memory.is_suspect else rest_ms)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from lull_events import requests
+from lull_events.measures import Usage
 from lull_events.requests import AttemptNews
 from lull_formats.submit import Launch
 from lull_workers.jobs import protocol
@@ -39,6 +40,7 @@ class Supervisors:
         self._on_news = on_news
         self._account_for = account_for
         self._links: dict[Key, socket.socket] = {}
+        self._used: dict[Key, Usage] = {}
         self._idle: list[tuple[socket.socket, float]] = []  # each with since when
         self._quarters: WeakKeyDictionary[socket.socket, Place | None] = WeakKeyDictionary()
         self._unlinked: set[Key] = set()  # alive or dead, which their journals' locks tell
@@ -125,6 +127,11 @@ class Supervisors:
             socket.send_fds(self._to_spawner, [b"."], [theirs.fileno()])
         return link
 
+    def usage(self) -> tuple[tuple[str, int, Usage], ...]:
+        """Of the attempts that have run long enough to be measured."""
+        self._used = {key: used for key, used in self._used.items() if key in self._links}
+        return tuple((*key, used) for key, used in self._used.items())
+
     def dismiss_the_idle(self) -> None:
         while self._idle and time.monotonic() > self._idle[0][1] + IDLE_S:
             self._idle.pop(0)[0].close()
@@ -186,6 +193,8 @@ class Supervisors:
             self._unlink(key)
             self._unlinked.add(key)
             self.bury_the_dead()
+        elif isinstance(news, protocol.Measured):
+            self._used[key] = news.usage
         elif not isinstance(news, Hello):
             if isinstance(news, requests.Ended):
                 self._selector.unregister(self._links.pop(key))
@@ -193,7 +202,7 @@ class Supervisors:
             self._on_news(news)
 
 
-def _receive(link: socket.socket) -> AttemptNews | Hello | None:
+def _receive(link: socket.socket) -> protocol.Said | None:
     try:
         return protocol.news.decode(link.recv(protocol.MAX_MESSAGE_BYTES))
     except (OSError, ValueError):

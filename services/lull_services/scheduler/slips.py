@@ -1,0 +1,52 @@
+"""What a request may do, and hardly means to. It is carried out, and its sender is warned."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from lull_events import facts
+from lull_events.facts import Fact
+from lull_events.records import PoolState
+from lull_formats.errors import did_you_mean, excerpt
+from lull_formats.submit.doubts import CHECKED, JOB_ATTRIBUTES, doubts_about
+from lull_services.scheduler.users import Membership, groups_charged
+
+_MOST = 5  # looking for a near miss is slow
+
+
+def warnings(state: PoolState, membership: Membership, decided: list[Fact]) -> list[str]:
+    """`state` is from before the facts."""
+    match decided:
+        case [facts.JobsSubmitted() as submitted, *_] if membership.settings.groups:
+            return list(_about_groups(membership, submitted))
+        case [facts.JobsEdited() as edited, *_]:
+            return list(_about_attributes(state, edited))
+        case [facts.ShareSet("user", name)]:
+            known = {
+                *state.users,
+                *state.members.users,
+                *(c.owner for c in state.clusters.values()),
+            }
+            if name not in known and not membership.unix_groups(name):
+                advice = did_you_mean(name, known, "The setting waits for a user of that name.")
+                return [f"the pool knows no user {excerpt(name)}. {advice}"]
+    return []
+
+
+def _about_groups(membership: Membership, submitted: facts.JobsSubmitted) -> Iterator[str]:
+    listed, own = membership.settings.groups, membership.unix_groups(submitted.owner)
+    for group in sorted(groups_charged(submitted.ads))[:_MOST]:
+        is_own = group.removeprefix("group_") in map(str.lower, own)
+        if not (is_own or any(f"{group}.".startswith(f"{name}.") for name in listed)):
+            advice = did_you_mean(group, listed, "GROUP_NAMES lists those that have.")
+            yield f"the accounting group {group} is not listed, and has no quota. {advice}"
+
+
+def _about_attributes(state: PoolState, edited: facts.JobsEdited) -> Iterator[str]:
+    ads = state.clusters[edited.cluster].ads
+    known = {name.lower(): name for name in (*JOB_ATTRIBUTES, *ads.common, *ads.varying())}
+    for name, text in islice(edited.attributes.items(), _MOST):
+        if name.lower() not in known and (advice := did_you_mean(name, known.values())):
+            yield f"{excerpt(name)} is a new attribute, which Lull does not read. {advice}"
+        elif (attribute := known.get(name.lower())) in CHECKED.values():
+            for doubt in doubts_about(attribute, text, [*known.values(), *edited.attributes]):
+                yield f"{attribute}: {doubt}"
