@@ -1,6 +1,7 @@
 """What the server keeps on its disk, beside Redis's own files."""
 
 import fcntl
+import gc
 import logging
 import os
 import sys
@@ -102,6 +103,8 @@ class ServerFolder(NamedTuple):
 def begin_service(role: str) -> ServerFolder:
     """Start of `python -m SERVICE FOLDER`: there is only ever one of each in a folder."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # A fact about 100,000 jobs makes as many records, and looking for cycles took half its time.
+    gc.set_threshold(100_000)
     folder = ServerFolder(Path(sys.argv[1]))
     try:  # the descriptor stays open, and so locked, for as long as the process lives
         lock = os.open(folder.lock_file(role), os.O_RDWR | os.O_CREAT, 0o600)

@@ -4,6 +4,7 @@ This never refuses, and reads no clock and no settings, so an old log always rep
 The scheduler and every projection run it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
@@ -77,7 +78,8 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.AboutJobs():
             cluster = fact.cluster
             jobs = state.jobs_of(cluster, fact.procs)
-            changes = tuple(Change(job, _with_fate(_stamped(job, logged), fact)) for job in jobs)
+            with_fate = _fate_of(fact)
+            changes = tuple([Change(job, with_fate(_stamped(job, logged))) for job in jobs])
         case facts.AboutAttempt():
             cluster, proc = ids.split_id(fact.job)
             jobs = state.jobs_of(cluster, [(proc, proc + 1)])
@@ -93,12 +95,18 @@ def apply(state: PoolState, logged: Logged) -> Step:
 
 
 def _store(state: PoolState, cluster: int, changes: tuple[Change, ...]) -> None:
+    left = []
     for _, job in changes:
         if job.has_left:
             state.jobs.pop(job.id, None)
-            ids.discard(state.procs[cluster], ids.split_id(job.id)[1])
+            left.append(job.id)
         else:
             state.jobs[job.id] = job
+    if len(left) > 1 and len(left) == ids.size(state.procs[cluster]):
+        state.procs[cluster].clear()
+    else:
+        for job_id in left:
+            ids.discard(state.procs[cluster], ids.split_id(job_id)[1])
     if not state.procs[cluster]:
         del state.procs[cluster], state.clusters[cluster]
 
@@ -127,18 +135,19 @@ def _stamped(job: JobRecord, logged: Logged) -> JobRecord:
     return replace(job, changed_ms=changed_ms, position=logged.position)
 
 
-def _with_fate(job: JobRecord, fact: facts.JobsFact) -> JobRecord:
+def _fate_of(fact: facts.JobsFact) -> Callable[[JobRecord], JobRecord]:
+    """What the fact does to each job. It is worked out once, since there may be a million."""
     if isinstance(fact, facts.JobsReleased):
-        return replace(job, fate="queued", reason=None, hold_code=None)
+        return lambda job: replace(job, fate="queued", reason=None, hold_code=None)
     if isinstance(fact, facts.JobsCleared):
-        return replace(job, lingers=False)
-    held = isinstance(fact, facts.JobsHeld)
-    return replace(
+        return lambda job: replace(job, lingers=False)
+    hold_code = (fact.code, fact.subcode) if isinstance(fact, facts.JobsHeld) else None
+    return lambda job: replace(
         job,
-        fate="held" if held else "removed",
-        holds=job.holds + held,
+        fate="held" if hold_code else "removed",
+        holds=job.holds + bool(hold_code),
         reason=fact.reason,
-        hold_code=(fact.code, fact.subcode) if isinstance(fact, facts.JobsHeld) else None,
+        hold_code=hold_code,
         attempt=job.attempt and replace(job.attempt, stop_reason=fact.reason),
     )
 

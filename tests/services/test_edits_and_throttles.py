@@ -2,6 +2,7 @@
 
 import pytest
 
+from lull import batches
 from lull_events import ads, facts, orders, requests
 from tests.services.bench import replayed
 
@@ -128,3 +129,9 @@ def test_each_gpu_goes_to_one_job(bench):
     assert given() == [("GPU-abc",)]
     bench.finish("1.0")
     assert given() == [("0", "1")]
+
+
+def test_a_hold_and_a_release_list_no_more_of_a_throttled_cluster(bench):
+    bench.submit(50, JobMaterializeLimit="3")
+    bench.send("user:ada", requests.Hold(["1"]), requests.Release(["1"]))
+    assert batches.materialized(bench.state).tallies()[1].total() == 3

@@ -4,6 +4,7 @@ from lull_events import requests
 from lull_events.access import Principal
 from lull_events.accounts import Share
 from lull_events.measures import Sample
+from lull_formats.config.shares import Group, ShareSettings
 from tests.services.bench import jobs
 
 POLITE = {"Start": "KeyboardIdle > 900 && LoadAvg - CondorLoadAvg < 0.3"}
@@ -201,3 +202,66 @@ def test_a_reduced_share_an_unseen_owner_and_low_memory_are_named(bench):
         "the owner counts as present, because no source can see whether they are",
         "the machine is low on memory",
     }
+
+
+@pytest.mark.parametrize(
+    ("attributes", "text"),
+    [
+        ({"ConcurrencyLimits": '"matlab:3"'}, "limit matlab is 2, and the job needs 3"),
+        ({"RequestCpus": "5"}, "the ceiling for ada is 4 CPUs, and the job needs 5"),
+        ({"RequestCpus": "3", "AcctGroup": '"small"'}, "small is 2 CPUs, and the job needs 3"),
+        ({"AcctGroup": '"bare"'}, "the quota of group bare is 0 CPUs, and the job needs 1"),
+    ],
+)
+def test_a_limit_that_can_never_be_met(bench, attributes, text):
+    groups = {"small": Group(2, members=("*",)), "bare": Group(members=("*",))}
+    bench.limits, bench.shares = {"matlab_limit": 2}, ShareSettings(groups=groups)
+    bench.restart()
+    bench.join("a", Cpus="8")
+    bench.send("admin:root", requests.SetShare("user", "ada", Share(ceiling=4)))
+    bench.submit(**attributes)
+    [warning] = bench.answer.warnings
+    assert "never" in warning and warning.endswith(text)
+    told = bench.why("1.0")
+    assert "never" in told.summary and told.causes[-1].text.endswith(text)
+
+
+def test_each_reason_in_a_cluster_is_warned_of_with_its_count(bench):
+    bench.join("a")
+    columns = {"RequestMemory": ["1", "9999", "9999", "1"], "RequestCpus": ["1", "1", "1", "7"]}
+    bench.send("user:ada", requests.Submit(jobs(4, columns)))
+    memory, cpus = bench.answer.warnings
+    assert "job 1.1 or 1 like it. TARGET.Memory" in memory and "job 1.3. TARGET.Cpus" in cpus
+
+
+def test_a_busy_machine_says_what_is_short(bench):
+    bench.join("a", Cpus="8", GPUs="1", DetectedGPUs='"0"')
+    bench.submit(2, RequestMemory="600", RequestGPUs="1")
+    assert texts(bench, "1.1")[0].endswith("the job waits for 600 MB of memory and 1 GPU")
+
+
+def test_a_slow_regular_expression_is_named(bench):
+    bench.join("a", Note=f'"{"a" * 60}!"')
+    bench.submit(Requirements='regexp("^(a|aa)+$", Note)')
+    assert "takes too long" in texts(bench, "1.0")[0]
+
+
+def test_like_machines_are_judged_once(bench):
+    for number in range(50):
+        bench.sample = Sample(disk_kb=1000 + number)
+        bench.join(f"m{number}", Mips=str(number))
+    bench.submit(RequestCpus="2", RequestDisk="10", Requirements="TARGET.Disk >= RequestDisk")
+    asked = iter(range(1000))
+    answer = bench.scheduler.handle(
+        Principal("user", "ada"), requests.Why("1.0"), bench.now, lambda: next(asked) > 20
+    )
+    assert [cause.machines for cause in answer.report.causes] == [50]
+
+
+def test_an_administrators_slips_are_warned_of(bench):
+    bench.shares = ShareSettings(groups={"physics": Group(4)})
+    bench.restart()
+    bench.send("admin:root", requests.Submit(jobs(AcctGroup='"phsyics"')))
+    assert bench.answer.warnings[0].endswith("Did you mean physics?")
+    bench.send("admin:root", requests.SetShare("user", "rooot", Share(factor=5)))
+    assert bench.answer.warnings == ["the pool knows no user 'rooot'. Did you mean root?"]

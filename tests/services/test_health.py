@@ -140,3 +140,17 @@ def test_the_only_free_machine_does_not_eat_a_cluster(bench):
         bench.pass_time(1)
     assert len(told(bench, facts.JobCompleted)) < 2 * STREAK
     assert bench.submit(user="bob") == [("3.0", "bad")]
+
+
+def test_jobs_that_fail_everywhere_are_no_evidence(bench):
+    join_five(bench)
+    bench.submit(15)
+    work_through(bench, lambda job: FAILURES[0])
+    bench.submit(500)
+    for _ in range(10):
+        bench.finish(*bench.running("b"))
+    fail_all_on(bench, "bad", FAILURES[0])
+    bench.pass_time(1)
+    [aside] = told(bench, facts.MachineSetAside)
+    there = [fact.job[0] for fact in told(bench, facts.JobMatched) if fact.machine == "bad"]
+    assert "1" in there and aside.reason.startswith(f"{there.count('2')} jobs in a row")

@@ -152,3 +152,27 @@ def test_any_reason_and_subcode_can_be_stored(bench, reason):
     [held] = bench.wait(1000)
     assert (0 < len(held.reason) <= 1000, held.subcode) == (True, 0)
     assert replayed(bench.log) == bench.state
+
+
+@pytest.mark.parametrize(("frozen", "status"), [(False, "held"), (True, "suspended")])
+def test_the_wall_clock_of_a_running_job(bench, frozen, status):
+    bench.join("a")
+    bench.submit(PeriodicHold="RemoteWallClockTime - CumulativeSuspensionTime > 3")
+    bench.report("1.0", requests.Started)
+    assert bench.pass_time(3) == []
+    if frozen:
+        bench.report("1.0", requests.Paused, 1)
+    bench.pass_time(2)
+    assert bench.state.jobs["1.0"].status == status
+
+
+def test_times_and_counts_outlast_the_attempt(bench):
+    bench.join("a")
+    bench.submit(LeaveJobInQueue="true")
+    started = ad_of(bench)["JobCurrentStartDate"]
+    bench.pass_time(2)
+    exit_with(bench, 0)
+    names = ("JobCurrentStartDate", "CommittedTime", "JobRunCount", "NumShadowStarts")
+    assert [ad_of(bench)[name] for name in names] == [started, "2", "1", "1"]
+    bench.send("user:ada", requests.Hold(["1.0"]))
+    assert bench.answer.message == "job 1.0 is already completed."

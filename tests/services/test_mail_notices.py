@@ -9,6 +9,7 @@ from lull_events import requests
 from lull_events.records import PoolState
 from lull_formats.mail import Notification
 from lull_services.mail import pace
+from lull_services.mail.letters import letter
 from lull_services.mail.notices import notices_of, recipients_of
 from lull_services.state import apply
 from tests.services.bench import jobs
@@ -131,3 +132,12 @@ def test_an_hours_flood_is_a_few_letters_and_the_first_comes_soon(every_s, has_e
 def test_the_end_of_a_cluster_cuts_the_window_short():
     assert pace.due_s(pace.Pile("ada", 110, 120, False), [40, 100]) == 340
     assert pace.due_s(pace.Pile("ada", 110, 120, True), [40, 100]) == 121
+
+
+def test_a_command_is_shown_as_it_is_typed(bench):
+    bench.submit(Cmd='"/bin/sh"', Arguments="\"-c echo' 'boom\"", JobNotification="1")
+    bench.send("user:ada", requests.Remove(["1"]))
+    state = PoolState()
+    [(_, notice)] = notices_of([apply(state, logged) for logged in bench.log])
+    assert dict(notice.details)["Command"] == "/bin/sh -c 'echo boom'"
+    assert b"1.0 (2 times)" in letter([notice, notice], "a@b", "c@d", "id", 0)

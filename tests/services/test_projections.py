@@ -2,9 +2,10 @@ import msgspec
 import pytest
 
 from lull_events import keys, requests, views
-from lull_events.connection import PoolDown
+from lull_events.connection import Connection, PoolDown
 from lull_events.records import Delivery
 from lull_formats import classad, joblog
+from lull_formats.errors import LullError
 from lull_services.projections import follower
 from lull_services.projections.history import History, read_history
 from lull_services.projections.job_logs import JobLogs
@@ -94,8 +95,24 @@ def test_a_view_that_is_behind_is_not_shown(busy, monkeypatch):
     monkeypatch.setattr(views, "CATCH_UP_S", 0.01)
     busy.follow(QueueView())
     busy.submit()
-    with pytest.raises(PoolDown, match="behind the log"):
+    with pytest.raises(PoolDown, match="behind the log: its projection is not running"):
         check_queue(busy)
+
+
+def test_a_reader_waits_for_a_projection_that_is_alive(busy, monkeypatch):
+    monkeypatch.setattr(views, "CATCH_UP_S", 0.01)
+    busy.follow(QueueView())
+    busy.submit()
+    with Connection(busy.connection.token) as projection:
+        projection.call("SUBSCRIBE", keys.projection_channel(keys.QUEUE_VIEW))
+        viewer = busy.redis.connect("viewer:wall")
+        with pytest.raises(PoolDown, match="is busy"):
+            views.read_pool(viewer)
+        monkeypatch.setattr(views, "STUCK_S", 0)
+        with pytest.raises(LullError, match="has not moved"):
+            views.read_pool(viewer, lambda said: None)
+        seen = views.read_pool(viewer, lambda said: busy.follow(QueueView()))
+    assert seen.state.position == busy.state.position
 
 
 def test_a_machines_ad_shows_its_jobs(busy):

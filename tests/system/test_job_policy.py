@@ -1,5 +1,7 @@
 """Retries and rules, on real jobs."""
 
+import sys
+
 from lull_formats import joblog
 from tests.waiting import wait_until
 
@@ -56,3 +58,13 @@ def test_a_job_that_runs_too_long_is_stopped(shared):
 def test_a_jobs_own_success_code_counts_as_success(pool):
     commands = {"executable": "/bin/sh", "arguments": ["-c", "exit 7"], "success_exit_code": 7}
     assert [job.succeeded for job in pool.submit(commands).wait(60)] == [True]
+
+
+def test_a_running_jobs_memory_and_cpu_are_listed_and_ruled_on(shared):
+    shared.write("hog.py", "held = b'x' * 60_000_000\nwhile True: pass\n")
+    number = shared.submit(f"executable = {sys.executable}\narguments = hog.py\nqueue")
+    rule = "MemoryUsage > 50 && RemoteUserCpu > 0"
+    wait_until(lambda: shared.run("condor_q", number, "-af", rule).stdout == "true\n")
+    shared.run("lull", "edit", number, f"periodic_hold={rule}")
+    wait_until(lambda: shared.run("condor_q", number, "-af", "HoldReasonCode").stdout == "3\n")
+    shared.run("condor_rm", number)

@@ -79,3 +79,25 @@ def test_a_failing_machine_is_set_aside_and_every_job_succeeds(site, monkeypatch
     assert all(job.succeeded for job in jobs.wait(90))
     [bad] = wait_until(lambda: pool.machines('State == "Drained"'))
     assert (bad.name, bad["SetAside"].endswith("exit 1")) == ("bad", True)
+
+
+def test_an_edit_is_applied_refused_or_warned_of(shared):
+    job = shared.submit("executable = /bin/false\nhold = true\nqueue")
+    assert "a string" in shared.run("condor_qedit", job, "Arguments", "new", status=1).stderr
+    assert "mean RequestMemory" in shared.run("condor_qedit", job, "RequestMemroy", "10").stderr
+    assert "ever run" in shared.run("lull", "edit", job, "request_memory=9TB").stderr
+    edits = ("request_memory=9", "executable=/bin/echo", "arguments=new words", "output=edited")
+    assert shared.run("lull", "edit", job, *edits).stderr == ""
+    shared.run("condor_release", job)
+    shared.run("lull", "wait", job)
+    assert (shared.folder / "edited").read_text() == "new words\n"
+
+
+def test_unlike_jobs_of_a_cluster_are_each_explained(shared):
+    number = shared.submit("executable = /bin/true\nrequest_memory = $(n)TB\nqueue 2 n in (8 9 8)")
+    told = shared.json("why", number)
+    shared.run("condor_rm", number)
+    assert [(one["job"], one["stands_for"]) for one in told] == [
+        (f"{number}.0", 4),
+        (f"{number}.2", 2),
+    ]

@@ -88,7 +88,7 @@ def edited(
     given = {"StreamOut": "false", "StreamErr": "false"}
     for rule in RULES:
         given |= rule(reader)
-    attributes = {}
+    attributes: dict[str, str] = {}
     for command, text in commands.items():
         own = {name: given[name] for name in _ATTRIBUTES.get(command, ()) if name in given}
         for rule in extra_rules([command]):

@@ -190,7 +190,7 @@ class Health:
     def _verdict(self, name: str, now_ms: int) -> _Verdict:
         streak = self._streaks[name].values()
         lasts_ms = self._outlasting_ms(name)
-        chance, awaited, evidence = 1.0, False, set()
+        chance, evidence, awaited = 1.0, set(), set()
         for family in {failure.family for failure in streak}:
             tallies = {m: t for m, t in self._tallies.get(family, {}).items() if m != name}
             running = [attempt for attempt in self._running(family) if attempt.machine != name]
@@ -209,11 +209,13 @@ class Health:
                 if (own := tried * rate ** sum(f.family == family for f in streak)) < 1:
                     chance *= own
                     evidence.add(family)
-            awaited |= any(attempt.machine not in tallies.keys() | working for attempt in running)
-        if chance <= _CHANCE:
+            if any(attempt.machine not in tallies.keys() | working for attempt in running):
+                awaited.add(family)
+        if chance <= _CHANCE and sum(failure.family in evidence for failure in streak) >= STREAK:
             return _Verdict("at fault", evidence)
         is_quick = all(failure.wall_ms < _QUICK_MS for failure in streak)
-        return _Verdict("too early") if awaited and is_quick else _UNPROVEN
+        may_count = sum(failure.family in evidence | awaited for failure in streak) >= STREAK
+        return _Verdict("too early") if awaited and is_quick and may_count else _UNPROVEN
 
     def _running(self, family: Family) -> Iterator[Attempt]:
         running = self._matchmaker.running

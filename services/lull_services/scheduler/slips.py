@@ -47,6 +47,6 @@ def _about_attributes(state: PoolState, edited: facts.JobsEdited) -> Iterator[st
     for name, text in islice(edited.attributes.items(), _MOST):
         if name.lower() not in known and (advice := did_you_mean(name, known.values())):
             yield f"{excerpt(name)} is a new attribute, which Lull does not read. {advice}"
-        elif (attribute := known.get(name.lower())) in CHECKED.values():
+        elif (attribute := known.get(name.lower(), "")) in CHECKED.values():
             for doubt in doubts_about(attribute, text, [*known.values(), *edited.attributes]):
                 yield f"{attribute}: {doubt}"

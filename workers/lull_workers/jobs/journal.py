@@ -74,7 +74,7 @@ class Journal:
         found = []
         with contextlib.suppress(OSError, ValueError):
             for line in self.path.read_bytes().splitlines()[1:]:
-                if not isinstance(news := protocol.news.decode(line), protocol.Hello):
+                if isinstance(news := protocol.news.decode(line), AttemptNews):
                     found.append(news)
         return found
 
