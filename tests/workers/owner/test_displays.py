@@ -107,7 +107,7 @@ def test_gnome_is_watched_across_a_restart_of_its_shell(watch, bus, monkeypatch)
         assert loop.sources.unseen() is None
 
 
-@pytest.mark.parametrize("name", [X11, "wayland"])
+@pytest.mark.parametrize("name", [X11, "wayland"], ids=["x11", "wayland"])
 def test_a_display_that_hangs_later_stops_counting(name, watch, stack, runtime_folder, monkeypatch):
     for module in (x11, wayland):
         monkeypatch.setattr(module, "PING_S", 0.1)
