@@ -63,7 +63,11 @@ def _as_text(value: object) -> str:
 
 
 def literally(text: str) -> str:
-    """Protects text from macro expansion."""
+    """Protects a path or an argument from macros, and from `$$()` on the desktop."""
+    return without_macros(text.replace("$$(", "$$(DollarDollar)("))
+
+
+def without_macros(text: str) -> str:
     return text.replace("$", "$(DOLLAR)")
 
 

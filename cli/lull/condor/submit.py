@@ -47,7 +47,7 @@ def description_from(line: CommandLine) -> Description:
     files = line.all("file") + [word for word in line.words if not _is_assignment(word)]
     if len(files) > 1:
         raise UsageError(f"there are several submit files: {', '.join(files)}. Give one.")
-    names = [f"batch_name = {submitting.literally(name)}" for name in line.all("batch-name")]
+    names = [f"batch_name = {submitting.without_macros(name)}" for name in line.all("batch-name")]
     queues = [found[1] for found in map(_QUEUE.fullmatch, line.all("append")) if found]
     queues += [" ".join(line.all("queue"))] * line.has("queue")
     if len(queues) > 1:
