@@ -20,9 +20,12 @@ lint: .venv/lint.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+bench: .venv/test.installed
 	$(BIN)/python benchmarks/trivial_jobs.py
 	$(BIN)/python benchmarks/owner.py
+	$(BIN)/python benchmarks/accounting.py
+	$(BIN)/python benchmarks/accounting.py --ends-only
+	$(BIN)/python benchmarks/monthly_report.py
 
 install: .venv/lull.installed
 

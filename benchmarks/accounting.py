@@ -77,6 +77,8 @@ def main() -> None:
     assert len(answers) == 1, f"the totals differ: {answers}"
     for name, figures in rates.items():
         print(f"{name}: {spread(figures, 0)} records per CPU second")
+    ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
+    print(f"Ratio: {spread(ratios, 2)}")
 
 
 if __name__ == "__main__":

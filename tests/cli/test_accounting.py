@@ -71,6 +71,7 @@ def test_mk_pbs_acct_saves_the_month_that_is_named(site):
     site.environ |= {"PBS_ACCT_DIR": str(REPORTS / "pbs_accounting"), "PBS_ACCT_OUT": "out"}
     expected = CASES["pbs_accounting"]["stdout"]
     assert site.run("mk_pbs_acct", "200209").stdout == expected
+    assert site.run("mk_pbs_acct", "2002-09").stdout == expected
     assert "has no file for 200210" in site.run("mk_pbs_acct", "200210", status=1).stderr
     saved = {file.name: file.read_text() for file in (site.folder / "out").iterdir()}
     assert saved == {"pbs_acct.200209": expected}
@@ -102,6 +103,28 @@ def test_the_table(two_months):
     )
 
 
+def test_a_table_of_short_jobs_adds_up_and_lines_up(site):
+    short = "group=g resources_used.walltime=1 Resource_List.ngpus=2"
+    lines = (record(f"user={user}", job=user, usual=short) for user in ("ana", "山田太郎"))
+    done = site.run("lull", "acct", "--by", "user", "--price", 100 / 2, stdin="".join(lines))
+    assert [line.rsplit(None, 5)[0] for line in done.stdout.splitlines()] == [
+        "USER      JOBS  FAILED  WALL_H  CORE_H   GPU_H",
+        "ana          1       0  0.0003  0.0003  0.0006",
+        "山田太郎     1       0  0.0003  0.0003  0.0006",
+        "TOTAL        2       0  0.0006  0.0006  0.0011",
+    ]
+    assert [line.split()[-1] for line in done.stdout.splitlines()[1:]] == ["0.01", "0.01", "0.02"]
+
+
+def test_a_jobs_attempts_stay_together_and_a_long_name_is_cut(site):
+    starts = (("10", 200), ("9", 500), ("10", 400), ("9", 300))
+    lines = (record(f"start={at} jobname={'x' * 200}", job=job) for job, at in starts)
+    site.write("day", "".join(lines))
+    listed = site.json("acct", "--jobs", "day")
+    assert [row["started"] for row in listed] == [300, 500, 200, 400]
+    assert f" {'x' * 37}... " in site.run("lull", "acct", "--jobs", "day").stdout
+
+
 def test_json_for_a_period(two_months):
     assert two_months.json("acct", "--until", "2024-02", "acct") == [
         {"user": "ana", "group": "chem", "jobs": 1, "failed": 0, "mean_wait_s": 60}
@@ -119,8 +142,8 @@ def test_json_for_a_period(two_months):
 def test_the_attempts_behind_a_total(two_months):
     shown = two_months.run("lull", "acct", "--jobs", "--user", "ana", "--period", 202403, "acct")
     assert [" ".join(line.split()) for line in shown.stdout.splitlines()[1:]] == [
-        "2.srv ana chem a 2024-03-01 1 0.00 0.00 0.00 0.50 0.2 -",
-        "2.srv ana chem b 2024-03-01 1 0.17 0.17 0.00 0.00 1.0 1",
+        "2.srv ana chem a 2024-03-01 no 1 0.00 0.00 0.00 0.50 0.2 -",
+        "2.srv ana chem b 2024-03-01 yes 1 0.17 0.17 0.00 0.00 1.0 1",
     ]
 
 

@@ -3,6 +3,7 @@ import sqlite3
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 from pbsparse import PbsRecord
 
 from lull_events import requests
@@ -137,6 +138,67 @@ def test_a_clock_that_jumps_changes_no_hours_and_reopens_no_month(desk, clocks, 
     assert [(run.day[5:], run.wall_s) for run in runs(desk)] == [(day, 5) for day in days]
 
 
+@pytest.mark.parametrize("billed_on_the_first", [True, False])
+def test_a_zone_further_west_reopens_no_day(desk, billed_on_the_first):
+    desk.time_zone = "Asia/Tokyo"
+    desk.restart()
+    desk.beat("desk")
+    desk.submit(4)
+
+    def finish_at(clock, job):
+        set_clock(desk, f"2027-{clock}")
+        desk.finish(job)
+
+    finish_at("01-31 10:00", "1.0")
+    finish_at("01-31 16:00" if billed_on_the_first else "01-31 11:00", "1.1")
+    set_clock(desk, "2027-01-31 17:00")
+    desk.time_zone = "America/Los_Angeles"
+    desk.restart()
+    finish_at("01-31 18:00", "1.2")
+    finish_at("02-02 09:00", "1.3")
+    assert [run.day for run in runs(desk)[2:]] == ["2027-02-01", "2027-02-02"]
+
+
+def filed(bench, folder):
+    books(bench, folder / "accounts")
+    PbsFiles(folder / "accounts", folder / "pbs", "local").write_some()
+    return list(FileBook(files.read([str(folder / "pbs")], pytest.fail), Query()).runs())
+
+
+def test_the_pool_has_true_starts_and_its_files_none_in_the_future(desk, tmp_path):
+    desk.submit(OnExitRemove="ExitCode =?= 0")
+    now = EPOCH_MS // 1000
+    for exit_code in (1, 1, 1, 0):
+        desk.report("1.0", requests.Started)
+        desk.finish("1.0", exit_code)
+    assert [run.started for run in runs(desk)] == [now] * 4
+    assert [(run.created, run.started) for run in filed(desk, tmp_path)] == [
+        (now - 3, now - back) for back in (3, 2, 1, 0)
+    ]
+
+
+def test_an_evicted_attempt_stays_unbilled_when_its_job_is_removed(desk, tmp_path):
+    desk.submit(JobBatchName='"a b%41"')
+    desk.report("1.0", requests.Started)
+    desk.send("user:ada", requests.Preempt(["1"]))
+    desk.send("user:ada", requests.Edit(["1"], {"Requirements": "false"}))
+    run_for(desk, "1.0", 100, EVICTED)
+    desk.send("user:ada", requests.Remove(["1"]))
+    [run] = runs(desk)
+    assert (run.billed, run.exit_status, run.wall_s, run.lost_s) == (False, None, 0, 100)
+    assert filed(desk, tmp_path) == [replace(run, job="1[0].local")]
+
+
+def test_short_jobs_add_up_for_each_user_and_size(desk):
+    for _ in range(20):
+        for user, cpus, wall_ms in (("ada", 1, 400), ("ada", 4, 600), ("bob", 1, 100)):
+            [(job, _)] = desk.submit(1, user, RequestCpus=str(cpus))
+            desk.report(job, requests.Ended, requests.Exited(0), Usage(wall_ms, wall_ms // 2))
+    totals = accounting.totals(books(desk), Query(), ["user"]).values()
+    assert [(t.wall_s, t.wall_x_cpus_s, t.cpu_s) for t in totals] == [(20, 56, 10), (2, 2, 1)]
+    assert runs(desk, page=1) == runs(desk, page=1000)
+
+
 def busy_days(bench, seed):
     dice = random.Random(seed)
     names = ['"a b;c=d\\n\\"é\\""', '"=1+1"', '"sim"']
@@ -161,8 +223,11 @@ def test_the_pool_its_pbs_files_and_pbsparse_agree(desk, tmp_path, seed):
     PbsFiles(tmp_path / "accounts", tmp_path / "pbs", "local").write_some()
     warnings = []
     read = files.read([str(tmp_path / "pbs")], lambda *warning: warnings.append(warning))
-    for by in ([], ["user", "group"], ["month", "machine"]):
-        assert FileBook(read, Query()).totals(by) == accounting.totals(database, Query(), by)
+    first, *_, last = sorted({run.day for run in read})
+    for by in ([], ["user", "group"], ["month", "machine"], ["user", "machine"]):
+        for query in (Query(), Query(last=first), Query(last, user=("ada",), machine=("desk",))):
+            assert FileBook(read, query).totals(by) == accounting.totals(database, query, by)
+    assert len(read) == len(runs(desk))
     assert warnings == []
     days = [path for path in (tmp_path / "pbs").iterdir() if path.name.isdigit()]
     parsed = [PbsRecord(line, process=True) for day in days for line in day.open()]

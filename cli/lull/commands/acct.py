@@ -47,7 +47,7 @@ def acct(
 ) -> None:
     """Total the pool's usage, or that in PBS accounting files.
 
-    A FILE may be plain, gzip or a folder. Files may also be piped in.
+    A FILE may be plain, compressed or a folder. Files may also be piped in.
 
     \b
     lull acct --by group,month --period 2024 --price 0.05
@@ -61,21 +61,23 @@ def acct(
     dimensions = _parsed("--by", _dimensions, "user,group" if by is None else by)
     rate = None if price is None else _parsed("--price", sources.price, price)
     book = sources.load(files, "lull", _query(period, since, until, names))
+    # Whole before anything is printed, so that an error leaves no half of a report.
     if jobs:
-        keys, report = rows.run_keys(rate is not None), rows.of_runs(book.runs(), rate)
+        keys, report = rows.run_keys(rate is not None), list(rows.of_runs(book.runs(), rate))
     else:
         keys = rows.total_keys(dimensions, rate is not None)
-        report = rows.of_totals(book, dimensions, rate)
+        report = list(rows.of_totals(book, dimensions, rate))
     if as_json:
-        print_json(list(report))
+        print_json(report)
     elif as_csv:
         rows.write_csv(keys, report, sys.stdout)
-    elif not (overall := book.totals([])):
+    elif not report:
         print("No jobs to report.")
     elif jobs:
         table.show(keys, report)
     else:
-        table.show(keys, [*report, {dimensions[0]: "TOTAL", **rows.of_total(overall[()], rate)}])
+        closing = rows.closing_row(report, book.totals([])[()], rate)
+        table.show(keys, [*report, {dimensions[0]: "TOTAL", **closing}])
 
 
 def _parsed(option: str, parse: Callable[[str], _T], text: str) -> _T:
@@ -113,7 +115,9 @@ def _query(
         last = _parsed("--until", periods.parse, until).last
     if first > last:
         raise click.UsageError("--since is later than --until.")
-    return Query(first, last, **names)
+    # An accounting group is billed in lower case, and a Unix group as it is spelled.
+    groups = dict.fromkeys([*names["group"], *map(str.lower, names["group"])])
+    return Query(first, last, names["user"], tuple(groups), names["machine"])
 
 
 COMMANDS = (acct,)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from datetime import date, timedelta
 from pathlib import Path
@@ -60,9 +61,9 @@ def _chosen_month(command: str, description: str, default: date) -> str:
 
 
 def _month(text: str) -> str:
-    if not re.fullmatch(r"(?!0000)[0-9]{4}(0[1-9]|1[0-2])", text):
+    if not re.fullmatch(r"(?!0000)[0-9]{4}-?(0[1-9]|1[0-2])", text):
         raise ArgumentTypeError(f"{excerpt(text)} is no month. Write it as in 202403.")
-    return text
+    return text.replace("-", "")
 
 
 def _book(month: str, command: str) -> Book:
@@ -72,12 +73,16 @@ def _book(month: str, command: str) -> Book:
         folder = Path(home, "server_priv", "accounting")
     else:
         otherwise = "To report on PBS files, set PBS_ACCT_DIR or PBS_HOME."
-        return sources.of_pool(Query(*periods.parse(month)), otherwise)
+        book = sources.of_pool(Query(*periods.parse(month)), otherwise)
+        if not book.totals([]):
+            print(f"{command}: warning: the pool billed no job in {month}", file=sys.stderr)
+        return book
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise LullError(f"cannot read {folder}: {error.strerror}. Check PBS_ACCT_DIR.") from None
-    days = [str(folder / name) for name in names if re.fullmatch(rf"{month}\d\d(\.gz)?", name)]
+    daily = re.compile(rf"{month}\d\d(\.gz|\.bz2|\.xz)?")
+    days = [str(folder / name) for name in names if daily.fullmatch(name)]
     if not days:
         raise LullError(f"{folder} has no file for {month}. Check the month and PBS_ACCT_DIR.")
     return sources.load(days, command)

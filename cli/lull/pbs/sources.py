@@ -14,9 +14,7 @@ from lull_formats.errors import InputError, LullError, Origin, excerpt
 from lull_formats.pbs import files
 from lull_formats.pbs.usage import Book, FileBook, Query
 
-FILES_HELP = (
-    "accounting files, plain or gzip, or folders of them; default: standard input, or the pool"
-)
+FILES_HELP = "accounting files, also compressed, or folders; default: standard input, or the pool"
 EVERYTHING = Query()
 
 

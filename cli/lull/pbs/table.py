@@ -1,20 +1,26 @@
 """The tables of lull acct."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import click
+from rich.cells import cell_len, set_cell_size
 
 from lull_formats.pbs.names import legible
 from lull_formats.pbs.rows import Row
 
-_NAMES = ("job", "user", "group", "name", "machine", "month", "day")
+_NAMES = ("job", "user", "group", "name", "machine", "month", "day", "billed")
+_WIDEST_NAME = 40  # of a job. Other names say whose bill it is, and are never cut
+_SHORT_S = 360  # below this, two decimals of an hour say too little
+_TO_THE_SECOND = {3600: ".4f", 60: ".2f"}
 # A key's heading, the unit that it is shown in, and its format. Other keys are left to JSON.
 _FIGURES = {
     "jobs": ("JOBS", 1, ".0f"),
     "failed": ("FAILED", 1, ".0f"),
     "cpus": ("CPUS", 1, ".0f"),
+    "gpus": ("GPUS", 1, ".0f"),
     "wall_s": ("WALL_H", 3600, ".2f"),
     "wall_x_cpus_s": ("CORE_H", 3600, ".2f"),
+    "wall_x_gpus_s": ("GPU_H", 3600, ".2f"),
     "cpu_s": ("CPU_H", 3600, ".2f"),
     "efficiency": ("EFFICIENCY", 1, ".0%"),
     "lost_s": ("LOST_H", 3600, ".2f"),
@@ -23,26 +29,41 @@ _FIGURES = {
     "exit_status": ("EXIT", 1, ".0f"),
     "cost": ("COST", 1, ".2f"),
 }
+_ONLY_IF_ANY = ("gpus", "wall_x_gpus_s")
 
 
-def show(keys: Sequence[str], rows: Iterable[Row]) -> None:
+def show(keys: Sequence[str], rows: Sequence[Row]) -> None:
     """Names are set to the left, and figures to the right."""
-    names = [key for key in keys if key in _NAMES]
-    figures = [key for key in _FIGURES if key in keys]
-    lines = [[key.upper() for key in names] + [_FIGURES[key][0] for key in figures]]
-    for row in rows:
-        cells = [legible(str(row.get(key, ""))) for key in names]
-        lines.append(cells + [_figure(key, row[key]) for key in figures])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligns = [str.ljust] * len(names) + [str.rjust] * len(figures)
-    heading, *body = (
-        "  ".join(pad(cell, width) for pad, cell, width in zip(aligns, line, widths, strict=True))
-        for line in lines
-    )
+    is_short = any(0 < float(row["wall_s"] or row["lost_s"] or 0) < _SHORT_S for row in rows)
+    columns = [_names(key, rows) for key in keys if key in _NAMES]
+    for key in _FIGURES:
+        if key in keys and (key not in _ONLY_IF_ANY or any(row[key] for row in rows)):
+            columns.append(_figures(key, rows, is_short))
+    heading, *body = map("  ".join, zip(*columns, strict=True))
     click.secho(heading, bold=True)
     print("\n".join(body))
 
 
-def _figure(key: str, value: str | float | None) -> str:
-    _, unit, form = _FIGURES[key]
-    return "-" if value is None else format(float(value) / unit, form)
+def _names(key: str, rows: Sequence[Row]) -> list[str]:
+    cells = [key.upper(), *(_name(key, row.get(key, "")) for row in rows)]
+    width = max(map(cell_len, cells))
+    return [set_cell_size(cell, width) for cell in cells]
+
+
+def _name(key: str, value: str | float | None) -> str:
+    if key == "billed":
+        return "yes" if value else "no"
+    text = legible(str(value))
+    if key == "name" and cell_len(text) > _WIDEST_NAME:
+        return set_cell_size(text, _WIDEST_NAME - 3) + "..."
+    return text
+
+
+def _figures(key: str, rows: Sequence[Row], is_short: bool) -> list[str]:
+    heading, unit, form = _FIGURES[key]
+    if is_short:
+        form = _TO_THE_SECOND.get(unit, form)
+    values = (row[key] for row in rows)
+    cells = [heading, *("-" if v is None else format(float(v) / unit, form) for v in values)]
+    width = max(map(len, cells))
+    return [cell.rjust(width) for cell in cells]

@@ -76,3 +76,4 @@ _ASKED: _Sources = (
     ("Resource_List.size", _number),
     ("Resource_List.mppwidth", _number),
 )
+KEYS = ("Resource_List.nodes", "Resource_List.procs", *dict(_HELD + _ASKED))

@@ -1,17 +1,27 @@
-"""Where lines come from: files, gzip, folders and standard input."""
+"""Where lines come from: files, plain or compressed, folders and standard input."""
 
+import bz2
 import gzip
+import lzma
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
+from typing import Any
 
 from lull_formats.errors import InputError, Origin
 from lull_formats.pbs.ledger import Ledger, Warn
 from lull_formats.pbs.usage import Run
 
 STANDARD_INPUT = "-"
+# Each by its first bytes.
+_COMPRESSED: dict[bytes, tuple[str, Callable[[BufferedReader], Any]]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"BZh": ("bzip2", bz2.open),
+    b"\xfd7zXZ": ("xz", lzma.open),
+}
+_UNREADABLE = {b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip", b"\x1f\x9d": "compress"}
 
 
 def read(names: Iterable[str], warn: Warn) -> list[Run]:
@@ -49,11 +59,19 @@ def _files_under(path: Path) -> Iterator[Path]:
 
 
 def _enter(stream: BufferedReader, name: str, ledger: Ledger, warn: Warn) -> None:
-    data = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
-    lines = TextIOWrapper(data, "utf-8", "surrogateescape", newline="\n")
+    head = stream.peek(8)
+    for magic, packer in _UNREADABLE.items():
+        if head.startswith(magic):
+            raise InputError(f"cannot read {name}: it is packed with {packer}", "Unpack it first.")
+    packers = (found for magic, found in _COMPRESSED.items() if head.startswith(magic))
+    packer, unpack = next(packers, ("", lambda plain: plain))
+    lines = TextIOWrapper(unpack(stream), "utf-8", "surrogateescape", newline="\n")
     try:
         ledger.read(lines, name)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        warn(Origin(name), f"the gzip data is damaged ({error}); the rest of the file is skipped")
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, and not the data's
+            raise
+        damage = f"the {packer} data is damaged ({error})"
+        warn(Origin(name), f"{damage}; the rest of the file is skipped")
     finally:
         lines.detach()  # the stream is its opener's to close

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable
+from io import StringIO
 
 from msgspec.structs import replace
 
 from lull_formats.errors import Origin, excerpt
 from lull_formats.pbs import fields
-from lull_formats.pbs.records import WALLTIME, to_run
+from lull_formats.pbs.records import KEYS, WALLTIME, to_run
 from lull_formats.pbs.usage import Run
+from lull_formats.pbs.writing import QUEUE
 
 Warn = Callable[[Origin, str], None]
 _RunKey = tuple[str, int | None, int | None]
 
 _HEADER = re.compile(r"(\d\d)/(\d\d)/(\d{4}) \d\d:\d\d:\d\d;([A-Za-z]);([^;]*);", re.ASCII)
 _LAST_HEADER = re.compile(f".*{_HEADER.pattern}", re.ASCII)
+_AFTER_RETURN = re.compile(f"\r{_HEADER.pattern}", re.ASCII)
 _WHOLE_DURATION = re.compile(r"\d+:\d\d:\d\d", re.ASCII)
 
 
@@ -25,6 +28,8 @@ class Ledger:
         self._warn = warn
         self._ended: dict[_RunKey, Run] = {}
         self._lost: dict[_RunKey, Run] = {}
+        self._booked: dict[_RunKey, Run] = {}  # lost, and written only when their job had ended
+        self._split = fields.Splitter(KEYS).split
 
     def read(self, lines: Iterable[str], file: str) -> None:
         """Each line comes with its line feed, if it has one."""
@@ -38,6 +43,10 @@ class Ledger:
             header = _HEADER.match(line)
             # A further header would bring further semicolons, so most lines need no search.
             if not header or ";" in line[header.end() :]:
+                if number == 1 and line[-1] != "\n" and _AFTER_RETURN.search(line):
+                    warn("the file has no line feed; read with carriage returns as line ends")
+                    self.read(StringIO(line.replace("\r", "\n")), file)
+                    return
                 line = line.lstrip("\ufeff")
                 if not (header := _last_header(line, warn)):
                     continue
@@ -53,17 +62,18 @@ class Ledger:
             for key, run in self._lost.items()
             if key not in self._ended and (end := ends.get(key[:2]))
         ]
-        return lost + ended
+        return [*lost, *self._booked.values(), *ended]
 
     def _enter(self, header: re.Match[str], line: str, warn: Callable[[str], None]) -> None:
         month, day, year, kind, job = header.groups()
         day = f"{year}-{month}-{day}"
-        found = fields.split(line[header.end() :].rstrip("\r\n"))
+        found = self._split(line[header.end() :].rstrip("\r\n"))
         if kind == "R":
             if WALLTIME in found:
                 run = to_run(job, day, found, lambda _: None)  # no bill depends on it
                 lost = replace(run, wall_s=0, cpu_s=0, lost_s=run.wall_s, billed=False)
-                self._lost[job, run.created, run.started] = lost
+                book = self._booked if found.get("queue") == QUEUE else self._lost
+                book[job, run.created, run.started] = lost
         elif line[-1] != "\n" and not _WHOLE_DURATION.fullmatch(found.get(WALLTIME, "")):
             warn("the last record seems to be cut short; skipped")
         else:

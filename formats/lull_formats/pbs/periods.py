@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from lull_formats.errors import InputError, excerpt
@@ -15,6 +15,14 @@ class Period(NamedTuple):
 
     first: str
     last: str
+
+
+def is_last_of_month(day: str) -> bool:
+    """Also if it lies beyond that, as 02-31 does."""
+    try:
+        return (date.fromisoformat(day) + timedelta(days=1)).day == 1
+    except (ValueError, OverflowError):
+        return day[8:] >= "31"
 
 
 def parse(text: str) -> Period:

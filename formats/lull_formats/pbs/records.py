@@ -3,14 +3,25 @@
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from sys import intern
+from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from lull_formats.errors import excerpt
 from lull_formats.pbs import cpus
 from lull_formats.pbs.fields import integer, seconds, size_bytes
 from lull_formats.pbs.usage import UNKNOWN, Run
+from lull_formats.pbs.writing import QUEUE
 
 WALLTIME = "resources_used.walltime"
 _CPUT = "resources_used.cput"
+KEYS = frozenset(  # all that are read
+    (
+        *("user", "group", "jobname", "queue", "ctime", "qtime", "start", "end", "Exit_status"),
+        *(WALLTIME, _CPUT, "resources_used.mem", "Resource_List.mem", "Resource_List.ngpus"),
+        *cpus.KEYS,
+    )
+)
 _TEN_YEARS_S = 10 * 365 * 86400  # some servers have measured from the epoch
 _requested_bytes = lru_cache(maxsize=256)(size_bytes)  # people ask for a few round sizes
 
@@ -30,7 +41,7 @@ def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], 
         cpu_s = 0
         warn(f"{_fault(fields, _CPUT)}; counted as 0 s")
     # Every run is kept until the end of the input, and most names are shared by many.
-    return Run(
+    run = Run(
         job=job,
         created=integer(get("ctime")),
         user=intern(get("user") or _unknown("user", warn)),
@@ -40,7 +51,7 @@ def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], 
         day=intern(day),
         started=started,
         cpus=held,
-        gpus=max(integer(get("Resource_List.ngpus")) or 0, 0),
+        gpus=max(integer(gpus) or 0, 0) if (gpus := get("Resource_List.ngpus")) else 0,
         wall_s=wall_s,
         cpu_s=cpu_s,
         wait_s=started - queued if started and queued and 0 < queued <= started else None,
@@ -48,6 +59,13 @@ def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], 
         requested_bytes=_requested_bytes(get("Resource_List.mem", "")),
         exit_status=integer(get("Exit_status")),
     )
+    return _decoded(run) if get("queue") == QUEUE else run
+
+
+def _decoded(run: Run) -> Run:
+    """Lull's own names are percent-encoded. Another server's are kept as written."""
+    names = {key: getattr(run, key) for key in ("user", "group", "name", "machine")}
+    return replace(run, **{key: unquote(name) for key, name in names.items() if "%" in name})
 
 
 def _fault(fields: Mapping[str, str], key: str) -> str:

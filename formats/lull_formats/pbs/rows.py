@@ -1,6 +1,7 @@
 """Reports as data: rows with fixed keys, for JSON and for CSV."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
@@ -15,10 +16,13 @@ _TOTAL_KEYS = (
 )
 _RUN_KEYS = (
     *("job", "user", "group", "name", "machine", "day", "started", "billed", "cpus", "gpus"),
-    *("wall_s", "cpu_s", "wall_x_cpus_s", "lost_s", "wait_s", "exit_status"),
-    *("memory_bytes", "requested_bytes"),
+    *("wall_s", "cpu_s", "wall_x_cpus_s", "wall_x_gpus_s", "lost_s", "wait_s", "exit_status"),
+    *("memory_bytes", "requested_bytes", "proc"),
 )
 _DATES = ("day", "month")
+_NUMBER = re.compile(r"[0-9]{1,18}")
+_POOL_ID = re.compile(r"[0-9]+\.[0-9]+")
+_PROC = re.compile(r"[0-9]+[.[]([0-9]{1,18})(?:$|\])")
 
 
 def total_keys(by: Sequence[str], priced: bool) -> list[str]:
@@ -43,18 +47,38 @@ def of_total(total: Total, price: float | None) -> Row:
     return _row(total, _TOTAL_KEYS, derived) | _cost(held_s, price)
 
 
+def closing_row(rows: Sequence[Row], overall: Total, price: float | None) -> Row:
+    """Its cost is that of the rows, as each is rounded for its own bill."""
+    cost = sum(float(row.get("cost") or 0) for row in rows)
+    return of_total(overall, None) | ({} if price is None else {"cost": round(cost, 2)})
+
+
 def of_runs(runs: Iterable[Run], price: float | None) -> Iterator[Row]:
-    for run in sorted(runs, key=lambda run: (run.day, run.started or 0)):
-        held_s = run.wall_s * run.cpus
-        yield _row(run, _RUN_KEYS, {"wall_x_cpus_s": held_s}) | _cost(held_s, price)
+    """By day and job. A job's runs stay in their order."""
+    for run in sorted(runs, key=_place):
+        held_s, proc = run.wall_s * run.cpus, _PROC.match(run.job)
+        derived: Row = {
+            "wall_x_cpus_s": held_s,
+            "wall_x_gpus_s": run.wall_s * run.gpus,
+            "proc": int(proc[1]) if proc else None,
+        }
+        yield _row(run, _RUN_KEYS, derived) | _cost(held_s, price)
+
+
+def _place(run: Run) -> tuple[str, list[int], str, int]:
+    return run.day, list(map(int, _NUMBER.findall(run.job))), run.job, run.created or 0
 
 
 def write_csv(keys: Sequence[str], rows: Iterable[Row], file: TextIO) -> None:
     writer = csv.DictWriter(file, keys, lineterminator="\n")
     writer.writeheader()
-    for row in rows:
-        names = {k: v for k, v in row.items() if isinstance(v, str) and k not in _DATES}
-        writer.writerow(row | {key: for_spreadsheet(name) for key, name in names.items()})
+    writer.writerows({key: _cell(key, value) for key, value in row.items()} for row in rows)
+
+
+def _cell(key: str, value: str | float | None) -> str | float | None:
+    if not isinstance(value, str) or key in _DATES or (key == "job" and _POOL_ID.fullmatch(value)):
+        return value
+    return for_spreadsheet(value)
 
 
 def _row(source: Run | Total, keys: Sequence[str], derived: Row) -> Row:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Protocol
 
@@ -107,17 +108,19 @@ class Book(Protocol):
 
     def totals(self, by: Sequence[str]) -> dict[Names, Total]: ...
 
-    def runs(self) -> Iterable[Run]: ...
+    def runs(self) -> Iterable[Run]:
+        """Those of one job come in the order in which they ran."""
 
 
 class FileBook:
     def __init__(self, runs: list[Run], query: Query) -> None:
         self._runs = runs if query == Query() else list(filter(query.takes, runs))
-        servers = (run.job.partition(".")[2] for run in self._runs if run.billed)
+        billed_first = chain((run for run in self._runs if run.billed), self._runs)
+        servers = (run.job.partition(".")[2] for run in billed_first)
         self.server = next(filter(None, servers), UNKNOWN)
 
     def totals(self, by: Sequence[str]) -> dict[Names, Total]:
         return totals(self._runs, by)
 
     def runs(self) -> Iterable[Run]:
-        return self._runs
+        return sorted(self._runs, key=lambda run: run.started or 0)

@@ -1,33 +1,55 @@
 """A pool's attempts as PBS records, in the form that XDMoD and pbsparse both read."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import quote
-
-from msgspec.structs import replace
 
 from lull_formats.pbs.usage import Run
 
+QUEUE = "lull"  # by which the reader knows these records
 
-def records(run: Run, stamp: str, server: str) -> str:
-    """An R for lost time, and an E for what is billed. `stamp` is YYYY-MM-DD HH:MM:SS."""
+
+class Filing(NamedTuple):
+    """The times that an attempt's record has."""
+
+    stamp: str  # YYYY-MM-DD HH:MM:SS
+    created: int
+    started: int
+
+
+def filings(runs: Sequence[Run], stamp: str, now: int) -> list[Filing]:
+    """For all the attempts of one job, which ended at `now`.
+
+    Readers tell them apart by their start or their end, in seconds. Where two would have the same,
+    or one would end after its stamp, the earlier is moved back by as little as it takes.
+    """
+    starts: list[int] = []
+    start_by, end_by = now, now
+    for run in reversed(runs):
+        length = run.wall_s + run.lost_s
+        starts.append(min(run.started or 0, start_by, end_by - length))
+        start_by, end_by = starts[-1] - 1, starts[-1] + length - 1
+    created = min(runs[0].created or 0, starts[-1])
+    return [Filing(stamp, created, start) for start in reversed(starts)]
+
+
+def record(run: Run, filing: Filing, server: str) -> str:
+    """An E for what is billed, and an R for lost time."""
     cluster, _, proc = run.job.partition(".")
+    stamp, kind = filing.stamp, "E" if run.billed else "R"
     when = f"{stamp[5:7]}/{stamp[8:10]}/{stamp[:4]} {stamp[11:]}"
-    head = f"{when};{{}};{cluster}[{proc}].{_word(server)};"
-    text = ""
-    if run.lost_s or not run.billed:
-        text = head.format("R") + _message(replace(run, wall_s=run.lost_s, exit_status=None))
-        run = replace(run, started=(run.started or 0) + run.lost_s + 1)  # or it is the same run
-    return text + head.format("E") + _message(run) if run.billed else text
+    return f"{when};{kind};{cluster}[{proc}].{_word(server)};{_message(run, filing)}"
 
 
-def _message(run: Run) -> str:
-    start, host = run.started or 0, _word(run.machine)
+def _message(run: Run, filing: Filing) -> str:
+    start, length, host = filing.started, run.wall_s + run.lost_s, _word(run.machine)
     queued = start - (run.wait_s or 0)
     fields = {
         "user": _word(run.user),
         "group": _word(run.group),
         "jobname": _word(run.name or "job"),
-        "queue": "lull",
-        "ctime": run.created,
+        "queue": QUEUE,
+        "ctime": filing.created,
         "qtime": queued,
         "etime": queued,
         "start": start,
@@ -38,12 +60,12 @@ def _message(run: Run) -> str:
         "Resource_List.nodect": 1,
         "Resource_List.select": f"1:ncpus={run.cpus}",
         "Resource_List.mem": (run.requested_bytes and f"{run.requested_bytes // 2**20}mb") or None,
-        "end": start + run.wall_s,  # XDMoD bills the difference, which must leave out the pauses
+        "end": start + length,  # XDMoD bills the difference, which must leave out the pauses
         "Exit_status": run.exit_status,
         "resources_used.cput": _clock(run.cpu_s),
-        "resources_used.mem": f"{(run.memory_bytes or 0) // 1024}kb",
+        "resources_used.mem": run.memory_bytes and f"{run.memory_bytes // 1024}kb",
         "resources_used.ncpus": run.cpus,
-        "resources_used.walltime": _clock(run.wall_s),
+        "resources_used.walltime": _clock(length),
     }
     return " ".join(f"{key}={value}" for key, value in fields.items() if value is not None) + "\n"
 

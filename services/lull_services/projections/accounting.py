@@ -1,4 +1,4 @@
-"""One row for each attempt that ran, and daily sums of them.
+"""One row for each attempt that ran, and sums of them by day and by month.
 
 An attempt waits in `unbilled` until its job has ended. Then all the job's attempts are billed on
 that day, so the rows of a day that is over never change.
@@ -7,94 +7,100 @@ that day, so the rows of a day that is over never change.
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import msgspec
 from msgspec.structs import astuple, replace
 
 from lull_events import facts, ids, keys
 from lull_events.records import ClusterRecord, JobRecord, PoolState
-from lull_formats import classad, zones
+from lull_formats import classad
+from lull_formats.pbs.periods import is_last_of_month
 from lull_formats.pbs.usage import DIMENSIONS, UNKNOWN, Names, Query, Run, Total
+from lull_formats.pbs.writing import Filing, filings
+from lull_services.projections.billing_day import Calendar
 from lull_services.projections.sqlite import SqliteProjection
 from lull_services.state import Step
 
 # PBS's exit statuses
 _BY_SIGNAL = 256
 _DELETED = _BY_SIGNAL + 15
-_LEAP_MS = 7 * 86_400_000
+_LONGEST_MS = 10 * 365 * 86_400_000  # PBS's readers believe no more
 
 _RUN_COLUMNS = ", ".join(f'"{name}"' for name in Run.__struct_fields__)
 _SUMS = (*Total.__struct_fields__[:-1], "wait_s")
-_KEY = 'day, user, "group", machine'
+_MONTH, _DAY = len("YYYY-MM"), len("YYYY-MM-DD")
+# Sums made in advance, by these names and periods. A report takes the first that will do.
+# Where any job may run anywhere, the last is nearly as long as `attempts`.
+_SUMMARIES = {
+    "monthly_by_user": (("user", "group"), _MONTH),
+    "monthly_by_machine": (("machine",), _MONTH),
+    "daily_by_user": (("user", "group"), _DAY),
+    "daily_by_machine": (("machine",), _DAY),
+    "daily": (("user", "group", "machine"), _DAY),
+}
+
+Billed = tuple[Filing, Run, bool]  # true for the attempt that counts as the job
+
+
+class _Measured(msgspec.Struct, frozen=True):
+    """An attempt that has neither its day nor its times yet."""
+
+    run: Run
+    wall_ms: int
+    cpu_ms: int
+
+
+def _summary_table(table: str, names: Names) -> str:
+    key = ", ".join(f'"{name}"' for name in ("day", *names))
+    return f"CREATE TABLE {table} ({key}, {', '.join(_SUMS)}, PRIMARY KEY ({key})) WITHOUT ROWID;"
 
 
 class Accounting(SqliteProjection):
     name = keys.ACCOUNTING_VIEW
     gather_s = 0.1
     schema = f"""
-        CREATE TABLE calendar (zone TEXT, latest_ms INTEGER, before_leap_ms INTEGER);
-        INSERT INTO calendar VALUES ('UTC', 0, 0);
-        CREATE TABLE unbilled (job TEXT, run BLOB);
+        CREATE TABLE calendar (zone TEXT, latest_ms INTEGER, before_leap_ms INTEGER, day TEXT);
+        INSERT INTO calendar VALUES {astuple(Calendar())};
+        CREATE TABLE unbilled (job TEXT, measured BLOB);
         CREATE INDEX unbilled_by_job ON unbilled (job);
-        CREATE TABLE attempts (serial INTEGER PRIMARY KEY, stamp TEXT, {_RUN_COLUMNS});
+        CREATE TABLE remainders (
+            user, "group", cpus, wall_ms, cpu_ms, lost_ms, since, PRIMARY KEY (user, "group", cpus)
+        ) WITHOUT ROWID;
+        CREATE TABLE attempts (serial INTEGER PRIMARY KEY, stamp, ctime, start, {_RUN_COLUMNS});
         CREATE INDEX attempts_by_day ON attempts (day);
-        CREATE TABLE daily ({_KEY}, {", ".join(_SUMS)}, PRIMARY KEY ({_KEY})) WITHOUT ROWID;
+        {"".join(_summary_table(table, names) for table, (names, _) in _SUMMARIES.items())}
     """
 
     def record(self, database: sqlite3.Connection, state: PoolState, steps: list[Step]) -> None:
         calendar = Calendar(*database.execute("SELECT * FROM calendar").fetchone())
-        billed: list[tuple[str, Run, bool]] = []
+        billed: list[Billed] = []
         for step in steps:
-            if isinstance(step.logged.fact, facts.TimeZoneSet):
-                calendar.zone = step.logged.fact.zone
             calendar.advance(step.logged.at_ms)
+            if isinstance(step.logged.fact, facts.TimeZoneSet):
+                calendar.move_to(step.logged.fact.zone)
             for before, after in step.changes:
                 if step.cluster and after.starts and not before.is_over:
-                    run = _ended_attempt(step.logged.fact, step.cluster, before)
+                    measured = _ended_attempt(step.logged.fact, step.cluster, before)
                     if after.is_over:
-                        billed += _bill(database, after, run, calendar.now())
-                    elif run:
-                        row = (after.id, msgspec.json.encode(run))
+                        billed += _bill(database, after, measured, calendar)
+                    elif measured:
+                        row = (after.id, msgspec.json.encode(measured))
                         database.execute("INSERT INTO unbilled VALUES (?, ?)", row)
         store(database, billed)
         database.execute(
-            "UPDATE calendar SET zone = ?, latest_ms = ?, before_leap_ms = ?", astuple(calendar)
+            "UPDATE calendar SET (zone, latest_ms, before_leap_ms, day) = (?, ?, ?, ?)",
+            astuple(calendar),
         )
 
 
-class Calendar(msgspec.Struct):
-    """The log's time, kept from running back into a month that is closed."""
-
-    zone: str
-    latest_ms: int
-    before_leap_ms: int
-
-    def advance(self, at_ms: int) -> None:
-        if at_ms > self.latest_ms + _LEAP_MS:
-            self.before_leap_ms = self.latest_ms or at_ms
-        # Only a clock that was set far ahead by mistake may come back, to where it had been.
-        comes_back = (
-            self.before_leap_ms
-            <= at_ms
-            < min(self.before_leap_ms + _LEAP_MS, self.latest_ms - _LEAP_MS)
-        )
-        self.latest_ms = at_ms if comes_back else max(self.latest_ms, at_ms)
-
-    def now(self) -> str:
-        moment = datetime.fromtimestamp(self.latest_ms // 1000, zones.named(self.zone))
-        return f"{moment:%Y-%m-%d %H:%M:%S}"
-
-
-def _ended_attempt(fact: facts.Fact, cluster: ClusterRecord, job: JobRecord) -> Run | None:
-    """`job` is as before the fact. The day is left open."""
+def _ended_attempt(fact: facts.Fact, cluster: ClusterRecord, job: JobRecord) -> _Measured | None:
+    """`job` is as before the fact."""
     if not (
         job.attempt and isinstance(fact, facts.JobPreempted | facts.JobExited | facts.JobCompleted)
     ):
         return None
     attempt, usage, proc = job.attempt, fact.usage, ids.split_id(job.id)[1]
     started_ms = attempt.started_ms or attempt.matched_ms
-    wall_s, cpu_s = map(_whole_seconds, (usage.wall_ms, usage.user_cpu_ms + usage.system_cpu_ms))
     name, program = (classad.string_in(cluster.ads.cell(n, proc)) for n in ("JobBatchName", "Cmd"))
     run = Run(
         job=job.id,
@@ -113,50 +119,65 @@ def _ended_attempt(fact: facts.Fact, cluster: ClusterRecord, job: JobRecord) -> 
     )
     if not isinstance(fact, facts.JobPreempted):
         status = _BY_SIGNAL + fact.signal if fact.signal else fact.exit_code or 0
-        return replace(run, wall_s=wall_s, cpu_s=cpu_s, exit_status=status)
-    if fact.billed:
-        return replace(run, wall_s=wall_s, cpu_s=cpu_s, exit_status=_DELETED)
-    return replace(run, lost_s=wall_s, billed=False)
+        run = replace(run, exit_status=status)
+    else:
+        run = replace(run, exit_status=_DELETED if fact.billed else None, billed=fact.billed)
+    return _Measured(run, usage.wall_ms, usage.user_cpu_ms + usage.system_cpu_ms)
 
 
 def _whole_seconds(ms: int) -> int:
-    """As PBS's files have them, and no more than their readers believe."""
-    return min((ms + 500) // 1000, 10 * 365 * 86_400)
+    return (min(ms, _LONGEST_MS) + 500) // 1000
 
 
 def _bill(
-    database: sqlite3.Connection, job: JobRecord, last: Run | None, stamp: str
-) -> Iterator[tuple[str, Run, bool]]:
-    """Each attempt of a job that has ended, and whether it is the one that counts as the job."""
-    runs = [last] if last else []
-    if job.starts > len(runs):
+    database: sqlite3.Connection, job: JobRecord, last: _Measured | None, calendar: Calendar
+) -> Iterator[Billed]:
+    """Each attempt of a job that has ended."""
+    measured = [last] if last else []
+    if job.starts > len(measured):
         earlier = database.execute(
-            "SELECT run FROM unbilled WHERE job = ? ORDER BY rowid", (job.id,)
+            "SELECT measured FROM unbilled WHERE job = ? ORDER BY rowid", (job.id,)
         )
-        runs[:0] = [msgspec.json.decode(row[0], type=Run) for row in earlier]
+        measured[:0] = [msgspec.json.decode(row[0], type=_Measured) for row in earlier]
         database.execute("DELETE FROM unbilled WHERE job = ?", (job.id,))
-    if not runs[-1].billed:  # removed while it waited to run again
-        runs[-1] = replace(runs[-1], billed=True, exit_status=_DELETED)
-    free_from = 0
-    for run in runs:
-        # PBS's readers tell a job's runs apart by their start and their end, in seconds.
-        started = max(run.started or 0, free_from)
-        free_from = started + run.wall_s + run.lost_s + 2 * bool(run.lost_s) + 1
-        yield stamp, replace(run, day=stamp[:10], started=started), run is runs[-1]
+    stamp, now = calendar.stamp(), calendar.latest_ms // 1000
+    runs = [replace(_rounded(database, one, now), day=calendar.day) for one in measured]
+    counts = next((run for run in reversed(runs) if run.billed), None)
+    for filing, run in zip(filings(runs, stamp, now), runs, strict=True):
+        yield filing, run, run is counts
 
 
-def store(database: sqlite3.Connection, billed: Sequence[tuple[str, Run, bool]]) -> None:
-    marks = ", ".join("?" * len(Run.__struct_fields__))
+def _rounded(database: sqlite3.Connection, measured: _Measured, now: int) -> Run:
+    """To whole seconds, as PBS's files have them. What is left over goes to the next attempt.
+
+    That is one with as many CPUs, or half a second of a small job could be billed as a large one's.
+    """
+    run = measured.run
+    key = (run.user, run.group, run.cpus)
+    sql = 'SELECT * FROM remainders WHERE user = ? AND "group" = ? AND cpus = ?'
+    *carried, since = (database.execute(sql, key).fetchone() or (*key, 0, 0, 0, now))[len(key) :]
+    used = (measured.wall_ms, measured.cpu_ms, 0) if run.billed else (0, 0, measured.wall_ms)
+    due = [min(ms, _LONGEST_MS) + more for ms, more in zip(used, carried, strict=True)]
+    left = [ms - 1000 * _whole_seconds(ms) for ms in due]
+    database.execute("REPLACE INTO remainders VALUES (?, ?, ?, ?, ?, ?, ?)", (*key, *left, since))
+    wall_s, cpu_s, lost_s = map(_whole_seconds, due)
+    return replace(run, wall_s=wall_s, cpu_s=cpu_s, lost_s=lost_s)
+
+
+def store(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
+    marks = ", ".join("?" * (len(Filing._fields) + len(Run.__struct_fields__)))
     database.executemany(
-        f"INSERT INTO attempts VALUES (NULL, ?, {marks})",
-        [(stamp, *astuple(run)) for stamp, run, _ in billed],
+        f"INSERT INTO attempts VALUES (NULL, {marks})",
+        [(*filing, *astuple(run)) for filing, run, _ in billed],
     )
-    sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in _SUMS)
-    marks = ", ".join("?" * (4 + len(_SUMS)))
-    database.executemany(
-        f"INSERT INTO daily VALUES ({marks}) ON CONFLICT DO UPDATE SET {sums}",
-        [(r.day, r.user, r.group, r.machine, *_sums(r, is_last)) for _, r, is_last in billed],
-    )
+    added = ", ".join(f"{name} = {name} + excluded.{name}" for name in _SUMS)
+    figures = [(run, _sums(run, counts)) for _, run, counts in billed]
+    for table, (names, period) in _SUMMARIES.items():
+        marks = ", ".join("?" * (1 + len(names) + len(_SUMS)))
+        database.executemany(
+            f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO UPDATE SET {added}",
+            [(r.day[:period], *[getattr(r, name) for name in names], *sums) for r, sums in figures],
+        )
 
 
 def _sums(run: Run, is_last: bool) -> tuple[int, ...]:
@@ -167,8 +188,8 @@ def _sums(run: Run, is_last: bool) -> tuple[int, ...]:
     )
 
 
-def _where(query: Query) -> tuple[str, list[str]]:
-    tests, values = ["day BETWEEN ? AND ?"], [query.first, query.last]
+def _where(query: Query, period: int = _DAY) -> tuple[str, list[str]]:
+    tests, values = ["day BETWEEN ? AND ?"], [query.first[:period], query.last[:period]]
     for column, names in (
         ("user", query.user),
         ('"group"', query.group),
@@ -180,24 +201,45 @@ def _where(query: Query) -> tuple[str, list[str]]:
     return " AND ".join(tests), values
 
 
+def _summary_for(query: Query, by: Sequence[str]) -> tuple[str, int]:
+    needed = {n for n in ("user", "group", "machine") if n in by or getattr(query, n)}
+    whole_months = query.first[8:] <= "01" and is_last_of_month(query.last)
+    return next(
+        (table, period)
+        for table, (names, period) in _SUMMARIES.items()
+        if needed.issubset(names) and (whole_months or period == _DAY)
+    )
+
+
 def totals(database: sqlite3.Connection, query: Query, by: Sequence[str]) -> dict[Names, Total]:
     columns = {name: f'"{name}"' for name in DIMENSIONS} | {"month": "substr(day, 1, 7)"}
-    grouped, (where, values) = [columns[name] for name in by], _where(query)
+    table, period = _summary_for(query, by)
+    grouped, (where, values) = [columns[name] for name in by], _where(query, period)
     selected = ", ".join([*grouped, *(f"sum({name})" for name in _SUMS)])
     order = ", ".join(grouped) or "''"
     found = {}
-    sql = f"SELECT {selected} FROM daily WHERE {where} GROUP BY {order} ORDER BY {order}"
+    sql = f"SELECT {selected} FROM {table} WHERE {where} GROUP BY {order} ORDER BY {order}"
     for row in database.execute(sql, values):
         *sums, wait_s = row[len(by) :]
         found[row[: len(by)]] = Total(*sums, mean_wait_s=wait_s / sums[0] if sums[0] else None)  # type: ignore[misc]
     return found
 
 
+def first_billed(database: sqlite3.Connection) -> list[tuple[str, str, int]]:
+    """Each user and group, with the epoch second at which their totals began."""
+    sql = 'SELECT user, "group", min(since) FROM remainders GROUP BY user, "group"'
+    return database.execute(sql).fetchall()
+
+
 def attempts(
     database: sqlite3.Connection, query: Query, after: int, limit: int
-) -> list[tuple[int, str, Run]]:
-    """Each with its serial number and the local time of its billing, in that order."""
+) -> list[tuple[int, Filing, Run]]:
+    """In the order of their serial numbers."""
     where, values = _where(query)
     sql = f"SELECT * FROM attempts WHERE serial > ? AND {where} ORDER BY serial LIMIT ?"
-    rows = database.execute(sql, (after, *values, limit))
-    return [(serial, stamp, Run(*run[:-1], billed=bool(run[-1]))) for serial, stamp, *run in rows]  # type: ignore[misc]
+    return [
+        (serial, Filing(stamp, ctime, start), Run(*run, billed=bool(billed)))  # type: ignore[misc]
+        for serial, stamp, ctime, start, *run, billed in database.execute(
+            sql, (after, *values, limit)
+        )
+    ]

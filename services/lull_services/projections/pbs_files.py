@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from lull_events.files import write_private
 from lull_formats.pbs.usage import Query
-from lull_formats.pbs.writing import records
+from lull_formats.pbs.writing import record
 from lull_services.projections import accounting
 from lull_services.projections.sqlite import reading
 
@@ -61,7 +61,7 @@ class PbsFiles:
             page = accounting.attempts(database, Query(), mark.serial, _PAGE)
         for day, same_day in groupby(page, lambda row: row[2].day):
             rows = list(same_day)
-            text = "".join(records(run, stamp, self._server) for _, stamp, run in rows)
+            text = "".join(record(run, filing, self._server) for _, filing, run in rows)
             self._append(mark, day.replace("-", ""), text.encode())
             self._save(mark := _Bookmark(rows[-1][0]))
         return len(page) == _PAGE

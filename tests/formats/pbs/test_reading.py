@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 
 import pytest
 from hypothesis import given, settings
@@ -46,6 +48,19 @@ def test_everything_that_a_record_says():
 )
 def test_words(message, expected):
     assert {key: value for key, value in fields.split(message).items() if key} == expected
+
+
+WORDS = st.lists(
+    st.tuples(st.sampled_from(["a=", "b=", "user=", ""]), st.text("x= \"'", max_size=3))
+)
+
+
+@given(st.sampled_from(["a=1 b=2", 'a="1" user=2', 'b=1 a="2"']), WORDS)
+def test_a_learned_shape_changes_no_field(usual, words):
+    splitter = fields.Splitter({"a", "user"})
+    for message in (usual, usual, " ".join(map("".join, words[:2]))):
+        found, expected = splitter.split(message), fields.split(message)
+        assert [found.get(k) for k in ("a", "user")] == [expected.get(k) for k in ("a", "user")]
 
 
 @pytest.mark.parametrize("text", ["", "1:2:3:4:5", "1:", "1.5", "+5", "1_0", "\u0663", "9" * 5000])
@@ -111,6 +126,17 @@ def test_only_a_line_feed_ends_a_record():
     assert (run.name, run.cpu_s, warnings) == ("a\rb\x0c\u2028c", 7, [])
 
 
+def test_a_file_with_only_carriage_returns():
+    runs, [warning] = read(*(record(job=job).replace("\n", "\r") for job in "123"))
+    assert [run.job for run in runs] == ["1", "2", "3"]
+    assert "carriage returns" in warning
+
+
+def test_only_lulls_own_names_are_decoded():
+    runs, _ = read(*(record(f"jobname=a%20b queue={q}", job=q) for q in ("lull", "workq")))
+    assert [run.name for run in runs] == ["a b", "a%20b"]
+
+
 def test_the_limit_on_cpu_time_grows_with_the_cpus():
     words = "resources_used.cput=100000:00:00 Resource_List.ncpus="
     assert [read(record(words + n))[0][0].cpu_s for n in "12"] == [0, 360_000_000]
@@ -149,13 +175,20 @@ def test_a_folder_is_read_in_order_with_its_folders(tmp_path):
     assert read_files(tmp_path) == (["1", "2", "3"], [])
 
 
-def test_damaged_gzip_keeps_what_came_before_and_after(tmp_path):
-    whole = gzip.compress(record(job="1").encode())
-    (tmp_path / "a.gz").write_bytes(whole + whole[:20])
-    (tmp_path / "b").write_text(record(job="2"))
+@pytest.mark.parametrize(("name", "packer"), [("gzip", gzip), ("bzip2", bz2), ("xz", lzma)])
+def test_damaged_packing_keeps_what_came_before_and_after(tmp_path, name, packer):
+    whole = packer.compress(record(job="1").encode())
+    (tmp_path / "a").write_bytes(whole + whole[:20])
+    (tmp_path / "b").write_bytes(packer.compress(record(job="2").encode()))
     jobs, [warning] = read_files(tmp_path)
     assert jobs == ["1", "2"]
-    assert warning.startswith(f"{tmp_path}/a.gz: the gzip data is damaged")
+    assert warning.startswith(f"{tmp_path}/a: the {name} data is damaged")
+
+
+def test_a_packing_that_cannot_be_read_is_named(tmp_path):
+    (tmp_path / "a").write_bytes(b"\x28\xb5\x2f\xfd\x00")
+    with pytest.raises(InputError, match="packed with zstd"):
+        read_files(tmp_path)
 
 
 def test_a_missing_file_is_an_error(tmp_path):

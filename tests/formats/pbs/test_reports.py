@@ -80,6 +80,11 @@ def test_periods():
     assert periods.parse("2024-02-03") == ("2024-02-03", "2024-02-03")
 
 
+def test_the_last_day_of_a_month():
+    days = ("2024-02-28", "2024-02-29", "2024-02-31", "2024-03-30", Query().last)
+    assert list(map(periods.is_last_of_month, days)) == [False, True, True, False, True]
+
+
 @pytest.mark.parametrize("text", ["", "0000", "2024-00", "2024-13", "2023-02-29", "01/02/2024"])
 def test_what_is_no_period(text):
     with pytest.raises(InputError, match="Write 2024, 2024-03 or 2024-03-31"):
