@@ -21,8 +21,14 @@ def _in_range(counter: str) -> str:
     return f"increase({counter}[$__range])"
 
 
-def _hours(counter: str, by: str = "") -> str:
-    return f"sum{by and f' by ({by})'} ({_in_range(counter)}) / 3600"
+def _billed(counter: str) -> str:
+    """A series first appears with a bill in it, which increase() misses. A new one counts whole."""
+    is_new = f"last_over_time({m.USAGE_SINCE}[$__range]) > time() - $__range_s"
+    return f"(last_over_time({counter}[$__range]) and {is_new}) or {_in_range(counter)}"
+
+
+def _hours(counter: str, by: str = "", over: Callable[[str], str] = _billed) -> str:
+    return f"sum{by and f' by ({by})'} ({over(counter)}) / 3600"
 
 
 def _quantile(part: float, histogram: str, over: Callable[[str], str] = _rate) -> str:
@@ -70,10 +76,10 @@ def _queue() -> list[Panel]:
 def _accounting() -> list[Panel]:
     efficiency = f"{_hours(m.USAGE_CPU, 'user')} / ({_hours(m.USAGE_CORE, 'user')} > 0)"
     return [
-        figure("Core hours", _hours(m.HARVESTED)),
+        figure("Core hours", _hours(m.USAGE_CORE)),
         figure("CPU hours", _hours(m.USAGE_CPU)),
         figure("GPU hours", _hours(m.USAGE_GPU)),
-        figure("Jobs billed", f"round(sum({_in_range(m.USAGE_JOBS)}))"),
+        figure("Jobs billed", f"round(sum({_billed(m.USAGE_JOBS)}))"),
         bars("Core hours by user", _hours(m.USAGE_CORE, "user"), "{{user}}"),
         bars("Core hours by group", _hours(m.USAGE_CORE, "group"), "{{group}}"),
         bars("CPU time for each core hour, by user", efficiency, "{{user}}", "percentunit"),
@@ -85,8 +91,8 @@ def _owners() -> list[Panel]:
     return [
         figure("Time to yield, median", _quantile(0.5, m.YIELD, _in_range), "s"),
         figure("Time to yield, 99%", _quantile(0.99, m.YIELD, _in_range), "s"),
-        figure("Core hours harvested", _hours(m.HARVESTED)),
-        figure("Hours lost to eviction", _hours(m.LOST)),
+        figure("Core hours harvested", _hours(m.HARVESTED, over=_in_range)),
+        figure("Hours lost to eviction", _hours(m.LOST, over=_in_range)),
         lines(
             "Time to yield",
             {"median": _quantile(0.5, m.YIELD), "99%": _quantile(0.99, m.YIELD)},

@@ -20,6 +20,7 @@ USAGE_CORE = "lull_usage_core_seconds_total"
 USAGE_CPU = "lull_usage_cpu_seconds_total"
 USAGE_GPU = "lull_usage_gpu_seconds_total"
 USAGE_LOST = "lull_usage_lost_seconds_total"
+USAGE_SINCE = "lull_usage_start_time_seconds"
 HARVESTED = "lull_harvested_core_seconds_total"
 LOST = "lull_lost_seconds_total"
 

@@ -106,10 +106,19 @@ def scraped(site):
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
+def as_grafana_asks(target, range_s=600):
+    query = target["expr"].replace("$pool", ".*").replace("$__range_s", str(range_s))
+    return re.sub(r"\$__\w+", f"{range_s}s", query)
+
+
 def panel_queries():
     for board in boards().values():
-        for target in (target for panel in board["panels"] for target in panel["targets"]):
-            yield re.sub(r"\$__\w+", "10m", target["expr"].replace("$pool", ".*"))
+        yield from (as_grafana_asks(t) for panel in board["panels"] for t in panel["targets"])
+
+
+def accounting_panel(title, range_s=600):
+    [panel] = (panel for panel in boards()["accounting"]["panels"] if panel["title"] == title)
+    return as_grafana_asks(panel["targets"][0], range_s)
 
 
 def test_an_alert_arrives_and_every_panel_has_data(site, monkeypatch, tmp_path, cleanup):
@@ -122,7 +131,13 @@ def test_an_alert_arrives_and_every_panel_has_data(site, monkeypatch, tmp_path, 
     pool.submit(sleeper | {"arguments": 0}).wait(60)
     wait_until(lambda: watching.values("lull_usage_jobs_total"))
 
-    pool.submit(sleeper | {"arguments": 1}).wait(60)
+    pool.submit(sleeper | {"arguments": 1, "accounting_group": "new"}).wait(60)
+    billed_s = sum(row["wall_x_cpus_s"] for row in site.json("acct"))
+    wait_until(lambda: watching.values(accounting_panel("Jobs billed")) == [2])
+    by_group = watching.values(accounting_panel("Core hours by group"))
+    assert sum(by_group) * 3600 == pytest.approx(billed_s) and billed_s >= 1
+    wait_until(lambda: watching.values(accounting_panel("Jobs billed", range_s=3)) == [0])
+
     pool.submit(sleeper | {"arguments": 1000})
     wait_until(lambda: [job["NumJobStarts"] for job in pool.queue()] == [1])
     terminal.type("x")

@@ -159,6 +159,11 @@ def _usage(database: sqlite3.Connection) -> Iterator[Metric]:
         for names, total in totals.items():
             family.add_metric(names, getattr(total, field))
         yield family
+    meaning = "When a user and group's counters were last at zero"
+    since = GaugeMetricFamily(metrics.USAGE_SINCE, meaning, labels=["user", "group"])
+    for user, group, at in accounting.first_billed(database):
+        since.add_metric([user, group], at)
+    yield since
     # Without labels these exist from the start, so that increase() sees the first job too.
     harvested_s = sum(total.wall_x_cpus_s for total in totals.values())
     yield CounterMetricFamily(metrics.HARVESTED, "Core time billed, for everybody", harvested_s)
