@@ -34,7 +34,14 @@ def counted(number: float, noun: str) -> str:
 
 
 def hours(seconds: float) -> str:
-    return f"{seconds / 3600:,.2f}"
+    return f"{seconds / 3600:,.{4 if 0 < seconds < 36 else 2}f}"
+
+
+def core_time(ms: float) -> str:
+    """In the largest unit of which there is one."""
+    units = (("core hour", 3_600_000), ("core minute", 60_000))
+    noun, size = next((unit for unit in units if ms >= unit[1]), ("core second", 1000))
+    return counted(ms / size, noun)
 
 
 def percent(part: float, whole: float) -> str:
@@ -66,5 +73,5 @@ def month(year_and_month: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     write.__name__: write
-    for write in (count, counted, hours, percent, memory, duration, moment, month)
+    for write in (count, counted, hours, core_time, percent, memory, duration, moment, month)
 }
