@@ -29,8 +29,10 @@ def filings(runs: Sequence[Run], stamp: str, now: int) -> list[Filing]:
         length = run.wall_s + run.lost_s
         starts.append(min(run.started or 0, start_by, end_by - length))
         start_by, end_by = starts[-1] - 1, starts[-1] + length - 1
-    created = min(runs[0].created or 0, starts[-1])
-    return [Filing(stamp, created, start) for start in reversed(starts)]
+    starts.reverse()
+    queued = (start - (run.wait_s or 0) for run, start in zip(runs, starts, strict=True))
+    created = min(runs[0].created or 0, *queued)
+    return [Filing(stamp, created, start) for start in starts]
 
 
 def record(run: Run, filing: Filing, server: str) -> str:

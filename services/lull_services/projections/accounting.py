@@ -155,7 +155,8 @@ def _rounded(database: sqlite3.Connection, measured: _Measured, now: int) -> Run
     run = measured.run
     key = (run.user, run.group, run.cpus)
     sql = 'SELECT * FROM remainders WHERE user = ? AND "group" = ? AND cpus = ?'
-    *carried, since = (database.execute(sql, key).fetchone() or (*key, 0, 0, 0, now))[len(key) :]
+    stored = database.execute(sql, key).fetchone()
+    *carried, since = stored[len(key) :] if stored else (0, 0, 0, now)
     used = (measured.wall_ms, measured.cpu_ms, 0) if run.billed else (0, 0, measured.wall_ms)
     due = [min(ms, _LONGEST_MS) + more for ms, more in zip(used, carried, strict=True)]
     left = [ms - 1000 * _whole_seconds(ms) for ms in due]
