@@ -34,13 +34,19 @@ def _number(text: str, otherwise: int = 0) -> int:
     return otherwise if number is None or number < 0 else number
 
 
-@lru_cache(maxsize=1024)
 def _vnodes(text: str) -> int:
+    _, found, rest = text.partition(":ncpus=")
+    return _vnode_cpus(found + rest)  # without the first host's name, few texts differ
+
+
+@lru_cache(maxsize=1024)
+def _vnode_cpus(text: str) -> int:
     return sum(map(int, _VNODE_CPUS.findall(text)))
 
 
-@lru_cache(maxsize=1024)
 def _hosts(text: str) -> int:
+    if "+" not in text:
+        return _slots(text.partition("/")[2])
     return sum(_slots(host.partition("/")[2]) for host in text.split("+") if host)
 
 

@@ -14,6 +14,7 @@ _MISSES_FOR_A_SHAPE = 100  # about what it costs to compile one
 _MOST_SHAPES = 8  # of one length
 _MOST_WORDS = 200
 _DURATION = re.compile(r"[0-9]{1,30}+(?::[0-9]{1,30}+){0,3}")
+_HOURS = {f"{hours:02}": hours * 3600 for hours in range(1000)}
 _WITHIN_HOUR = {f":{s // 60:02}:{s % 60:02}": s for s in range(3600)}
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)?)([kmgtp]?)([bw]?)")
 _WORD_BYTES = 8
@@ -66,16 +67,17 @@ class Splitter:
 
 
 def integer(text: str | None) -> int | None:
-    if text and len(text) < 19 and text.isascii():
-        return int(text) if text.isdigit() or (text[0] == "-" and text[1:].isdigit()) else None
+    if text and (text.isdigit() or (text[0] == "-" and text[1:].isdigit())):
+        return int(text) if len(text) < 19 and text.isascii() else None
     return None
 
 
 def seconds(text: str) -> int | None:
     """S, M:S, H:M:S or D:H:M:S."""
-    within, whole = _WITHIN_HOUR.get(text[-6:]), text[:-6]
-    if within is not None and whole.isdigit() and whole.isascii() and len(whole) < 19:
-        return int(whole) * 3600 + within  # the usual form, at a third of the cost
+    try:
+        return _HOURS[text[:-6]] + _WITHIN_HOUR[text[-6:]]  # the usual form, at little cost
+    except KeyError:
+        pass
     if not _DURATION.fullmatch(text):
         return None
     days, hours, minutes, rest = ["0", "0", "0", *text.split(":")][-4:]
@@ -83,8 +85,8 @@ def seconds(text: str) -> int | None:
 
 
 def size_bytes(text: str) -> int | None:
-    if text[-2:] == "kb" and (kilobytes := integer(text[:-2])) and kilobytes > 0:
-        return kilobytes * 1024  # the usual form
+    if text[-2:] == "kb" and (whole := text[:-2]).isdigit() and len(text) < 21 and text.isascii():
+        return int(whole) * 1024  # the usual form
     if not (size := _SIZE.fullmatch(text.lower())):
         return None
     number, prefix, unit = size.groups()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from io import StringIO
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from lull_formats.pbs.writing import QUEUE
 Warn = Callable[[Origin, str], None]
 _RunKey = tuple[str, int | None, int | None]
 
-_HEADER = re.compile(r"(\d\d)/(\d\d)/(\d{4}) \d\d:\d\d:\d\d;([A-Za-z]);([^;]*);", re.ASCII)
+_HEADER = re.compile(r"(\d\d/\d\d/\d\d\d\d) \d\d:\d\d:\d\d;([A-Za-z]);([^;]*);", re.ASCII)
 _LAST_HEADER = re.compile(f".*{_HEADER.pattern}", re.ASCII)
 _AFTER_RETURN = re.compile(f"\r{_HEADER.pattern}", re.ASCII)
 _WHOLE_DURATION = re.compile(r"\d+:\d\d:\d\d", re.ASCII)
@@ -42,7 +43,7 @@ class Ledger:
             number += 1
             header = _HEADER.match(line)
             # A further header would bring further semicolons, so most lines need no search.
-            if not header or ";" in line[header.end() :]:
+            if not header or ";" in (message := line[header.end() :]):
                 if number == 1 and line[-1] != "\n" and _AFTER_RETURN.search(line):
                     warn("the file has no line feed; read with carriage returns as line ends")
                     self.read(StringIO(line.replace("\r", "\n")), file)
@@ -50,8 +51,12 @@ class Ledger:
                 line = line.lstrip("\ufeff")
                 if not (header := _last_header(line, warn)):
                     continue
-            if header[4] in "ER" and "[]" not in header[5]:  # an array's parent repeats its jobs
-                self._enter(header, line, warn)
+                message = line[header.end() :]
+            date, kind, job = header.groups()
+            if kind == "E" and "[]" not in job:  # an array's parent repeats its jobs
+                self._enter_end(job, _day(date), message, warn)
+            elif kind == "R" and "[]" not in job:
+                self._enter_rerun(job, _day(date), message)
 
     def runs(self) -> list[Run]:
         """A lost run is booked with its job's end, so it appears once the job has ended."""
@@ -64,24 +69,30 @@ class Ledger:
         ]
         return [*lost, *self._booked.values(), *ended]
 
-    def _enter(self, header: re.Match[str], line: str, warn: Callable[[str], None]) -> None:
-        month, day, year, kind, job = header.groups()
-        day = f"{year}-{month}-{day}"
-        found = self._split(line[header.end() :].rstrip("\r\n"))
-        if kind == "R":
-            if WALLTIME in found:
-                run = to_run(job, day, found, lambda _: None)  # no bill depends on it
-                lost = replace(run, wall_s=0, cpu_s=0, lost_s=run.wall_s, billed=False)
-                book = self._booked if found.get("queue") == QUEUE else self._lost
-                book[job, run.created, run.started] = lost
-        elif line[-1] != "\n" and not _WHOLE_DURATION.fullmatch(found.get(WALLTIME, "")):
+    def _enter_end(self, job: str, day: str, message: str, warn: Callable[[str], None]) -> None:
+        found = self._split(message.rstrip("\r\n"))
+        if message[-1:] != "\n" and not _WHOLE_DURATION.fullmatch(found.get(WALLTIME, "")):
             warn("the last record seems to be cut short; skipped")
-        else:
-            run = to_run(job, day, found, warn)
-            key = (job, run.created, run.started)
-            if key in self._ended:
-                warn(f"job {excerpt(job)} has ended before; this record replaces the earlier one")
+            return
+        run = to_run(job, day, found, warn)
+        key = (job, run.created, run.started)
+        if self._ended.setdefault(key, run) is not run:
+            warn(f"job {excerpt(job)} has ended before; this record replaces the earlier one")
             self._ended[key] = run
+
+    def _enter_rerun(self, job: str, day: str, message: str) -> None:
+        found = self._split(message.rstrip("\r\n"))
+        if WALLTIME in found:
+            run = to_run(job, day, found, lambda _: None)  # no bill depends on it
+            lost = replace(run, wall_s=0, cpu_s=0, lost_s=run.wall_s, billed=False)
+            book = self._booked if found.get("queue") == QUEUE else self._lost
+            book[job, run.created, run.started] = lost
+
+
+@lru_cache(maxsize=1024)
+def _day(date: str) -> str:
+    month, day, year = date.split("/")
+    return f"{year}-{month}-{day}"
 
 
 def _last_header(line: str, warn: Callable[[str], None]) -> re.Match[str] | None:

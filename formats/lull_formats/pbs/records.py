@@ -24,6 +24,7 @@ KEYS = frozenset(  # all that are read
 )
 _TEN_YEARS_S = 10 * 365 * 86400  # some servers have measured from the epoch
 _requested_bytes = lru_cache(maxsize=256)(size_bytes)  # people ask for a few round sizes
+_exit_status = lru_cache(maxsize=256)(integer)
 
 
 def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], None]) -> Run:
@@ -41,23 +42,29 @@ def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], 
         cpu_s = 0
         warn(f"{_fault(fields, _CPUT)}; counted as 0 s")
     # Every run is kept until the end of the input, and most names are shared by many.
-    run = Run(
-        job=job,
-        created=integer(get("ctime")),
-        user=intern(get("user") or _unknown("user", warn)),
-        group=intern(get("group") or _unknown("group", warn)),
-        name=intern(get("jobname", "")),
-        machine=intern(get("exec_host", "").partition("+")[0].partition("/")[0] or UNKNOWN),
-        day=intern(day),
-        started=started,
-        cpus=held,
-        gpus=max(integer(gpus) or 0, 0) if (gpus := get("Resource_List.ngpus")) else 0,
-        wall_s=wall_s,
-        cpu_s=cpu_s,
-        wait_s=started - queued if started and queued and 0 < queued <= started else None,
-        memory_bytes=size_bytes(get("resources_used.mem", "")),
-        requested_bytes=_requested_bytes(get("Resource_List.mem", "")),
-        exit_status=integer(get("Exit_status")),
+    user = intern(get("user") or _unknown("user", warn))
+    group = intern(get("group") or _unknown("group", warn))
+    machine = intern(get("exec_host", "").partition("/")[0].partition("+")[0] or UNKNOWN)
+    gpus = max(integer(asked) or 0, 0) if (asked := get("Resource_List.ngpus")) else 0
+    wait_s = started - queued if started and queued and 0 < queued <= started else None
+    run = Run(  # in the order of its fields, since keywords are slower
+        job,
+        integer(get("ctime")),
+        user,
+        group,
+        get("jobname", ""),
+        machine,
+        day,
+        started,
+        held,
+        gpus,
+        wall_s,
+        cpu_s,
+        0,
+        wait_s,
+        size_bytes(get("resources_used.mem", "")),
+        _requested_bytes(get("Resource_List.mem", "")),
+        _exit_status(get("Exit_status")),
     )
     return _decoded(run) if get("queue") == QUEUE else run
 

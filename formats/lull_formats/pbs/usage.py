@@ -58,18 +58,29 @@ class Total(Struct, frozen=True):
 
 def total(runs: Sequence[Run]) -> Total:
     """Time adds up over runs. What is counted once for a job comes from its last billed run."""
-    jobs = {(run.job, run.created): run for run in runs if run.billed}.values()
+    last: dict[tuple[str, int | None], Run] = {}
+    wall_s = cpu_s = wall_x_cpus_s = cpu_x_cpus_s = wall_x_gpus_s = lost_s = 0
+    for run in runs:
+        wall_s += run.wall_s
+        cpu_s += run.cpu_s
+        wall_x_cpus_s += run.wall_s * run.cpus
+        cpu_x_cpus_s += run.cpu_s * run.cpus
+        wall_x_gpus_s += run.wall_s * run.gpus
+        lost_s += run.lost_s
+        if run.billed:
+            last[run.job, run.created] = run
+    jobs = last.values()
     waits = [job.wait_s for job in jobs if job.wait_s is not None]
     return Total(
         jobs=len(jobs),
         failed=sum(1 for job in jobs if job.exit_status),
         cpus=sum(job.cpus for job in jobs),
-        wall_s=sum(run.wall_s for run in runs),
-        cpu_s=sum(run.cpu_s for run in runs),
-        wall_x_cpus_s=sum(run.wall_s * run.cpus for run in runs),
-        cpu_x_cpus_s=sum(run.cpu_s * run.cpus for run in runs),
-        wall_x_gpus_s=sum(run.wall_s * run.gpus for run in runs),
-        lost_s=sum(run.lost_s for run in runs),
+        wall_s=wall_s,
+        cpu_s=cpu_s,
+        wall_x_cpus_s=wall_x_cpus_s,
+        cpu_x_cpus_s=cpu_x_cpus_s,
+        wall_x_gpus_s=wall_x_gpus_s,
+        lost_s=lost_s,
         mean_wait_s=sum(waits) / len(waits) if waits else None,
     )
 
