@@ -10,10 +10,12 @@ from lull.console import printable
 from lull.records import Job
 from lull.selection import Selection, checked_target
 from lull.session import Session
-from lull_events import facts, feed, ids
+from lull_events import facts, feed, host, ids
 from lull_events.connection import PoolDown
-from lull_events.records import ClusterRecord
+from lull_events.records import ClusterRecord, JobRecord
+from lull_formats import classad
 from lull_formats.errors import InputError, LullError
+from lull_formats.transfer.plans import homeless_domain
 
 _LOOK_AGAIN_S = 1.0
 
@@ -73,6 +75,14 @@ def wait_for(
         jobs += watch.wait_until(deadline, tell_of_holds=True, tick=lambda: show(watches))
     show(watches)
     return jobs
+
+
+def _why_held_up(job: JobRecord) -> str | None:
+    if job.is_over and job.parcel and job.parcel.trouble:
+        return (
+            f"its files cannot be written ({job.parcel.trouble}). Mend that, and run 'lull fetch'."
+        )
+    return job.reason or "" if job.fate == "held" else None
 
 
 def _deadline(timeout_s: float | None) -> float:
@@ -180,8 +190,18 @@ class Watch:
                     self._record = replace(self._record, ads=edited)
                 elif final_record:
                     self._note(Job(self._record, final_record))
-                elif isinstance(logged.fact, facts.AboutJobs):
+                elif isinstance(logged.fact, facts.AboutJobs) or self._needs_a_hand(logged.fact):
                     self._in_doubt = True
+
+    def _needs_a_hand(self, fact: facts.Fact) -> bool:
+        """Files have come that no worker writes, or could write."""
+        if isinstance(fact, facts.JobOutputDelivered):
+            return bool(fact.trouble)
+        return isinstance(fact, facts.JobOutputStored) and self._is_their_home()
+
+    def _is_their_home(self) -> bool:
+        domain = self._record and self._record.ads.cell("FileSystemDomain", 0)
+        return domain == classad.quote(homeless_domain(host.name()))
 
     def _note(self, job: Job) -> None:
         if self._procs is None or job.proc in self._procs:
@@ -200,7 +220,11 @@ class Watch:
             sum(ids.contains(queued, p) for p in wanted) if self._procs else ids.size(queued)
         )
         mine = [job for job in state.jobs.values() if ids.split_id(job.id)[0] == self._cluster]
-        lingering = [Job(state.clusters[self._cluster], job) for job in mine if job.lingers]
+        for waiting in (job for job in mine if job.parcel and self._is_their_home()):
+            from lull.fetching import fetch  # which is slow to import
+
+            fetch(self._session, Job(state.clusters[self._cluster], waiting))
+        lingering = [Job(state.clusters[self._cluster], job) for job in mine if job.is_final]
         for done in lingering:
             self._note(done)
         still_here -= sum(done.proc in wanted for done in lingering)
@@ -212,8 +236,9 @@ class Watch:
             name = ids.job_id(self._cluster, max(self._procs)) if self._procs else self._cluster
             raise LullError(f"there is no job {name} in the queue or the history. See 'lull q'.")
         self.held = {
-            proc: job.reason or ""
+            proc: reason
             for job in mine
-            if job.fate == "held" and (proc := ids.split_id(job.id)[1]) in wanted
+            if (reason := _why_held_up(job)) is not None
+            and (proc := ids.split_id(job.id)[1]) in wanted
         }
         self._cursor, self._in_doubt = cursor, False

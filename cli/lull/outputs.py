@@ -1,4 +1,4 @@
-"""Reading what a job writes. The desktop writes straight into the files that the job names."""
+"""Reading what a job writes. It is in the files that the job names, or on its way to them."""
 
 import contextlib
 import os
@@ -16,9 +16,9 @@ from lull.session import Session
 from lull_events import ids
 from lull_events.connection import PoolDown
 from lull_formats.errors import LullError
+from lull_formats.transfer.plans import STAGED
 
 OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
-IN_PLACE = "Nothing is copied: jobs write their files in place, on the shared file system."
 _START_CHECK_S = 0.25
 _REMEMBERED_BYTES = 256
 _ENDED = ("completed", "removed")
@@ -94,8 +94,12 @@ def show(
     if not has_started(job):
         advice = "" if job.status == "removed" else f" 'lull logs -f {job.id}' waits for it."
         raise LullError(f"job {job.id} is {job.status}, and has never started.{advice}")
+    collect(session, [job])
     for path in tails:
         may_appear = follow and job.status not in _ENDED and not path.exists()  # NFS lags
+        if job.status not in _ENDED and job[STAGED] is True and not (follow or path.exists()):
+            advice = f"'lull logs -f {job.id}' waits for it."
+            raise LullError(f"the output of job {job.id} returns when it stops. {advice}")
         if not (path.is_file() or may_appear):
             raise LullError(f"job {job.id} wrote to {path}, but no such file is here now.")
     watch, done = Watch(session, job.cluster, {job.proc}) if follow else None, False
@@ -107,6 +111,13 @@ def show(
         if watch and (reason := watch.held.get(job.proc, told)) != told:
             session.notify(f"{job.id} is held, and waited for: {printable(reason or '')}")
             told = reason
+
+
+def collect(session: Session, jobs: Sequence[Job]) -> int:
+    """Writes the files that the server still holds for one's own jobs. Returns for how many."""
+    from lull.fetching import fetch  # which is slow to import
+
+    return sum(fetch(session, job) for job in jobs)
 
 
 def wait_for_start(session: Session, job: Job) -> Job:

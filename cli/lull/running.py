@@ -41,6 +41,7 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
             "output": submitting.literally(str(out.path)),
             "error": submitting.literally(str(err.path)),
             "getenv": "true",
+            "transfer_executable": "false",
             "stream_output": "true",
         }
         description = submitting.from_commands(commands, count=1)

@@ -15,13 +15,14 @@ from lull.records import Job
 from lull.selection import Selection
 from lull_events import feed, keys, log, views
 from lull_events.access import Token
-from lull_events.connection import Connection, PoolDown, how_to_start, trusting
+from lull_events.connection import Connection, PoolDown, how_to_start
 from lull_events.feed import Answer
 from lull_events.records import HistoryPage
 from lull_events.requests import Request
 from lull_formats import classad
 from lull_formats.errors import LullError
 from lull_formats.table import Table
+from lull_formats.transfer.plans import is_homeless
 
 _Result = TypeVar("_Result")
 
@@ -91,7 +92,7 @@ class Session:
 
     def wait_for_job_log(self, ads: Table, position: int) -> None:
         """Until the events up to that position are in the jobs' logs, if they have any."""
-        if ads.has("UserLog"):
+        if ads.has("UserLog") and not is_homeless(ads):
             filesystem = classad.string_in(ads.cell("FileSystemDomain", 0))
             self._wait_for(keys.home_progress(filesystem), position, _JOB_LOG_WAIT_S)
 
@@ -129,35 +130,10 @@ class Session:
     def _get(
         self, path: str, query: dict[str, object], timeout_s: float, connection: Connection
     ) -> bytes:
-        from http.client import HTTPConnection, HTTPException, HTTPSConnection
-        from urllib.parse import urlencode, urlsplit
+        from lull_events.web import Web  # which is slow to import
 
-        url, token = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()), self.token
-        # On the server itself, its public name may lead elsewhere or nowhere.
-        host = token.host if token.host.startswith("127.") else url.hostname or token.host
-        web = HTTPConnection(host, url.port, timeout=timeout_s)
-        if token.authority:
-            web = HTTPSConnection(
-                host, url.port, timeout=timeout_s, context=trusting(token.authority)
-            )
-        try:
-            headers = {"Authorization": f"Bearer {self.token.for_web}"}
-            web.request(
-                "GET", f"{path}?{urlencode(query, doseq=True, errors='replace')}", headers=headers
-            )
-            response = web.getresponse()
-            body = response.read()
-        except (OSError, HTTPException) as error:
-            raise PoolDown(
-                f"the web service of pool '{self.token.pool}', which serves the history and the "
-                f"accounts, is not running ({error}). "
-                f"Start it with {how_to_start(self.token.pool)}."
-            ) from None
-        finally:
-            web.close()
-        if response.status != 200:
-            raise PoolDown(body.decode(errors="replace").strip())
-        return body
+        with Web(connection, timeout_s).call("GET", path, query) as response:
+            return response.read()
 
     def replay(self, timeout_s: float) -> int:
         """Empty the views, and return once they have been rebuilt up to that position."""

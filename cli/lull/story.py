@@ -142,6 +142,10 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
         case facts.JobPaused():
             delay = f", {fact.yield_us / 1000:.1f} ms after it was noticed" if fact.yield_us else ""
             return f" {_CAUSES[fact.cause]}{f' ({fact.reason})' if fact.reason else ''}{delay}"
+        case facts.JobOutputStored():
+            return f": {fact.size:,} bytes"
+        case facts.JobOutputDelivered():
+            return f": not written, since {fact.trouble}" if fact.trouble else ""
         case facts.JobVacating() | facts.JobNotStarted():
             return f": {fact.reason}"
         case facts.JobPreempted():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from lull import staging
 from lull.cluster import Cluster
 from lull.console import printable
 from lull.pinning import check_job_flags
@@ -20,6 +21,7 @@ from lull_formats.errors import InputError
 from lull_formats.submit import Description, Options, Submission, Submitter
 from lull_formats.table import Table
 from lull_formats.text import MAX_FILE_BYTES, decode, read_text
+from lull_formats.transfer.plans import homeless_domain, is_homeless
 
 _LOGS_CREATED_AT_ONCE = 100
 _DOMAIN = "FileSystemDomain"
@@ -85,12 +87,16 @@ def submit(
         reserved = session.demand(requests.Reserve())[0].cluster
         checked = description.expand(reserved or 0)
     ads, environments = _in_this_domain(session, checked.ads), checked.environments
+    warn = warn or (lambda text: session.notify(f"warning: {text}"))
+    if ads.has("UserLog") and is_homeless(ads):
+        warn("the job log stays empty: this machine has not joined the pool. Use 'lull wait'.")
     _create_logs(ads)
+    ads = staging.staged(session, ads, warn)
     has_environment = environments.common or environments.varying()
     request = requests.Submit(ads, environments if has_environment else None, reserved)
     answer, cursor = session.demand(request)
     for text in map(printable, answer.warnings):
-        warn(text) if warn else session.notify(f"warning: {text}")
+        warn(text)
     session.wait_for_job_log(ads, answer.position)
     record = ClusterRecord(answer.cluster or 0, session.token.principal.name, 0, ads)
     return Cluster(session, record.id, submitted=(record, cursor))
@@ -101,7 +107,7 @@ def _in_this_domain(session: Session, ads: Table) -> Table:
     if not session.token.authority or ads.common.get(_DOMAIN) != classad.quote(host.name()):
         return ads
     managed = identity.ask(session.token.pool, for_token=False)
-    domain = classad.quote(managed.filesystem if managed else f"unmanaged-{host.name()}"[:100])
+    domain = classad.quote(managed.filesystem if managed else homeless_domain(host.name()))
     return replace(ads, common=ads.common | {_DOMAIN: domain})
 
 

@@ -58,7 +58,7 @@ class JobsRemoved(AboutJobs, frozen=True, tag="job.removed"):
 
 
 class JobsCleared(AboutJobs, frozen=True, tag="job.cleared"):
-    """Completed jobs that `leave_in_queue` had kept go to the history."""
+    """Finished jobs go to the history, which `leave_in_queue` or unfetched output had kept."""
 
 
 class Dated(Tagged, frozen=True, kw_only=True):
@@ -135,6 +135,20 @@ class JobCompleted(AboutAttempt, frozen=True, tag="job.completed"):
     exit_code: int | None = None
     signal: int | None = None
     lingers: bool = False  # in the queue, by its `leave_in_queue`
+
+
+class JobOutputStored(AboutAttempt, frozen=True, tag="job.output_stored"):
+    """The server has the files that an attempt returned. The attempt's end follows."""
+
+    digest: str
+    size: int
+    saves: bool = False  # they are its whole folder, for the next attempt to start with
+
+
+class JobOutputDelivered(AboutAttempt, frozen=True, tag="job.output_delivered"):
+    """With `trouble` they could not be written, and the server keeps them."""
+
+    trouble: str = ""
 
 
 class AboutMachine(Tagged, frozen=True):
@@ -273,6 +287,8 @@ AttemptFact: TypeAlias = (
     | JobPreempted
     | JobExited
     | JobCompleted
+    | JobOutputStored
+    | JobOutputDelivered
 )
 MachineFact: TypeAlias = (
     MachineAdvertised | MachineIdle | MachineBusy | MachineGone | MachineSetAside | MachineRestored

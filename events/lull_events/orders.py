@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from lull_formats.transfer.plans import Saved
+
 
 class Lease(Struct, frozen=True):
     """Runs from a heartbeat of the desktop's, so that only the desktop's own clock is needed."""
@@ -31,6 +33,7 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     lease: Lease
     gpus: tuple[str, ...] = ()
     pinned: str = ""  # the CPUs that are its own, as a compact topology
+    saved: Saved | None = None
 
 
 class StopJob(Struct, frozen=True, tag="stop_job"):

@@ -14,6 +14,7 @@ from lull_events.measures import Sample, Usage
 from lull_events.members import Members
 from lull_formats import classad
 from lull_formats.table import Table
+from lull_formats.transfer.plans import Destination
 
 THROTTLES = ("JobMaterializeMaxIdle", "JobMaterializeLimit")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -42,6 +43,17 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     paused_since_ms: int | None = None
 
 
+class Parcel(Struct, frozen=True, omit_defaults=True):
+    """The files that an attempt has returned to the server."""
+
+    digest: str
+    size: int
+    saves: bool  # they are its whole folder, of which the job's home gets only the streams
+    attempt: Attempt
+    usage: Usage = Usage()
+    trouble: str = ""  # why its home could not write them
+
+
 class JobRecord(Struct, frozen=True, omit_defaults=True):
     id: str
     changed_ms: int
@@ -66,6 +78,8 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     frozen_ms: int = 0  # in the pauses that are over
     last_matched_ms: int | None = None  # of the attempt that gave `last_place`
     committed_ms: int = 0  # the part of `occupied_ms` in attempts that came to an exit
+    parcel: Parcel | None = None  # that has yet to reach the job's folder
+    saved: Parcel | None = None  # at an eviction, for the next attempt
 
     @property
     def status(self) -> Status:
@@ -80,8 +94,13 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
         return self.attempt is None and self.fate in ("removed", "completed")
 
     @property
+    def is_final(self) -> bool:
+        """It is over, and its files are where its user expects them."""
+        return self.is_over and self.parcel is None
+
+    @property
     def has_left(self) -> bool:
-        return self.is_over and not self.lingers
+        return self.is_final and not self.lingers
 
     def measured(self, sample: Sample | None) -> "JobRecord":
         """With what its live attempt has used, if its machine's sample says. Never to be stored."""
@@ -206,9 +225,19 @@ class HistoryPage(Struct, frozen=True):
     before: int | None  # to ask for the next page with; None after the last
 
 
-class Delivery(Struct, frozen=True):
-    """Text for the end of a user's job log."""
+class Consignment(Struct, frozen=True):
+    job: str
+    attempt: int
+    digest: str
+    size: int
+    to: Destination
+    only_streams: bool
+
+
+class Delivery(Struct, frozen=True, omit_defaults=True):
+    """Text for the end of a user's job log, or else the files that a job has returned."""
 
     owner: str
-    path: str
-    text: str
+    path: str = ""
+    text: str = ""
+    consignment: Consignment | None = None

@@ -12,6 +12,7 @@ Code = Literal[
     "requirements",
     "start",
     "guest",
+    "files",
     "offline",
     "set_aside",
     "owner",

@@ -24,7 +24,7 @@ Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
 Targets = Annotated[list[Target], Meta(min_length=1)]
 Sightings = Annotated[list[Seen], Meta(max_length=10_000)]
-Sender = Literal["user", "admin", "member", "desktop", "invitation"]
+Sender = Literal["user", "admin", "member", "desktop", "invitation", "home"]
 PauseCause = Literal["policy", "lease_ended", "worker_silent"]
 
 
@@ -293,6 +293,14 @@ class OverMemory(Struct, frozen=True, tag_field="kind", tag="over_memory"):
 Outcome: TypeAlias = Exited | Stopped | Declined | Unstartable | OverMemory
 
 
+class StoredOutput(Struct, frozen=True, omit_defaults=True):
+    """What an attempt in a folder of its own has sent to the server."""
+
+    digest: Digest
+    size: Count
+    saves: bool = False  # it is the whole folder, for the next attempt to start with
+
+
 class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     """An attempt is over, and nothing of it is left on the desktop."""
 
@@ -300,6 +308,17 @@ class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     usage: Usage = Usage()
     # Its end, if the job asks for mail. It is kept beside the log, and is in no fact.
     stderr: Annotated[str, Meta(max_length=STDERR_BYTES)] = ""
+    output: StoredOutput | None = None
+
+
+class Delivered(Message, frozen=True, tag="output-delivered"):
+    """The files that an attempt returned are in the job's folder, or cannot be written there."""
+
+    job: JobId
+    attempt: Count
+    trouble: Reason = ""
+
+    sent_by = "home"
 
 
 UserRequest: TypeAlias = (
@@ -308,7 +327,9 @@ UserRequest: TypeAlias = (
 AttemptNews: TypeAlias = Started | Paused | Resumed | Pinned | Ended
 DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
 MemberRequest: TypeAlias = AddUser | RevokeUser | Invite | RevokeMachine | Join | Vouch | Retire
-Request: TypeAlias = UserRequest | MemberRequest | Why | ShowShares | ShowMembers | DesktopRequest
+Request: TypeAlias = (
+    UserRequest | MemberRequest | Why | ShowShares | ShowMembers | DesktopRequest | Delivered
+)
 
 TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}
 

@@ -79,6 +79,12 @@ def read_pool(connection: Connection, notify: Notify | None = None) -> PoolView:
             return view
 
 
+def filesystems(connection: Connection) -> set[str | None]:
+    """Each FileSystemDomain that a machine has advertised, as ClassAd text."""
+    machines = _decode_hash(connection.call("HGETALL", keys.MACHINES), MachineRecord)
+    return {machine.ad.get("FileSystemDomain") for machine in machines.values()}
+
+
 def read_stored_pool(connection: Connection) -> PoolView | None:
     """However far behind the log it is."""
     hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.SAMPLES)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from lull_formats import classad
 from lull_formats.classad import Ad, tree
+from lull_formats.transfer.plans import can_reach
 
 PRESENCE = frozenset({"keyboardidle", "consoleidle"})
 LIVE_ATTRIBUTES = (
@@ -58,6 +59,7 @@ MACHINE_ROOTS = (
     "isguest",
     "allowguest",
     "refused",
+    "filesystemdomain",
 )
 JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory", "requestgpus")
 
@@ -104,7 +106,7 @@ def trusts(job: Ad, machine: Ad) -> bool:
 
 def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     """START allows the job, and the desktop would not stop it again at once."""
-    if "refused" in machine or not trusts(job, machine):
+    if "refused" in machine or not (trusts(job, machine) and can_reach(job, machine)):
         return False
     if closed_by(machine, now_s) or barred_by(machine, now_s):
         return False

@@ -90,6 +90,11 @@ class ServerFolder(NamedTuple):
     def archive(self) -> Path:
         return self.path / "archive"
 
+    @property
+    def files(self) -> Path:
+        """Jobs' inputs and outputs."""
+        return self.path / "files"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

@@ -17,6 +17,7 @@ from lull_events.records import (
     ClusterRecord,
     JobRecord,
     MachineRecord,
+    Parcel,
     PoolState,
     SetAside,
 )
@@ -84,6 +85,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
             cluster, proc = ids.split_id(fact.job)
             jobs = state.jobs_of(cluster, [(proc, proc + 1)])
             changes = tuple(Change(job, _with_attempt(_stamped(job, logged), fact)) for job in jobs)
+            if changes[0].before.parcel and _runs_in_place(state, fact):
+                # Its streams begin again, and older ones must not be written over them.
+                changes = (Change(changes[0].before, replace(changes[0].after, parcel=None)),)
         case _:
             assert_never(fact)
     step = Step(logged, state.clusters[cluster], changes)
@@ -92,6 +96,13 @@ def apply(state: PoolState, logged: Logged) -> Step:
             accounts.charge(state, state.clusters[cluster], before, after)
     _store(state, cluster, changes)
     return step
+
+
+def _runs_in_place(state: PoolState, fact: facts.AttemptFact) -> bool:
+    cluster, proc = ids.split_id(fact.job)
+    home = state.clusters[cluster].ads.cell("FileSystemDomain", proc)
+    is_match = isinstance(fact, facts.JobMatched)
+    return is_match and home == state.machines[fact.machine].ad.get("FileSystemDomain")
 
 
 def _store(state: PoolState, cluster: int, changes: tuple[Change, ...]) -> None:
@@ -131,7 +142,7 @@ def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -
 
 
 def _stamped(job: JobRecord, logged: Logged) -> JobRecord:
-    changed_ms = job.changed_ms if job.lingers else logged.at_ms  # it is the time of completion
+    changed_ms = job.changed_ms if job.is_over else logged.at_ms  # it is the time of completion
     return replace(job, changed_ms=changed_ms, position=logged.position)
 
 
@@ -140,7 +151,7 @@ def _fate_of(fact: facts.JobsFact) -> Callable[[JobRecord], JobRecord]:
     if isinstance(fact, facts.JobsReleased):
         return lambda job: replace(job, fate="queued", reason=None, hold_code=None)
     if isinstance(fact, facts.JobsCleared):
-        return lambda job: replace(job, lingers=False)
+        return lambda job: replace(job, lingers=False, parcel=None)
     hold_code = (fact.code, fact.subcode) if isinstance(fact, facts.JobsHeld) else None
     return lambda job: replace(
         job,
@@ -160,6 +171,9 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
             fact.attempt, *place, at_ms, disk_kb=fact.disk_kb, gpus=fact.gpus, pinned=fact.pinned
         )
         return replace(job, attempt=matched, attempts=fact.attempt)
+    if isinstance(fact, facts.JobOutputDelivered):
+        kept = job.parcel and replace(job.parcel, trouble=fact.trouble) if fact.trouble else None
+        return replace(job, parcel=kept)
     attempt = job.attempt
     assert attempt, "the scheduler records nothing about an attempt that is not live"
     happened_ms = at_ms - fact.late_ms
@@ -192,12 +206,15 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
             return replace(job, attempt=replace(attempt, pinning_reports=fact.report))
         case facts.JobVacating():
             return replace(job, attempt=replace(attempt, stop_reason=fact.reason))
+        case facts.JobOutputStored():
+            parcel = Parcel(fact.digest, fact.size, fact.saves, attempt)
+            return replace(job, parcel=parcel, saved=parcel if fact.saves else job.saved)
         case facts.JobNotStarted():
             return replace(job, attempt=None)
         case facts.JobPreempted():
             return _ended(job, attempt, fact.usage, at_ms)
         case facts.JobExited():
-            ended = _exited(job, attempt, fact.usage, at_ms)
+            ended = replace(_exited(job, attempt, fact.usage, at_ms), saved=None)
             return replace(ended, exits=job.exits + 1, last_exit=(fact.exit_code, fact.signal))
         case facts.JobCompleted():
             ended = _exited(job, attempt, fact.usage, at_ms)
@@ -213,6 +230,8 @@ def _exited(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRe
 
 
 def _ended(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:
+    if job.parcel and job.parcel.attempt.number == attempt.number:
+        job = replace(job, parcel=replace(job.parcel, usage=usage))
     return replace(
         job,
         attempt=None,

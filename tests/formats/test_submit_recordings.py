@@ -38,10 +38,6 @@ NOT_HONOURED = {
     "policy-kill-signal": "want_graceful_removal",
     "policy-deferral": "cron_minute cron_hour",
     "meta-accounting-group": "accounting_group_user",
-    "transfer-inputs-outputs": "transfer_input_files transfer_output_files",
-    "transfer-remaps": "transfer_output_files transfer_output_remaps",
-    "transfer-stream-preserve": "transfer_input_files preserve_relative_paths",
-    "mistakes-transfer-input-absent": "transfer_input_files",
 }
 # Each gives the jobs of its repaired twin.
 RUN_TOGETHER = {

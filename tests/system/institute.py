@@ -154,7 +154,7 @@ class Institute:
         """The desktops share the users' folders, and always take jobs."""
         usual = (
             "use POLICY : Dedicated\nFILESYSTEM_DOMAIN = institute\nNUM_CPUS = 2\n"
-            "OWNER_SOURCES = terminal:/dev/no-terminal\n"
+            f"OWNER_SOURCES = terminal:/dev/no-terminal\nSCRATCH_DIR = {self.root}/scratch\n"
         )
         self.config_file.write_text(usual + config)
         init = ("server", "init", "--host", SERVER_ADDRESS, "--config", self.config_file)

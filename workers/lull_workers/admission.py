@@ -9,6 +9,7 @@ from lull_formats.errors import InputError
 from lull_formats.submit import Launch
 from lull_formats.submit.match_time import Expansion
 from lull_formats.submit.pinning import PIN_FLAGS
+from lull_formats.transfer.plans import is_sandboxed
 from lull_pinning import compact, granting
 from lull_pinning.errors import PinningError
 from lull_pinning.masks import members
@@ -58,7 +59,8 @@ def launch(
     expansion = Expansion(job, machine, now_s)
     threads = granting.job_step(_pin_flags(order)).cpus_per_task if order.pinned else order.cpus
     has_gpus = "detectedgpus" in machine
-    return Launch.of(expansion.of_ad()), {
+    how = Launch.in_sandbox if is_sandboxed(job, machine) else Launch.of
+    return how(expansion.of_ad()), {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
         **dict.fromkeys(_THREAD_LIMITS, str(threads)),
         **expansion.of_environment(order.environment),

@@ -13,6 +13,7 @@ from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
 from lull_formats.errors import InputError
 from lull_formats.submit import Launch
+from lull_formats.transfer.plans import Sandbox, Saved, is_sandboxed
 from lull_workers import admission
 from lull_workers.guest import LONGEST_REASON, Guest, Now, Timers
 from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Instruction, Key, Steer, Stop
@@ -27,6 +28,8 @@ class Begin(NamedTuple):
     launch: Launch
     environment: dict[str, str]
     lease_until_ms: int
+    sandbox: Sandbox | None = None  # if it gets a folder of its own, to which `launch` is relative
+    saved: Saved | None = None
 
 
 class Instruct(NamedTuple):
@@ -166,6 +169,7 @@ class Desk:
             job = classad.LazyAd(order.ad)
             machine = self.machine(order.slot, None, now)
             launch, environment = admission.launch(order, job, machine, now.wall_s)
+            sandbox = Sandbox.of(job) if is_sandboxed(job, machine) else None
         except InputError as error:
             reason = str(error)[:LONGEST_REASON]
             return self._refuse(key, requests.Unstartable(reason, CANNOT_EXECUTE, 0), now)
@@ -174,7 +178,7 @@ class Desk:
             actions = self._refuse(key, requests.Declined(objection), now)
             return [self._presence(now), *actions]
         self._admit(assignment, job, now).lease_until_ms = lease.until_ms
-        return [Begin(assignment, launch, environment, lease.until_ms)]
+        return [Begin(assignment, launch, environment, lease.until_ms, sandbox, order.saved)]
 
     def _objection(
         self, wanted: Assignment, job: classad.Ad, machine: classad.Ad, now: Now

@@ -32,7 +32,7 @@ def vital_thread(work: Callable[[], None]) -> None:
 def start(folder: Path, setup: Setup) -> None:
     """SIGHUP tells the worker of new settings."""
     joined = setup.joined
-    if not (joined and joined.terms.guest):
+    if not (joined and joined.is_stranger):
         write = partial(home.write_job_logs_forever, setup.token, setup.filesystem)
         vital_thread(partial(write, as_their_users=joined is not None))
     if joined:
@@ -40,7 +40,7 @@ def start(folder: Path, setup: Setup) -> None:
 
         tell = partial(os.kill, os.getpid(), signal.SIGHUP)
         vital_thread(partial(pool_policy.follow_forever, folder, tell))
-        if not joined.terms.guest:
+        if not joined.is_stranger:
             vital_thread(vouching.Voucher(folder, setup).serve_forever)
 
 

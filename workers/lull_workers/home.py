@@ -1,4 +1,4 @@
-"""Writes users' job logs, for the submitters whose file system this desktop shares.
+"""Writes job logs and returned files, for the submitters whose file system this desktop shares.
 
 One desktop of a file system does it at a time. Text stays in Redis until it is in its file, and
 each path is written from a thread of its own, so one that hangs holds up no other.
@@ -21,6 +21,7 @@ from lull_events.records import Delivery
 from lull_formats.errors import LullError
 from lull_workers.clock import steady_ms
 from lull_workers.jobs import append
+from lull_workers.transfer import deliveries
 
 TURN_MS = 10_000  # after this silence another desktop takes over
 RETRY_S = 2.0
@@ -47,12 +48,16 @@ def write_job_logs_forever(token: Token, filesystem: str, as_their_users: bool) 
 
 class _Log(NamedTuple):
     user: str | None  # whose rights it is written with, if not the worker's own
-    path: str
+    path: str  # or the id of the job whose files it is
+
+
+_Entries = list[tuple[bytes, Delivery]]
 
 
 class _Append(threading.Thread):
-    def __init__(self, log: _Log, entries: list[tuple[bytes, str]], maybe_begun: bool) -> None:
+    def __init__(self, token: Token, log: _Log, entries: _Entries, maybe_begun: bool) -> None:
         super().__init__(daemon=True)
+        self.token = token
         self.log = log
         self.entries = entries
         self.maybe_begun = maybe_begun
@@ -60,7 +65,7 @@ class _Append(threading.Thread):
         self.is_settled = False  # written, or given up on
 
     def run(self) -> None:
-        data = "".join(text for _, text in self.entries).encode()
+        data = "".join(delivery.text for _, delivery in self.entries).encode()
         deadline = time.monotonic() + GIVE_UP_S
         complained = False
         while time.monotonic() < deadline:
@@ -81,6 +86,8 @@ class _Append(threading.Thread):
         self.is_settled = True
 
     def _write(self, data: bytes) -> None:
+        if consignment := self.entries[-1][1].consignment:  # a job's last replaces its others
+            return deliveries.deliver(self.token, consignment, self.log.user)
         if self.log.user is None:
             return append.append(self.log.path, data, self.maybe_begun)
         # For each user, so that one user's hung paths hold up nobody else's.
@@ -109,7 +116,7 @@ class Scribe:
         self._renewed_ms: int | None = None  # None while the turn is not this scribe's
         self._appending: dict[_Log, _Append] = {}
         self._cursor = b"0-0"
-        self._waiting: dict[_Log, list[tuple[bytes, str]]] = {}
+        self._waiting: dict[_Log, _Entries] = {}
         self._ours_alone: set[_Log] = set()  # those whose last write was this scribe's own
 
     def has_the_turn(self) -> bool:
@@ -146,8 +153,9 @@ class Scribe:
             return  # the desktop slept or stood still, and these may have been written since
         for self._cursor, (_, payload) in entries:
             delivery = msgspec.json.decode(payload, type=Delivery)
-            log = _Log(delivery.owner if self._as_their_users else None, delivery.path)
-            self._waiting.setdefault(log, []).append((self._cursor, delivery.text))
+            name = delivery.consignment.job if delivery.consignment else delivery.path
+            log = _Log(delivery.owner if self._as_their_users else None, name)
+            self._waiting.setdefault(log, []).append((self._cursor, delivery))
         if len(entries) == _PAGE:
             return  # what a dead writer wrote is recognised only against the whole of it
         self._start_writing()
@@ -157,7 +165,9 @@ class Scribe:
         if len(self._ours_alone) > 10_000:
             self._ours_alone.clear()
         fresh = [
-            _Append(log, self._waiting.pop(log), maybe_begun=log not in self._ours_alone)
+            _Append(
+                self._connection.token, log, self._waiting.pop(log), log not in self._ours_alone
+            )
             for log in self._waiting.keys() - self._appending.keys()
         ]
         for appending in fresh:

@@ -18,19 +18,22 @@ from msgspec.structs import replace
 from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
-from lull_formats import policy
+from lull_formats import classad, policy
+from lull_formats.submit import Launch
 from lull_workers import control, errands, explain, measure, tasks
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
 from lull_workers.effects import Trial
 from lull_workers.guest import Now
 from lull_workers.jobs import cgroups
+from lull_workers.jobs.protocol import Assignment, Errand
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
 from lull_workers.owner.sources import Sources
 from lull_workers.setup import Setup
 from lull_workers.surroundings import Surroundings
 from lull_workers.timers import SavedTimers
+from lull_workers.transfer import janitor
 from lull_workers.visits import Visits
 
 LEAVING_GRACE_MS = 2000
@@ -74,6 +77,7 @@ class Worker:
             last_input_ms=self._sources.last_input_us(cautious=bool(self._inherited)) // 1000,
         )
         self._take_sample()
+        self._has_sandboxes = bool(self._inherited)  # may have; other jobs need no janitor
         self._ticked_ms = 0
         self._told_to_leave = False
 
@@ -99,6 +103,8 @@ class Worker:
         errands.vital_thread(
             partial(control.serve_forever, listener, self._answer, self._own_terminals)
         )
+        sandboxes = self._setup.sandboxes(self._folder)
+        errands.vital_thread(partial(janitor.tidy_forever, self._folder, sandboxes))
         errands.start(self._folder, self._setup)
 
         while not self._told_to_leave:
@@ -237,12 +243,28 @@ class Worker:
 
     def _begin(self, begin: Begin) -> None:
         try:
-            self._supervisors.start(*begin)
+            self._supervisors.start(*self._placed(begin))
         except OSError as error:
             outcome = requests.Declined(f"the desktop cannot start jobs: {error}")
             self._hear(requests.Ended(begin.assignment.job, begin.assignment.attempt, outcome))
+
+    def _placed(
+        self, begin: Begin
+    ) -> tuple[Assignment, Launch, dict[str, str], int, Errand | None]:
+        assignment, launch, environment, lease_until_ms, sandbox, saved = begin
+        if sandbox is None:
+            return assignment, launch, environment, lease_until_ms, None
+        self._has_sandboxes = True
+        key, ad = (assignment.job, assignment.attempt), assignment.ad
+        folder = str(self._setup.sandboxes(self._folder) / janitor.sandbox_name(*key))
+        users = (classad.string_in(ad.get("Owner")), self._setup.account_for(ad))
+        scratch = dict.fromkeys(("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD"), folder)
+        errand = Errand(*key, *users, folder, sandbox, saved)
+        return assignment, launch.moved_to(folder), environment | scratch, lease_until_ms, errand
 
     def _forget_if_over(self, report: DesktopRequest) -> None:
         """Called from the outbox's thread, once the pool has the report."""
         if isinstance(report, requests.Ended):
             self._supervisors.journal((report.job, report.attempt)).delete()
+            if self._has_sandboxes:
+                janitor.something_to_clear.set()

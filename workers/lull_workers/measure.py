@@ -33,6 +33,7 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "FileSystemDomain": quote(filesystem),
         "UidDomain": quote(filesystem),
         "PartitionableSlot": "true",
+        "HasFileTransfer": "true",
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],
         "LullVersion": quote(version("lull-pool")),

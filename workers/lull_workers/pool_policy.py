@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from lull_events import host, keys
 from lull_events.connection import Connection, PoolDown
 from lull_formats.config import Config, DesktopSettings, advice_on
-from lull_formats.config.published import Policies, Policy, config_of, filesystem_of
+from lull_formats.config.published import Policies, Policy, config_of, filesystem_of, uid_domain_of
 from lull_formats.errors import LullError
 from lull_workers.setup import Setup
 
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 class Stored(msgspec.Struct, frozen=True):
     policy: Policy
     config_file: str
+    uid_domain: str = ""  # the pool's, which a group's file may replace too
 
     def config(self) -> Config:
         return config_of(self.policy, Path(self.config_file), host.detected())
@@ -50,7 +51,12 @@ def fetch(connection: Connection, folder: Path, after: bytes = b"0-0") -> bytes:
     if entries and joined:
         after, (_, payload) = entries[0]
         policies = msgspec.json.decode(payload, type=Policies)
-        stored = Stored(policies.get(joined.terms.group or "", policies[""]), joined.config_file)
+        policy = policies.get(joined.terms.group or "", policies[""])
+        stored = Stored(
+            policy,
+            joined.config_file,
+            uid_domain_of(config_of(policies[""], None, host.detected())),
+        )
         draft = folder / FILE_NAME
         draft.write_bytes(msgspec.json.encode(stored))
         draft.chmod(0o644)
@@ -60,11 +66,13 @@ def fetch(connection: Connection, folder: Path, after: bytes = b"0-0") -> bytes:
 
 def take_up(folder: Path) -> list[str]:
     """Works the settings out afresh, and returns warnings. After an error they are as they were."""
-    config, setup = stored_in(folder.parent).config(), Setup.read(folder)
-    settings = DesktopSettings.of(config)
-    is_guest = setup.joined and setup.joined.terms.guest
-    filesystem = "" if is_guest else filesystem_of(config) or setup.token.principal.name
-    replace(setup, settings=settings, filesystem=filesystem).write(folder)
+    stored, setup = stored_in(folder.parent), Setup.read(folder)
+    settings = DesktopSettings.of(config := stored.config())
+    assert setup.joined, "only a machine that has joined gets the server's policy"
+    has_own_users = stored.uid_domain not in ("", uid_domain_of(config))
+    joined = replace(setup.joined, has_own_users=has_own_users)
+    filesystem = "" if joined.is_stranger else filesystem_of(config) or setup.token.principal.name
+    replace(setup, settings=settings, filesystem=filesystem, joined=joined).write(folder)
     return list(advice_on(config, settings))
 
 

@@ -15,11 +15,18 @@ from lull_workers.jobs.accounts import GUEST_ACCOUNT
 
 FILE_NAME = "worker.json"
 LOCK_NAME = "worker.lock"  # holds the worker's process id
+_SCRATCH = "/var/lib/lull-scratch"
 
 
 class Joined(Struct, frozen=True):
     terms: Terms
     config_file: str = ""  # the machine's own
+    has_own_users: bool = False  # its UID_DOMAIN is not the pool's
+
+    @property
+    def is_stranger(self) -> bool:
+        """To the pool's users: it shares no files with them, and cannot be them."""
+        return self.terms.guest or self.has_own_users
 
 
 class Setup(Struct, frozen=True):
@@ -39,12 +46,26 @@ class Setup(Struct, frozen=True):
         """None leaves it to the worker's own."""
         if self.joined is None:
             return None
-        return GUEST_ACCOUNT if self.joined.terms.guest else classad.string_in(job.get("Owner"))
+        return GUEST_ACCOUNT if self.joined.is_stranger else classad.string_in(job.get("Owner"))
+
+    def sandboxes(self, folder: Path) -> Path:
+        """For jobs' own folders. Other users cannot enter the desktop's, which is given."""
+        if not (self.joined or self.settings.scratch):
+            return folder / "scratch"
+        return Path(
+            self.settings.scratch or _SCRATCH, f"{self.token.pool}-{self.token.principal.name}"
+        )
 
     def needs_restart_for(self, new: "Setup") -> bool:
         """Everything else a worker takes up on SIGHUP, without touching its jobs."""
 
         def fixed(setup: Setup) -> object:
-            return setup.token, setup.filesystem, setup.settings.use_cgroups, setup.joined
+            return (
+                setup.token,
+                setup.filesystem,
+                setup.joined,
+                setup.settings.use_cgroups,
+                setup.settings.scratch,
+            )
 
         return fixed(self) != fixed(new)

@@ -40,8 +40,10 @@ def logs(target: str, follow: bool, errors: bool, both: bool, as_json: bool) -> 
 @json_option
 @pool_option
 def fetch(targets: tuple[str, ...], as_json: bool) -> None:
-    """Show where the files of finished jobs are. They are already in place."""
-    jobs = outputs.finished_jobs(session(), Selection.of(map(checked_target, targets)))
+    """Get finished jobs' files, if the server still holds them, and show where they are."""
+    line = session()
+    jobs = outputs.finished_jobs(line, Selection.of(map(checked_target, targets)))
+    outputs.collect(line, jobs)
     rows = [
         (job.id, job["Iwd"], outputs.file_of(job, "output"), outputs.file_of(job, "error"))
         for job in jobs
@@ -49,8 +51,7 @@ def fetch(targets: tuple[str, ...], as_json: bool) -> None:
     names = ("id", "folder", "output", "error")
     if as_json:
         return print_json([dict(zip(names, row, strict=True)) for row in rows])
-    print_table([name.upper() for name in names], rows, "")
-    return print(outputs.IN_PLACE)
+    return print_table([name.upper() for name in names], rows, "")
 
 
 COMMANDS = (logs, fetch)

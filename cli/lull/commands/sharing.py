@@ -121,7 +121,7 @@ def join(
     from lull.sharing import installation, joining
 
     seat, setup = joining.join(token, name, submit_only, config, _warn)
-    if setup.joined and setup.joined.terms.guest:
+    if setup.joined and setup.joined.is_stranger:
         installation.add_guest_account()
     print(f"This machine is in pool '{seat.pool}' as {setup.token.principal.name}.")
     if machine := _machine(root):
@@ -154,7 +154,7 @@ def leave(root: Path | None) -> None:
 
     def is_guest(seat: joining.Seat) -> bool:
         joined = Setup.read(seat.desktop).joined
-        return bool(joined and joined.terms.guest)
+        return bool(joined and joined.is_stranger)
 
     seat, machine = joining.Seat.chosen(named_pool()), _machine(root)
     was_guest = is_guest(seat)

@@ -24,7 +24,7 @@ _OWN_FLAGS = {
         Flag("forcex", "Also accept jobs that are already removed. They go once they have stopped"),
         Flag("held", "Only those that are held", shortest=3),
         Flag("hold", "The same as -held", shortest=3),
-        Flag("transfer", "Accepted; a job's files are already in place", shortest=2),
+        Flag("transfer", "Accepted; what a job has printed always returns", shortest=2),
     ),
     "hold": (Flag("subcode", "Accepted; HoldReasonSubCode stays 0", ("num",)),),
     "vacate": (Flag("fast", "Accepted; the job has its usual time to stop"),),

@@ -25,7 +25,7 @@ FLAGS = (
     Flag("unused", "Do not warn of lines that nothing uses"),
     Flag("maxjobs", "Queue nothing if there are more jobs than this", ("num",)),
     Flag("single-cluster", "Accepted; a submission is always one cluster", shortest=2),
-    Flag("spool", "Accepted; files stay in place, on the shared file system"),
+    Flag("spool", "Accepted; files are sent whenever a machine may lack them"),
     Flag("remote", "The same as -name with -spool", ("schedd",)),
     Flag("disable", "Accepted; the executable and the log are still checked", shortest=2),
     Flag("factory", "Accepted; a waiting job takes next to no room anyway", shortest=2),
@@ -33,8 +33,8 @@ FLAGS = (
 )
 _QUEUE = re.compile(r"\s*queue(\s+[^=\s].*|\s*)", re.IGNORECASE | re.DOTALL)
 _NOT_SPOOLED = (
-    "nothing is spooled. The jobs read and write their files in place, so leave the input as it "
-    "is until they end."
+    "nothing is spooled for machines that share your files, so leave the input as it is until the "
+    "jobs end, or set should_transfer_files = YES."
 )
 
 

@@ -45,6 +45,8 @@ def transfer_data() -> None:
 def _transfer(line: CommandLine) -> None:
     if not (line.words or line.constraint or line.has("all")):
         raise UsageError("You did not specify any jobs. See -help.")
-    outputs.finished_jobs(line.session(), Selection.of(line.words, line.constraint))
+    session = line.session()
+    jobs = outputs.finished_jobs(session, Selection.of(line.words, line.constraint))
     print("Fetching data files...", flush=True)
-    print(outputs.IN_PLACE, file=sys.stderr)
+    if not outputs.collect(session, jobs):
+        print("Nothing is copied: the files are already in place.", file=sys.stderr)

@@ -1,4 +1,5 @@
-"""A pool's backup: one tar file with its log, its environments, its secrets and its config files.
+"""A pool's backup: one tar file with its log, its environments, its jobs' files, its secrets
+and its config files.
 
 The views are left out, since they follow from the log.
 """
@@ -9,7 +10,9 @@ import shutil
 import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -61,6 +64,9 @@ def write(folders: Folders, target: Path) -> Manifest:
         files = {f"archive/{segment.path.name}": segment.path for segment in log.segments()}
         files |= {f"{CONFIG}/{name}": path for name, path in config_files(plan).items()}
         files |= {path.name: path for path in (server.authority, server.authority_key)}
+        files |= {
+            f"files/{path.parent.name}/{path.name}": path for path in server.files.glob("*/*")
+        }
         _pack(target, manifest, {name: path for name, path in files.items() if path.exists()})
     return manifest
 
@@ -87,16 +93,24 @@ def _pack(target: Path, manifest: Manifest, files: dict[str, Path]) -> None:
     """An earlier backup of that name stays until this one is whole."""
     with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.") as draft:
         with tarfile.open(fileobj=draft, mode="w") as tar:
-            _add(tar, MANIFEST, msgspec.json.encode(manifest), manifest)
+            _add(tar, MANIFEST, io.BytesIO(msgspec.json.encode(manifest)), manifest)
             for name, path in files.items():
-                _add(tar, name, path.read_bytes(), manifest)
+                # A job's files go when it leaves the queue, which it may have done just now.
+                may_be_gone = [FileNotFoundError] * name.startswith("files/")
+                with suppress(*may_be_gone), path.open("rb") as file:
+                    _add(tar, name, file, manifest)
         draft.flush()
         os.fsync(draft.fileno())
         os.link(draft.name, finished := f"{draft.name}.finished")
         os.replace(finished, target)
 
 
-def _add(tar: tarfile.TarFile, name: str, data: bytes, manifest: Manifest) -> None:
+def _add(tar: tarfile.TarFile, name: str, data: BinaryIO, manifest: Manifest) -> None:
     entry = tarfile.TarInfo(name)
-    entry.size, entry.mode, entry.mtime = len(data), 0o600, manifest.taken_ms // 1000
-    tar.addfile(entry, io.BytesIO(data))
+    entry.size, entry.mode, entry.mtime = (
+        data.seek(0, os.SEEK_END),
+        0o600,
+        manifest.taken_ms // 1000,
+    )
+    data.seek(0)
+    tar.addfile(entry, data)

@@ -1,6 +1,7 @@
 """Making a pool again from its backup. Nothing that is there is deleted."""
 
 import re
+import shutil
 import tarfile
 import tempfile
 import time
@@ -31,6 +32,7 @@ from lull_services.state import apply
 
 _NAME = r"[\w@-][\w.@ -]*"
 _MEMBER = re.compile(rf"authority\.(crt|key)|(archive|config(/groups|/desktops)?)/{_NAME}")
+_JOBS_FILE = re.compile(rf"files/{_NAME}/{_NAME}")
 
 
 class Restored(NamedTuple):
@@ -82,6 +84,10 @@ def _unpack(file: Path, into: ServerFolder) -> Manifest:
             for name, data in contents:
                 if data and _MEMBER.fullmatch(name):
                     write_private(into.path / name, data.read())
+                elif data and _JOBS_FILE.fullmatch(name):  # which may be larger than the memory
+                    (into.path / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    with (into.path / name).open("wb") as copy:
+                        shutil.copyfileobj(data, copy)
             return msgspec.json.decode(text, type=Manifest)
     except (tarfile.TarError, msgspec.DecodeError, AttributeError, EOFError) as error:
         cause = str(error).splitlines()[0].rstrip(":")

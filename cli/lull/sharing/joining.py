@@ -156,12 +156,15 @@ def reconfigure(seat: Seat) -> list[str]:
 
 def leave(seat: Seat, warn: Callable[[str], None]) -> None:
     """Its jobs go back to the queue. Nothing is left, even if the server cannot be told."""
-    token = Setup.read(seat.desktop).token
+    token = (setup := Setup.read(seat.desktop)).token
     if worker := seat.worker():
         processes.end([worker], grace_s=10)
     for journal in Journal.all_in(seat.desktop):
         journal.kill_remains()
     cgroups.clean_up(seat.desktop)
+    shutil.rmtree(sandboxes := setup.sandboxes(seat.desktop), ignore_errors=True)
+    with suppress(OSError):  # something else is in it
+        sandboxes.parent.rmdir()
     try:
         Session(token).demand(requests.Retire())
     except NotAllowed:

@@ -20,6 +20,7 @@ _SETTINGS = (
     *("OWNER_PROGRAMS", "ALLOWED_HOURS", "MaxSuspendTime", "HighLoad", "BackgroundLoad"),
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
+    *("SCRATCH_DIR", "TRANSFER_QUOTA_MB", "UID_DOMAIN"),
     *mail.NAMES,
     *(
         "TIME_ZONE",

@@ -33,6 +33,7 @@ class PoolSettings(Struct, frozen=True):
     time_zone: str = "UTC"
     pbs_folder: str = ""  # for the daily accounting files, if not the server's own
     public_utilisation: bool = False  # whether the status page shows it without a token
+    transfer_quota_mb: int = 20_480  # of each user's files on the server
     # For a shared pool: the principals that the server's own folder defines, with their digests.
     founders: dict[str, str] | None = None
 
@@ -48,6 +49,9 @@ class PoolSettings(Struct, frozen=True):
             time_zone=_time_zone(config),
             pbs_folder=path_of(config, "PBS_ACCT_DIR"),
             public_utilisation=bool(value_of(config, _PUBLIC)) and flag_of(config, _PUBLIC),
+            transfer_quota_mb=int(
+                number_of(config, "TRANSFER_QUOTA_MB", "Give megabytes.", 1, 10**9)
+            ),
         )
 
     def limit_of(self, name: str) -> float | None:

@@ -39,14 +39,19 @@ def _on_the_server(file: str) -> str:
     return f"{file} on the server" if file.startswith("/") else file
 
 
-def config_of(policy: Policy, local: Path, detected: Mapping[str, str]) -> Config:
+def config_of(policy: Policy, local: Path | None, detected: Mapping[str, str]) -> Config:
     config = Config({}, detected)
     config.macros.definitions |= {
         name.lower(): Definition(name, text, Origin(file, line))
         for name, text, file, line in policy
     }
-    lay_over(config, local, detected)
+    if local:
+        lay_over(config, local, detected)
     return config
+
+
+def uid_domain_of(config: Config) -> str:
+    return value_of(config, "UID_DOMAIN").strip('"').lower()
 
 
 def filesystem_of(config: Config) -> str:

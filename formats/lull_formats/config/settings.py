@@ -14,6 +14,7 @@ from lull_formats.config.checked import (
     is_set,
     number_of,
     origin_of,
+    path_of,
     value_of,
     words_of,
 )
@@ -41,6 +42,7 @@ class DesktopSettings(Struct, frozen=True):
     owner_sources: tuple[OwnerSource, ...]
     use_cgroups: bool
     owner_programs: tuple[str, ...] = ()
+    scratch: str = ""  # where jobs get folders of their own, if not in the usual place
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -76,6 +78,8 @@ class DesktopSettings(Struct, frozen=True):
                 ad["InAllowedHours"] = hours_as_condition(hours)
             except InputError as error:
                 raise error.at(origin_of(config, "ALLOWED_HOURS"), "ALLOWED_HOURS") from None
+        if domain := value_of(config, "UID_DOMAIN"):
+            ad["UidDomain"] = classad.quote(domain.strip('"'))
         ad |= _gpus(config)
         for listing in ("STARTD_ATTRS", "STARTD_EXPRS"):
             for name in re.findall(r"[^,\s]+", value_of(config, listing)):
@@ -85,7 +89,8 @@ class DesktopSettings(Struct, frozen=True):
                     raise InputError(cause, advice, origin_of(config, listing))
                 ad[name] = _text(config, name)
         programs = tuple(words_of(config, "OWNER_PROGRAMS"))
-        return cls(ad, _owner_sources(config), bool(value_of(config, "BASE_CGROUP")), programs)
+        use_cgroups, scratch = bool(value_of(config, "BASE_CGROUP")), path_of(config, "SCRATCH_DIR")
+        return cls(ad, _owner_sources(config), use_cgroups, programs, scratch)
 
 
 def _text(config: Config, name: str) -> str:

@@ -25,7 +25,6 @@ _COMMENT = re.compile(r"""((?:[^"#]|"[^"]*+")++)(?<=\s)#.*""", re.DOTALL)
 _BINARY_UNIT = re.compile(r"[\d.]+\s*[KMGT]iB", re.IGNORECASE)
 
 HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15
-IN_PLACE = "the job reads and writes its files in place"
 COMMENT_WARNING = "what follows # is taken as a comment. HTCondor needs it on a line of its own."
 
 _OTHER_SPELLINGS = {
@@ -284,10 +283,7 @@ def _transfer(job: Commands) -> dict[str, str]:
         return wanted
 
     wanted = job.get("should_transfer_files", consistent, '"IF_NEEDED"')
-    if wanted == '"YES"':
-        job.warn_unhonoured("should_transfer_files", IN_PLACE)
     if job.get("when_to_transfer_output", _WHEN, "") == '"ON_EXIT_OR_EVICT"':
-        job.warn_unhonoured("when_to_transfer_output", "an evicted job starts again")
         wanted = wanted if job.definition("should_transfer_files") else '"YES"'
     return {"ShouldTransferFiles": wanted}
 

@@ -2,7 +2,8 @@
 
 import re
 
-from lull_formats.submit.commands import IN_PLACE, Commands, Rule
+from lull_formats.submit.commands import Commands, Rule
+from lull_formats.submit.unhonoured import USUAL_TRANSFER
 
 # By what happens instead.
 _IGNORED = {
@@ -19,7 +20,7 @@ _IGNORED = {
         r"\w+_oauth_(permissions|resource)\w*|use_(oauth_services|scitokens|x509userproxy)"
         r"|(gs|s3)_\w+_file|scitokens_file|delegate_job_gsi_credentials_lifetime"
     ),
-    IN_PLACE: (
+    USUAL_TRANSFER: (
         r"(dont_)?encrypt_(input_files|output_files|execute_directory)|public_input_files"
         r"|checkpoint_destination|output_directory|stream_input|manifest(_dir)?"
     ),

@@ -4,9 +4,11 @@ import os
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lull_formats import classad, words
 from lull_formats.classad import Ad
+from lull_formats.transfer.plans import STDERR, STDOUT
 
 
 def text_of(name: str, job: Ad, default: str = "") -> str:
@@ -42,3 +44,30 @@ class Launch(Struct, frozen=True):
         mailed = isinstance(code := classad.lookup("jobnotification", job), int) and code > 0
         argv = [program, *argv_of(job)]
         return cls(argv, folder, stdin, stdout, stderr, shared or streamed, mailed)
+
+    @classmethod
+    def in_sandbox(cls, job: Ad) -> Self:
+        """With paths that are relative to the job's own folder, which `moved_to` names."""
+
+        def arrived(name: str, switch: str) -> str:
+            path = text_of(name, job) or os.devnull
+            stays = path == os.devnull or classad.lookup(switch, job) is False
+            return path if stays else os.path.basename(path)
+
+        at_home = cls.of(job)
+        places = {at_home.stderr: STDERR, at_home.stdout: STDOUT, os.devnull: os.devnull}
+        return replace(
+            at_home,
+            argv=[arrived("cmd", "transferexecutable"), *at_home.argv[1:]],
+            stdin=arrived("in", "transferin"),
+            stdout=places[at_home.stdout],
+            stderr=places[at_home.stderr],
+        )
+
+    def moved_to(self, folder: str) -> Self:
+        program, stdin, stdout, stderr = (
+            os.path.join(folder, path)
+            for path in (self.argv[0], self.stdin, self.stdout, self.stderr)
+        )
+        paths = {"folder": folder, "stdin": stdin, "stdout": stdout, "stderr": stderr}
+        return replace(self, argv=[program, *self.argv[1:]], **paths)

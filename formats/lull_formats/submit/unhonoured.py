@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from lull_formats.classad import quote
 from lull_formats.submit import values
-from lull_formats.submit.commands import IN_PLACE, Commands, Rule, plain
+from lull_formats.submit.commands import Commands, Rule, plain
 from lull_formats.submit.job_policy import CRON_UNITS
 
+USUAL_TRANSFER = "the job's files are handled as they would be without it"
 NO_SUCH_RESOURCE = "the job may start on a machine that has none"
 _AT_ONCE = "the job starts as soon as it can"
 
@@ -19,15 +20,6 @@ def warned(command: str, instead: str, rule: Rule) -> Rule:
         return ad
 
     return warning_rule
-
-
-def _flag(text: str) -> str:
-    return "true" if values.yes_or_no(text) else "false"
-
-
-def _names(text: str) -> str:
-    names = (name.strip() for name in text.strip('"').split(","))
-    return quote(",".join(filter(None, names)))
 
 
 def _machine_count(job: Commands) -> dict[str, str]:
@@ -52,17 +44,11 @@ def _deferred(command: str, attribute: str, convert: Callable[[str], str]) -> Ru
 
 # By what happens instead.
 _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
-    IN_PLACE: {
-        "transfer_input_files": ("TransferInput", _names),
-        "transfer_output_files": ("TransferOutput", _names),
-        "transfer_checkpoint_files": ("TransferCheckpoint", _names),
-        "transfer_output_remaps": ("TransferOutputRemaps", values.label),
-        "transfer_executable": ("TransferExecutable", _flag),
-        "transfer_input": ("TransferIn", _flag),
-        "transfer_output": ("TransferOut", _flag),
-        "transfer_error": ("TransferErr", _flag),
+    USUAL_TRANSFER: {
+        "transfer_checkpoint_files": ("TransferCheckpoint", values.names),
+        "transfer_output": ("TransferOut", values.flag),
+        "transfer_error": ("TransferErr", values.flag),
         "transfer_plugins": ("TransferPlugins", values.label),
-        "preserve_relative_paths": ("PreserveRelativePaths", _flag),
         "output_destination": ("OutputDestination", values.label),
         "max_transfer_input_mb": ("MaxTransferInputMB", values.expression),
         "max_transfer_output_mb": ("MaxTransferOutputMB", values.expression),
@@ -88,19 +74,19 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "kill_sig_timeout": ("KillSigTimeout", values.count),
         "remove_kill_sig": ("RemoveKillSig", values.signal_name),
         "hold_kill_sig": ("HoldKillSig", values.signal_name),
-        "run_as_owner": ("RunAsOwner", _flag),
+        "run_as_owner": ("RunAsOwner", values.flag),
         "coresize": ("CoreSize", values.whole_number),
         "stack_size": ("StackSize", values.expression),
     },
     "the job has its user's usual share. A low 'priority' puts it behind your others": {
-        "nice_user": ("NiceUser", _flag),
+        "nice_user": ("NiceUser", values.flag),
     },
     "the job runs as it would without it": {
         "checkpoint_exit_code": ("SuccessCheckpointExitCode", values.whole_number),
         "periodic_vacate": ("PeriodicVacate", values.expression),
         "noop_job": ("IsNoopJob", values.expression),
         "keep_claim_idle": ("KeepClaimIdle", values.expression),
-        "log_xml": ("UserLogUseXML", _flag),
+        "log_xml": ("UserLogUseXML", values.flag),
         "submit_event_notes": ("SubmitEventNotes", quote),
         "job_ad_information_attrs": ("JobAdInformationAttrs", quote),
         "job_machine_attrs": ("JobMachineAttrs", quote),

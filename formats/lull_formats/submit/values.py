@@ -156,3 +156,12 @@ def inherited(text: str, environ: Mapping[str, str]) -> dict[str, str]:
         if any(fnmatchcase(name.lower(), pattern) for pattern in wanted)
         and not any(fnmatchcase(name.lower(), pattern) for pattern in unwanted)
     }
+
+
+def flag(text: str) -> str:
+    return "true" if yes_or_no(text) else "false"
+
+
+def names(text: str) -> str:
+    names = (name.strip() for name in text.strip('"').split(","))
+    return quote(",".join(filter(None, names)))

@@ -15,6 +15,7 @@ from lull_services.projections.pbs_files import PbsFiles
 from lull_services.projections.pinning import Pinning
 from lull_services.projections.queue import QueueView
 from lull_services.projections.statistics import Statistics
+from lull_services.projections.sweeper import Sweeper
 from lull_services.snapshots import Snapshots
 
 folder = begin_service("projections")
@@ -26,6 +27,7 @@ for projection in (
     Activity(folder.activity),
     Pinning(folder.pinning),
     JobLogs(),
+    Sweeper(folder.files),
 ):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()
 Thread(target=archive_forever, args=shared, daemon=True).start()

@@ -1,4 +1,4 @@
-"""Users' job logs. The server touches nobody's files: it posts the text to the job's home.
+"""Users' job logs and returned files. The server touches nobody's: it posts to the job's home.
 
 This is an outside effect, so `lull replay` leaves its position alone.
 """
@@ -10,9 +10,11 @@ import msgspec
 from lull_events import facts, ids, keys, views
 from lull_events.connection import Command, Connection
 from lull_events.measures import Usage
-from lull_events.records import ClusterRecord, Delivery, PoolState
+from lull_events.records import Attempt, ClusterRecord, Consignment, Delivery, PoolState
 from lull_formats import classad, joblog
+from lull_formats.errors import InputError
 from lull_formats.table import Table
+from lull_formats.transfer.plans import HOMELESS, Destination
 from lull_services.state import Change, Step
 
 POSTED = "lull:posted"
@@ -32,21 +34,38 @@ class JobLogs:
 
     def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
         texts: dict[tuple[str, str, str], list[str]] = {}
+        posts = [post for step in steps for post in _consignments(step)]
         for step in steps:
             if step.cluster and step.cluster.ads.has("UserLog"):
                 for proc, text in events(step, step.cluster):
                     filesystem = _string(step.cluster.ads, "FileSystemDomain", proc)
                     if path := _string(step.cluster.ads, "UserLog", proc):
                         texts.setdefault((filesystem, step.cluster.owner, path), []).append(text)
-        commands: list[Command] = []
         for (filesystem, owner, path), parts in texts.items():
             for start in range(0, len(parts), _EVENTS_PER_DELIVERY):
-                delivery = Delivery(
-                    owner, path, "".join(parts[start : start + _EVENTS_PER_DELIVERY])
-                )
-                entry = (f"{state.position}-*", "v1", msgspec.json.encode(delivery))
-                commands.append(("XADD", keys.home(filesystem), *entry))
+                text = "".join(parts[start : start + _EVENTS_PER_DELIVERY])
+                posts.append((filesystem, Delivery(owner, path, text)))
+        commands: list[Command] = [
+            ("XADD", keys.home(home), f"{state.position}-*", "v1", msgspec.json.encode(delivery))
+            for home, delivery in posts
+            if not home.startswith(HOMELESS)
+        ]
         connection.transaction([*commands, views.mark_progress(self._progress, state.position)])
+
+
+def _consignments(step: Step) -> Iterator[tuple[str, Delivery]]:
+    fact, cluster = step.logged.fact, step.cluster
+    if isinstance(fact, facts.JobOutputStored) and cluster:
+        proc = ids.split_id(fact.job)[1]
+        try:
+            to = Destination.of(classad.LazyAd(cluster.ads.row(proc)))
+        except InputError:
+            return  # `lull fetch` names the fault
+        consignment = Consignment(fact.job, fact.attempt, fact.digest, fact.size, to, fact.saves)
+        yield (
+            _string(cluster.ads, "FileSystemDomain", proc),
+            Delivery(cluster.owner, consignment=consignment),
+        )
 
 
 def _string(table: Table, name: str, proc: int) -> str:
@@ -70,10 +89,14 @@ def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
 
 
 def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> str:
-    attempt = change.before.attempt
-    if attempt is None:
+    before, after = change
+    if before.fate == "completed" and before.parcel and after.is_final:
+        # Not earlier, since whoever reads of the end goes on to read the job's files.
+        place, run = _place(before.parcel.attempt), _used(before.parcel.usage)
+        return writer.terminated(after.exit_code, after.signal, place, run, _used(after.usage))
+    if (attempt := before.attempt) is None:
         return ""
-    place = joblog.Place(attempt.machine, attempt.slot, attempt.cpus, attempt.memory_mb)
+    place = _place(attempt)
     match fact:
         case facts.JobStarted():
             return writer.executing(place)
@@ -87,8 +110,8 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
         case facts.JobExited():
             run = _used(fact.usage)
             return writer.requeued(fact.exit_code, fact.signal, fact.reason, place, run)
-        case facts.JobCompleted():
-            run, total = _used(fact.usage), _used(change.after.usage)
+        case facts.JobCompleted() if after.is_final:
+            run, total = _used(fact.usage), _used(after.usage)
             return writer.terminated(fact.exit_code, fact.signal, place, run, total)
     return ""
 
@@ -97,6 +120,8 @@ def _about_fate(writer: joblog.Writer, step: Step, change: Change) -> str:
     """A running job's hold or removal is written once it has stopped, as HTCondor does."""
     before, after = change
     fact = step.logged.fact
+    if isinstance(fact, facts.JobOutputDelivered | facts.JobsCleared):
+        return ""
     if isinstance(fact, facts.JobsReleased):
         return "" if before.attempt else writer.released(fact.reason)
     if after.attempt is None and after.fate == "held":
@@ -104,6 +129,10 @@ def _about_fate(writer: joblog.Writer, step: Step, change: Change) -> str:
     if after.attempt is None and after.fate == "removed":
         return writer.aborted(after.reason or "")
     return ""
+
+
+def _place(attempt: Attempt) -> joblog.Place:
+    return joblog.Place(attempt.machine, attempt.slot, attempt.cpus, attempt.memory_mb)
 
 
 def _used(usage: Usage) -> joblog.Used:

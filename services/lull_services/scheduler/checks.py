@@ -8,6 +8,7 @@ from lull_formats import classad, mail
 from lull_formats.errors import InputError, excerpt
 from lull_formats.submit import Launch
 from lull_formats.table import Table
+from lull_formats.transfer import plans
 
 MAX_ATTRIBUTES = 2000
 MAX_ROW_CHARACTERS = 2**20  # an ad and an environment travel with every start
@@ -20,7 +21,8 @@ _STRINGS = ("cmd", "args", "arguments", "iwd", "in", "out", "err", "killsig", "j
 _LITERAL_STRINGS = ("concurrencylimits", "jobbatchname", "notifyuser", "emailattributes")
 _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
-    "pinflags",
+    *("pinflags", plans.STAGED.lower(), plans.MANIFEST.lower(), "shouldtransferfiles"),
+    "transferinput",  # which was sent then
     *("environment", "env"),  # it is not in the ad
 )
 

@@ -23,6 +23,7 @@ from lull_events.reports import Report
 from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
+from lull_formats.transfer.plans import Saved
 from lull_services.mail.notices import asks_for_mail
 from lull_services.scheduler import desktops, membership, slips, users
 from lull_services.scheduler.checks import Refusal
@@ -45,13 +46,14 @@ _PERSONAL = (
     "this pool runs every job as whoever started it, so nobody else may join. "
     "'lull server init' makes a shared one."
 )
-_SENDERS = {"admin": "an administrator", "invitation": "an invited machine"}
+_SENDERS = {"admin": "an administrator", "invitation": "an invited machine", "home": "a job's home"}
 _MAY_SEND = {
     "user": ("user", "admin"),
     "admin": ("admin",),
     "member": ("user", "admin", "viewer"),
     "desktop": ("desktop",),
     "invitation": ("invitation",),
+    "home": ("user", "admin", "desktop"),
 }
 
 
@@ -190,13 +192,18 @@ class Scheduler:
     def _decide(
         self,
         sender: Principal,
-        request: requests.UserRequest | requests.MemberRequest | requests.DesktopRequest,
+        request: requests.UserRequest
+        | requests.MemberRequest
+        | requests.DesktopRequest
+        | requests.Delivered,
         now: Now,
     ) -> list[Fact]:
         if isinstance(request, requests.AboutMembers):
             if self._settings.founders is None:
                 raise Refusal("forbidden", _PERSONAL)
             return membership.decide(self.state, sender, request, now.wall_ms)
+        if isinstance(request, requests.Delivered):
+            return desktops.decide_delivery(self.state, sender, request)
         if not isinstance(request, requests.Report):
             return users.decide(self.state, self._membership, sender, request)
         if isinstance(request, requests.Heartbeat):
@@ -293,7 +300,7 @@ class Scheduler:
         """What a fact means for the batch, and for the desktops."""
         logged, cluster, changes = step
         only = changes[0].after if len(changes) == 1 else None
-        final_record = only if only and only.is_over else None
+        final_record = only if only and only.is_final else None
         self._batch.facts.append(Appended(logged, cluster.owner if cluster else None, final_record))
         for before, after in changes:
             was, attempt = before.attempt, after.attempt
@@ -324,7 +331,7 @@ class Scheduler:
             order = orders.StopJob(job.id, attempt.number, attempt.stop_reason)
         else:
             cluster, proc = ids.split_id(job.id)
-            environments = self._environments.get(cluster)
+            environments, saved = self._environments.get(cluster), job.saved
             order = orders.StartJob(
                 job.id,
                 attempt.number,
@@ -336,6 +343,7 @@ class Scheduler:
                 lease,
                 attempt.gpus,
                 attempt.pinned,
+                saved and Saved(saved.attempt.number, saved.digest, saved.size),
             )
         self._orders.append((attempt.machine, order))
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import assert_never
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from lull_events import ads, facts, ids, requests
+from lull_events.access import Principal
 from lull_events.facts import Fact
 from lull_events.measures import Usage
 from lull_events.members import PROTOCOL
@@ -102,7 +103,10 @@ def _facts_of(
             return pinning.reported(state.clusters[ids.split_id(job.id)[0]], job, attempt, news)
         case requests.Ended():
             about_machines, outcome = health.review(job, attempt, news.outcome, news.usage, now_ms)
-            *before, last = *about_machines, *ended(job, attempt, outcome, news.usage)
+            sent = news.output
+            stored = [facts.JobOutputStored(*about, *astuple(sent))] if sent else []
+            decided = [*about_machines, *stored, *ended(job, attempt, outcome, news.usage)]
+            *before, last = decided
             if not isinstance(last, facts.JobCompleted):
                 return [*before, last]
             cluster = state.clusters[ids.split_id(job.id)[0]]
@@ -121,7 +125,7 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
         # Its user has already been told that it is held or removed.
         return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage, True)]
     reason = attempt.stop_reason or outcome.reason
-    billed = job.fate != "queued" or isinstance(outcome, requests.OverMemory)
+    billed = job.fate != "queued" or isinstance(outcome, requests.OverMemory | requests.Unstartable)
     decided: list[Fact] = [
         facts.JobPreempted(*about, reason, usage, billed)
         if attempt.started
@@ -135,6 +139,22 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
             codes = (outcome.code, outcome.subcode)
         decided.append(facts.JobsHeld(cluster, [(proc, proc + 1)], reason, *codes))
     return decided
+
+
+def decide_delivery(state: PoolState, sender: Principal, news: requests.Delivered) -> list[Fact]:
+    job = state.jobs.get(news.job)
+    if not (job and job.parcel and job.parcel.attempt.number == news.attempt):
+        raise Refusal("not_found", f"attempt {news.attempt} of {news.job} has no files waiting.")
+    if sender.role == "desktop":
+        enrolled = state.members.machines.get(sender.name)
+        is_allowed = not (enrolled and enrolled.terms.guest)
+    else:
+        is_allowed = sender.name == state.clusters[ids.split_id(job.id)[0]].owner
+    if not is_allowed:
+        raise Refusal("forbidden", f"the files of job {job.id} are not for {sender}.")
+    return [
+        facts.JobOutputDelivered(job.id, news.attempt, job.parcel.attempt.machine, news.trouble)
+    ]
 
 
 def given_up(jobs: Iterable[JobRecord], reason: str) -> list[Fact]:

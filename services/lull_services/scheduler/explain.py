@@ -12,6 +12,7 @@ from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_events.reports import Cause, Code, Explanation
 from lull_formats import policy
 from lull_formats.config.shares import ShareSettings, lineage
+from lull_formats.transfer.plans import can_reach
 from lull_services.scheduler import clauses
 from lull_services.scheduler.looks import Likeness, Look
 from lull_services.scheduler.matchmaker import Matchmaker
@@ -99,7 +100,7 @@ class Explainer:
             seen.add(key)
             look = Look.at(desk, self._now_ms)
             suits = all(look.passes(clause, kind.ad) for clause in self._in_time(lasting))
-            suits = suits and policy.trusts(kind.ad, desk.ad)
+            suits = suits and policy.trusts(kind.ad, desk.ad) and can_reach(kind.ad, desk.ad)
             if self._time_is_up() or (
                 suits and desk.can_pin(kind) and not look.start_refuses(kind.ad)
             ):
@@ -179,6 +180,8 @@ class Explainer:
         name = desk.record.name
         if not policy.trusts(kind.ad, desk.ad):
             return "guest", "the machine is a guest, and the job does not say allow_guest = true"
+        if not can_reach(kind.ad, desk.ad):
+            return "files", "the machine does not share the job's files, and they were not sent"
         if "refused" in desk.ad:
             return "offline", "the machine's worker is of a version that the server does not know"
         if look.start_refuses(kind.ad):
@@ -315,6 +318,13 @@ def _where_it_stands(job: JobRecord) -> str:
     attempt = job.attempt
     if job.fate == "held":
         return f"is held: {job.reason}"
+    if job.is_over and job.parcel:
+        trouble = (
+            f", since they could not be written: {job.parcel.trouble}"
+            if job.parcel.trouble
+            else "."
+        )
+        return f"is over, and its files are on the server{trouble} 'lull fetch {job.id}' gets them."
     if job.fate == "completed":
         return "has completed. Its leave_in_queue keeps it listed until it is removed."
     assert attempt, "a removed job without an attempt has left"

@@ -23,6 +23,7 @@ _LONGEST_SPARING_S = 600
 _TRIAL_MS = 10_000
 _LONGEST_STREAK = 50
 _REMEMBERED = 2000
+_BAD_FOLDER = 14  # HTCondor's HoldReasonCode
 
 # A cluster. Workflow tools submit jobs one by one, and those go by their user and program.
 Family = int | tuple[str, str | None]
@@ -70,6 +71,7 @@ class Health:
         self._streaks: dict[str, dict[str, _Failure]] = {}  # since the machine's last success
         self._tallies: OrderedDict[Family, dict[str, _Tally]] = OrderedDict()
         self._excused: OrderedDict[str, str] = OrderedDict()  # the machine that took the blame
+        self._lacked_by: OrderedDict[str, list[str]] = OrderedDict()  # a job's folder
         self._undecided: set[str] = set()
         # In ticks, which follow no clock's jumps. After a restart the trial begins at once.
         self._trial_in = {name: 0 for name, machine in state.machines.items() if machine.set_aside}
@@ -100,9 +102,30 @@ class Health:
         decided = list(self._judge(name, now_ms))
         if not (decided or self._state.machines[name].set_aside):
             self._spare(cluster, job, name, now_ms)
-            return [], outcome
+            return [], self._declined_if_unmounted(cluster, job, name, outcome, now_ms)
         self._excuse(job.id, name)
         return decided, requests.Stopped(f"it failed on {name}, which is set aside ({how[:300]})")
+
+    def _declined_if_unmounted(
+        self,
+        cluster: ClusterRecord,
+        job: JobRecord,
+        name: str,
+        outcome: requests.Outcome,
+        now_ms: int,
+    ) -> requests.Outcome:
+        """A job's folder may be gone, or only missing there. Other machines show which."""
+        if not (isinstance(outcome, requests.Unstartable) and outcome.code == _BAD_FOLDER):
+            return outcome
+        tried = [*self._lacked_by.pop(job.id, ()), name]
+        may_go_on = self._matchmaker.could_run_elsewhere(Kind.of(cluster, job), {*tried}, now_ms)
+        if len(tried) >= STREAK or not may_go_on:
+            return outcome
+        self._lacked_by[job.id] = tried
+        if len(self._lacked_by) > _REMEMBERED:
+            self._lacked_by.popitem(last=False)
+        self._matchmaker.shun(job.id, name)
+        return requests.Declined(outcome.reason)
 
     def _spare(self, cluster: ClusterRecord, job: JobRecord, name: str, now_ms: int) -> None:
         """In a full pool the one free machine may be the bad one, with nothing to compare it to.
@@ -114,7 +137,7 @@ class Health:
         is_quick = self._streaks[name][job.id].wall_ms < _QUICK_MS
         if not (len(tallies) == 1 and successes == 0 and failures >= STREAK and is_quick):
             return
-        if self._matchmaker.could_run_elsewhere(Kind.of(cluster, job), name, now_ms):
+        if self._matchmaker.could_run_elsewhere(Kind.of(cluster, job), {name}, now_ms):
             ticks = min(2 ** min(failures - STREAK + 1, 20), _LONGEST_SPARING_S)
             self._matchmaker.kept_off[cluster.id] = {name: ticks}
 

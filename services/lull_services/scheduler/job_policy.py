@@ -108,6 +108,8 @@ def periodic(cluster: ClusterRecord, job: JobRecord, now_ms: int) -> Verdict | N
     """The first rule that fires, in HTCondor's order."""
     if job.fate == "removed" or (job.fate == "held" and job.attempt):
         return None  # it is being stopped
+    if job.is_over and job.parcel:
+        return None  # no rule may cost it the files that are on their way
     rules = _Rules(cluster, _until_now(job, now_ms), now_ms)
     if job.lingers:
         if not rules.keep_it_listed:

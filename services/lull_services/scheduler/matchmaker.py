@@ -4,6 +4,7 @@ Work is done when something changes, not on a cycle.
 """
 
 from collections import Counter, deque
+from collections.abc import Set
 from itertools import islice
 
 from lull_events import facts, ids
@@ -107,16 +108,21 @@ class Matchmaker:
     def _shun(self, job: JobRecord, cluster: ClusterRecord, logged: facts.Logged) -> str:
         """Or a machine that fails everything, and so is always free, would use up its retries."""
         fact = logged.fact
+        if isinstance(fact, facts.JobNotStarted) and self.shunning.get(job.id) == fact.machine:
+            return fact.machine
         if not (isinstance(fact, facts.JobExited) and (fact.exit_code or fact.signal)):
             return ""
-        if not self.could_run_elsewhere(Kind.of(cluster, job), fact.machine, logged.at_ms):
+        if not self.could_run_elsewhere(Kind.of(cluster, job), {fact.machine}, logged.at_ms):
             return ""
-        self.shunning[job.id] = fact.machine
-        self._shuns_end.append((self._ticks + SHUN_TICKS, job.id))
+        self.shun(job.id, fact.machine)
         return fact.machine
 
-    def could_run_elsewhere(self, kind: Kind, machine: str, now_ms: int) -> bool:
-        others = (d for name, d in self.desks.items() if d.takes_jobs and name != machine)
+    def shun(self, job_id: str, machine: str) -> None:
+        self.shunning[job_id] = machine
+        self._shuns_end.append((self._ticks + SHUN_TICKS, job_id))
+
+    def could_run_elsewhere(self, kind: Kind, machines: Set[str], now_ms: int) -> bool:
+        others = (d for name, d in self.desks.items() if d.takes_jobs and name not in machines)
         for desk in islice(others, _ALTERNATIVES_TRIED):
             offer = desk.offer or Offer(desk, desk.sample or Sample(), now_ms)
             if (terms := offer.terms(kind)) and offer.whole.holds(terms.room):

@@ -14,6 +14,7 @@ from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
 from lull_formats.submit.pinning import PIN_FLAGS
 from lull_formats.table import Table
+from lull_formats.transfer.plans import MANIFEST, STAGED
 from lull_services.scheduler import limits, pinning
 from lull_services.scheduler.checks import Refusal, check_edit, check_jobs
 from lull_services.scheduler.job_policy import AT_EXIT, DURATIONS, HELD_BY_USER, PERIODIC
@@ -26,6 +27,8 @@ _READ_BY_NAME = (
     *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog"),
     limits.ATTRIBUTE,
     PIN_FLAGS,
+    STAGED,
+    MANIFEST,
     *AT_EXIT,
     *PERIODIC,
     *DURATIONS,
@@ -150,7 +153,7 @@ def _without_hold_reason(ads: Table) -> Table:
 
 
 _APPLIES_TO: dict[type[JobsRequest], tuple[Callable[[JobRecord], bool], str]] = {
-    requests.Remove: (lambda job: job.fate != "removed", "already removed"),
+    requests.Remove: (lambda job: job.fate != "removed" or job.is_over, "already removed"),
     requests.Hold: (lambda job: job.fate == "queued", "already held or removed"),
     requests.Release: (lambda job: job.fate == "held", "not held"),
     requests.Preempt: (
@@ -205,9 +208,9 @@ def _named_jobs(state: PoolState, sender: Principal, targets: list[str]) -> dict
 def _facts_for(
     request: JobsRequest, cluster: int, jobs: list[JobRecord], reason: str
 ) -> Iterator[Fact]:
-    procs = ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if not job.lingers)
-    if lingering := ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if job.lingers):
-        yield facts.JobsCleared(cluster, lingering, reason)  # only a removal applies to them
+    procs = ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if not job.is_over)
+    if finished := ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if job.is_over):
+        yield facts.JobsCleared(cluster, finished, reason)  # only a removal applies to them
     match request:
         case requests.Preempt():
             for job in jobs:

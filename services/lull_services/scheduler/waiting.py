@@ -22,6 +22,8 @@ _ROOTS = (
     *policy.JOB_ROOTS,
     "requestdisk",
     "pinflags",
+    "filesystemdomain",
+    "inputsstaged",
     "concurrencylimits",
     "acctgroup",
     "accountinggroup",

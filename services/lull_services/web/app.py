@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 from lull_services.web import (
     accounts,
     api,
+    files,
     job,
     jobs,
     machines,
@@ -39,7 +40,9 @@ def create_app(site: Site) -> Starlette:
     handlers = {HTTPException: partial(_refusal, site)}
     packing = [Middleware(GZipMiddleware, compresslevel=1)]  # a large map is sent again and again
     return Starlette(
-        routes=[*routes, *for_anybody], middleware=packing, exception_handlers=handlers
+        routes=[*routes, *files.routes(site), *for_anybody],
+        middleware=packing,
+        exception_handlers=handlers,
     )
 
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -16,6 +16,8 @@ from lull_events.connection import Connection, NotAllowed
 from lull_formats.errors import InputError, LullError
 from lull_services.folder import ServerFolder
 from lull_services.web import sign_in
+
+_Result = TypeVar("_Result")
 
 
 class Site(NamedTuple):
@@ -62,24 +64,34 @@ class Call(NamedTuple):
         return sign_in.ticket_for(token.principal, token.secret, self.site.folder.ticket_key)
 
 
-def route(site: Site, path: str, respond: Callable[[Call], Response]) -> Route:
-    def endpoint(request: Request) -> Response:
-        if not (given := sign_in.credentials(request, site.cookie, site.folder.ticket_key)):
-            raise HTTPException(401, "A token is needed. 'lull web' prints a link that signs in.\n")
-        token = Token(site.pool, site.redis_host, site.redis_port, *given, site.authority)
-        try:
-            with Connection(token) as connection:
-                connection.call("PING")  # checks the token, whatever the route goes on to read
-                request.state.caller = token.principal
-                response = respond(call := Call(site, request, connection))
-        except NotAllowed:
-            advice = "'lull web' prints a new link."
-            raise HTTPException(401, f"This token is not valid. {advice}\n") from None
-        except InputError as error:
-            raise HTTPException(400, f"{error}\n") from None
-        except (LullError, sqlite3.DatabaseError) as error:
-            raise HTTPException(503, f"{error}\n") from None
-        if isinstance(response, HTMLResponse) and request.query_params.keys() & sign_in.IN_ADDRESS:
+def called(
+    site: Site, request: Request, respond: Callable[[Call], _Result], with_tickets: bool
+) -> _Result:
+    """A ticket signs a browser in, and may be in a link. It is not enough for jobs' files."""
+    given = sign_in.credentials(request, site.cookie, site.folder.ticket_key)
+    if not (given and (with_tickets or sign_in.has_token(request))):
+        raise HTTPException(401, "A token is needed. 'lull web' prints a link that signs in.\n")
+    token = Token(site.pool, site.redis_host, site.redis_port, *given, site.authority)
+    try:
+        with Connection(token) as connection:
+            connection.call("PING")  # checks the token, whatever the route goes on to read
+            request.state.caller = token.principal
+            return respond(Call(site, request, connection))
+    except NotAllowed:
+        advice = "'lull web' prints a new link."
+        raise HTTPException(401, f"This token is not valid. {advice}\n") from None
+    except InputError as error:
+        raise HTTPException(400, f"{error}\n") from None
+    except (LullError, sqlite3.DatabaseError) as error:
+        raise HTTPException(503, f"{error}\n") from None
+
+
+def route(
+    site: Site, path: str, respond: Callable[[Call], Response], with_tickets: bool = True
+) -> Route:
+    def signing_in(call: Call) -> Response:
+        response, asked = respond(call), call.request.query_params
+        if isinstance(response, HTMLResponse) and asked.keys() & sign_in.IN_ADDRESS:
             # No redirection, so that a client without cookies gets the page too.
             response.set_cookie(
                 site.cookie,
@@ -89,6 +101,9 @@ def route(site: Site, path: str, respond: Callable[[Call], Response]) -> Route:
                 secure=bool(site.authority),
             )
         return response
+
+    def endpoint(request: Request) -> Response:
+        return called(site, request, signing_in, with_tickets)
 
     return Route(path, endpoint)
 

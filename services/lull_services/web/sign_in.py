@@ -39,6 +39,10 @@ def credentials(request: Request, cookie: str, key_file: Path) -> Credentials | 
     return principal, _mask(masked, nonce, key_file).decode("latin-1")
 
 
+def has_token(request: Request) -> bool:
+    return bool(request.headers.get("Authorization", "").removeprefix("Bearer "))
+
+
 def ticket_for(principal: Principal, secret: str, key_file: Path) -> str:
     nonce = secrets.token_bytes(_NONCE_BYTES)
     return f"{principal}:{(nonce + _mask(secret.encode(), nonce, key_file)).hex()}"

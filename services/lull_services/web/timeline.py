@@ -59,6 +59,12 @@ def _in_words(fact: facts.Fact) -> tuple[str, str, str]:
             return "running", "Resumed", ""
         case facts.JobVacating():
             return "suspended", "Asked to stop", fact.reason
+        case facts.JobOutputStored():
+            return "running", "Returned its files", f"{fact.size:,} bytes"
+        case facts.JobOutputDelivered(trouble=trouble) if trouble:
+            return "held", "Its files could not be written", trouble
+        case facts.JobOutputDelivered():
+            return "completed", "Its files were written", ""
         case facts.JobNotStarted():
             return "removed", "Did not start", fact.reason
         case facts.JobPreempted():

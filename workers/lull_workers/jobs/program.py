@@ -11,7 +11,7 @@ import stat
 from typing import NoReturn
 
 from lull_events.requests import Declined, Unstartable
-from lull_workers.jobs import accounts, marks, priority, protocol, ranks, relay
+from lull_workers.jobs import accounts, carrying, marks, priority, protocol, ranks, relay
 from lull_workers.jobs.protocol import (
     BAD_FOLDER,
     CANNOT_EXECUTE,
@@ -47,6 +47,9 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
             signal.signal(ignored, signal.SIG_DFL)
         os.setsid()
         marks.bear(plan.mark)
+        if plan.errand and (failure := carrying.bring_in(plan.errand)):
+            os.write(failures, protocol.encode(failure))
+            os._exit(127)
         if plan.account is not None:
             _stand_back(quarters)  # while it still may
             code, doing = CANNOT_EXECUTE, f"run as the user '{plan.account}'"

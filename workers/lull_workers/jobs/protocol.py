@@ -9,15 +9,18 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.measures import Usage
-from lull_events.requests import AttemptNews
+from lull_events.requests import AttemptNews, Outcome, StoredOutput
+from lull_formats.transfer.plans import Sandbox, Saved
 
 SPAWNER = "lull_workers.jobs.spawner"
+PORTER = "lull_workers.transfer.porter"
 SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
 MAX_MESSAGE_BYTES = 2**15
 SILENCE_MS = 3000
 
 # HTCondor's HoldReasonCode for each.
 CANNOT_EXECUTE, CANNOT_OPEN_OUTPUT, CANNOT_OPEN_INPUT, BAD_FOLDER = 6, 7, 8, 14
+CANNOT_SEND_OUTPUT, CANNOT_FETCH_INPUT = 12, 13
 
 Key: TypeAlias = tuple[str, int]  # job and attempt
 
@@ -46,6 +49,28 @@ class Assignment(Struct, frozen=True):
     masks: list[list[int]] = []  # if it is pinned, the CPUs of each task
 
 
+class Errand(Struct, frozen=True):
+    """For the porter, if the job runs in a folder of its own."""
+
+    job: str
+    attempt: int
+    owner: str
+    account: str | None
+    folder: str
+    sandbox: Sandbox
+    saved: Saved | None
+    outcome: Outcome | None = None  # on the way out
+
+
+class Carried(Struct, frozen=True):
+    """The porter's answer."""
+
+    output: StoredOutput | None = None
+    outcome: Outcome | None = None  # in place of the job's own
+    trouble: str = ""
+    is_passing: bool = False  # the trouble is the machine's or the server's, and not the job's
+
+
 class Plan(Struct, frozen=True):
     job: str
     attempt: int
@@ -65,6 +90,7 @@ class Plan(Struct, frozen=True):
     mailed: bool = False
     masks: list[list[int]] = []
     account: str | None = None  # to run as, if not the worker's own
+    errand: Errand | None = None
 
 
 class Steer(Struct, frozen=True, tag=True):

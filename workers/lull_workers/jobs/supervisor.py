@@ -15,7 +15,7 @@ from lull_events import requests
 from lull_events.measures import Usage
 from lull_events.requests import AttemptNews, Outcome, PauseCause
 from lull_workers.clock import steady_ms, steady_us
-from lull_workers.jobs import cpu_time, paging, protocol, tail
+from lull_workers.jobs import carrying, cpu_time, paging, protocol, tail
 from lull_workers.jobs.enclosure import Descendants, send
 from lull_workers.jobs.memory import Memory
 from lull_workers.jobs.pins import Pins
@@ -327,7 +327,10 @@ class _Supervisor:
             if self.plan.mailed and self.started
             else ""
         )
-        self.tell(requests.Ended(*self.about, outcome, usage, stderr))
+        output = None
+        if self.plan.errand and self.started:
+            outcome, output = carrying.send_out(self.plan.errand, outcome)
+        self.tell(requests.Ended(*self.about, outcome, usage, stderr, output))
 
     def tell(self, news: AttemptNews) -> None:
         """On disk for a later worker, and to this one. Either is enough."""

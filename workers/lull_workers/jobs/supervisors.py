@@ -18,7 +18,7 @@ from lull_events.requests import AttemptNews
 from lull_formats.submit import Launch
 from lull_workers.jobs import protocol
 from lull_workers.jobs.journal import Journal
-from lull_workers.jobs.protocol import Assignment, Hello, Instruction, Key, Place, Plan
+from lull_workers.jobs.protocol import Assignment, Errand, Hello, Instruction, Key, Place, Plan
 
 IDLE_S = 2.0  # a supervisor without a job is kept this long
 
@@ -72,6 +72,7 @@ class Supervisors:
         launch: Launch,
         environment: dict[str, str],
         lease_until_ms: int,
+        errand: Errand | None = None,
     ) -> None:
         key = (assignment.job, assignment.attempt)
         journal = self.journal(key)
@@ -92,6 +93,7 @@ class Supervisors:
             launch.mailed,
             assignment.masks,
             account=self._account_for(assignment.ad),
+            errand=errand,
         )
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, place)

@@ -1,0 +1,154 @@
+"""Sending a cluster's inputs to the server, if a job of it may run where its files are not."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
+
+from msgspec.structs import replace
+
+from lull.session import Session
+from lull_events import views
+from lull_events.connection import Connection
+from lull_formats import classad
+from lull_formats.classad import Ad
+from lull_formats.errors import InputError, LullError, excerpt
+from lull_formats.table import Table
+from lull_formats.transfer import plans
+from lull_formats.transfer.plans import Input
+
+MOST_INPUTS = 5000  # of one job
+_CHUNK = 2**20
+_ASKED_AT_ONCE = 10_000
+_SILENCE_S = 60.0
+_READ = (
+    "Cmd",
+    "Iwd",
+    "In",
+    "TransferInput",
+    "TransferExecutable",
+    "TransferIn",
+    "PreserveRelativePaths",
+)
+
+
+def staged(session: Session, ads: Table, warn: Callable[[str], None]) -> Table:
+    modes = {
+        classad.string_in(text) for name, text in ads.samples() if name == "ShouldTransferFiles"
+    }
+    if "YES" in modes:
+        return _stage(session, ads)
+    if modes == {"NO"} or not session.token.authority:  # a personal pool is on one machine
+        return ads
+    domain, domains = ads.cell("FileSystemDomain", 0), session.read(views.filesystems)
+    if domains == {domain}:
+        return ads
+    try:
+        return _stage(session, ads)
+    except LullError as error:
+        if domain not in domains:
+            raise
+        warn(f"{error} The jobs run only on machines that share your files.")
+        return ads
+
+
+def _stage(session: Session, ads: Table) -> Table:
+    paths: dict[str, str] = {}  # by digest
+    describe = cache(partial(_described, paths))
+    varies = not {*ads.varying()}.isdisjoint(_READ)
+    column: list[str | None] = []
+    for proc in range(ads.count if varies else 1):
+        texts = {name: text for name in _READ if (text := ads.cell(name, proc))}
+        inputs = _inputs(classad.parse_attributes(texts), describe)
+        column.append(classad.quote(plans.manifest_of(inputs)))
+    pending = iter(paths.items())
+    while part := dict(islice(pending, _ASKED_AT_ONCE)):
+        session.read(partial(_send, paths=part))
+    common = ads.common | {plans.STAGED: "true"}
+    if len(set(column)) == 1:
+        return replace(ads, common=common | {plans.MANIFEST: column[0] or ""})
+    return replace(ads, common=common, columns=ads.columns | {plans.MANIFEST: column})
+
+
+def _inputs(job: Ad, describe: Callable[[str], tuple[str, int, bool]]) -> list[Input]:
+    def named(attribute: str, switch: str) -> list[str]:
+        path = classad.lookup(attribute, job)
+        is_wanted = classad.lookup(switch, job) is not False and path != os.devnull
+        return [path] if is_wanted and isinstance(path, str) else []
+
+    folder, keeps_paths = (
+        str(classad.lookup("iwd", job)),
+        classad.lookup("preserverelativepaths", job) is True,
+    )
+    program = named("cmd", "transferexecutable")
+    wanted = [(path, os.path.basename(path)) for path in (*program, *named("in", "transferin"))]
+    wanted += (
+        (path, plans.arriving_name(path, keeps_paths))
+        for path in plans.names_in("transferinput", job)
+    )
+    found: dict[str, Input] = {}
+    for written, top in wanted:
+        if "://" in written or "$$(" in written:
+            raise InputError(
+                f"Lull cannot transfer {excerpt(written)}", "Name a file on this machine."
+            )
+        for path, name in _tree(os.path.join(folder, written), top):
+            digest, size, executable = ("", 0, False) if os.path.isdir(path) else describe(path)
+            if not plans.is_inside(name) or (name in found and found[name].digest != digest):
+                advice = "Rename one, or set preserve_relative_paths = true."
+                raise InputError(f"two inputs would both arrive as {excerpt(name)}", advice)
+            found.setdefault(name, Input(name, digest, size, executable or written in program))
+            if len(found) > MOST_INPUTS:
+                raise InputError(
+                    f"a job has over {MOST_INPUTS:,} input files", "Pack them into one."
+                )
+    return list(found.values())
+
+
+def _tree(path: str, name: str) -> Iterator[tuple[str, str]]:
+    if name:
+        yield path, name
+    if os.path.isdir(path) or not name:
+        try:
+            children = sorted(os.listdir(path))
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        for child in (os.path.join(path, child) for child in children):
+            if os.path.isdir(child) and os.path.islink(child):
+                raise InputError(
+                    f"the input {child} is a link to a folder", "Name that folder itself."
+                )
+            yield from _tree(child, os.path.join(name, os.path.basename(child)))
+
+
+def _described(paths: dict[str, str], path: str) -> tuple[str, int, bool]:
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError(f"the input {path} is not a plain file", "Leave it out.")
+        with open(path, "rb") as file:
+            digest, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    paths[digest] = path
+    return digest, size, os.access(path, os.X_OK)
+
+
+def _unreadable(path: str, error: OSError) -> InputError:
+    return InputError(
+        f"cannot read the input {path}: {error.strerror}", "It is sent at submission."
+    )
+
+
+def _send(connection: Connection, paths: dict[str, str]) -> None:
+    from lull_events.web import Web  # which is slow to import
+
+    web = Web(connection, _SILENCE_S)
+    sizes = json.dumps({digest: os.path.getsize(path) for digest, path in paths.items()})
+    with web.call("POST", "/files/lacking", body=sizes.encode()) as response:
+        lacking = json.load(response)
+    for digest in lacking:
+        with open(paths[digest], "rb") as file:
+            if web.put("/files/inputs", iter(partial(file.read, _CHUNK), b""))[0] != digest:
+                raise InputError(f"{paths[digest]} changed while it was sent", "Submit again.")

@@ -1,0 +1,172 @@
+"""What a job's ad says about its files."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+
+from lull_formats import classad
+from lull_formats.classad import Ad
+from lull_formats.errors import InputError, excerpt
+from lull_formats.table import Table
+
+# Set at submission, once the inputs are on the server. The first is the same for a whole cluster,
+# so that matching need not tell its jobs apart.
+STAGED, MANIFEST = "InputsStaged", "StagedInputs"
+HOMELESS = "unmanaged-"  # begins the FileSystemDomain of a machine without a worker
+STDOUT, STDERR = "_condor_stdout", "_condor_stderr"
+DIGEST = re.compile(r"[0-9a-f]{64}")
+_ENTRY = re.compile(rf"([^ ,]+),({DIGEST.pattern}|),([0-9]{{1,15}}),([x-])")
+
+
+class Input(NamedTuple):
+    name: str  # in the job's folder
+    digest: str  # empty for a folder
+    size: int
+    executable: bool
+
+
+class Saved(NamedTuple):
+    """An evicted attempt's folder, for the next one to start with."""
+
+    attempt: int
+    digest: str
+    size: int
+
+
+def homeless_domain(host: str) -> str:
+    return f"{HOMELESS}{host}"[:100]
+
+
+def is_homeless(ads: Table) -> bool:
+    """No worker writes the jobs' logs and files: their user fetches them."""
+    return classad.string_in(ads.cell("FileSystemDomain", 0)).startswith(HOMELESS)
+
+
+def is_inside(name: str) -> bool:
+    return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def manifest_of(inputs: Iterable[Input]) -> str:
+    return " ".join(
+        f"{quote(os.fsencode(one.name))},{one.digest},{one.size},{'-x'[one.executable]}"
+        for one in inputs
+    )
+
+
+def inputs_in(manifest: str) -> list[Input]:
+    inputs = []
+    for word in manifest.split():
+        found = _ENTRY.fullmatch(word)
+        name = unquote(found[1], errors="surrogateescape") if found else ""
+        if not (found and is_inside(name)):
+            raise InputError(f"{excerpt(word)} is no staged input", "Submit the job again.")
+        inputs.append(Input(name, found[2], int(found[3]), found[4] == "x"))
+    return inputs
+
+
+def _text(name: str, job: Ad) -> str:
+    value = classad.lookup(name, job)
+    return value if isinstance(value, str) else ""
+
+
+def names_in(name: str, job: Ad) -> list[str]:
+    return [word for word in map(str.strip, _text(name, job).split(",")) if word]
+
+
+def shares_files(job: Ad, machine: Ad) -> bool:
+    """An ad that names no domain was published by hand, and is taken at its word."""
+    ours = _text("filesystemdomain", job).lower()
+    return (
+        not ours
+        or "filesystemdomain" not in machine
+        or ours == _text("filesystemdomain", machine).lower()
+    )
+
+
+def can_reach(job: Ad, machine: Ad) -> bool:
+    return STAGED.lower() in job or shares_files(job, machine)
+
+
+def is_sandboxed(job: Ad, machine: Ad) -> bool:
+    wanted = _text("shouldtransferfiles", job) == "YES" or not shares_files(job, machine)
+    return wanted and STAGED.lower() in job
+
+
+class Sandbox(Struct, frozen=True):
+    """What a desktop brings into a job's own folder, and what it sends back."""
+
+    inputs: list[Input]
+    outputs: list[str] | None  # None means every new or changed file at the top
+    keeps_paths: bool
+    when: Literal["ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS"]
+    success_code: int
+
+    @classmethod
+    def of(cls, job: Ad) -> Self:
+        when, success = (
+            _text("whentotransferoutput", job),
+            classad.lookup("jobsuccessexitcode", job),
+        )
+        return cls(
+            inputs_in(_text(MANIFEST, job)),
+            names_in("transferoutput", job) if "transferoutput" in job else None,
+            classad.lookup("preserverelativepaths", job) is True,
+            "ON_SUCCESS"
+            if when == "ON_SUCCESS"
+            else "ON_EXIT_OR_EVICT"
+            if "EVICT" in when
+            else "ON_EXIT",
+            success if isinstance(success, int) else 0,
+        )
+
+
+def arriving_name(path: str, keeps_paths: bool) -> str:
+    """Empty for `folder/`, whose contents arrive in its place."""
+    if keeps_paths and is_inside(relative := os.path.normpath(path)):
+        return relative
+    return "" if path.endswith("/") else os.path.basename(os.path.normpath(path))
+
+
+class Destination(Struct, frozen=True):
+    """Where a job's returned files go."""
+
+    folder: str
+    stdout: str
+    stderr: str
+    remaps: dict[str, str]
+    expected: list[str] | None  # their names at the top, if the job has said them all
+
+    @classmethod
+    def of(cls, job: Ad) -> Self:
+        folder, sandbox = _text("iwd", job) or "/", Sandbox.of(job)
+        stdout, stderr = (
+            os.path.join(folder, _text(name, job) or os.devnull) for name in ("out", "err")
+        )
+        tops = [
+            arriving_name(name, sandbox.keeps_paths).partition("/")[0]
+            for name in sandbox.outputs or ()
+        ]
+        expected = tops if sandbox.outputs is not None and all(tops) else None
+        return cls(folder, stdout, stderr, remaps_in(_text("transferoutputremaps", job)), expected)
+
+
+def remaps_in(text: str) -> dict[str, str]:
+    r"""`a = b; c = d`, in which `\;` and `\=` stand for themselves."""
+    remaps = {}
+    for pair in filter(str.strip, re.split(r"(?<!\\);", text)):
+        sides = [
+            re.sub(r"\\([;=])", r"\1", side).strip()
+            for side in re.split(r"(?<!\\)=", pair, maxsplit=1)
+        ]
+        if len(sides) != 2 or not all(sides):
+            raise InputError(
+                f"{excerpt(pair)} is no remap", 'Write "name = new name; other = ...".'
+            )
+        if "://" in sides[1]:
+            raise InputError(f"Lull cannot send a file to {excerpt(sides[1])}", "Give a path.")
+        remaps[sides[0]] = sides[1]
+    return remaps

@@ -1,0 +1,88 @@
+"""Jobs' files on the server. Each lies in its user's folder, so a digest alone finds nothing."""
+
+import hashlib
+import os
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from lull_events.access import checked_name
+from lull_formats.errors import InputError
+
+_RECOUNT_S = 5.0
+_SMALLEST = 4096  # what a file counts for at least
+
+
+class OverQuota(InputError):
+    def __init__(self, user: str, quota: int) -> None:
+        cause = f"the files of {user} on the server would exceed {quota // 2**20:,} MB"
+        super().__init__(
+            cause, "Wait for jobs to end, run 'lull fetch', or ask for a larger TRANSFER_QUOTA_MB."
+        )
+
+
+def parcel_name(job: str, attempt: int) -> str:
+    return f"output-{job}-{attempt}"
+
+
+class FileStore:
+    def __init__(self, folder: Path, quota: int) -> None:
+        self._folder = folder
+        self._quota = quota
+        self._used: Counter[str] = Counter()
+        self._counted: dict[str, float] = {}
+
+    def path(self, user: str, name: str) -> Path:
+        return self._folder / checked_name(user) / name
+
+    def has(self, user: str, digest: str) -> bool:
+        """Asking counts as a new use, which keeps it from being swept away."""
+        try:
+            os.utime(self.path(user, digest))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def check_room(self, user: str, size: int) -> None:
+        is_stale = time.monotonic() > self._counted.get(user, 0) + _RECOUNT_S
+        if is_stale or self._used[user] + size > self._quota:
+            self._used[user], self._counted[user] = 0, time.monotonic()
+            for path in self.path(user, "").glob("*"):
+                with suppress(FileNotFoundError):
+                    self._used[user] += max(path.stat().st_size, _SMALLEST)
+        if self._used[user] + size > self._quota:
+            raise OverQuota(user, self._quota)
+
+    def charge(self, user: str, size: int) -> None:
+        self.check_room(user, size)
+        self._used[user] += size
+
+
+class Upload:
+    def __init__(self, store: FileStore, user: str) -> None:
+        self._store, self._user = store, user
+        store.charge(user, _SMALLEST)
+        (folder := store.path(user, "")).mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, self._draft = tempfile.mkstemp(dir=folder, prefix="unfinished-")
+        self._file = os.fdopen(descriptor, "wb", buffering=0)
+        self._digest = hashlib.sha256()
+
+    def write(self, chunk: bytes) -> None:
+        self._store.charge(self._user, len(chunk))
+        self._digest.update(chunk)
+        view = memoryview(chunk)
+        while view:
+            view = view[self._file.write(view) :]
+
+    def finish(self, name: str | None) -> str:
+        """Under that name, or else its digest. Returns the digest."""
+        os.fsync(self._file.fileno())
+        digest = self._digest.hexdigest()
+        os.replace(self._draft, self._store.path(self._user, name or digest))
+        return digest
+
+    def close(self) -> None:
+        self._file.close()
+        Path(self._draft).unlink(missing_ok=True)

@@ -1,0 +1,160 @@
+"""Jobs' files. A user reaches their own, and a desktop those of its live attempts."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from lull_events import ids, keys, views
+from lull_events.connection import NotAllowed
+from lull_events.records import ClusterRecord, JobRecord
+from lull_formats import classad
+from lull_formats.errors import InputError
+from lull_formats.transfer import plans
+from lull_services.file_store import FileStore, Upload, parcel_name
+from lull_services.web.calls import Call, Site, as_json, called, route
+
+_MOST_ASKED_BYTES = 8 * 2**20
+_DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
+_NOT_YOURS = "There is no such file for you.\n"
+
+
+class _Target(NamedTuple):
+    user: str
+    name: str | None  # None stores it under its digest
+
+
+@cache
+def _store(site: Site) -> FileStore:
+    return FileStore(site.folder.files, site.folder.settings().transfer_quota_mb * 2**20)
+
+
+def _own_files(call: Call) -> _Target:
+    principal = call.connection.token.principal
+    if principal.role not in ("user", "admin"):
+        raise HTTPException(403, "Only a user stores a job's inputs.\n")
+    return _Target(principal.name, None)
+
+
+def _job(call: Call) -> tuple[ClusterRecord, JobRecord]:
+    views.catch_up(call.connection, keys.QUEUE_VIEW)
+    stored = call.connection.call("HGET", keys.JOBS, call.request.path_params["job"])
+    job = stored and msgspec.json.decode(stored, type=JobRecord)
+    cluster = job and call.connection.call("HGET", keys.CLUSTERS, ids.split_id(job.id)[0])
+    if not cluster:
+        raise HTTPException(404, _NOT_YOURS)
+    return _decoded(cluster), job
+
+
+@lru_cache(maxsize=4)
+def _decoded(cluster: bytes) -> ClusterRecord:
+    return msgspec.json.decode(cluster, type=ClusterRecord)
+
+
+def _runs_it(call: Call, job: JobRecord) -> bool:
+    principal = call.connection.token.principal
+    return (
+        principal.role == "desktop"
+        and job.attempt is not None
+        and job.attempt.machine == principal.name
+    )
+
+
+def _is_its_home(call: Call, cluster: ClusterRecord, job: JobRecord) -> bool:
+    """Redis knows: only a machine that may write users' files may read that stream."""
+    domain = classad.string_in(cluster.ads.cell("FileSystemDomain", ids.split_id(job.id)[1]))
+    try:
+        call.connection.read_stream(keys.home(domain), "$", 1)
+    except NotAllowed:
+        return False
+    return True
+
+
+def _sent(call: Call, user: str, name: str) -> Response:
+    if not (path := _store(call.site).path(user, name)).is_file():
+        raise HTTPException(404, "The server no longer has that file.\n")
+    return FileResponse(path, headers=_DOWNLOAD, media_type="application/octet-stream")
+
+
+def _input(call: Call) -> Response:
+    (cluster, job), digest = _job(call), call.request.path_params["digest"]
+    manifest = classad.string_in(cluster.ads.cell(plans.MANIFEST, ids.split_id(job.id)[1]))
+    if not (_runs_it(call, job) and plans.DIGEST.fullmatch(digest) and f",{digest}," in manifest):
+        raise HTTPException(404, _NOT_YOURS)
+    return _sent(call, cluster.owner, digest)
+
+
+def _output(call: Call) -> Response:
+    (cluster, job), attempt = _job(call), call.request.path_params["attempt"]
+    principal = call.connection.token.principal
+    if job.saved and job.saved.attempt.number == attempt and _runs_it(call, job):
+        return _sent(call, cluster.owner, parcel_name(job.id, attempt))
+    is_theirs = principal.role in ("user", "admin") and principal.name == cluster.owner
+    waits = job.parcel and job.parcel.attempt.number == attempt
+    if not (waits and (is_theirs or _is_its_home(call, cluster, job))):
+        raise HTTPException(404, _NOT_YOURS)
+    return _sent(call, cluster.owner, parcel_name(job.id, attempt))
+
+
+def _output_of_attempt(call: Call) -> _Target:
+    (cluster, job), attempt = _job(call), call.request.path_params["attempt"]
+    if not (job.attempt and job.attempt.number == attempt and _runs_it(call, job)):
+        raise HTTPException(403, "That attempt is not live on this machine.\n")
+    return _Target(cluster.owner, parcel_name(job.id, attempt))
+
+
+def _receiving(site: Site, path: str, target_of: Callable[[Call], _Target]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        target = await run_in_threadpool(called, site, request, target_of, False)
+        try:
+            with closing(await run_in_threadpool(Upload, _store(site), target.user)) as upload:
+                async for chunk in request.stream():
+                    await run_in_threadpool(upload.write, chunk)
+                return PlainTextResponse(await run_in_threadpool(upload.finish, target.name))
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except InputError as error:
+            return PlainTextResponse(f"{error}\n", 413, {"Connection": "close"})
+        except OSError as error:
+            told = f"the server cannot store the file: {error.strerror}. Tell its admin.\n"
+            return PlainTextResponse(told, 507, {"Connection": "close"})
+
+    return Route(path, endpoint, methods=["PUT"])
+
+
+def _lacking(site: Site) -> Route:
+    def of(user: str, body: bytes) -> list[str]:
+        sizes = msgspec.json.decode(body, type=dict[str, int])
+        store = _store(site)
+        lacking = [d for d in sizes if plans.DIGEST.fullmatch(d) and not store.has(user, d)]
+        store.check_room(user, sum(sizes[digest] for digest in lacking))
+        return lacking
+
+    async def endpoint(request: Request) -> Response:
+        user = (await run_in_threadpool(called, site, request, _own_files, False)).user
+        length = request.headers.get("Content-Length", "")
+        if not (length.isdecimal() and len(length) < 10 and int(length) <= _MOST_ASKED_BYTES):
+            raise HTTPException(413, "Ask about fewer files at a time.\n")
+        try:
+            return as_json(await run_in_threadpool(of, user, await request.body()))
+        except (InputError, msgspec.DecodeError) as error:
+            raise HTTPException(400, f"{error}\n") from None
+
+    return Route("/files/lacking", endpoint, methods=["POST"])
+
+
+def routes(site: Site) -> list[Route]:
+    return [
+        _lacking(site),
+        _receiving(site, "/files/inputs", _own_files),
+        _receiving(site, "/files/{job}/outputs/{attempt:int}", _output_of_attempt),
+        route(site, "/files/{job}/inputs/{digest}", _input, with_tickets=False),
+        route(site, "/files/{job}/outputs/{attempt:int}", _output, with_tickets=False),
+    ]

@@ -1,0 +1,95 @@
+"""What returns from a job's own folder, and what a parcel from a dishonest machine cannot do."""
+
+import hashlib
+import io
+import os
+import tarfile
+
+import pytest
+
+from lull_formats.errors import InputError
+from lull_formats.transfer import parcels, plans
+from lull_formats.transfer.plans import STDOUT, Destination, Input, Sandbox
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+def unpack(data, home, expected=None, remaps=None, digest=None):
+    to = Destination(str(home), str(home / "out"), os.devnull, remaps or {}, expected)
+    parcels.unpack(io.BytesIO(data), digest or hashlib.sha256(data).hexdigest(), to, False)
+
+
+def tar_of(*names, kind=tarfile.REGTYPE):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as tar:
+        for name in names:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname, member.mode = kind, "/etc/passwd", 0o6755
+            tar.addfile(member, io.BytesIO())
+    return data.getvalue()
+
+
+def files_in(folder):
+    return sorted(str(p.relative_to(folder)) for p in folder.rglob("*") if p.is_file())
+
+
+def test_by_default_the_new_and_changed_files_at_the_top_return(tmp_path, home):
+    (job := tmp_path / "job" / "deep").mkdir(parents=True)
+    for name in ("input", "changed", "new", "deep/new", STDOUT):
+        (job.parent / name).write_text(name)
+    os.utime(job.parent / "input", (parcels.INPUT_TIME,) * 2)
+    (job.parent / "link").symlink_to("/etc/passwd")
+    outputs, _ = parcels.outputs_in(str(job.parent), Sandbox([], None, False, "ON_EXIT", 0))
+    unpack(b"".join(parcels.packed(parcels.streams_in(str(job.parent)) + outputs)), home)
+    assert files_in(home) == ["changed", "new", "out"]
+    assert (home / "out").read_text() == STDOUT
+
+
+@pytest.mark.parametrize("name", ["../up", "/tmp/absolute", "a/../../up", "away/file"])
+def test_a_returned_name_cannot_lead_outside(tmp_path, home, name):
+    (home / "away").symlink_to(tmp_path)
+    with pytest.raises(parcels.BadParcel):
+        unpack(tar_of("fine", name), home)
+    assert os.listdir(home) == ["away"] and os.listdir(tmp_path) == ["home"]
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE])
+def test_only_plain_files_return(home, kind):
+    with pytest.raises(parcels.BadParcel, match="not a plain file"):
+        unpack(tar_of("a", kind=kind), home)
+    assert os.listdir(home) == []
+
+
+def test_a_link_at_home_is_replaced_and_not_followed(tmp_path, home):
+    (target := tmp_path / "precious").write_text("kept")
+    (home / "result").symlink_to(target)
+    unpack(tar_of("result"), home)
+    assert target.read_text() == "kept"
+    assert (home / "result").lstat().st_mode & 0o177000 == 0o100000  # plain, and not set-uid
+
+
+def test_a_job_that_names_its_outputs_gets_no_others(home):
+    with pytest.raises(parcels.BadParcel, match=r"\.bashrc"):
+        unpack(tar_of("result", ".bashrc"), home, expected=["result"])
+
+
+def test_nothing_is_written_from_an_altered_parcel(home):
+    with pytest.raises(parcels.BadParcel, match="checksum"):
+        unpack(tar_of("result"), home, digest="0" * 64)
+    assert os.listdir(home) == []
+
+
+def test_remaps_rename_files_and_folders(home):
+    remaps = plans.remaps_in(r"a = x/b\;c ; plots = pictures")
+    unpack(tar_of("a", "plots/one"), home, remaps=remaps)
+    assert files_in(home) == ["pictures/one", "x/b;c"]
+
+
+def test_a_manifest_keeps_any_name_and_refuses_one_that_leads_outside():
+    inputs = [Input("é, 100% a/b", "a" * 64, 3, True), Input("empty", "", 0, False)]
+    assert plans.inputs_in(plans.manifest_of(inputs)) == inputs
+    with pytest.raises(InputError):
+        plans.inputs_in(plans.manifest_of([Input("../x", "a" * 64, 3, False)]))

@@ -1,0 +1,195 @@
+"""Jobs on machines that do not share their user's files, over TLS and with real users."""
+
+import os
+import threading
+
+import psutil
+import pytest
+
+from tests.system.institute import USERS, institute
+from tests.waiting import wait_until
+
+FAR = 'requirements = Machine == "far"\n'
+
+
+@pytest.fixture(scope="module")
+def site():
+    with institute() as site:
+        site.found("UID_DOMAIN = institute\nTRANSFER_QUOTA_MB = 4500\n")
+        site.near, site.far, site.laptop = map(site.plug_in, ("near", "far", "laptop"))
+        site.near.join(site.invite())
+        site.far.run("mount", "-t", "tmpfs", "none", site.root / "home")
+        (config := site.far.folder / "own.conf").write_text("FILESYSTEM_DOMAIN = far\n")
+        site.far.join(site.invite(), "--config", config)
+        site.wait_for(site.near, site.far)
+        yield site
+
+
+def submit(site, script, text, user="ada", machine=None, count=1):
+    site.write(user, "job.sh", f"#!/bin/sh\n{script}\n")
+    file = site.write(user, "job.sub", f"executable = job.sh\n{text}\nqueue {count}\n")
+    done = (machine or site.near).run("condor_submit", "-terse", file, user=user)
+    return done.stdout.partition(".")[0]
+
+
+def attribute(site, job, name):
+    return site.server.run("condor_q", job, "-af", name).stdout.strip()
+
+
+def on_server(site):
+    return sorted(site.server.home.glob("**/server/files/*/*"))
+
+
+def scratch(site):
+    return sorted(site.root.glob("scratch/*/*"))
+
+
+def test_files_travel_both_ways_and_are_cleared_away(site):
+    home = site.home_of("ada")
+    site.write("ada", "numbers", "1 2 3")
+    text = (
+        "transfer_input_files = numbers\ninput = numbers\ntransfer_output_files = sum, plots\n"
+        'transfer_output_remaps = "sum = results/sum.$(Process)"\n'
+        "output = out.$(Process)\nlog = travel.log"
+    )
+    script = "cat; echo; id -u; cp numbers sum; mkdir plots; touch plots/a unwanted"
+    submit(site, script, FAR + text, count=3)
+    site.near.run("condor_wait", "travel.log", user="ada")  # which is not over before they are back
+    for proc in range(3):
+        assert (home / f"results/sum.{proc}").read_text() == "1 2 3"
+        assert (home / f"out.{proc}").read_text() == f"1 2 3\n{USERS['ada']}\n"
+    assert (home / "plots/a").stat().st_uid == USERS["ada"] and not (home / "unwanted").exists()
+    fetched = [p for p in site.far.seat.glob("*/inputs/ada/*") if not p.suffix]
+    assert len(fetched) == 2  # the script and its input, once for the three jobs
+    wait_until(lambda: on_server(site) == scratch(site) == [])
+
+
+def test_a_machine_that_shares_the_files_uses_them_in_place(site):
+    near = 'requirements = Machine == "near"\noutput = where'
+    for wanted, is_in_place in (("IF_NEEDED", True), ("YES", False)):
+        job = submit(site, "pwd", f"{near}\nshould_transfer_files = {wanted}")
+        site.near.run("lull", "wait", job, user="ada")
+        where = site.near.run("lull", "logs", job, user="ada").stdout.strip()
+        assert (where == str(site.home_of("ada"))) == is_in_place, where
+
+
+def test_a_job_that_must_not_travel_is_told_why_it_waits(site):
+    job = submit(site, "true", f"{FAR}should_transfer_files = NO")
+    assert "does not share the job's files" in site.near.run("lull", "why", job, user="ada").stdout
+    site.near.run("condor_rm", job, user="ada")
+
+
+def test_what_a_job_printed_outlasts_eviction_and_removal_and_is_nobody_elses(site):
+    script = "echo start >> count; cat count; touch ready; sleep 600"
+    job = submit(site, script, f"{FAR}output = said\nwhen_to_transfer_output = ON_EXIT_OR_EVICT")
+    ready = wait_until(lambda: [*site.root.glob(f"scratch/*/{job}.0-1-*/ready")])[0]
+    for path in (ready.parent, ready.parents[1]):
+        as_bob = ("setpriv", "--reuid=bob", "--regid=bob", "--clear-groups")
+        assert "denied" in site.far.run(*as_bob, "ls", path, status=None).stderr
+    site.near.run("condor_vacate_job", job, user="ada")
+    said = site.home_of("ada") / "said"
+    wait_until(lambda: said.exists() and said.read_text() == "start\n")
+
+    def printed():
+        return [path.read_text() for path in site.root.glob(f"scratch/*/{job}.*/_condor_stdout")]
+
+    wait_until(lambda: printed() == ["start\nstart\n"])  # it has its own file again
+    site.near.run("condor_rm", job, user="ada")
+    site.near.run("lull", "wait", job, user="ada", status=1)
+    assert said.read_text() == "start\nstart\n"
+
+
+def test_a_missing_output_holds_the_job_and_is_named(site):
+    job = submit(site, "echo done", f"{FAR}transfer_output_files = result.dat\noutput = held")
+    assert "did not make result.dat" in wait_until(
+        lambda: attribute(site, job, "HoldReason").removeprefix("undefined")
+    )
+    wait_until((site.home_of("ada") / "held").exists)
+    site.near.run("condor_rm", job, user="ada")
+
+
+def test_files_that_cannot_be_written_stay_on_the_server(site):
+    (locked := site.home_of("ada") / "locked").mkdir(mode=0o755)
+    job = submit(site, "echo 42 > a", f'{FAR}transfer_output_remaps = "a = locked/a"')
+    wait_until(lambda: "denied" in site.near.run("lull", "why", job, user="ada").stdout)
+    site.near.run("lull", "fetch", job, user="bob")
+    assert os.listdir(locked) == []
+    os.chown(locked, USERS["ada"], -1)
+    site.near.run("lull", "fetch", job, user="ada")
+    assert (locked / "a").read_text() == "42\n" and attribute(site, job, "JobStatus") == ""
+
+
+def test_a_laptop_sends_its_files_and_fetches_them(site):
+    token = site.server.json("user", "add", "cy")["token"]
+    site.laptop.run("lull", "login", "-", user="cy", stdin=token)
+    assert site.laptop.run("condor_run", "id -un", user="cy").stdout == "cy\n"
+    job = submit(site, "echo 42 > answer", "", "cy", site.laptop)
+    wait_until(lambda: attribute(site, job, "JobStatus") == "4")
+    assert not (site.home_of("cy") / "answer").exists()
+    site.laptop.run("condor_transfer_data", job, user="cy")
+    assert (site.home_of("cy") / "answer").read_text() == "42\n"
+
+
+def test_inputs_over_the_quota_are_refused(site):
+    os.truncate(site.write("bob", "huge", ""), 5 * 2**30)
+    text = "executable = /bin/true\nshould_transfer_files = YES\ntransfer_input_files = huge\nqueue"
+    refused = site.near.run("condor_submit", site.write("bob", "s", text), user="bob", status=1)
+    assert "would exceed 4,500 MB" in refused.stderr
+
+
+def test_a_machine_that_lacks_the_mount_declines_the_job(site):
+    site.far.folder.joinpath("own.conf").write_text("")
+    site.far.run("condor_reconfig")
+    wait_until(lambda: site.listed()["far"].get("FileSystemDomain") == "institute")
+    try:
+        job = submit(site, "hostname", 'rank = Machine == "far"\noutput = host')
+        site.near.run("lull", "wait", job, user="ada")
+        assert (site.home_of("ada") / "host").read_text() == "near\n"
+        assert "initial directory" in site.server.run("lull", "events", "--job", job).stdout
+    finally:
+        site.far.folder.joinpath("own.conf").write_text("FILESYSTEM_DOMAIN = far\n")
+        site.far.run("condor_reconfig")
+        wait_until(lambda: site.listed()["far"].get("FileSystemDomain") == "far")
+
+
+def test_a_machine_with_users_of_its_own_runs_jobs_under_a_plain_account(site):
+    other = site.plug_in("other")
+    (config := other.folder / "own.conf").write_text("UID_DOMAIN = elsewhere\n")
+    other.join(site.invite(), "--config", config)
+    site.wait_for(other)
+    there = ("-a", 'requirements = Machine == "other"')
+    assert site.near.run("condor_run", *there, "id -un", user="ada").stdout == "lull-job\n"
+
+
+@pytest.mark.timeout(600)  # it is carried at idle priority
+def test_a_large_file_takes_little_memory_in_any_process(site):
+    """TRANSFER_TEST_MB=2048 tries the size that the docs state."""
+    size = int(os.environ.get("TRANSFER_TEST_MB", 150)) * 2**20
+    os.truncate(site.write("ada", "large", ""), size)
+    networks = {os.readlink(f"/proc/{machine.pid}/ns/net") for machine in site.machines}
+
+    def memory():
+        for process in psutil.process_iter():
+            try:
+                if os.readlink(f"/proc/{process.pid}/ns/net") in networks:
+                    yield process, process.memory_info().rss
+            except (OSError, psutil.Error):
+                continue
+
+    before, growth, over = dict(memory()), {}, threading.Event()
+
+    def measure():
+        while not over.wait(0.05):
+            for process, rss in memory():
+                growth[process] = max(growth.get(process, 0), rss - before.get(process, 0))
+
+    (meter := threading.Thread(target=measure)).start()
+    try:
+        job = submit(site, "cp large copy", f"{FAR}transfer_input_files = large")
+        wait_until(lambda: not attribute(site, job, "JobStatus"), 550)
+    finally:
+        over.set()
+        meter.join()
+    assert (site.home_of("ada") / "copy").stat().st_size == size
+    print(f"most growth: {max(growth.values()) / 2**20:.0f} MB")
+    assert growth.keys() - before.keys() and max(growth.values()) < 100 * 2**20

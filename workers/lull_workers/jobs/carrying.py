@@ -1,0 +1,57 @@
+"""Has the porter carry a job's files. It is a program of its own, so supervisors stay small."""
+
+import ctypes
+import os
+import signal
+import sys
+
+import msgspec
+
+from lull_events.requests import Declined, Exited, Outcome, Stopped, StoredOutput, Unstartable
+from lull_workers.jobs import protocol
+from lull_workers.jobs.protocol import PORTER, Carried, Errand
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def bring_in(errand: Errand) -> Outcome | None:
+    """None if the job can start."""
+    carried = _carry("in", protocol.encode(errand))
+    reason = f"Failed to fetch the job's input: {carried.trouble}"
+    if carried.is_passing:
+        return Declined(reason)
+    return Unstartable(reason, protocol.CANNOT_FETCH_INPUT, 0) if carried.trouble else None
+
+
+def send_out(errand: Errand, outcome: Outcome) -> tuple[Outcome, StoredOutput | None]:
+    """A result whose files are lost does not count."""
+    carried = _carry("out", protocol.encode(msgspec.structs.replace(errand, outcome=outcome)))
+    if not (carried.trouble and isinstance(outcome, Exited)):
+        return carried.outcome or outcome, carried.output
+    reason = f"Failed to return the job's output: {carried.trouble}"
+    lost = Unstartable(reason, protocol.CANNOT_SEND_OUTPUT, 0)
+    return Stopped(reason) if carried.is_passing else lost, None
+
+
+def _carry(task: str, errand: bytes) -> Carried:
+    """The process must be in the desktop's folder."""
+    given, answer = os.memfd_create("errand"), os.memfd_create("answer")
+    try:
+        os.write(given, errand)
+        os.lseek(given, 0, os.SEEK_SET)
+        if (porter := os.fork()) == 0:
+            try:
+                ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+                os.dup2(given, 0)
+                os.dup2(answer, 1)
+                os.closerange(3, 2**16)
+                os.execv(sys.executable, [sys.executable, "-P", "-m", PORTER, task])
+            finally:
+                os._exit(1)
+        os.waitpid(porter, 0)
+        return msgspec.json.decode(os.pread(answer, 2**16, 0), type=Carried)
+    except (OSError, ValueError) as error:
+        return Carried(trouble=f"the porter failed ({error})", is_passing=True)
+    finally:
+        os.close(given)
+        os.close(answer)

@@ -1,0 +1,60 @@
+"""Removes the folders of attempts that are over, and the inputs that no job here has a use for."""
+
+import os
+import shutil
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from lull_formats import classad
+from lull_workers.jobs.journal import Journal
+
+CACHE = "inputs"  # in the desktop's folder, with a folder for each user
+KEPT_S = 600  # after a user's last job here, since their next may want the same files
+LONGEST_KEPT_S = 86_400  # without being used
+
+something_to_clear = threading.Event()
+
+
+def sandbox_name(job: str, attempt: int) -> str:
+    """The parent cannot be listed, so only the job can tell it."""
+    return f"{job}-{attempt}-{os.urandom(8).hex()}"
+
+
+def tidy_forever(folder: Path, sandboxes: Path) -> NoReturn:
+    while True:
+        something_to_clear.clear()
+        with suppress(OSError):
+            tidy(folder, sandboxes)
+        something_to_clear.wait(KEPT_S / 2)
+
+
+def tidy(folder: Path, sandboxes: Path) -> None:
+    found = list(sandboxes.glob("*"))  # before the journals, since one is made before its folder
+    here = [one for journal in Journal.all_in(folder) if (one := journal.assignment())]
+    live = {f"{one.job}-{one.attempt}" for one in here}
+    for sandbox in found:
+        if sandbox.name.rpartition("-")[0] not in live:
+            _remove(sandbox)
+    users = {classad.string_in(one.ad.get("Owner")) for one in here}
+    for cache in (folder / CACHE).glob("*"):
+        if cache.name in users:
+            os.utime(cache)
+        elif time.time() - cache.stat().st_mtime > KEPT_S:
+            _remove(cache)
+        for file in cache.glob("*"):
+            if time.time() - file.stat().st_mtime > LONGEST_KEPT_S:
+                file.unlink()
+
+
+def _remove(tree: Path) -> None:
+    """`rmtree` follows no link. Only root can remove what a job has made read-only."""
+    if os.geteuid() != 0:
+        for parent, folders, _ in os.walk(tree):
+            for path in (Path(parent, name) for name in folders):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    with suppress(RecursionError):
+        shutil.rmtree(tree, ignore_errors=True)

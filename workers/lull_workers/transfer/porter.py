@@ -1,0 +1,195 @@
+"""python -m lull_workers.transfer.porter in|out|home < ERRAND
+
+Carries one job's files. It starts in the desktop's folder with the worker's rights, for the token,
+and takes the user's before it touches anything of theirs. Its answer is on standard output.
+"""
+
+import encodings.idna  # noqa: F401  # now, since the user may not be able to read Python's files
+import fcntl
+import hashlib
+import os
+import pwd
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import BinaryIO, TypeVar, cast
+
+import msgspec
+
+from lull_events.connection import Connection, PoolDown
+from lull_events.records import Consignment
+from lull_events.requests import Exited, Outcome, StoredOutput, Unstartable
+from lull_events.web import Web, WebRefused
+from lull_formats.errors import LullError
+from lull_formats.transfer import parcels
+from lull_formats.transfer.plans import STDERR, STDOUT, Destination, Input
+from lull_workers.jobs import accounts, priority
+from lull_workers.jobs.protocol import CANNOT_SEND_OUTPUT, Carried, Errand
+from lull_workers.setup import Setup
+from lull_workers.transfer.janitor import CACHE
+
+_Result = TypeVar("_Result")
+
+_PATIENCE_S = 600.0  # with a server that is away
+_SILENCE_S = 60.0
+_BRIEF_BYTES = 16 * 2**20  # a tenth of a second's work
+
+
+def _stand_back_for(sizes: Iterable[int]) -> None:
+    """On a busy machine that makes a moment's work take a minute, so a small load is spared it."""
+    if any(total > _BRIEF_BYTES for total in accumulate(size + 4096 for size in sizes)):
+        os.setsid()
+        priority.stand_back()
+
+
+def _sizes_in(folder: str) -> Iterator[int]:
+    for parent, _, names in os.walk(folder):
+        with suppress(OSError):
+            yield from (os.lstat(os.path.join(parent, name)).st_size for name in names)
+
+
+def _patiently(work: Callable[[Web], _Result], connection: Connection) -> _Result:
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return work(Web(connection, _SILENCE_S))
+        except PoolDown:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+
+
+def bring_in(errand: Errand, connection: Connection) -> Carried:
+    """Nobody else can enter the folder until it is given away, so nothing in it can be a trap."""
+    _stand_back_for(one.size for one in (*errand.sandbox.inputs, errand.saved) if one)
+    folder = Path(errand.folder)
+    usual = os.umask(0o066)  # users may pass through the folders above, but not list them
+    folder.mkdir(mode=0o700, parents=True)
+    os.umask(usual)
+    for one in errand.sandbox.inputs:
+        (path := folder / one.name).parent.mkdir(parents=True, exist_ok=True)
+        if one.digest:
+            shutil.copyfile(_cached(errand, one, connection), path)
+            path.chmod(0o755 if one.executable else 0o644)
+            os.utime(path, (parcels.INPUT_TIME, parcels.INPUT_TIME))
+        else:
+            path.mkdir(exist_ok=True)
+    if errand.account is not None:
+        account = pwd.getpwnam(errand.account)
+        for path in (*folder.rglob("*"), folder):
+            os.chown(path, account.pw_uid, account.pw_gid)
+    if saved := errand.saved:
+        _become(errand.account)
+        there = Destination(errand.folder, str(folder / STDOUT), str(folder / STDERR), {}, None)
+        _fetch(connection, errand.job, saved.attempt, saved.digest, there, only_streams=False)
+    return Carried()
+
+
+def _cached(errand: Errand, wanted: Input, connection: Connection) -> Path:
+    """Fetched once, however many jobs want it at the same moment."""
+    (path := Path(CACHE, errand.owner, wanted.digest)).parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".part")
+
+    def download(web: Web) -> None:
+        digest = hashlib.sha256()
+        with (
+            web.call("GET", f"/files/{errand.job}/inputs/{wanted.digest}") as response,
+            draft.open("wb") as file,
+        ):
+            while chunk := response.read(parcels.CHUNK):
+                digest.update(chunk)
+                file.write(chunk)
+            if response.length:
+                raise PoolDown("an input was cut off.")
+        if digest.hexdigest() != wanted.digest:
+            raise WebRefused(
+                f"the server's copy of {wanted.name} is damaged. Submit the job again."
+            )
+        draft.replace(path)
+
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            _patiently(download, connection)
+        os.utime(path)
+    return path
+
+
+def send_out(errand: Errand, connection: Connection) -> Carried:
+    _stand_back_for(_sizes_in(errand.folder))
+    _become(errand.account)
+    sandbox, outcome = errand.sandbox, errand.outcome
+    streams = parcels.streams_in(errand.folder)
+
+    def send(entries: list[parcels.Entry], saves: bool = False) -> StoredOutput:
+        path = f"/files/{errand.job}/outputs/{errand.attempt}"
+        sent = _patiently(lambda web: web.put(path, parcels.packed(entries)), connection)
+        return StoredOutput(*sent, saves)
+
+    succeeded = outcome == Exited(exit_code=sandbox.success_code)
+    try:
+        if isinstance(outcome, Exited) and (succeeded or sandbox.when != "ON_SUCCESS"):
+            entries, missing = parcels.outputs_in(errand.folder, sandbox)
+            # A job that has failed keeps its own result, which says more than a missing file does.
+            lacks = f"it did not make {', '.join(missing)}" if missing and succeeded else None
+            return Carried(send([*streams, *entries]), (lacks and _cannot_send(lacks, 2)) or None)
+        if sandbox.when == "ON_EXIT_OR_EVICT" and not isinstance(outcome, Exited):
+            return Carried(send(parcels.everything_in(errand.folder), saves=True))
+    except (WebRefused, parcels.BadParcel, OSError) as error:
+        return Carried(send(streams), _cannot_send(str(error), getattr(error, "errno", 0) or 0))
+    return Carried(send(streams))
+
+
+def _cannot_send(cause: str, number: int) -> Outcome:
+    return Unstartable(
+        f"Failed to return the job's output: {cause[:1500]}", CANNOT_SEND_OUTPUT, number
+    )
+
+
+def take_home(consignment: Consignment, account: str | None, connection: Connection) -> Carried:
+    job, attempt, digest, size, to, only_streams = msgspec.structs.astuple(consignment)
+    _stand_back_for([size])
+    _become(account)
+    _fetch(connection, job, attempt, digest, to, only_streams)
+    return Carried()
+
+
+def _fetch(
+    connection: Connection, job: str, attempt: int, digest: str, to: Destination, only_streams: bool
+) -> None:
+    def fetch(web: Web) -> None:
+        with web.call("GET", f"/files/{job}/outputs/{attempt}") as response:
+            parcels.unpack(cast(BinaryIO, response), digest, to, only_streams)
+
+    _patiently(fetch, connection)
+
+
+def _become(account: str | None) -> None:
+    if account is not None:
+        accounts.become(account)
+
+
+def main(task: str) -> Carried:
+    connection = Connection(Setup.read(Path.cwd()).token, timeout_s=10)
+    given = sys.stdin.buffer.read()
+    try:
+        if task == "home":
+            return take_home(
+                *msgspec.json.decode(given, type=tuple[Consignment, str | None]), connection
+            )
+        return (bring_in if task == "in" else send_out)(
+            msgspec.json.decode(given, type=Errand), connection
+        )
+    except (LullError, OSError, LookupError) as error:
+        told = str(error)[:1500].encode(errors="replace").decode()
+        # A full disk, or a server that is away, is no fault of the job's.
+        is_passing = isinstance(error, PoolDown) or (task == "in" and isinstance(error, OSError))
+        return Carried(trouble=told, is_passing=is_passing)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(main(sys.argv[1])))
