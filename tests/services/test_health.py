@@ -154,3 +154,11 @@ def test_jobs_that_fail_everywhere_are_no_evidence(bench):
     [aside] = told(bench, facts.MachineSetAside)
     there = [fact.job[0] for fact in told(bench, facts.JobMatched) if fact.machine == "bad"]
     assert "1" in there and aside.reason.startswith(f"{there.count('2')} jobs in a row")
+
+
+def test_a_job_whose_folder_is_missing_tries_the_other_machines_before_it_is_held(bench):
+    bench.join("a"), bench.join("b")
+    bench.submit()
+    work_through(bench, lambda job: NO_MOUNT)
+    assert sorted(fact.machine for fact in told(bench, facts.JobMatched)) == ["a", "b"]
+    assert bench.state.jobs["1.0"].hold_code == (14, 2)

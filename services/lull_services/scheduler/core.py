@@ -131,7 +131,7 @@ class Scheduler:
         except Refusal as refusal:
             return Answer(request.key, False, self.state.position, refusal.problem, refusal.message)
         steps = self._record(decided, now, str(sender), request.key)
-        if _was_declined(steps):
+        if _was_declined(request, steps):
             self._resting.add(sender.name)
             self._matchmaker.set_available(sender.name, None)
         answer = Answer(request.key, True, self.state.position)
@@ -348,9 +348,11 @@ class Scheduler:
         self._orders.append((attempt.machine, order))
 
 
-def _was_declined(steps: list[Step]) -> bool:
+def _was_declined(request: requests.Request, steps: list[Step]) -> bool:
     """By the desktop's own choice: not because the job is broken, or was called back."""
-    match steps:
-        case [Step(Logged(fact=facts.JobNotStarted()), _, [change])]:
+    match request, steps:
+        case requests.Ended(outcome=requests.Unstartable()), _:
+            return False
+        case _, [Step(Logged(fact=facts.JobNotStarted()), _, [change])]:
             return bool(change.before.attempt and change.before.attempt.stop_reason is None)
     return False
