@@ -105,6 +105,10 @@ def in_words(fact: Fact) -> str:
             return f"{machine}: the owner is at the machine"
         case facts.MachineGone() | facts.MachineSetAside() | facts.MachineRestored():
             return f"{fact.machine}: {fact.reason}"
+        case facts.MachineDraining(machine, reason, deadline_ms):
+            return f"{machine}, by {datetime.fromtimestamp(deadline_ms // 1000)}: {reason}"
+        case facts.MachineUndrained(machine, reason):
+            return f"{machine}: {reason}"
         case facts.ShareSet():
             given = msgspec.to_builtins(fact)
             given = given.pop("share", {}) | given

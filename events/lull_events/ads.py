@@ -172,13 +172,15 @@ def machine_ad(
     free = with_values(classad.parse_attributes(machine.ad), values)
     attempts = [job.attempt for job in jobs if job.attempt]
     is_kept = policy.kept_for_owner(free, now_ms // 1000)
-    values["TakesJobs"] = not (is_kept or machine.set_aside)
+    values["TakesJobs"] = not (is_kept or machine.set_aside or machine.drain)
     if attempts:
         values |= slot(machine.name, 1, "Claimed", "Busy", max(j.changed_ms for j in jobs) // 1000)
         if all(attempt.stop_reason is not None for attempt in attempts):
             values |= {"State": "Preempting", "Activity": "Vacating"}
         elif all(attempt.paused for attempt in attempts):
             values["Activity"] = "Suspended"
+        elif machine.drain:
+            values["Activity"] = "Retiring"
     elif is_kept:
         values["State"] = "Owner"
     in_use = {"Cpus": sum(a.cpus for a in attempts), "Memory": sum(a.memory_mb for a in attempts)}
@@ -190,7 +192,11 @@ def machine_ad(
     values |= {"NumJobs": len(attempts), "LastHeardFrom": sample.heard_ms // 1000}
     if machine.set_aside:
         values["SetAside"] = machine.set_aside.reason
-        values |= {} if attempts else {"State": "Drained"}
+    if drain := machine.drain:
+        values |= {"Draining": True, "DrainReason": drain.reason}
+        values["DrainDeadline"] = drain.deadline_ms // 1000
+    if (machine.set_aside or machine.drain) and not attempts:
+        values["State"] = "Drained"
     if sample.unseen:
         values["OwnerUnseen"] = sample.unseen
     return _overlay(machine.ad, {name: classad.show_value(value) for name, value in values.items()})

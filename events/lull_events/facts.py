@@ -181,6 +181,18 @@ class MachineRestored(AboutMachine, frozen=True, tag="machine.restored"):
     reason: str
 
 
+class MachineDraining(AboutMachine, frozen=True, tag="machine.draining"):
+    """It replaces an earlier drain of that machine."""
+
+    reason: str
+    deadline_ms: int  # when the jobs that are still there are evicted
+    resume: bool = False  # once it is empty
+
+
+class MachineUndrained(AboutMachine, frozen=True, tag="machine.undrained"):
+    reason: str
+
+
 class ShareSet(Tagged, frozen=True, tag="share.set"):
     holder: Holder
     name: str
@@ -291,7 +303,14 @@ AttemptFact: TypeAlias = (
     | JobOutputDelivered
 )
 MachineFact: TypeAlias = (
-    MachineAdvertised | MachineIdle | MachineBusy | MachineGone | MachineSetAside | MachineRestored
+    MachineAdvertised
+    | MachineIdle
+    | MachineBusy
+    | MachineGone
+    | MachineSetAside
+    | MachineRestored
+    | MachineDraining
+    | MachineUndrained
 )
 ShareFact: TypeAlias = ShareSet | HalfLifeSet
 Fact: TypeAlias = (

@@ -140,6 +140,12 @@ class SetAside(Struct, frozen=True):
     retry_s: int
 
 
+class Drain(Struct, frozen=True):
+    reason: str
+    deadline_ms: int
+    resume: bool
+
+
 class MachineRecord(Struct, frozen=True):
     name: str
     ad: dict[str, str]
@@ -148,6 +154,7 @@ class MachineRecord(Struct, frozen=True):
     away_since_ms: int | None = None  # None while the owner is present
     set_aside: SetAside | None = None
     silent: bool = False  # offline, without having said so
+    drain: Drain | None = None
 
     @property
     def topology(self) -> str:

@@ -15,6 +15,7 @@ Code = Literal[
     "files",
     "offline",
     "set_aside",
+    "draining",
     "owner",
     "hours",
     "load",

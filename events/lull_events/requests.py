@@ -19,6 +19,8 @@ from lull_formats.table import Table
 VERSION = b"v1"  # the name of an inbox entry's one field
 MAX_REQUEST_BYTES = 32 * 2**20
 STDERR_BYTES = 2048
+LONGEST_DRAIN_S = 10**8
+DRAIN_REASON = "drained on request"
 
 Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
@@ -105,6 +107,25 @@ class PublishPinning(Message, frozen=True, tag="pinning-verified"):
     topology: Annotated[str, Meta(max_length=100_000)]
     seen: Sightings = []
     refusal: Reason = ""
+
+    sent_by = "admin"
+
+
+class Drain(Message, frozen=True, tag="drain"):
+    """Start no more jobs on a machine, and evict those that it still has after that long."""
+
+    machine: Name
+    within_s: Annotated[int, Meta(ge=0, le=LONGEST_DRAIN_S)] | None = None  # None: as they retire
+    reason: Annotated[str, Meta(max_length=200)] = DRAIN_REASON
+    resume: bool = False
+
+    sent_by = "admin"
+
+
+class CancelDrain(Message, frozen=True, tag="cancel-drain"):
+    """Put a drained machine back in service."""
+
+    machine: Name
 
     sent_by = "admin"
 
@@ -324,11 +345,19 @@ class Delivered(Message, frozen=True, tag="output-delivered"):
 UserRequest: TypeAlias = (
     Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare | PublishPinning
 )
+DrainRequest: TypeAlias = Drain | CancelDrain
 AttemptNews: TypeAlias = Started | Paused | Resumed | Pinned | Ended
 DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
 MemberRequest: TypeAlias = AddUser | RevokeUser | Invite | RevokeMachine | Join | Vouch | Retire
 Request: TypeAlias = (
-    UserRequest | MemberRequest | Why | ShowShares | ShowMembers | DesktopRequest | Delivered
+    UserRequest
+    | DrainRequest
+    | MemberRequest
+    | Why
+    | ShowShares
+    | ShowMembers
+    | DesktopRequest
+    | Delivered
 )
 
 TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}

@@ -15,6 +15,7 @@ from lull_events.measures import Usage
 from lull_events.records import (
     Attempt,
     ClusterRecord,
+    Drain,
     JobRecord,
     MachineRecord,
     Parcel,
@@ -137,6 +138,10 @@ def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -
             return replace(machine, set_aside=SetAside(fact.reason, fact.retry_s))
         case facts.MachineRestored():
             return replace(machine, set_aside=None)
+        case facts.MachineDraining():
+            return replace(machine, drain=Drain(fact.reason, fact.deadline_ms, fact.resume))
+        case facts.MachineUndrained():
+            return replace(machine, drain=None)
         case _:
             assert_never(fact)
 

@@ -101,3 +101,20 @@ def test_unlike_jobs_of_a_cluster_are_each_explained(shared):
         (f"{number}.0", 4),
         (f"{number}.2", 2),
     ]
+
+
+def test_a_drained_machine_gives_up_its_job_and_comes_back(shared, pool):
+    on_desk2 = 'requirements = Machine == "desk2"\nrequest_memory = 10'
+    job = shared.submit(f"executable = /bin/sleep\narguments = 600\n{on_desk2}\nqueue")
+    wait_until(lambda: pool.queue(constraint="NumJobStarts == 1"))
+    shared.run("lull", "drain", "DESK2", "--reason", "new disk")
+    assert "Retiring" in shared.run("condor_status").stdout
+    assert "new disk (by user" in shared.run("lull", "status").stdout
+    assert "Did you mean" in shared.run("condor_drain", "dusk2", status=1).stderr
+    shared.run("condor_drain", "-quick", "slot1@desk2")
+    wait_until(lambda: pool.machines('State == "Drained"'))
+    totals = shared.run("condor_status", "-total").stdout.split("\n")[-2].split()
+    assert totals == ["Total", "2", "0", "0", "1", "0", "0", "1", "0", "0"]
+    assert "(desk2): an administrator has drained" in shared.run("lull", "why", job).stdout
+    shared.run("condor_drain", "-cancel", "desk2")
+    wait_until(lambda: pool.queue(constraint="NumJobStarts == 2"))

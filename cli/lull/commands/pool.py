@@ -18,7 +18,7 @@ from lull.commands.shared import (
     session,
 )
 from lull.condor.documents import ad_as_json
-from lull.console import duration, ending_signals
+from lull.console import duration, ending_signals, printable
 from lull.home import Home, named_pool
 from lull.records import Machine
 from lull.session import Session, tell_on_stderr
@@ -171,7 +171,15 @@ def status(names: tuple[str, ...], constraint: str | None, as_json: bool) -> Non
         for machine in machines
     ]
     headings = ("MACHINE", "STATE", "ACTIVITY", "JOBS", "FREE CPUS", "FREE MEMORY", "LOAD")
-    return print_table((*headings, "OWNER AWAY", "VERSION"), rows, "No desktop is listed.")
+    print_table((*headings, "OWNER AWAY", "VERSION"), rows, "No desktop is listed.")
+    drains = [printable(_drain_of(machine)) for machine in machines if "DrainDeadline" in machine]
+    return print("", *drains, sep="\n") if drains else None
+
+
+def _drain_of(machine: Machine) -> str:
+    deadline = time.strftime("%Y-%m-%d %H:%M", time.localtime(int(str(machine["DrainDeadline"]))))
+    stage = f"is draining until {deadline}" if machine["NumJobs"] else "is drained"
+    return f"{machine.name} {stage}: {machine['DrainReason']}"
 
 
 def _version_of(machine: Machine) -> str:

@@ -62,7 +62,8 @@ def _platform(machine: Machine) -> str:
 def _totals(machines: Sequence[Machine], label: Callable[[Machine], str] = _platform) -> list[str]:
     platforms: dict[str, Counter[str]] = {}
     for machine in machines:
-        platforms.setdefault(label(machine), Counter())[str(machine["State"])] += 1
+        column = "Drain" if machine["State"] == "Drained" else str(machine["State"])
+        platforms.setdefault(label(machine), Counter())[column] += 1
     width = max(map(len, platforms)) + 2
 
     def row(name: str, counts: Counter[str]) -> str:

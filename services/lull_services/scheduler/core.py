@@ -25,7 +25,7 @@ from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_formats.transfer.plans import Saved
 from lull_services.mail.notices import asks_for_mail
-from lull_services.scheduler import desktops, membership, slips, users
+from lull_services.scheduler import desktops, draining, membership, slips, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.explain import Explainer
@@ -193,6 +193,7 @@ class Scheduler:
         self,
         sender: Principal,
         request: requests.UserRequest
+        | requests.DrainRequest
         | requests.MemberRequest
         | requests.DesktopRequest
         | requests.Delivered,
@@ -202,6 +203,8 @@ class Scheduler:
             if self._settings.founders is None:
                 raise Refusal("forbidden", _PERSONAL)
             return membership.decide(self.state, sender, request, now.wall_ms)
+        if isinstance(request, requests.DrainRequest):
+            return draining.decide(self.state, self._matchmaker, sender, request, now.wall_ms)
         if isinstance(request, requests.Delivered):
             return desktops.decide_delivery(self.state, sender, request)
         if not isinstance(request, requests.Report):
@@ -252,6 +255,7 @@ class Scheduler:
                 self._send_order(self.state.jobs[job_id], now)
         self._record(list(self._health.tick(now.wall_ms)), now)
         self._record(membership.expired(self.state.members, now.wall_ms), now)
+        self._record(draining.due(self.state, self._matchmaker, now.wall_ms), now)
         self._matchmaker.time_passed()
         self._evictions_due = self._rounds_due = True
 

@@ -20,7 +20,10 @@ from lull_services.scheduler.membership import unknown_protocol
 
 # A desktop says "idle for 90 s", which is a slightly different moment each time it arrives.
 _SAME_MOMENT_MS = 2000
-_THE_POOLS_WORD = ("machine", "isguest", "machinegroup", "refused")
+_THE_POOLS_WORD = (
+    *("machine", "isguest", "machinegroup", "refused"),
+    *("draining", "drainreason", "draindeadline"),
+)
 _OVER_MEMORY = (34, 102)  # HTCondor's HoldReasonCode and HoldReasonSubCode
 
 MachineNews = requests.Advertise | requests.OwnerLeft | requests.OwnerArrived | requests.Leaving

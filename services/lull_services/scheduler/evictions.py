@@ -54,7 +54,8 @@ class Evictions:
         kind = self._kind_of(self._state.jobs[key[0]])
         spoken_for = {attempt.machine, *self._underway, *self._matchmaker.kept_free}
         for name, desk in self._matchmaker.desks.items():
-            if desk.sample and desk.most_jobs is None and name not in spoken_for:
+            is_sound = desk.takes_jobs and desk.most_jobs is None
+            if desk.sample and is_sound and name not in spoken_for:
                 if time_is_up():
                     return
                 offer = Offer(desk, desk.sample, now_ms)

@@ -165,7 +165,7 @@ class Explainer:
         ]
         for (code, text), desks in others.items():
             which = f"{len(desks)} of {seen} machine{'s' * (seen != 1)}"
-            if code == "start":
+            if code in ("start", "draining"):
                 which += f" ({_a_few([desk.record.name for desk in desks], 3)})"
             causes.append(Cause(code, f"{which}: {text}", len(desks)))
         causes.sort(key=lambda cause: -(cause.machines or 0))
@@ -188,6 +188,8 @@ class Explainer:
             return "start", f"the machine's START refuses this job{look.refusal(kind.ad)}"
         if not desk.can_pin(kind):
             return "pinning", "the machine's real CPUs cannot hold the job's pinned tasks"
+        if desk.record.drain:
+            return "draining", "an administrator has drained the machine"
         if not (desk.sample and desk.record.online):
             return "offline", "the machine is off, or out of reach"
         if desk.most_jobs is not None and not desk.takes_jobs:

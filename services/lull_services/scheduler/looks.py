@@ -80,4 +80,5 @@ class Likeness:
         away = record.away_since_ms if not reads.isdisjoint(policy.PRESENCE) else None
         slots = frozenset(a.slot for a in desk.attempts.values()) if "slotid" in reads else None
         ad = frozenset(item for item in record.ad.items() if item[0].lower() in reads)
-        return ad, sample, taken, slots, away, record.online, desk.most_jobs, desk.takes_jobs
+        standing = record.online, bool(record.drain), desk.most_jobs, desk.takes_jobs
+        return ad, sample, taken, slots, away, standing

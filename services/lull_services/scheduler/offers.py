@@ -145,7 +145,8 @@ class Desk:
     @property
     def takes_jobs(self) -> bool:
         is_trusted = self.most_jobs is None or len(self.attempts) < self.most_jobs
-        return self.sample is not None and self.record.online and is_trusted
+        in_service = self.record.online and not self.record.drain
+        return self.sample is not None and in_service and is_trusted
 
     def renew_offer(self, now_ms: int) -> None:
         offer = Offer(self, self.sample, now_ms) if self.sample and self.takes_jobs else None

@@ -1,0 +1,54 @@
+"""lull drain"""
+
+import click
+
+from lull import draining
+from lull.commands.shared import json_option, pool_option, print_json, seconds_in, session
+from lull.console import duration
+from lull_events import requests
+
+
+@click.command()
+@click.argument("machines", nargs=-1, required=True, metavar="MACHINE...")
+@click.option("--within", metavar="DURATION", help="How long jobs may stay. Default: 1h.")
+@click.option("--now", is_flag=True, help="Move the jobs at once.")
+@click.option("--reason", metavar="TEXT", help="Shown by 'lull status'.")
+@click.option("--resume", is_flag=True, help="Take jobs again once the last one has left.")
+@click.option("--cancel", is_flag=True, help="Put the machines back in service.")
+@json_option
+@pool_option
+def drain(
+    machines: tuple[str, ...],
+    within: str | None,
+    now: bool,
+    reason: str | None,
+    resume: bool,
+    cancel: bool,
+    as_json: bool,
+) -> None:
+    """Take machines out of service, as an administrator.
+
+    They start no more jobs. Those that have not finished in time go back to the queue.
+    """
+    if cancel and (within or now or reason or resume):
+        raise click.UsageError("--cancel takes only the machines' names.")
+    if within and now:
+        raise click.UsageError("Give --within or --now, not both.")
+    within_s = 0 if now else seconds_in("1h" if within is None else within)
+    line = session()
+    names = draining.machines_called(line, machines)
+    for name in names:
+        if cancel:
+            line.demand(requests.CancelDrain(name))
+            said = "is back in service."
+        else:
+            line.demand(requests.Drain(name, within_s, reason or requests.DRAIN_REASON, resume))
+            fate = f"have {duration(within_s)} to finish" if within_s else "go back to the queue"
+            said = f"starts no more jobs. Those that it has {fate}."
+        if not as_json:
+            print(name, said)
+    if as_json:
+        print_json({"machines": names})
+
+
+COMMANDS = (drain,)
