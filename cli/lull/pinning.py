@@ -35,6 +35,7 @@ def simulate_pinning(topology: Source, args: Sequence[str], nodes: int = 1) -> l
 
 def place(topology: Source, args: Sequence[str], nodes: int = 1) -> "Placement":
     from lull_pinning.errors import PinningError
+    from lull_pinning.flags import of_command
     from lull_pinning.simulation import simulate
 
     try:
@@ -42,9 +43,18 @@ def place(topology: Source, args: Sequence[str], nodes: int = 1) -> "Placement":
     except (TypeError, ValueError):
         raise InputError("args are not srun's flags", "Give a list like ['-n', '4'].") from None
     try:
-        return simulate(load(topology), words, nodes)
+        return simulate(load(topology), of_command(words), nodes)
     except PinningError as error:
         raise LullError(str(error)) from error
+
+
+def write(file: Path, text: str, make_folder: bool = False) -> None:
+    try:
+        if make_folder:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}", "Check the path.") from None
 
 
 def check_job_flags(flags: str) -> None:

@@ -2,9 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+
+import click
 
 from lull import pinning, submitting
 from lull.client import Pool
@@ -14,20 +15,28 @@ from lull_events import requests, sightings
 from lull_formats import classad
 from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
 from lull_formats.text import MAX_FILE_BYTES
-from lull_pinning import compact, flags, granting, slurm, transcripts
+from lull_pinning import compact, flags, granting, grids, slurm, transcripts
+from lull_pinning.allocation import task_count
 from lull_pinning.comparison import Comparison, Observation, compare
 from lull_pinning.errors import PinningError
 from lull_pinning.topology import Topology
 
-Grid = Callable[[Topology], list[list[str]]]
+Cases = list[list[str]] | None  # without any, the standard grid of each machine
+
+_TOPOLOGY = ("(topology)",)  # in place of flags, where the machine itself is compared
+_UNSEEN = compact.read("0/0:0", "slurm")  # stands for a node that Slurm never gave
 
 
 def from_log(file: str, machine: str, topology: Topology, case: Sequence[str]) -> Comparison:
     """The programs' own output lies between srun's lines, and need not be text."""
-    with Path(file).open("rb") as log:
-        if len(data := log.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-            advice = "Keep only the lines with 'cpu-bind' or 'srun:'."
-            raise InputError("the log is too large", advice, Origin(file))
+    try:
+        with click.open_file(file, "rb") as log:
+            data = log.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}", "Check the path.") from None
+    if len(data) > MAX_FILE_BYTES:
+        advice = "Keep only the lines with 'cpu-bind' or 'srun:'."
+        raise InputError("the log is too large", advice, Origin(file))
     try:
         observed = transcripts.read_verbose(data.decode(errors="replace"))
     except PinningError as error:
@@ -36,23 +45,36 @@ def from_log(file: str, machine: str, topology: Topology, case: Sequence[str]) -
 
 
 def on_slurm(
-    machine: str | None, topology: Topology | None, grid: Grid, program: list[str], timeout_s: int
+    machine: str | None, stated: Topology | None, given: Cases, program: list[str], timeout_s: int
 ) -> Iterator[Comparison]:
-    nodes = slurm.nodes_needed(grid(compact.read("0/0:0")))  # which no machine's shape changes
-    with slurm.allocation(nodes, timeout_s) as job:
-        found = job.topology()
-        for case in grid(topology or found):
-            yield job.verify(machine or found.name, topology or found, case, program)
+    """Cases for which there is no job are not run, and do not keep the others from running."""
+    checked = set[str]()
+    for size, cases in ({1: []} if given is None else slurm.by_nodes(given)).items():
+        with contextlib.ExitStack() as stack:
+            try:
+                job = stack.enter_context(slurm.allocation(size, timeout_s))
+                nodes = job.topologies()
+            except PinningError as error:
+                for case in cases or [["(standard grid)"]]:
+                    yield Comparison(machine or "slurm", case, _UNSEEN, "not run", [str(error)])
+                continue
+            topology = stated or nodes[0]
+            for node in nodes:
+                if node.name not in checked and (remarks := node.differences(topology)):
+                    checked.add(node.name)
+                    yield Comparison(node.name, _TOPOLOGY, node, "different", remarks)
+            for case in cases or grids.standard(topology):
+                yield job.verify(machine or nodes[0].name, topology, case, program)
 
 
 def on_pool(
-    session: Session, names: Sequence[str], grid: Grid, program: list[str], timeout_s: int
+    session: Session, names: Sequence[str], given: Cases, program: list[str], timeout_s: int
 ) -> Iterator[Comparison]:
     """A job for each case and desktop. Whatever has not run in time is removed."""
     pool, queued = Pool(session), list[tuple[Comparison, Cluster]]()
     try:
         for topology in _desktops(session, names):
-            for words in grid(topology):
+            for words in grids.standard(topology) if given is None else given:
                 case = Comparison(topology.name, words, topology, "not run")
                 try:
                     queued.append((case, pool.submit(_job(case, program))))
@@ -80,7 +102,8 @@ def _desktops(session: Session, names: Sequence[str]) -> list[Topology]:
 
 
 def _job(case: Comparison, program: list[str]) -> dict[str, object]:
-    commands = flags.submit_commands(case.flags)
+    tasks = task_count(case.topology, flags.parse(case.flags), 1)
+    commands = flags.submit_commands(case.flags, tasks)
     job_flags = " ".join(f"--{name.replace('_', '-')}={text}" for name, text in commands.items())
     if not granting.grant(compact.write(case.topology), 0, job_flags):
         raise PinningError("The desktop's CPUs cannot hold these tasks, so no job would start.")
@@ -104,6 +127,9 @@ def _outcome(session: Session, case: Comparison, cluster: Cluster, timeout_s: fl
     except WaitTimeout:
         return replace(case, remarks=[f"Job {cluster.id}.0 did not end in time. Raise --timeout."])
     reports = pinning.reports(session, {"cluster": cluster.id, "limit": 1})
+    if job.exit_code in (126, 127):  # the shell's, for a program that it cannot start
+        missing = "The program was not found on the desktop, or is not executable."
+        return replace(case, remarks=[f"{missing} Check --program."])
     if not reports or job.exit_code != 0:
         return replace(case, remarks=[f"Job {job.id} failed. See 'lull events --job {job.id}'."])
     granted = compact.read(reports[0].topology, case.machine)
@@ -118,7 +144,7 @@ def _outcome(session: Session, case: Comparison, cluster: Cluster, timeout_s: fl
 
 def publish(session: Session, cases: Sequence[Comparison]) -> None:
     for case in cases:
-        if case.verdict in ("equal", "different"):
+        if case.verdict in ("equal", "different") and case.flags != _TOPOLOGY:
             shape = (case.machine, " ".join(case.flags), compact.write(case.topology))
             seen = sightings.pack(case.observed.sightings)
             request = requests.PublishPinning(*shape, seen, case.observed.refusal)

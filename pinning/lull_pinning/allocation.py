@@ -8,6 +8,12 @@ from lull_pinning.flags import Step
 from lull_pinning.topology import Core, Topology
 
 
+def task_count(topology: Topology, step: Step, nodes: int) -> int:
+    """Without -n there is a task on each node, or with -c as many as its usable CPUs hold."""
+    room = _usable(step, topology.cores) // step.cpus_per_task
+    return step.tasks or nodes * (max(room, 1) if step.fills else 1)
+
+
 def task_nodes(topology: Topology, step: Step, tasks: int, nodes: int) -> list[int]:
     """The node of each task. There are no more nodes than tasks."""
     usable = _usable(step, topology.cores)

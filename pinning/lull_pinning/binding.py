@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain, cycle, islice
 
 from lull_pinning.dealing import deal
-from lull_pinning.errors import PinningError, Refusal
+from lull_pinning.errors import NotModelled, Refusal
 from lull_pinning.flags import Explicit, Step, Unit
 from lull_pinning.masks import mask_of, members, show_list
 from lull_pinning.topology import Core, Topology, cpu_mask
@@ -67,7 +67,7 @@ def _listed(topology: Topology, binding: Explicit, whole_step: int) -> Sequence[
     if binding.kind == "rank_ldom":
         return list(domains.values())
     if unknown := _beyond(binding.entries, mask_of(domains)):
-        raise PinningError(
+        raise NotModelled(
             f"--cpu-bind names NUMA domain {unknown}, and the machine has only "
             f"{show_list(domains)}. What Slurm does then is not modelled."
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from lull_pinning import refusals
 from lull_pinning.errors import PinningError, Refusal
 from lull_pinning.masks import members, show_list
 from lull_pinning.simulation import Placement, simulate
@@ -50,17 +51,22 @@ class Comparison:
 
 
 def compare(
-    machine: str, topology: Topology, flags: Sequence[str], observed: Observation
+    machine: str, topology: Topology, flags: Sequence[str], observed: Observation, nodes: int = 0
 ) -> Comparison:
+    """Unless `nodes` says how many the job had, they are those on which tasks were seen."""
+
     def result(verdict: Verdict, *remarks: str, expected: Placement | None = None) -> Comparison:
         return Comparison(machine, flags, topology, verdict, remarks, expected, observed)
 
-    nodes = len({sighting.node for sighting in observed.sightings})
+    nodes = nodes or len({sighting.node for sighting in observed.sightings})
     try:
         expected = simulate(topology, flags, nodes or 1)
     except Refusal as refusal:
-        if observed.refusal:
+        if refusal.reason in refusals.reasons(observed.refusal):
             return result("equal", str(refusal), f"srun did refuse it: {observed.refusal}")
+        if observed.refusal:
+            other = f"srun refused it for another reason: {observed.refusal}"
+            return result("different", other, str(refusal))
         return result("different", f"It ran, although {refusal}")
     except PinningError as error:
         return result("not modelled", str(error))

@@ -11,6 +11,10 @@ class PinningError(Exception):
     """A topology or a flag that cannot be used. The message is for people."""
 
 
+class NotModelled(PinningError):
+    """srun takes the flags, and the simulation cannot say what it does with them."""
+
+
 class Refusal(PinningError):
     """The flags are understood, and srun would not start the step."""
 
@@ -22,6 +26,12 @@ class Refusal(PinningError):
 def printable(text: str) -> str:
     """Without what a terminal would obey, or XML could not hold."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def last_words(output: str) -> str:
+    """The end of what a program said, on one line."""
+    lines = [line.strip().rstrip(".") for line in output.splitlines() if line.strip()]
+    return printable("; ".join(lines[-3:]))[-300:]
 
 
 def quoted(value: object) -> str:

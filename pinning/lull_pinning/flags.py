@@ -1,11 +1,13 @@
 """srun's flags, read into what they ask of a step."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple
 
-from lull_pinning.errors import PinningError, quoted
+from lull_pinning import srun
+from lull_pinning.errors import NotModelled, PinningError, Refusal, quoted
 from lull_pinning.topology import MAX_CPUS
 
 MAX_COUNT = 1_000_000
@@ -23,6 +25,7 @@ _VALUED = (
     "--ntasks-per-core",
     "--ntasks-per-socket",
 )
+_MODELLED = f"These are, with their usual values: {', '.join(_VALUED + _SWITCHES)}."
 _UNITS: tuple[Unit, ...] = ("threads", "cores", "sockets", "ldoms")
 _LISTS = ("map_cpu", "mask_cpu", "map_ldom", "mask_ldom")
 _VERBOSITY = ("v", "verbose", "q", "quiet")
@@ -53,6 +56,7 @@ class Step:
     tasks: int | None
     nodes: int | None
     cpus_per_task: int
+    fills: bool  # without -n, a -c asks for as many tasks as fit
     exact: bool
     binding: Unit | Explicit | None
     threads_per_core: int | None
@@ -66,9 +70,39 @@ class Step:
         """How many of a core's threads the tasks may take."""
         return 1 if self.one_thread else min(threads, self.threads_per_core or threads)
 
+    def check(self) -> None:
+        """Raises what srun refuses on any machine."""
+        per_core, threads = self.tasks_per_core, self.threads_per_core
+        if per_core and threads and per_core > threads:
+            raise Refusal(
+                "tasks-over-threads",
+                f"--ntasks-per-core={per_core} is above --threads-per-core={threads}.",
+            )
+
 
 def parse(args: Sequence[str]) -> Step:
-    given = _options(args)
+    """A mistake anywhere among the flags is raised before any NotModelled."""
+    given, beyond = _options(args)
+    step = _step(given)
+    if beyond:
+        raise NotModelled(f"{quoted(beyond[0])} is not modelled. {_MODELLED}")
+    return step
+
+
+def check_spelling(args: Sequence[str]) -> None:
+    """Raises PinningError for flags that are mistaken, but not for those that are not modelled."""
+    _step(_options(args)[0])
+
+
+def of_command(words: Sequence[str]) -> list[str]:
+    """The flags of a whole line, `srun FLAGS PROGRAM`. Without the srun, all words are flags."""
+    if not words or words[0].rpartition("/")[2] != "srun":
+        return list(words)
+    found = takewhile(lambda one: one.name.startswith("-") and one.name != "--", _scan(words[1:]))
+    return [word for one in found for word in one.words]
+
+
+def _step(given: dict[str, str]) -> Step:
     threads = _count(given, "--threads-per-core")
     per_core = _count(given, "--ntasks-per-core")
     per_socket = _count(given, "--ntasks-per-socket")
@@ -80,7 +114,7 @@ def parse(args: Sequence[str]) -> Step:
     one_thread = False
     if (hint := given.get("--hint")) is not None:
         if hint not in _HINTS:
-            raise _not_modelled(f"--hint={hint}", ", ".join(_HINTS))
+            raise _bad_value("--hint", hint, ", ".join(_HINTS))
         if binding or threads or per_core:
             notes.append(
                 "srun drops --hint beside a binding, --threads-per-core or --ntasks-per-core."
@@ -90,11 +124,6 @@ def parse(args: Sequence[str]) -> Step:
     if binding is None:
         if threads and not words:
             binding = "threads"
-            if "--cpu-bind" in given:
-                notes.append(
-                    "Slurm's answer is unrecorded for --threads-per-core beside a --cpu-bind that "
-                    "only sets verbosity. This is its answer without that --cpu-bind."
-                )
         elif per_core:
             binding = "cores" if per_core == 1 else "threads"
         elif per_socket:
@@ -104,6 +133,7 @@ def parse(args: Sequence[str]) -> Step:
         tasks=_count(given, "--ntasks"),
         nodes=_count(given, "--nodes"),
         cpus_per_task=cpus or 1,
+        fills=cpus is not None,
         exact=cpus is not None or "--exact" in given,
         binding=binding,
         threads_per_core=threads,
@@ -115,12 +145,12 @@ def parse(args: Sequence[str]) -> Step:
     )
 
 
-def submit_commands(args: Sequence[str]) -> dict[str, str]:
-    """The lines of a Lull submit file that stand for these flags."""
-    step, given = parse(args), _options(args)
+def submit_commands(args: Sequence[str], tasks: int) -> dict[str, str]:
+    """The lines of a Lull submit file that stand for these flags, where they start `tasks`."""
+    step, (given, _) = parse(args), _options(args)
     if (step.nodes or 1) > 1:
         raise PinningError("A Lull job runs on one machine, so --nodes can only be 1.")
-    commands = {"ntasks": "1", **({"cpus_per_task": "1"} if step.exact else {})}
+    commands = {"ntasks": str(tasks), **({"cpus_per_task": "1"} if step.exact else {})}
     return commands | {
         option.removeprefix("--").replace("-", "_"): value
         for option, value in given.items()
@@ -128,30 +158,52 @@ def submit_commands(args: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _options(args: Sequence[str]) -> dict[str, str]:
-    """By their long names. Of one that is given twice, the last counts."""
-    given = {}
+class _Option(NamedTuple):
+    name: str  # the long one, if it is modelled
+    value: str | None
+    words: list[str]
+
+
+def _scan(args: Sequence[str]) -> Iterator[_Option]:
     words = iter(args)
     for word in words:
-        if not word.startswith("-"):
-            raise PinningError(f"{quoted(word)} is not a flag. Leave out srun and the program.")
         name, joined, value = word.partition("=")
         if not word.startswith("--"):
             name, joined, value = word[:2], word[2:3], word[2:]
-        option = _ALIASES.get(name, name)
-        if option in _VALUED:
-            given[option] = value if joined else next(words, "")
-            if not given[option]:
-                raise PinningError(f"{name} needs a value.")
-        elif option in _SWITCHES and not joined:
-            given[option] = ""
+        name = _ALIASES.get(name, name)
+        if not joined and (name in _VALUED or name in srun.OTHER_VALUED):
+            following = list(islice(words, 1))
+            yield _Option(name, "".join(following), [word, *following])
         else:
-            raise _not_modelled(word, ", ".join(_VALUED + _SWITCHES))
-    return given
+            yield _Option(name, value if joined else None, [word])
 
 
-def _not_modelled(what: str, known: str) -> PinningError:
-    return PinningError(f"{quoted(what)} is not modelled. These are: {known}.")
+def _options(args: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Those that are modelled, by their long names, and the others. The last of a name counts."""
+    given, beyond = {}, []
+    for name, value, (word, *_) in _scan(args):
+        if not word.startswith("-"):
+            raise PinningError(
+                f"{quoted(word)} is not a flag. Leave out the program, or begin with srun."
+            )
+        if value == "" and (name in _VALUED or name in srun.OTHER_VALUED):
+            raise PinningError(f"{word.removesuffix('=')} needs a value.")
+        if name in srun.OTHER_VALUED or name in srun.OTHER_SWITCHES:
+            beyond.append(word)
+        elif value and srun.is_other_value(name, value):
+            beyond.append(f"{name}={value}")
+        elif name in _VALUED or (name in _SWITCHES and value is None):
+            given[name] = value or ""
+        else:
+            raise PinningError(
+                f"{quoted(word)} is not an option of srun that Lull knows. Check its spelling, "
+                "and write it in full."
+            )
+    return given, beyond
+
+
+def _bad_value(option: str, value: str, known: str) -> PinningError:
+    return PinningError(f"{option} takes {known}, not {quoted(value)}.")
 
 
 def _count(given: dict[str, str], option: str) -> int | None:
@@ -186,7 +238,7 @@ def _binding(words: str) -> Unit | Explicit | None:
         case "rank":
             return None
     known = (*_UNITS, "none", "rank", "rank_ldom", *(f"{kind}:LIST" for kind in _LISTS))
-    raise _not_modelled(f"--cpu-bind={words}", ", ".join(known))
+    raise _bad_value("--cpu-bind", words, f"one of {', '.join(known)}")
 
 
 def _entry(kind: str, entry: str) -> list[int]:
@@ -210,9 +262,10 @@ def _distribution(value: str) -> Distribution:
     inner = r"(?::(\*|block|cyclic|fcyclic))?"
     levels = re.fullmatch(rf"(\*|block|cyclic){inner}{inner}", value.lower())
     if not levels:
-        raise _not_modelled(
-            f"--distribution={value}",
-            "plane=SIZE, and block or cyclic with up to two of :block, :cyclic and :fcyclic",
+        raise _bad_value(
+            "--distribution",
+            value,
+            "plane=SIZE, or block or cyclic with up to two of :block, :cyclic and :fcyclic",
         )
     # The third level made no difference in any recording.
     return Distribution(levels[1].replace("*", "block"), (levels[2] or "*").replace("*", "cyclic"))

@@ -17,11 +17,17 @@ from lull_pinning.topology import MAX_CPUS, Topology, cpu_mask
 MAX_FLAGS_CHARACTERS = 2000
 
 
+def job_args(job_flags: str) -> list[str]:
+    """A job has one task unless it says otherwise, whereas srun would fill the node."""
+    return ["--ntasks=1", *job_flags.split()]
+
+
 def job_step(job_flags: str) -> Step:
     """Raises PinningError for what no desktop could run."""
     if len(job_flags) > MAX_FLAGS_CHARACTERS:
         raise PinningError(f"a job's pinning may have at most {MAX_FLAGS_CHARACTERS} characters.")
-    step = flags.parse(job_flags.split())
+    step = flags.parse(job_args(job_flags))
+    step.check()
     if (step.nodes or 1) > 1:
         raise PinningError("a job runs on one machine, so --nodes can only be 1.")
     listed = len(step.binding.entries) if isinstance(step.binding, Explicit) else 0
@@ -44,7 +50,7 @@ def grant(topology: str, taken: int, job_flags: str) -> str:
     try:
         machine = compact.read(topology)
         part = machine.part(_choose(machine, taken, job_step(job_flags)))
-        simulate(part, job_flags.split())
+        simulate(part, job_args(job_flags))
     except PinningError:
         return ""
     return "" if part.mask & taken else compact.write(part)

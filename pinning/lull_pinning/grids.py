@@ -1,8 +1,11 @@
 """The flags that a verification tries."""
 
 import re
-from itertools import chain, islice, product
+import shlex
+from collections.abc import Iterator
+from itertools import islice, product
 
+from lull_pinning import flags
 from lull_pinning.errors import PinningError
 from lull_pinning.topology import Topology
 
@@ -24,15 +27,32 @@ def standard(topology: Topology) -> list[list[str]]:
     )
 
 
+class Mistake(PinningError):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
 def read(text: str) -> list[list[str]]:
     """A case on each line, where `{a|b}` stands for a case with each. `#` starts a comment."""
-    lines = (re.split(r"\{([^{}]*)\}", line.partition("#")[0]) for line in text.splitlines())
-    expanded = (
-        map("".join, product(*(part.split("|") for part in parts)))
-        for parts in lines
-        if "".join(parts).strip()
-    )
-    cases = [tuple(case.split()) for case in islice(chain.from_iterable(expanded), MAX_CASES + 1)]
-    if len(cases) > MAX_CASES:
-        raise PinningError(f"a grid may have at most {MAX_CASES} cases. Split it.")
+    cases: list[tuple[str, ...]] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            cases += islice(_cases(line.partition("#")[0]), MAX_CASES + 1 - len(cases))
+        except (PinningError, ValueError) as error:  # the second, for a quote left open
+            raise Mistake(number, str(error)) from None
+        if len(cases) > MAX_CASES:
+            raise Mistake(number, f"a grid may have at most {MAX_CASES} cases. Split it.")
     return [list(case) for case in dict.fromkeys(cases)]
+
+
+def _cases(line: str) -> Iterator[tuple[str, ...]]:
+    if not line.strip():
+        return
+    parts = re.split(r"\{([^{}]*)\}", line)
+    if stray := re.search(r"[{}|]", "".join(parts[::2])):
+        raise PinningError(f"'{stray[0]}' is not part of a whole choice. Write one as {{a|b}}.")
+    for choice in product(*(part.split("|") for part in parts)):
+        case = flags.of_command(shlex.split("".join(choice)))
+        flags.check_spelling(case)
+        yield tuple(case)

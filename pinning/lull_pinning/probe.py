@@ -5,6 +5,7 @@ Its text is passed to the node's own python3, so it needs nothing of Lull, and n
 
 import contextlib
 import os
+import shutil
 import sys
 import time
 
@@ -24,6 +25,8 @@ def _masks(pid: int) -> "set[int]":
 
 
 def main(program: "list[str]") -> None:
+    if not shutil.which(program[0]):
+        sys.exit(f"{MARK} failed: {program[0]} was not found on the node, or is not executable")
     pid = os.spawnvp(os.P_NOWAIT, program[0], program)
     seen = set()
     while not (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
@@ -32,7 +35,7 @@ def main(program: "list[str]") -> None:
     seen |= _masks(pid)  # until it is reaped, it keeps its last mask
     os.waitpid(pid, 0)
     if ended.si_status:
-        sys.exit(f"the program failed with status {ended.si_status}")
+        sys.exit(f"{MARK} failed: {program[0]} ended with status {ended.si_status}")
     rank, node = os.environ["SLURM_PROCID"], os.environ["SLURMD_NODENAME"]
     for mask in seen:
         print(f"\n{MARK} {rank} {node} {mask:x}", flush=True)

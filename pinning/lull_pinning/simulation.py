@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lull_pinning import flags
-from lull_pinning.allocation import step_cores, task_nodes
+from lull_pinning.allocation import step_cores, task_count, task_nodes
 from lull_pinning.binding import bind
 from lull_pinning.errors import PinningError, Refusal, quoted
 from lull_pinning.topology import Topology
@@ -36,9 +36,11 @@ def simulate(topology: Topology, args: Sequence[str], nodes: int = 1) -> Placeme
     if not isinstance(nodes, int) or not 1 <= nodes <= flags.MAX_COUNT:
         raise PinningError(f"nodes is a number from 1 to {flags.MAX_COUNT}, not {quoted(nodes)}.")
     step = flags.parse(args)
+    step.check()
     _check_threads(topology, step)
     nodes = step.nodes or nodes
-    tasks = step.tasks or nodes
+    if (tasks := task_count(topology, step, nodes)) > flags.MAX_COUNT:
+        raise PinningError(f"these flags start {tasks} tasks, over {flags.MAX_COUNT}. Lower -N.")
     homes = task_nodes(topology, step, tasks, min(nodes, tasks))
     counts = Counter(homes)
     # Nodes with as many tasks are alike. Slurm allocates on all of them before it binds on any.
@@ -47,6 +49,8 @@ def simulate(topology: Topology, args: Sequence[str], nodes: int = 1) -> Placeme
     waiting = {node: iter(masks[count]) for node, count in counts.items()}
 
     notes = list(step.notes)
+    if step.fills and not step.tasks:
+        notes.append(f"With -c and no -n, srun starts as many tasks as fit: {tasks}.")
     if tasks < nodes:
         notes.append(f"There are fewer tasks than nodes, so the step uses {tasks} of the {nodes}.")
     if oddities := topology.oddities():
@@ -58,14 +62,7 @@ def simulate(topology: Topology, args: Sequence[str], nodes: int = 1) -> Placeme
 
 
 def _check_threads(topology: Topology, step: flags.Step) -> None:
-    if not (threads := step.threads_per_core):
-        return
-    if step.tasks_per_core and step.tasks_per_core > threads:
-        raise Refusal(
-            "tasks-over-threads",
-            f"--ntasks-per-core={step.tasks_per_core} is above --threads-per-core={threads}.",
-        )
-    if threads > topology.threads_per_core:
+    if (threads := step.threads_per_core) and threads > topology.threads_per_core:
         raise Refusal(
             "too-many-threads",
             f"--threads-per-core={threads} is above the machine's {topology.threads_per_core}.",

@@ -4,23 +4,26 @@ import inspect
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from lull_pinning import flags, probe, transcripts
 from lull_pinning.comparison import Comparison, compare
-from lull_pinning.errors import PinningError
+from lull_pinning.errors import PinningError, last_words
 from lull_pinning.readers import lscpu
 from lull_pinning.topology import Topology
 
 MODELLED_VERSION = "24.11"
 
 _PROBED = re.compile(rf"{probe.MARK} ([0-9]{{1,6}}) (\S+) ([0-9a-f]+)$", re.MULTILINE)
+_FAILED = re.compile(rf"{probe.MARK} failed: (.*)")
 # Others, such as SLURM_HINT, would act as flags that the simulation has not seen.
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
-def _run(words: Sequence[str], timeout_s: float) -> subprocess.CompletedProcess[str]:
+def _run(
+    words: Sequence[str], timeout_s: float, job: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -29,7 +32,7 @@ def _run(words: Sequence[str], timeout_s: float) -> subprocess.CompletedProcess[
     try:
         return subprocess.run(
             words,
-            env=environment,
+            env={**environment, **(job or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -43,7 +46,11 @@ def _run(words: Sequence[str], timeout_s: float) -> subprocess.CompletedProcess[
 
 
 def version_note() -> str:
-    version = _run(["srun", "--version"], 30).stdout.strip().rpartition(" ")[2]
+    version = ""
+    with suppress(PinningError):  # each case will say why
+        version = _run(["srun", "--version"], 30).stdout.strip().rpartition(" ")[2]
+    if not version:
+        return "Slurm's version is unknown."
     if version.startswith(MODELLED_VERSION):
         return f"This is Slurm {version}."
     return (
@@ -52,38 +59,65 @@ def version_note() -> str:
     )
 
 
-def nodes_needed(cases: Sequence[Sequence[str]]) -> int:
-    most = 1
+def by_nodes(cases: Sequence[list[str]]) -> dict[int, list[list[str]]]:
+    """A step without -N spreads over its whole job, so each size gets a job of its own."""
+    groups: dict[int, list[list[str]]] = {}
     for case in cases:
+        nodes = 1
         with suppress(PinningError):
-            most = max(most, flags.parse(case).nodes or 1)
-    return most
+            nodes = flags.parse(case).nodes or 1
+        groups.setdefault(nodes, []).append(case)
+    return groups
 
 
 @contextmanager
 def allocation(nodes: int, timeout_s: int) -> Iterator["Job"]:
-    """salloc takes its partition, account and time limit from its own SALLOC_* variables."""
+    """The job that this process is in, or else a new one, for which salloc reads SALLOC_*."""
+    if number := os.environ.get("SLURM_JOB_ID"):
+        yield _enclosing(number, nodes, timeout_s)
+        return
     words = ["salloc", "--no-shell", "--exclusive", f"-N{nodes}", f"--immediate={timeout_s}"]
     said = _run([*words, "--job-name=lull-pin-verify"], timeout_s + 30).stderr
     if not (granted := re.search(r"Granted job allocation ([0-9]+)", said)):
-        raise PinningError(f"Slurm gave no whole node: {said.strip()[-300:]!r}. See 'sinfo'.")
+        raise PinningError(f"salloc -N{nodes} --exclusive failed: {last_words(said)}. See 'sinfo'.")
     try:
-        yield Job(granted[1], timeout_s)
+        yield Job(granted[1], nodes, timeout_s)
     finally:
         _run(["scancel", granted[1]], 30)
 
 
-class Job:
-    def __init__(self, number: str, timeout_s: int) -> None:
-        self._srun = ["srun", f"--jobid={number}", "--immediate=10", "-N1"]
-        self._timeout_s = timeout_s
+def _enclosing(number: str, wanted: int, timeout_s: int) -> "Job":
+    advice = f"Run this outside the job, or in one from 'salloc -N{wanted} --exclusive'."
+    shown = _run(["squeue", "-h", f"--jobs={number}", "--states=running", "-o", "%D %C %N"], 30)
+    if not (job := re.fullmatch(r"([0-9]+) ([0-9]+) (\S+)", shown.stdout.strip())):
+        raise PinningError(f"SLURM_JOB_ID names job {number}, which is not running. {advice}")
+    if (nodes := int(job[1])) < wanted:
+        raise PinningError(f"This needs {wanted} nodes, and job {number} has {nodes}. {advice}")
+    listed = _run(["sinfo", "-h", "-N", f"--nodes={job[3]}", "-o", "%N %c"], 30).stdout
+    sizes = dict(re.findall(r"(\S+) ([0-9]+)", listed))  # a node is listed for each partition
+    if int(job[2]) < sum(map(int, sizes.values())):
+        raise PinningError(f"Job {number} has only a part of its nodes' CPUs. {advice}")
+    return Job(number, nodes, timeout_s)
 
-    def topology(self) -> Topology:
-        """Of its first node, and with that node's name."""
+
+class Job:
+    def __init__(self, number: str, nodes: int, timeout_s: int) -> None:
+        self._nodes, self._timeout_s = nodes, timeout_s
+        # As in salloc's shell, so that the flags under test need no company.
+        self._variables = {"SLURM_JOB_ID": number, "SLURM_JOB_NUM_NODES": str(nodes)}
+
+    def _srun(self, *words: str) -> subprocess.CompletedProcess[str]:
+        return _run(["srun", "--immediate=10", *words], self._timeout_s, self._variables)
+
+    def topologies(self) -> list[Topology]:
+        """Of each node, and with that node's name."""
+        return [self._topology(node) for node in range(self._nodes)]
+
+    def _topology(self, node: int) -> Topology:
         script = 'echo "$SLURMD_NODENAME"; lscpu -p'
-        done = _run([*self._srun, "-n1", "sh", "-c", script], self._timeout_s)
+        done = self._srun("-N1", "-n1", f"--relative={node}", "sh", "-c", script)
         if done.returncode:
-            raise PinningError(f"lscpu failed on the node: {done.stderr.strip()[-300:]!r}.")
+            raise PinningError(f"lscpu failed on the node: {last_words(done.stderr)}.")
         name, _, table = done.stdout.partition("\n")
         return lscpu.read(name, table)
 
@@ -91,17 +125,16 @@ class Job:
         self, machine: str, topology: Topology, case: Sequence[str], program: Sequence[str]
     ) -> Comparison:
         try:
-            step = flags.parse(case)
+            flags.parse(case)
         except PinningError as error:
             return Comparison(machine, case, topology, "not modelled", [str(error)])
-        # Left to itself, srun would take the number of tasks from the job.
-        words = [*self._srun, f"-n{step.nodes or 1}", *case]
         try:
-            task = ["python3", "-ISc", inspect.getsource(probe), *program]
-            done = _run([*words, *task], self._timeout_s)
+            done = self._srun(*case, "python3", "-ISc", inspect.getsource(probe), *program)
+            if failed := _FAILED.search(done.stderr):
+                raise PinningError(f"{failed[1]}. Check --program.")
             found = _PROBED.findall(done.stdout)
             lines = [(int(rank), node, int(mask, 16)) for rank, node, mask in found]
             observed = transcripts.observation(lines, done.stderr, "a task's masks")
         except PinningError as error:
             return Comparison(machine, case, topology, "not run", [str(error)])
-        return compare(machine, topology, case, observed)
+        return compare(machine, topology, case, observed, self._nodes)

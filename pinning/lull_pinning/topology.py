@@ -74,6 +74,16 @@ class Topology:
         name = printable(self.name)
         return f"{name}: " + ", ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items())
 
+    def differences(self, stated: "Topology") -> list[str]:
+        """How this machine differs from the one that it should be."""
+        if self.cpus == stated.cpus:
+            return []
+        found = [f"The node is {self.summary()}.", f"It should be {stated.summary()}."]
+        if len(self.cpus) == len(stated.cpus):
+            moved = show_list(cpu.number for cpu in set(self.cpus) - set(stated.cpus))
+            found.append(f"CPUs {moved} are in another socket, NUMA domain, core or thread.")
+        return found
+
     def oddities(self) -> list[str]:
         """How this differs from every machine on which Slurm was recorded."""
         found = []

@@ -2,8 +2,9 @@
 
 import re
 
+from lull_pinning import refusals
 from lull_pinning.comparison import Observation, Sighting
-from lull_pinning.errors import PinningError, quoted
+from lull_pinning.errors import PinningError, last_words, quoted
 from lull_pinning.masks import members, show_list
 from lull_pinning.simulation import Placement
 from lull_pinning.topology import MAX_CPUS, Topology
@@ -15,13 +16,8 @@ _BOUND = re.compile(
     rf"task +(?P<task>[0-9]{{1,6}}) +[0-9]+ \[[0-9]+\]: mask 0x(?P<mask>{_HEX})\b"
     r"(?P<failed>(?: set)? FAILED)?"
 )
-# Only what is about the step's shape. That a controller is down agrees with no simulation.
-_REFUSED = re.compile(
-    r"^srun: (?:error|fatal): ((?=.*(?:cpu.bind|more processors requested|entire node"
-    r"|node configuration is not available|nodes are busy|tasks.per.core|threads.per.core"
-    r"|mutually exclusive)).*)",
-    re.IGNORECASE | re.MULTILINE,
-)
+# The kernel writes one mask in groups of 32 bits, as in the Cpus_allowed of /proc/PID/status.
+_GROUPED = re.compile(r"[0-9a-fA-F]{1,8}(,[0-9a-fA-F]{8})+")
 
 
 def read_verbose(text: str) -> Observation:
@@ -40,15 +36,24 @@ def observation(lines: list[tuple[int, str, int]], output: str, source: str) -> 
         hosts = dict.fromkeys(host for _, host, _ in sorted(lines))
         nodes = {host: node for node, host in enumerate(hosts)}
         return Observation([Sighting(task, mask, node=nodes[host]) for task, host, mask in lines])
-    if refused := _REFUSED.search(output):
-        return Observation(refusal=refused[1].strip()[:500])
-    last_words = f" It ends: {output.strip().splitlines()[-1][:200]!r}" if output.strip() else ""
-    raise PinningError(f"srun's output has no line of {source}, and no refusal.{last_words}")
+    if refusal := refusals.find(output):
+        return Observation(refusal=refusal)
+    ending = f" It ends: {last_words(output)}." if output.strip() else ""
+    raise PinningError(f"srun's output has no line of {source}, and no refusal.{ending}")
 
 
 def read_masks(topology: Topology, text: str) -> Placement:
     """Hex masks of one node's tasks in their order, between commas or spaces."""
-    words = re.findall(r"[^\s,;\[\]\"']+", text)
+    words, notes = [], []
+    for chunk in re.findall(r"[^\s;\[\]\"']+", text.replace("Cpus_allowed:", " ")):
+        if _GROUPED.fullmatch(chunk.strip(",")):
+            words.append(chunk.replace(",", ""))
+            notes = [
+                "Groups of eight digits with only commas between them are read as one mask, as "
+                "the kernel writes it. For several tasks, put spaces between them."
+            ]
+        else:
+            words += filter(None, chunk.split(","))
     if not 0 < len(words) <= MAX_CPUS:
         raise PinningError(f"Give from 1 to {MAX_CPUS} hex masks, such as 0x11,0x22.")
     masks = []
@@ -59,4 +64,4 @@ def read_masks(topology: Topology, text: str) -> Placement:
             cpus = quoted(show_list(members(foreign)))
             raise PinningError(f"{quoted(word)} names CPUs {cpus}, which the machine lacks.")
         masks.append(mask)
-    return Placement(topology, masks, [0] * len(masks), [])
+    return Placement(topology, masks, [0] * len(masks), notes)

@@ -77,6 +77,20 @@ def test_failures(site):
     assert "Give --svg a file" in site.run(*SIMULATE, "--json", "--svg", "-", status=2).stderr
 
 
+def test_files_that_cannot_be_used_are_named(site):
+    assert "cannot write no/a.svg" in site.run(*SIMULATE, "--svg", "no/a.svg", status=1).stderr
+    verify = ("lull", "pin", "verify", "--log", "absent")
+    assert "needs the flags" in site.run(*verify, status=2).stderr
+    assert "cannot read absent" in site.run(*verify, "--", "-n1", status=1).stderr
+
+
+def test_sruns_variables_are_noted_and_a_whole_line_is_taken(site):
+    site.environ |= {"SLURM_CPU_BIND": "cores", "SRUN_CPUS_PER_TASK": "2", "SLURM_CONF": "x"}
+    done = site.run(*SIMULATE, "--json", *SMALL, "--", "srun", "-c", 4, "./a.out", "-n", 1)
+    assert json.loads(done.stdout) == {"masks": ["0x303", "0x3030", "0xc0c", "0xc0c0"]}
+    assert "from SLURM_CPU_BIND, SRUN_CPUS_PER_TASK in" in done.stderr
+
+
 def test_python_takes_a_name_a_path_or_a_dict(site):
     entry = site.json("pin", "topology", *SMALL)
     path = site.folder / "small.json"

@@ -4,7 +4,7 @@ from lull import submitting
 from lull_formats.errors import InputError
 from lull_pinning import compact, grids
 from lull_pinning.flags import submit_commands
-from lull_pinning.granting import cpus_of, grant
+from lull_pinning.granting import cpus_of, grant, job_args
 from lull_pinning.presets import PRESETS, preset
 from lull_pinning.simulation import simulate
 
@@ -26,6 +26,7 @@ def test_a_topology_survives_its_compact_form(name):
     [
         (0, "-n 2", "0/0:0+1"),
         (0, "-n 2 --cpu-bind=cores", "0/0:0,2+1,3"),
+        (0, "-c 1", "0/0:0+1"),
         (0b1, "-n 4", "0/0:2+3 0/0:4-5"),
         (0b1, "-n 7", ""),
         (0, "-n 2 --cpu-bind=map_cpu:7", "0/0:0+1 0/0:7"),
@@ -46,7 +47,9 @@ def test_the_standard_grid_fits_and_stays_inside_its_grant(name):
 
 
 def test_flags_become_submit_lines_and_come_back(tmp_path):
-    commands = submit_commands(["-l", "-n4", "-c", "2", "-m", "block:block", "--hint=multithread"])
+    commands = submit_commands(
+        ["-l", "-n4", "-c", "2", "-m", "block:block", "--hint=multithread"], 4
+    )
     lines = "".join(f"{name} = {value}\n" for name, value in commands.items())
     ad = submitted(tmp_path, f"{lines}queue").ads.row(0)
     flags = '"--ntasks=4 --cpus-per-task=2 --distribution=block:block --hint=multithread"'
@@ -67,3 +70,17 @@ def test_a_files_own_macros_pin_nothing(tmp_path):
     found = submitted(tmp_path, text)
     assert (found.ads.count, found.ads.has("PinFlags")) == (3, False)
     assert "starts no tasks" in found.warnings[0]
+
+
+def test_commands_that_contradict_each_other_are_refused(tmp_path):
+    with pytest.raises(InputError, match="--ntasks-per-core=2 is above --threads-per-core=1"):
+        submitted(tmp_path, "ntasks = 2\nntasks_per_core = 2\nthreads_per_core = 1\nqueue")
+
+
+def test_ntasks_per_node_points_to_ntasks(tmp_path):
+    [warning] = submitted(tmp_path, "ntasks_per_node = 2\nqueue").warnings
+    assert warning.endswith("use ntasks.")
+
+
+def test_a_job_with_cpus_per_task_alone_has_one_task():
+    assert simulate(compact.read("0/0:0+1"), job_args("--cpus-per-task=1")).masks == [0b11]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lull_pinning.advice import warnings
 from lull_pinning.errors import PinningError, Refusal
+from lull_pinning.flags import of_command
 from lull_pinning.masks import members
 from lull_pinning.presets import preset
 from lull_pinning.simulation import simulate
@@ -52,12 +53,12 @@ def test_other_spellings(flags):
         ("-m arbitrary", "'--distribution=arbitrary' is not modelled"),
         ("-m block,Pack", "'--distribution=block,Pack' is not modelled"),
         ("--cpu-bind=boards", "'--cpu-bind=boards' is not modelled"),
-        ("--hint=fast", "'--hint=fast' is not modelled"),
+        ("--hint=fast", "memory_bound, not 'fast'"),
         ("--cpu-bind=map_ldom:2", "NUMA domain 2, and the machine has only 0-1"),
         ("--cpu-bind=mask_cpu:0x0", "hex masks other than 0, not '0x0'"),
         ("--cpu-bind=map_cpu:1*0", "'*' in map_cpu takes a number"),
         ("--cpu-bind=map_cpu:", "decimal numbers"),
-        ("-N 2-4", "--nodes takes a number from 1 to 1000000, not '2-4'"),
+        ("-N 2-4", "'--nodes=2-4' is not modelled"),
         ("-n 0", "--ntasks takes a number"),
         ("-n", "-n needs a value"),
         ("-n 2 ./a.out", "'./a.out' is not a flag"),
@@ -66,6 +67,11 @@ def test_other_spellings(flags):
 def test_what_is_not_understood_is_named(flags, message):
     with pytest.raises(PinningError, match=re.escape(message)):
         simulate(SMALL, flags.split())
+
+
+def test_a_pasted_line_loses_srun_and_its_program():
+    line = "/usr/bin/srun -n 2 -p main --exact ./a.out -c 4"
+    assert of_command(line.split()) == ["-n", "2", "-p", "main", "--exact"]
 
 
 def test_the_number_of_nodes():
@@ -127,5 +133,19 @@ def test_on_any_machine_every_task_gets_cpus_that_exist(sockets, tasks, each, or
     ],
 )
 def test_warnings(flags, starts):
-    found = warnings(simulate(SMALL, flags.split()))
+    found = warnings(simulate(SMALL, flags.split()), flags.split())
     assert [text[: len(start)] for text, start in zip(found, starts, strict=True)] == starts
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [
+        ("-n 2 -c 8 -m block:fcyclic --cpu-bind=cores", "Try -m block:cyclic."),
+        ("-n 4", "Try --cpu-bind=cores."),
+        ("-n 4 -c 1 --cpu-bind=cores", "Try --ntasks-per-core=1."),
+        ("-n 1 -c 16 --cpu-bind=cores", "far away."),
+    ],
+)
+def test_advice_is_what_helps(flags, ending):
+    [warning] = warnings(simulate(SMALL, flags.split()), flags.split())
+    assert warning.endswith(ending)

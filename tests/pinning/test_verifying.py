@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from lull.commands.pin import pin
-from lull_pinning import findings, grids
+from lull_pinning import compact, findings, grids
 from lull_pinning.comparison import compare
 from lull_pinning.errors import PinningError
 from lull_pinning.presets import preset
@@ -42,6 +42,7 @@ def test_recorded_logs(log):
         (THREADS, ["-n2", *FLAGS[2:]], "different", "ask for only 2"),
         (THREADS, ["-n99"], "different", "srun would refuse"),
         ((VERBOSE / "refused.txt").read_text(), FLAGS, "different", "srun refused"),
+        ((VERBOSE / "refused.txt").read_text(), ["-n64"], "different", "for another reason"),
         (THREADS, [*FLAGS, "--overcommit"], "not modelled", "--overcommit"),
         ("srun: error: Unable to contact slurm controller", ["-n99"], "not run", "controller"),
         ("", FLAGS, "not run", "no line"),
@@ -86,7 +87,38 @@ def test_a_grid_expands_choices_up_to_a_limit():
         ["-n", "2", "-l"],
     ]
     with pytest.raises(PinningError, match="at most"):
-        grids.read("{1|2}" * 60)
+        grids.read("-n {1|2} " * 60)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("-n {1|2 -c 1", "-n 1|2}", "-n two", "--cpu-bind=corez", "--ntask=2", "-m blok", "-n '"),
+        *("--overcommit -n two", "-n 2 c 1", "--mem"),
+    ],
+)
+def test_a_mistake_in_a_grid_stops_the_run(tmp_path, line):
+    (tmp_path / "grid").write_text(f"-n 1\n\n{line}\n")
+    result = CliRunner().invoke(pin, ["verify", "--grid", str(tmp_path / "grid")])
+    assert str(result.exception).startswith(f"{tmp_path}/grid, line 3: ")
+
+
+def test_a_grid_takes_whole_lines_and_what_is_not_modelled():
+    text = "srun -n 2 ./a.out  # {usual\n--mem 1G -N 1-2"
+    assert grids.read(text) == [["-n", "2"], ["--mem", "1G", "-N", "1-2"]]
+
+
+def test_a_node_differs_by_its_numbering_too():
+    assert SMALL.differences(SMALL) == []
+    *_, moved = compact.read("0/0:0,2+1,3").differences(compact.read("0/0:0-1+2-3"))
+    assert moved.startswith("CPUs 1-2 are in another")
+
+
+def test_the_kernels_groups_are_one_mask():
+    large = preset("juwels-2x24x2")
+    pasted = read_masks(large, "Cpus_allowed:\t00000001,00000001\n2,00000002")
+    assert (pasted.masks, len(pasted.notes)) == ([0x100000001, 0x200000002], 1)
+    assert read_masks(large, "00000001, 00000001 1,2 0x1,0x00000002").masks == [1, 1, 1, 2, 1, 2]
 
 
 def test_pasted_masks():

@@ -42,6 +42,7 @@ def test_the_address_holds_the_whole_form():
     [
         ({"flags": "-N 65"}, "at most 64 nodes"),
         ({"flags": "-N 64 -n 2049"}, "at most 2,048 tasks"),
+        ({"machine": "jureca-2x64x2", "flags": "-N 64 -c 1"}, "at most 2,048 tasks"),
         ({"flags": "--cpu-bind=map_cpu:0*8192,1"}, "at most 8,192 entries"),
         ({"flags": "-l " * 700}, "at most 2,000 characters"),
         ({"source": "masks", "masks": "1 " * 2049}, "at most 2,048 tasks"),
@@ -65,3 +66,7 @@ def test_a_large_step_is_drawn_in_part():
 def test_a_task_s_strip_has_its_cores_and_threads():
     [row] = answer(source="masks", masks="0x8006").rows()
     assert (row.cpus, row.strip) == ("1-2,15", "M1 0h2v1h-2zM7 1h1v1h-1z")
+
+
+def test_the_submit_lines_start_as_many_tasks_as_srun():
+    assert answer(flags="srun -c 4 ./a.out").submit_lines()[0] == "ntasks = 4\ncpus_per_task = 4"

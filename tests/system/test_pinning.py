@@ -158,6 +158,23 @@ def test_slurm_refuses_as_simulated_and_a_short_stray_is_caught(login_node):
     assert found["cases"][0]["remarks"] == [f"Task 0 had CPUs {CPUS[0]}, not {CPUS[-1]}."]
 
 
+def test_flags_run_as_typed_beside_a_case_that_gets_no_job_on_a_wrong_node(login_node):
+    grid = login_node.write("grid", "-N 2\n-c 1")
+    oversized, filling = verify(login_node, "--slurm", "--grid", grid, status=1)["cases"]
+    assert (oversized["verdict"], filling["verdict"]) == ("not run", "equal")
+    assert "salloc -N2 --exclusive failed" in oversized["remarks"][0]
+    assert len(filling["seen"]) > 1
+    words = ("--topology", "jureca-2x64x2", "--program", "/nope", "--", "-n1")
+    node, case = verify(login_node, "--slurm", *words, status=1)["cases"]
+    assert (node["flags"], node["verdict"]) == (["(topology)"], "different")
+    assert "/nope was not found" in case["remarks"][0]
+
+
+def test_inside_a_job_it_uses_that_job(login_node):
+    inside = ("lull", "pin", "verify", "--slurm", "--timeout", "30", "--", "-c1")
+    assert "1 equal" in login_node.run("salloc", "--exclusive", *inside).stdout
+
+
 def test_a_cancelled_verification_gives_its_node_back(login_node):
     program = "sh -c 'touch begun; exec sleep 1000'"
     with login_node.start("lull", "pin", "verify", "--slurm", "--program", program) as verifier:

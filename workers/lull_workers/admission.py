@@ -40,7 +40,7 @@ def assignment(order: orders.StartJob) -> Assignment:
     masks = []
     if order.pinned:
         try:
-            placement = simulate(compact.read(order.pinned), _pin_flags(order).split())
+            placement = simulate(compact.read(order.pinned), granting.job_args(_pin_flags(order)))
         except PinningError as error:
             raise InputError(str(error).removesuffix(".")) from error
         masks = [members(mask) for mask in placement.masks]

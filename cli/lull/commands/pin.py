@@ -54,12 +54,18 @@ def simulate(source: str, svg: str | None, as_json: bool, flags: tuple[str, ...]
     \b
     lull pin simulate --topology small-2x4x2 -- -n 4 -c 2 --cpu-bind=threads
     """
-    from lull_pinning import advice, picture
+    from lull_pinning import advice, picture, srun
+    from lull_pinning.flags import of_command
 
     _check_outputs(svg, as_json)
     placement = pinning.place(source, flags)
     remarks = [f"note: {note}" for note in placement.notes]
-    remarks += [f"warning: {warning}" for warning in advice.warnings(placement)]
+    if variables := srun.acting_as_flags(os.environ):
+        remarks.append(
+            f"note: srun can also take options from {', '.join(variables)} in this environment. "
+            "The simulation reads only the flags, so add them there."
+        )
+    remarks += [f"warning: {text}" for text in advice.warnings(placement, of_command(flags))]
     if svg:
         _write_svg(svg, picture.of_placement(placement), remarks)
     if as_json:
@@ -150,8 +156,10 @@ def _check_outputs(svg: str | None, as_json: bool) -> None:
 def _write_svg(file: str, picture: "Picture", remarks: list[str]) -> None:
     from lull_pinning import svg
 
-    write = sys.stdout.write if file == "-" else Path(file).write_text
-    write(svg.draw(picture, remarks))
+    if file == "-":
+        sys.stdout.write(svg.draw(picture, remarks))
+    else:
+        pinning.write(Path(file), svg.draw(picture, remarks))
 
 
 def _print_picture(picture: "Picture") -> None:

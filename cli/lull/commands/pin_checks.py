@@ -14,7 +14,7 @@ from lull.commands.shared import json_option, pool_option, print_json, print_tab
 from lull.console import printable
 from lull.selection import checked_target
 from lull_events.access import checked_name
-from lull_formats.errors import LullError
+from lull_formats.errors import InputError, LullError, Origin
 from lull_formats.text import read_text
 
 if TYPE_CHECKING:
@@ -24,7 +24,11 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--log", metavar="FILE", help="Read saved --cpu-bind=verbose output, of those flags.")
+@click.option(
+    "--log",
+    metavar="FILE",
+    help="Read those flags' --cpu-bind=verbose output; '-' is standard input.",
+)
 @click.option("--slurm", "live", is_flag=True, help="Run on a live Slurm, instead of the pool.")
 @click.option(
     "--topology",
@@ -83,8 +87,7 @@ def verify(junit: Path | None, html: Path | None, publish: bool, as_json: bool, 
         print("\n".join([*map(printable, notes), findings.summary(cases)]))
     for file, render in ((junit, findings.as_junit), (html, findings.as_html)):
         if file:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(render(cases, notes), encoding="utf-8")
+            pinning.write(file, render(cases, notes), make_folder=True)
     if publisher:
         verifying.publish(publisher, cases)
     sys.exit(0 if findings.passed(cases) else 1)
@@ -95,6 +98,10 @@ def _check_usage(publish: bool, **how: Any) -> None:
     mistakes = {
         "--log goes with none of --slurm, --grid and --program.": how["log"]
         and (how["live"] or how["grid"] or how["program"]),
+        "--log needs the flags that srun had: add them after '--', or '-- srun' for none.": how[
+            "log"
+        ]
+        and not how["flags"],
         "Give either --grid or srun's flags.": how["grid"] and how["flags"],
         "Slurm's reports take one --machine.": of_slurm and how["machines"][1:],
         "--topology needs --log or --slurm. Choose a desktop with --machine.": not of_slurm
@@ -121,14 +128,16 @@ def _gather(
     flags: tuple[str, ...],
 ) -> tuple[list["Comparison"], list[str]]:
     from lull import verifying
-    from lull_pinning import grids, slurm
+    from lull_pinning import slurm
+    from lull_pinning.flags import check_spelling, of_command
 
+    case = of_command(flags)
+    check_spelling(case)
     name = checked_name(machines[0]) if machines else None
     if log:
         machine = pinning.load(source or pinning.LOCAL)
-        return [verifying.from_log(log, name or machine.name, machine, flags)], []
-    given = grids.read(read_text(grid)) if grid else [list(flags)] if flags else None
-    cases = grids.standard if given is None else lambda _: given
+        return [verifying.from_log(log, name or machine.name, machine, case)], []
+    cases = _read_grid(grid) if grid else [case] if flags else None
     try:
         words = shlex.split(program or "") or ["true"]
     except ValueError as error:
@@ -139,6 +148,16 @@ def _gather(
         return list(verifying.on_pool(session(), machines, cases, words, timeout)), []
     notes, shape = [slurm.version_note()], pinning.load(source) if source else None
     return list(verifying.on_slurm(name, shape, cases, words, timeout)), notes
+
+
+def _read_grid(file: Path) -> list[list[str]]:
+    from lull_pinning import grids
+
+    try:
+        return grids.read(read_text(file))
+    except grids.Mistake as mistake:
+        origin = Origin(str(file), mistake.line)
+        raise InputError(str(mistake).removesuffix("."), origin=origin) from None
 
 
 @click.command()

@@ -13,17 +13,26 @@ PINNING_COMMANDS = (
     *("ntasks", "cpus_per_task", "cpu_bind", "distribution", "hint"),
     *("threads_per_core", "ntasks_per_core", "ntasks_per_socket"),
 )
+_PER_NODE = "ntasks_per_node"
 
 
 def pinning_rules(names: Iterable[str], texts: Iterable[str]) -> list[Rule]:
     """A file for HTCondor may have `distribution` or `ntasks` as a macro of its own."""
-    given = {name.lower() for name in names}.intersection(PINNING_COMMANDS)
+    given = {name.lower() for name in names}.intersection((*PINNING_COMMANDS, _PER_NODE))
     if not given:
         return []
     macros = set(re.findall(r"\$\w{0,20}\(\s*+(\w+)", "\n".join(texts).lower()))
+    rules: list[Rule] = [_per_node] if _PER_NODE in given - macros else []
+    given.discard(_PER_NODE)
     if "cpu_bind" in given or given - macros:
-        return [_pinning]
-    return [_only_a_macro] if "ntasks" in given else []
+        return [*rules, _pinning]
+    return [*rules, _only_a_macro] if "ntasks" in given else rules
+
+
+def _per_node(job: Commands) -> dict[str, str]:
+    if job.get(_PER_NODE, str, ""):
+        job.warn(_PER_NODE, f"{_PER_NODE} has no effect. A job runs on one machine: use ntasks.")
+    return {}
 
 
 def _only_a_macro(job: Commands) -> dict[str, str]:

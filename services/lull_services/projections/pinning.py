@@ -7,7 +7,7 @@ import msgspec
 from lull_events import facts, ids, keys, sightings
 from lull_events.pinning import PinningReport
 from lull_events.records import PoolState
-from lull_pinning import compact
+from lull_pinning import compact, granting
 from lull_pinning.comparison import Observation, compare
 from lull_services.projections.sqlite import SqliteProjection
 from lull_services.state import Step
@@ -40,7 +40,8 @@ def judge(serial: int, fact: facts.JobPinned | facts.PinningVerified) -> Pinning
         else (None, None, fact.refusal)
     )
     observed = Observation(sightings.unpack(fact.seen), refusal)
-    found = compare(fact.machine, compact.read(fact.topology), fact.flags.split(), observed)
+    args = granting.job_args(fact.flags) if job else fact.flags.split()
+    found = compare(fact.machine, compact.read(fact.topology), args, observed)
     told = (fact.flags, fact.topology, fact.seen)
     return PinningReport(serial, fact.machine, job, attempt, *told, found.verdict, [*found.remarks])
 

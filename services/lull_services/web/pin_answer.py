@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from lull_pinning import advice, flags, granting, picture, presets, transcripts
+from lull_pinning.allocation import task_count
 from lull_pinning.errors import PinningError, Refusal, quoted
 from lull_pinning.masks import members, show_list
 from lull_pinning.simulation import Placement, simulate
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
         return isinstance(self.problem, Refusal)
 
     def warnings(self) -> list[str]:
-        return advice.warnings(self.placement) if self.placement else []
+        return advice.warnings(self.placement, self.args) if self.placement else []
 
     def blocks(self) -> list[picture.Block]:
         assert self.topology
@@ -62,8 +63,9 @@ class Answer(NamedTuple):
 
     def submit_lines(self) -> tuple[str, str]:
         """The lines, or else why there are none."""
+        assert self.placement
         try:
-            commands = flags.submit_commands(self.args)
+            commands = flags.submit_commands(self.args, len(self.placement.masks))
             granting.job_step(" ".join(self.args))
         except PinningError as error:
             return "", str(error)
@@ -107,7 +109,7 @@ def _of_flags(topology: Topology, text: str) -> Answer:
     args = pin_form.words(text)
     step = flags.parse(args)
     _bound("nodes", step.nodes or 1)
-    _bound("tasks", step.tasks or 1)
+    _bound("tasks", task_count(topology, step, step.nodes or 1))
     if isinstance(step.binding, flags.Explicit):
         _bound("entries of a list", len(step.binding.entries))
     return Answer(topology, simulate(topology, args), tuple(args))

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from lull_pinning.flags import of_command
+
 CUSTOM = "custom"
 MAX_CHARACTERS = {"flags": 2000, "masks": 20_000}
 SHAPE = {
@@ -76,7 +78,7 @@ def words(flags: str) -> list[str]:
         found = shlex.split(flags)
     except ValueError:  # a quote is still open, and the simulator will name the word
         found = flags.split()
-    return found[1:] if found[:1] == ["srun"] else found
+    return of_command(found)
 
 
 class _Flag(NamedTuple):

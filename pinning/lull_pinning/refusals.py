@@ -1,0 +1,32 @@
+"""srun's refusals, told apart by their words."""
+
+import re
+
+from lull_pinning.errors import Reason
+
+# Only what is about the step's shape. That a controller is down agrees with no simulation.
+# The first that matches counts. Some words have several causes.
+_KINDS: dict[str, tuple[Reason, ...]] = {
+    "entire node": ("needs-whole-node",),
+    "binding outside": ("outside-step",),
+    "cpu.bind": ("outside-step", "needs-whole-node"),
+    "more processors requested|nodes are busy": ("too-many-cpus",),
+    "node configuration is not available": ("too-many-cpus", "too-many-threads"),
+    "tasks.per.core.{0,60}threads.per.core": ("tasks-over-threads",),
+    "more threads per core": ("too-many-threads",),
+    "tasks.per.core|threads.per.core|mutually exclusive": (),
+}
+_REFUSED = re.compile(
+    rf"^srun: (?:error|fatal): ((?=.*(?:{'|'.join(_KINDS)})).*)", re.IGNORECASE | re.MULTILINE
+)
+
+
+def find(output: str) -> str:
+    """Empty if srun refused nothing."""
+    refused = _REFUSED.search(output)
+    return refused[1].strip()[:500] if refused else ""
+
+
+def reasons(refusal: str) -> tuple[Reason, ...]:
+    """Those of the simulation that these words can stand for."""
+    return next((kind for words, kind in _KINDS.items() if re.search(words, refusal, re.I)), ())
