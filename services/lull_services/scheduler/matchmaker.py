@@ -108,8 +108,8 @@ class Matchmaker:
     def _shun(self, job: JobRecord, cluster: ClusterRecord, logged: facts.Logged) -> str:
         """Or a machine that fails everything, and so is always free, would use up its retries."""
         fact = logged.fact
-        if isinstance(fact, facts.JobNotStarted) and self.shunning.get(job.id) == fact.machine:
-            return fact.machine
+        if isinstance(fact, facts.AboutAttempt) and self.shunning.get(job.id) == fact.machine:
+            return fact.machine  # which has just declined it
         if not (isinstance(fact, facts.JobExited) and (fact.exit_code or fact.signal)):
             return ""
         if not self.could_run_elsewhere(Kind.of(cluster, job), {fact.machine}, logged.at_ms):
