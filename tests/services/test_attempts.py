@@ -118,7 +118,16 @@ def test_a_desktop_that_comes_back_is_not_gone_again_before_its_heartbeat(runnin
     assert running.wait(1000) == []
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_copy_of_a_heartbeat_from_before_a_start_costs_no_attempt(running, restarts):
+    if restarts:
+        running.restart()
+    assert running.beat("desk") == []
+    assert ("desk", orders.Introduce()) in running.orders  # which brings a new one
+
+
 def test_a_heartbeat_without_a_started_job_requeues_it(running):
+    running.clock_ms += 1
     assert running.beat("desk") == [
         facts.JobPreempted(*FIRST, "desk no longer has it", Usage()),
         facts.JobMatched("1.0", 2, "desk", 1, 1, 128),

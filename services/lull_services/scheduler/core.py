@@ -223,6 +223,10 @@ class Scheduler:
         if not (machine and machine.online):
             self._orders.append((name, orders.Introduce()))
         lease = orders.Lease(beat.boot, beat.clock_ms, self._settings.lease_ms)
+        last = self._contacts[name].lease if name in self._contacts else None
+        is_news = last and (last.boot != beat.boot or last.heartbeat_ms < beat.clock_ms)
+        if last and not is_news:
+            lease = last
         self._contacts[name] = _Contact(now.steady_ms, lease, beat.sample)
         self._batch.samples[name] = replace(beat.sample, heard_ms=now.wall_ms)
         self._matchmaker.set_available(name, beat.sample)
@@ -239,6 +243,10 @@ class Scheduler:
                 lost.append(job)
             else:
                 self._send_order(job, now)
+        if lost and not is_news:
+            # It may be a copy of one from before their starts, sent again for want of an answer.
+            self._orders.append((name, orders.Introduce()))
+            return []
         return desktops.given_up(lost, f"{name} no longer has it")
 
     def tick(self, now: Now) -> None:

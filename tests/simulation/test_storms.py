@@ -1,0 +1,45 @@
+"""SEEDS=17 repeats one storm, and SEEDS=0-20000 tries many."""
+
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from lull_services.scheduler import core, desktops
+from tests.simulation.world import LEASE_MS, World
+
+FIRST, _, LAST = os.environ.get("SEEDS", "0-199").partition("-")
+
+
+def weather(seeds):
+    for seed in seeds:
+        try:
+            World(seed).run()
+        except Exception as error:
+            error.add_note(f"Repeat it with SEEDS={seed}")
+            raise
+
+
+@pytest.mark.timeout(0)  # a storm ends after so many steps, and there may be any number of them
+def test_every_job_has_one_result_and_never_runs_twice_at_once():
+    weather(range(int(FIRST), int(LAST or FIRST) + 1))
+
+
+def test_a_missing_fence_is_caught(monkeypatch):
+    fenced = desktops.decide_attempt
+
+    def takes_any_attempts_word(state, health, name, news, now_ms):
+        if live := news.job in state.jobs and state.jobs[news.job].attempt:
+            name, news = live.machine, replace(news, attempt=live.number)
+        return fenced(state, health, name, news, now_ms)
+
+    monkeypatch.setattr(desktops, "decide_attempt", takes_any_attempts_word)
+    with pytest.raises(AssertionError, match=r"another attempt's|two places"):
+        weather(range(200))
+
+
+def test_a_lease_that_the_scheduler_ends_early_is_caught(monkeypatch):
+    monkeypatch.setattr(core, "SILENCE_MS", 1000)
+    monkeypatch.setattr(core, "LEASE_MARGIN_MS", -LEASE_MS // 2)
+    with pytest.raises(AssertionError, match="two places"):
+        weather(range(200))
