@@ -1,20 +1,17 @@
 """The workers on this machine, as their owner reaches them."""
 
 import contextlib
-import tempfile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from lull.home import Home
-from lull_events import host
 from lull_events.connection import NotAllowed, PoolDown
 from lull_formats.errors import LullError, did_you_mean
 from lull_workers import addresses, control
 from lull_workers.control import Status
 from lull_workers.visits import Visit, Visits
 
-_SILENCE = "Its jobs freeze by themselves until it does. Try again, or restart its worker."
-_NEVER_YIELDS = "Jobs go on while the owner is here, at idle priority. See 'lull config check'."
+SILENCE = "Its jobs freeze by themselves until it does. Try again, or restart its worker."
 
 
 def own_folders() -> list[Path]:
@@ -37,7 +34,7 @@ class Roll(NamedTuple):
     def insist(self) -> None:
         """To be called once those that answered have been served."""
         if self.silent:
-            raise LullError(" ".join(f"{name} does not answer. {_SILENCE}" for name in self.silent))
+            raise LullError(" ".join(f"{name} does not answer. {SILENCE}" for name in self.silent))
 
 
 def here(name: str | None) -> Roll:
@@ -116,52 +113,3 @@ def pause(name: str | None, seconds: int | None) -> Roll:
         if refusal:
             raise NotAllowed(refusal)
     return desktops
-
-
-class Finding(NamedTuple):
-    desktop: str
-    check: str
-    state: Literal["good", "weaker", "broken"]
-    detail: str
-
-
-def check_up(name: str | None) -> list[Finding]:
-    try:
-        roll = here(name)
-    except PoolDown:
-        absent = Finding(host.name(), "worker", "weaker", "None runs, so no source was checked.")
-        return [absent, *_limits(host.name(), _try_cgroups())]
-    findings = [
-        Finding(silent, "worker", "broken", f"It does not answer. {_SILENCE}")
-        for silent in roll.silent
-    ]
-    for status in roll.answered.values():
-        if not status.yields:
-            findings.append(Finding(status.machine, "policy", "good", _NEVER_YIELDS))
-        findings += _limits(status.machine, status.weaknesses)
-        findings += [
-            Finding(status.machine, source, "good" if works else "weaker", detail)
-            for source, works, detail in status.sources
-        ]
-        if status.unseen:
-            detail = f"The owner always counts as present: {status.unseen}"
-            findings.append(Finding(status.machine, "owner", "broken", detail))
-        elif not any(works and not d.startswith("0 found") for _, works, d in status.sources):
-            detail = "No source has anything to watch, so no input is noticed. See OWNER_SOURCES."
-            findings.append(Finding(status.machine, "owner", "weaker", detail))
-    return findings
-
-
-def _limits(desktop: str, weaknesses: list[str]) -> list[Finding]:
-    good = [Finding(desktop, "limits", "good", "Jobs are limited and frozen by cgroups.")]
-    return [Finding(desktop, "limits", "weaker", weakness) for weakness in weaknesses] or good
-
-
-def _try_cgroups() -> list[str]:
-    from lull_workers.jobs import cgroups
-
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            return cgroups.weaknesses(cgroups.prepare(Path(folder)))
-        finally:
-            cgroups.clean_up(Path(folder))

@@ -1,5 +1,6 @@
 """A server, two desktops and a laptop over TLS, and who may do what among them."""
 
+import json
 import os
 import signal
 from datetime import timedelta
@@ -108,6 +109,30 @@ def test_only_its_user_and_an_administrator_change_a_job(site):
     site.server.run("condor_rm", job)
     events = site.server.run("lull", "events", "--job", job, "--json").stdout
     assert '"by": "admin:root"' in events.splitlines()[-1]
+
+
+def test_the_doctor_finds_a_lost_mount_and_a_missing_account(site):
+    def doctor(machine, user="root"):
+        said = machine.run("lull", "doctor", "--json", user=user, status=None)
+        found = {one["check"]: one for one in json.loads(said.stdout)}
+        assert said.returncode == any(one["state"] == "broken" for one in found.values())
+        return found
+
+    job = submit(site, "ada", "executable = /bin/true\nhold = true")
+    checks = ("scratch", "certificate (lull)", "clock (lull)", "mounts (lull)", "user ids (lull)")
+    sound = doctor(site.desk1, "ada")
+    assert [sound[check]["state"] for check in checks] == ["good"] * 5, sound
+    assert "one id" in doctor(site.server)["user ids (lull)"]["detail"]
+    (passwd := site.desk2.folder / "passwd").write_text("root:x:0:0::/:/bin/sh\n")
+    site.desk2.run("mount", "-t", "tmpfs", "none", site.root / "home")
+    site.desk2.run("mount", "--bind", passwd, "/etc/passwd")
+    try:
+        broken = doctor(site.desk2)
+    finally:
+        site.desk2.run("umount", "/etc/passwd", site.root / "home")
+        site.server.run("condor_rm", job)
+    assert f"{site.home_of('ada')} (the folder of" in broken["mounts (lull)"]["detail"]
+    assert "no account here for ada" in broken["user ids (lull)"]["detail"]
 
 
 def test_nothing_is_reachable_without_credentials(site):

@@ -58,6 +58,7 @@ class Status(Struct):
     unseen: str
     confined_to: int | None = None  # the CPUs that the jobs share, if they asked for more
     yields: bool = True  # running jobs give something up to the owner
+    scratch: str = ""  # where jobs get folders of their own
 
 
 class Reply(Struct):

@@ -220,6 +220,7 @@ class Worker:
             unseen=desk.sample.unseen,
             confined_to=desk.confined_to,
             yields=Trial(self._setup.settings.ad).yields(),
+            scratch=str(self._setup.sandboxes(self._folder)),
         )
 
     def _owner_input(self, source: str, input_us: int) -> None:

@@ -1,4 +1,4 @@
-"""lull owner and lull doctor. They ask the workers on this machine, and need no token."""
+"""lull owner and lull doctor. They ask the workers on this machine, which needs no token."""
 
 import os
 import re
@@ -169,10 +169,10 @@ def watch() -> None:
 @desktop_option
 @json_option
 def doctor(desktop: str | None, as_json: bool) -> int:
-    """Say what is weaker or broken on this machine. Fails if an owner source does not work."""
-    from lull import desktops
+    """Say what is weaker or broken on this machine, and how to mend it. Fails if broken."""
+    from lull.doctor import check_up
 
-    findings = desktops.check_up(desktop)
+    findings = check_up(desktop)
     if as_json:
         print_json([finding._asdict() for finding in findings])
     else:

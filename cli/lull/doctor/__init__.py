@@ -1,0 +1,143 @@
+"""What is weaker or broken on this machine: `probes` looks, and `verdicts` judges."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from lull import desktops
+from lull.doctor import probes, verdicts
+from lull.doctor.verdicts import Finding, Verdict
+from lull.home import Home
+from lull.session import Session
+from lull.sharing.joining import Seat
+from lull_events import host, identity, requests
+from lull_events.access import Token
+from lull_events.connection import PoolDown
+from lull_events.records import PoolState
+from lull_events.reports import MemberReport, UserRow
+from lull_formats import classad
+from lull_formats.errors import LullError
+from lull_workers.control import Status
+from lull_workers.setup import Setup
+
+_NEVER_YIELDS = "Jobs go on while the owner is here, at idle priority. See 'lull config check'."
+_NO_HOME = "/nonexistent"  # by convention
+_MOST_FOLDERS = 200  # of homes, and as many of jobs
+
+
+class _Place(NamedTuple):
+    """This machine, in one pool."""
+
+    token: Token
+    filesystem: str  # empty unless it acts as the pool's users
+
+
+def check_up(desktop: str | None) -> list[Finding]:
+    return [*_of_workers(desktop), *_of_shared_pools()]
+
+
+def _of_workers(name: str | None) -> Iterator[Finding]:
+    try:
+        roll = desktops.here(name)
+    except PoolDown:
+        yield Finding(host.name(), "worker", "weaker", "None runs, so no source was checked.")
+        yield from _limits(host.name(), probes.cgroup_weaknesses())
+        return
+    for silent in roll.silent:
+        yield Finding(silent, "worker", "broken", f"It does not answer. {desktops.SILENCE}")
+    for status in roll.answered.values():
+        yield from _of_worker(status)
+
+
+def _of_worker(status: Status) -> Iterator[Finding]:
+    if not status.yields:
+        yield Finding(status.machine, "policy", "good", _NEVER_YIELDS)
+    yield from _limits(status.machine, status.weaknesses)
+    for source, works, detail in status.sources:
+        yield Finding(status.machine, source, "good" if works else "weaker", detail)
+    if status.unseen:
+        detail = f"The owner always counts as present: {status.unseen}"
+        yield Finding(status.machine, "owner", "broken", detail)
+    elif not any(works and not d.startswith("0 found") for _, works, d in status.sources):
+        detail = "No source has anything to watch, so no input is noticed. See OWNER_SOURCES."
+        yield Finding(status.machine, "owner", "weaker", detail)
+    if path := status.scratch:
+        disk = probes.in_time(probes.disk_under, [path])[path]
+        yield Finding(status.machine, "scratch", *verdicts.scratch(path, disk))
+
+
+def _limits(desktop: str, weaknesses: list[str]) -> list[Finding]:
+    good = [Finding(desktop, "limits", "good", "Jobs are limited and frozen by cgroups.")]
+    return [Finding(desktop, "limits", "weaker", weakness) for weakness in weaknesses] or good
+
+
+def _of_shared_pools() -> Iterator[Finding]:
+    home, seats = Home.default(), {seat.pool: seat for seat in Seat.all()}
+    known = identity.pools()
+    with suppress(PermissionError):  # somebody else's home
+        known = home.known()
+    for pool in sorted({*known, *seats}):
+        try:
+            place = _place_in(pool, home, seats.get(pool))
+            if place.token.authority:  # a personal pool has one machine, one user and no TLS
+                for check, verdict in _of_pool(place):
+                    yield Finding(host.name(), f"{check} ({pool})", *verdict)
+        except LullError as error:
+            yield Finding(host.name(), f"server ({pool})", "broken", str(error))
+
+
+def _place_in(pool: str, home: Home, seat: Seat | None) -> _Place:
+    if seat and os.access(seat.desktop, os.R_OK):  # root's way needs no worker
+        setup = Setup.read(seat.desktop)
+        return _Place(setup.token, setup.filesystem)
+    managed, file = identity.ask(pool, for_token=False), home.token_file(pool)
+    if seat and not (managed or os.path.exists(file)):
+        raise LullError("This user has no token, and no worker gives one. Run this with sudo.")
+    token = Token.decode(file.read_text()) if os.path.exists(file) else home.token(pool)
+    return _Place(token, managed.filesystem if managed else "")
+
+
+def _of_pool(place: _Place) -> Iterator[tuple[str, Verdict]]:
+    """Each check needs the one before it to have reached the server."""
+    token, session = place.token, Session(place.token)
+    certificate = verdicts.certificate(probes.handshake(token), token.host, time.time())
+    yield "certificate", certificate
+    if certificate.state == "broken":
+        return
+    yield "clock", verdicts.clock(*probes.clock_offset_s(session.connection))
+    state, users = session.view().state, _users(session)
+    with_jobs = {cluster.owner for cluster in state.clusters.values()}
+    expected = with_jobs | {row.user for row in users or () if row.uids and not row.revoked}
+    accounts = {name: probes.account(name) for name in sorted(expected) if place.filesystem}
+    if place.filesystem:
+        homes = {one.home: name for name, one in accounts.items() if one and one.home != _NO_HOME}
+        needed = _folders_needed(state, place.filesystem, homes)
+        seen = probes.in_time(probes.folder_trouble, needed)
+        yield from (("mounts", one) for one in verdicts.mounts(place.filesystem, needed, seen))
+    if place.filesystem or users is not None:
+        yield from (("user ids", one) for one in verdicts.user_ids(users, accounts, with_jobs))
+
+
+def _users(session: Session) -> list[UserRow] | None:
+    """Only an administrator may know."""
+    if session.token.principal.role != "admin":
+        return None
+    report = session.demand(requests.ShowMembers())[0].report
+    assert isinstance(report, MemberReport)
+    return report.users
+
+
+def _folders_needed(state: PoolState, filesystem: str, homes: dict[str, str]) -> dict[str, str]:
+    """With what each is. Homes count only where another machine claims to share them."""
+    domain = classad.quote(filesystem)
+    sharing = sum(one.ad.get("FileSystemDomain") == domain for one in state.machines.values())
+    of_homes = {path: f"the home of {user}" for path, user in homes.items() if sharing > 1}
+    of_jobs = {
+        folder: f"the folder of cluster {cluster.id}"
+        for cluster in state.clusters.values()
+        if cluster.ads.cell("FileSystemDomain", 0) == domain
+        and (folder := classad.string_in(cluster.ads.cell("Iwd", 0)))
+    }
+    return dict([*list(of_jobs.items())[:_MOST_FOLDERS], *list(of_homes.items())[:_MOST_FOLDERS]])
