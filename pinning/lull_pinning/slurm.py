@@ -76,6 +76,7 @@ def allocation(nodes: int, timeout_s: int) -> Iterator["Job"]:
     if number := os.environ.get("SLURM_JOB_ID"):
         yield _enclosing(number, nodes, timeout_s)
         return
+    _check_partition(nodes)
     words = ["salloc", "--no-shell", "--exclusive", f"-N{nodes}", f"--immediate={timeout_s}"]
     said = _run([*words, "--job-name=lull-pin-verify"], timeout_s + 30).stderr
     if not (granted := re.search(r"Granted job allocation ([0-9]+)", said)):
@@ -84,6 +85,22 @@ def allocation(nodes: int, timeout_s: int) -> Iterator["Job"]:
         yield Job(granted[1], nodes, timeout_s)
     finally:
         _run(["scancel", granted[1]], 30)
+
+
+def _check_partition(nodes: int) -> None:
+    """Slurm may keep a job waiting that its partition could never hold."""
+    named = os.environ.get("SALLOC_PARTITION")
+    listed = _run(["sinfo", "-h", "-o", "%P %D"], 30).stdout
+    sizes = [
+        int(count)
+        for name, default, count in re.findall(r"([^\s*]+)(\*?) ([0-9]+)", listed)
+        if (name in named.split(",") if named else default)
+    ]
+    if sizes and max(sizes) < nodes:
+        raise PinningError(
+            f"This needs {nodes} nodes, and the partition has {max(sizes)}. "
+            "Lower -N, or set SALLOC_PARTITION."
+        )
 
 
 def _enclosing(number: str, wanted: int, timeout_s: int) -> "Job":

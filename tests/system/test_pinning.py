@@ -162,7 +162,7 @@ def test_flags_run_as_typed_beside_a_case_that_gets_no_job_on_a_wrong_node(login
     grid = login_node.write("grid", "-N 2\n-c 1")
     oversized, filling = verify(login_node, "--slurm", "--grid", grid, status=1)["cases"]
     assert (oversized["verdict"], filling["verdict"]) == ("not run", "equal")
-    assert "salloc -N2 --exclusive failed" in oversized["remarks"][0]
+    assert "needs 2 nodes, and the partition has 1" in oversized["remarks"][0]
     assert len(filling["seen"]) > 1
     words = ("--topology", "jureca-2x64x2", "--program", "/nope", "--", "-n1")
     node, case = verify(login_node, "--slurm", *words, status=1)["cases"]
