@@ -1,0 +1,43 @@
+"""What the compose file's containers would run, without the containers."""
+
+import json
+import shutil
+from pathlib import Path
+
+from tests.programs import require
+from tests.system.institute import SERVER_ADDRESS, institute
+from tests.waiting import wait_until
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def test_the_server_starts_is_scraped_and_stops(tmp_path):
+    (scrape := tmp_path / "scrape").mkdir()
+    shutil.copy(DEPLOY / "alerts.yml", tmp_path)
+    config = (DEPLOY / "compose/prometheus.yml").read_text().replace("15s", "1s")
+    (tmp_path / "prometheus.yml").write_text(config)
+    prometheus = (
+        require("prometheus"),
+        f"--config.file={tmp_path}/prometheus.yml",
+        f"--storage.tsdb.path={tmp_path}/data",
+    )
+    with institute() as site:
+        server = site.server
+        lull = server.start("env", f"LULL_HOST={SERVER_ADDRESS}", DEPLOY / "compose/serve", scrape)
+        assert any("Ctrl-C" in line for line in lull.stdout), lull.stderr.read()
+        server.run("lull", "status")
+
+        def scraped():
+            url = "http://127.0.0.1:9090/api/v1/query?query=lull_scheduler_up==1"
+            said = server.run(require("curl"), "--noproxy", "*", "-sf", url, status=None).stdout
+            return said and json.loads(said)["data"]["result"]
+
+        with server.start(*prometheus) as watching:
+            try:
+                wait_until(scraped)
+            finally:
+                watching.kill()
+                lull.terminate()
+        lull.communicate()
+        assert lull.returncode == 0
+        assert "not running" in server.run("lull", "status", status=1).stderr
