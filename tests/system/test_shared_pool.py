@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,6 +19,20 @@ from tests.system.institute import LAB, SERVER_ADDRESS, USERS, institute
 from tests.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+FLOOD = """
+import sys
+from lull_events.access import Token
+from lull_events.connection import Connection, NotAllowed, PoolDown
+token = Token.decode(sys.argv[1])
+redis, request = Connection(token), '{"type":"why","job":"1.0"}'
+while True:
+    try:
+        redis.pipeline([("XADD", token.principal.inbox, "*", "v1", request)] * 5000)
+    except NotAllowed:
+        sys.exit(print("shut out"))
+    except PoolDown:
+        continue
+"""
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +179,17 @@ def test_a_token_serves_elsewhere_until_its_user_is_revoked(site):
     site.server.run("lull", "user", "add", "cy", "--admin")
     site.desk1.run("lull", "rm", job, user="cy")
     site.desk1.run("lull", "machine", "list", user="cy")
+
+
+def test_a_flooding_client_is_shut_out_and_the_others_go_on(site):
+    token = site.server.json("user", "add", "flooder")["token"]
+    job = submit(site, "ada", "executable = /bin/true\nhold = true")
+    flood = site.laptop.run(sys.executable, "-c", FLOOD, token).stdout
+    assert flood == "shut out\n"
+    log = next(site.server.home.glob("**/scheduler.log"))
+    wait_until(lambda: "user:flooder is shut out" in log.read_text())
+    site.desk1.run("condor_release", job, user="ada")
+    site.desk1.run("lull", "wait", job, user="ada")
 
 
 def test_policy_comes_from_the_server_by_group_with_local_overrides(site):

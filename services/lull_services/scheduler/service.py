@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from threading import Thread
 
 from lull_events import log, requests
 from lull_events.access import Principal, Token
@@ -14,6 +15,7 @@ from lull_events.orders import Order, StartJob
 from lull_events.store import ENTRIES_PER_INBOX, Batch, Fenced, InboxEntry, Store
 from lull_formats.config import PoolSettings
 from lull_formats.errors import InputError
+from lull_services.scheduler import bouncer
 from lull_services.scheduler.celery_messages import CeleryMessages
 from lull_services.scheduler.core import Now, Scheduler
 from lull_services.scheduler.directory import unix_groups
@@ -44,6 +46,8 @@ def serve(
 ) -> None:
     messages = CeleryMessages()
     complaint = ""
+    if settings.founders is not None:
+        Thread(target=bouncer.watch_forever, args=(token,), daemon=True).start()
     while True:
         store = Store(token)
         try:
