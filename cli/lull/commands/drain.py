@@ -4,7 +4,6 @@ import click
 
 from lull import draining
 from lull.commands.shared import json_option, pool_option, print_json, seconds_in, session
-from lull.console import duration
 from lull_events import requests
 
 
@@ -34,7 +33,8 @@ def drain(
         raise click.UsageError("--cancel takes only the machines' names.")
     if within and now:
         raise click.UsageError("Give --within or --now, not both.")
-    within_s = 0 if now else seconds_in("1h" if within is None else within)
+    within = "1h" if within is None else within.strip()
+    within_s = 0 if now else seconds_in(within)
     line = session()
     names = draining.machines_called(line, machines)
     for name in names:
@@ -43,7 +43,7 @@ def drain(
             said = "is back in service."
         else:
             line.demand(requests.Drain(name, within_s, reason or requests.DRAIN_REASON, resume))
-            fate = f"have {duration(within_s)} to finish" if within_s else "go back to the queue"
+            fate = "go back to the queue" if now else f"may stay for {within}"
             said = f"starts no more jobs. Those that it has {fate}."
         if not as_json:
             print(name, said)
