@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-vm lint bench install clean
+.PHONY: demo test test-vm chaos lint bench install clean
 
 demo: install
 	$(BIN)/lull demo
@@ -13,6 +13,10 @@ test: .venv/test.installed
 
 test-vm: .venv/test.installed
 	tests/vm/run
+
+chaos: .venv/test.installed
+	CHAOS_ROUNDS=4 CHAOS_JOBS=150 $(BIN)/pytest tests/system/test_chaos.py
+	SEEDS=0-2999 $(BIN)/pytest tests/simulation
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .

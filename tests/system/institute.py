@@ -189,6 +189,14 @@ def institute():
             made.server.switch_off()
 
 
+def redis_cli(machine, token, *command):
+    authority = machine.folder / "authority.crt"
+    authority.write_text(token.authority)
+    address = ("-h", token.host, "-p", token.port, "--tls", "--cacert", authority)
+    login = ("--user", token.principal, "--pass", token.secret, "--no-auth-warning")
+    return machine.run("redis-cli", *address, *login, *command, status=None).stdout
+
+
 def _with_users(etc):
     subprocess.run(["cp", "-a", "/etc", etc], check=True)
     with (etc / "passwd").open("a") as passwd, (etc / "group").open("a") as group:

@@ -15,7 +15,7 @@ from lull_events.access import Token
 from lull_services.folder import ServerFolder
 from lull_workers.setup import Setup
 from tests.programs import SCRIPTS, require
-from tests.system.institute import LAB, SERVER_ADDRESS, USERS, institute
+from tests.system.institute import LAB, SERVER_ADDRESS, USERS, institute, redis_cli
 from tests.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -56,25 +56,6 @@ def submit(site, user, text, machine=None):
 
 def attribute(site, job, name):
     return site.server.run("condor_q", job, "-af", name).stdout.strip()
-
-
-def redis_cli(machine, token, *command):
-    authority = machine.folder / "authority.crt"
-    authority.write_text(token.authority)
-    login = ("--user", token.principal, "--pass", token.secret, "--no-auth-warning")
-    return machine.run(
-        "redis-cli",
-        "-h",
-        token.host,
-        "-p",
-        token.port,
-        "--tls",
-        "--cacert",
-        authority,
-        *login,
-        *command,
-        status=None,
-    ).stdout
 
 
 def test_a_user_needs_no_set_up_and_the_job_runs_as_them(site):

@@ -355,7 +355,7 @@ class Scheduler:
                 lease,
                 attempt.gpus,
                 attempt.pinned,
-                saved and Saved(saved.attempt.number, saved.digest, saved.size),
+                Saved(saved.attempt.number, saved.digest, saved.size) if saved else None,
             )
         self._orders.append((attempt.machine, order))
 
