@@ -2,9 +2,11 @@
 
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
+from tests.recordings import DATA
 from tests.system.gated import Jobs
 from tests.waiting import wait_until
 
@@ -70,3 +72,21 @@ def test_a_file_that_is_no_backup_changes_nothing(site, content):
     (site.folder / "file").write_bytes(content)
     assert "Nothing was changed" in site.run("lull", "restore", "file", status=1).stderr
     assert list(site.home.iterdir()) == []
+
+
+def test_a_pool_that_was_stored_in_the_first_format_opens_whole(site):
+    site.run("lull", "restore", DATA / "pools/backup-1.tar.gz")
+    site.run("lull", "up", "--detach")
+    history = site.run("condor_history", "-af", "ClusterId", "ProcId", "JobStatus", "ExitCode")
+    assert sorted(history.stdout.splitlines()) == ["1 0 4 0", "1 1 4 1", "2 1 3 undefined"]
+    assert site.run("condor_q", "-all", "-af", "JobStatus", "JobPrio").stdout == "5 7\n"
+    (bill,) = site.json("acct", "--period", "2026-12")
+    assert (bill["group"], bill["jobs"], bill["wall_s"], bill["failed"]) == ("physics", 2, 3, 1)
+    # Its folder is gone, so the stored program and environment are all that it has.
+    out = site.folder / "out"
+    site.run("condor_qedit", "2.0", "Out", f'"{out}"', "Requirements", "true")
+    site.run("condor_release", "2.0")
+    wait_until(lambda: site.run("condor_q", "-all", "-af", "JobStatus").stdout == "4\n", 60)
+    parcel = next((site.home / "local/server/files").glob("*/output-2.0-*"))
+    with tarfile.open(parcel) as returned:
+        assert returned.extractfile("_condor_stdout").read() == b"kept\n"
