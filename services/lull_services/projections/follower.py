@@ -15,7 +15,7 @@ from lull_services.state import Step, apply
 IDLE_CHECK_S = 1.0
 # While jobs stream through and nobody asks anything, fewer and larger writes save CPU and syncs.
 _FACTS_UNTIL_UNHURRIED = 30
-_UNHURRIED_GATHER_S = 0.08
+_UNHURRIED_FACTOR, _UNHURRIED_LEAST_S, _UNHURRIED_MOST_S = 8, 0.08, 0.6
 # One that gathers this long does so before it writes, and leaves the CPU to the job that has begun.
 _PATIENT_S = 0.1
 BYTES_PER_WRITE = 16 * 2**20  # of facts; Redis limits the size of a transaction
@@ -89,7 +89,7 @@ class Follower:
         entries = streams[keys.LOG.encode()]
         is_patient = self._projection.gather_s >= _PATIENT_S
         if is_patient and timeout_s and len(entries) < log.PAGE:
-            time.sleep(self._projection.gather_s)
+            time.sleep(self._gather_s())
             entries = self._connection.read_stream(keys.LOG, position, log.PAGE)
         entries = self._archive.completed(entries, position)
         taken = count_fitting((len(fields[1]) for _, fields in entries), BYTES_PER_WRITE)
@@ -98,9 +98,14 @@ class Follower:
         was_asked = any(step.logged.key for step in steps)
         self._since_asked = 0 if was_asked else self._since_asked + len(steps)
         if len(entries) < log.PAGE and not is_patient:
-            unhurried = self._since_asked > _FACTS_UNTIL_UNHURRIED
-            time.sleep(_UNHURRIED_GATHER_S if unhurried else self._projection.gather_s)
+            time.sleep(self._gather_s())
         return True
+
+    def _gather_s(self) -> float:
+        usual_s = self._projection.gather_s
+        if self._since_asked <= _FACTS_UNTIL_UNHURRIED:
+            return usual_s
+        return min(max(usual_s * _UNHURRIED_FACTOR, _UNHURRIED_LEAST_S), _UNHURRIED_MOST_S)
 
     def _apply(self, page: list[Logged]) -> list[Step]:
         return [apply(self._state, logged) for logged in page]

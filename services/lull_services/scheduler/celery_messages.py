@@ -1,6 +1,9 @@
 """Orders as Celery messages, made but not sent, so that the fenced script can push them."""
 
+import base64
+from functools import cache
 from typing import Any
+from uuid import uuid4
 
 import msgspec
 from celery import Celery
@@ -30,15 +33,30 @@ class CeleryMessages:
         self._connection = Connection(transport=_KeepingTransport)
         self._channel: Any = self._connection.channel()
         self._producer = Producer(self._channel, auto_declare=False)
+        self._sample = cache(self._make_sample)
 
     def of(self, desktop: str, order: Order) -> str:
+        """Celery makes a sample of each kind, which is copied: making one takes a millisecond."""
+        sample, keywords, options = self._sample(desktop, str(order.__struct_config__.tag))
+        body = msgspec.json.encode(([order], keywords, options))
+        task_id = str(uuid4())
+        message = {
+            "body": base64.b64encode(body).decode(),
+            "headers": sample["headers"] | {"id": task_id, "root_id": task_id},
+            "properties": sample["properties"]
+            | {"correlation_id": task_id, "delivery_tag": task_id},
+        }
+        return msgspec.json.encode(sample | message).decode()
+
+    def _make_sample(self, desktop: str, task: str) -> tuple[dict[str, Any], object, object]:
         self._app.send_task(
-            str(order.__struct_config__.tag),
-            args=[msgspec.to_builtins(order)],
+            task,
             argsrepr="(order,)",  # Celery logs this, and an order holds the job's environment
             queue=keys.orders(desktop),
             producer=self._producer,
             declare=[],
             ignore_result=True,
         )
-        return str(self._channel.kept)
+        sample = json.loads(self._channel.kept)
+        _, keywords, options = json.loads(base64.b64decode(sample["body"]))
+        return sample, keywords, options
