@@ -3,7 +3,6 @@
 A digest is the SHA-256 of a random secret that only its holder has, so the log holds no secret.
 """
 
-import hashlib
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -18,6 +17,8 @@ Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
 def digest_of(secret: str) -> str:
+    import hashlib  # it loads OpenSSL, which a job's supervisor can do without
+
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
