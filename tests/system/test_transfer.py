@@ -1,12 +1,16 @@
 """Jobs on machines that do not share their user's files, over TLS and with real users."""
 
+import hashlib
 import os
 import threading
 
 import psutil
 import pytest
 
-from tests.system.institute import USERS, institute
+from lull_events import keys
+from lull_events.access import Token
+from lull_workers.setup import Setup
+from tests.system.institute import USERS, institute, redis_cli
 from tests.waiting import wait_until
 
 FAR = 'requirements = Machine == "far"\n'
@@ -117,6 +121,35 @@ def test_files_that_cannot_be_written_stay_on_the_server(site):
     os.chown(locked, USERS["ada"], -1)
     site.near.run("lull", "fetch", job, user="ada")
     assert (locked / "a").read_text() == "42\n" and attribute(site, job, "JobStatus") == ""
+
+
+def test_stored_files_are_served_to_nobody_else(site):
+    def status(token, path, *words):
+        (authority := site.laptop.folder / "authority.crt").write_text(token.authority)
+        port = redis_cli(site.laptop, token, "GET", keys.WEB_URL).strip(" /\n").rpartition(":")[2]
+        asking = ("--cacert", authority, "-H", f"Authorization: Bearer {token.for_web}", *words)
+        address = f"https://{token.host}:{port}/files/{job}.0/{path}"
+        return site.laptop.run("curl", "-so/dev/null", "-w%{http_code}", *asking, address).stdout
+
+    job = submit(site, "echo 42 > a", f'{FAR}transfer_output_remaps = "a = /root/a"')
+    wait_until(lambda: "denied" in site.near.run("lull", "why", job, user="ada").stdout)
+    ada, bob = (Token.decode(site.server.json("user", "add", n)["token"]) for n in ("ada", "bob"))
+    near, far = (Setup.read(machine.seat / "desktop").token for machine in (site.near, site.far))
+    assert [status(token, "outputs/1") for token in (ada, bob)] == ["200", "404"]
+    script = hashlib.sha256((site.home_of("ada") / "job.sh").read_bytes()).hexdigest()
+    for token in (bob, near, far):  # the attempt on `far` is over
+        assert status(token, f"inputs/{script}") == "404"
+        assert status(token, "outputs/1", "-XPUT", "-dforged") == "403"
+    site.near.run("condor_rm", job, user="ada")
+
+
+def test_what_a_job_printed_outlasts_its_memory(site):
+    script = "echo begun; head -c 300M /dev/zero | tail | sleep 600"
+    job = submit(site, script, f"{FAR}request_memory = 50\noutput = greedy")
+    wait_until(lambda: attribute(site, job, "HoldReasonCode") == "34", 90)
+    wait_until((said := site.home_of("ada") / "greedy").exists)
+    assert said.read_text() == "begun\n"
+    site.near.run("condor_rm", job, user="ada")
 
 
 def test_a_laptop_sends_its_files_and_fetches_them(site):
