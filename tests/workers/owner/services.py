@@ -40,6 +40,8 @@ class _Service:
     def _handle(self, call):
         if call.message_type is not MessageType.METHOD_CALL:
             return None
+        if call.interface == "org.freedesktop.DBus.Peer":
+            return None  # the library answers Ping, as it does for a real service
         self.calls.add(call.member)
         signature, value = getattr(self, call.member)(call)
         return Message.new_method_return(call, signature, [value])

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import lull_events
 import lull_formats
 import lull_workers
 from lull_workers import addresses
@@ -155,7 +156,7 @@ def test_another_users_watcher_sees_that_users_login(
     if os.getuid() != 0 or not python.exists():
         pytest.skip(f"it takes root, and {python}, to act as another user")
     runtime_folder.chmod(0o755)
-    for package in (lull_workers, lull_formats, msgspec):
+    for package in (lull_workers, lull_events, lull_formats, msgspec):
         shutil.copytree(package.__path__[0], runtime_folder / package.__name__)
     stack.enter_context(xvfb(DISPLAY))
     logind.log_in("nobody", NOBODY, "x11", Display=DISPLAY)
