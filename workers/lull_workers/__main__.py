@@ -28,6 +28,10 @@ setup = Setup.read(folder)
 if setup.joined and setup.joined.terms.submit_only:
     errands.serve_submitters(folder, setup)
 
+# Celery would load these wherever they happen to be installed, and a worker uses none of them.
+for unused in ("yaml", "msgpack", "greenlet", "cffi"):
+    sys.modules[unused] = None  # type: ignore[assignment]
+
 from lull_workers.loop import Worker  # noqa: E402  # a login node needs no Celery
 
 sys.setswitchinterval(0.001)  # how long another thread may keep the owner's input waiting

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Annotated, NoReturn, TypeAlias
 
 import msgspec
-import psutil
 from msgspec import Meta, Struct
 
 from lull_events.identity import peer_of
@@ -108,6 +107,8 @@ def _refusal(pid: int, uid: int, terminals: Sequence[str]) -> str | None:
 
 def _at_the_machine(terminals: Sequence[str]) -> set[int]:
     """Whoever has its seat, a local login, a console, or a terminal that the config names."""
+    import psutil  # large, and most workers are never asked
+
     found = set()
     for seat in glob.glob("/run/systemd/seats/*"):
         with contextlib.suppress(OSError, IndexError, ValueError):

@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from lull_events import orders, requests
@@ -26,7 +27,7 @@ from lull_workers.desk import Action, Begin, Desk, Instruct
 from lull_workers.effects import Trial
 from lull_workers.guest import Now
 from lull_workers.jobs import cgroups
-from lull_workers.jobs.protocol import Assignment, Errand
+from lull_workers.jobs.protocol import Assignment, Errand, encode
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
 from lull_workers.owner.sources import Sources
@@ -260,7 +261,7 @@ class Worker:
         folder = str(self._setup.sandboxes(self._folder) / janitor.sandbox_name(*key))
         users = (classad.string_in(ad.get("Owner")), self._setup.account_for(ad))
         scratch = dict.fromkeys(("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD"), folder)
-        errand = Errand(*key, *users, folder, sandbox, saved)
+        errand = Errand(*key, *users, folder, Raw(encode(sandbox)), Raw(encode(saved)))
         return assignment, launch.moved_to(folder), environment | scratch, lease_until_ms, errand
 
     def _forget_if_over(self, report: DesktopRequest) -> None:

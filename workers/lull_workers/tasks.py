@@ -24,10 +24,11 @@ class LeanConsumer(Consumer):
         super().__init__(*args, **options)
 
     def connect(self) -> Any:
-        """Kombu would wake every second to renew bindings, of which this worker has none."""
+        """Kombu would wake to renew bindings and check subscriptions. This worker has neither."""
         conn: Any = super().connect()
-        if timer := getattr(conn.transport.cycle, "_binding_expiry_tref", None):
-            timer.cancel()
+        for name in ("_binding_expiry_tref", "_subclient_health_tref"):
+            if timer := getattr(conn.transport.cycle, name, None):
+                timer.cancel()
         return conn
 
     def ensure_connected(self, conn: Any) -> Any:
@@ -59,7 +60,7 @@ def consume_forever(token: Token, deliver: Callable[[Order], None]) -> None:
             "ack_emulation": False,
             "priority_steps": [0],
             "health_check_interval": 3,
-            "polling_interval": 4,  # how long BRPOP blocks, which is most of what idling costs
+            "polling_interval": 6,  # how long BRPOP blocks: past the next heartbeat's answer
             "unacked_restore_interval": 3600,  # nothing is unacknowledged, and no secret expires
             "reauth_check_interval": 3600,
             "socket_timeout": 8,

@@ -26,9 +26,9 @@ def write(path: str, value: object) -> None:
         os.close(descriptor)
 
 
-def figures(path: str) -> dict[str, int]:
-    """Of a file whose lines each start with a name and a number."""
-    lines = (line.split() for line in read(path).decode(errors="replace").splitlines())
+def figures(path: str, first: int | None = None) -> dict[str, int]:
+    """Of a file whose lines each start with a name and a number, or of its first few lines."""
+    lines = (line.split() for line in read(path).decode(errors="replace").splitlines()[:first])
     return {
         words[0].rstrip(":"): int(words[1]) for words in lines if words[1:] and words[1].isdecimal()
     }

@@ -5,7 +5,6 @@ Unlike a variable or a session, it survives `env -i`, `setsid` and a rewritten p
 """
 
 import contextlib
-import hashlib
 import os
 import resource
 import signal
@@ -17,6 +16,8 @@ _PREFIX, _OWN_BITS = 0x4C55, 48  # "LU", and then what tells one job from anothe
 
 
 def mark_of(journal_path: str) -> int:
+    import hashlib  # it loads OpenSSL, which a supervisor can do without
+
     digest = hashlib.blake2b(os.fsencode(journal_path), digest_size=_OWN_BITS // 8).digest()
     return _PREFIX << _OWN_BITS | int.from_bytes(digest)
 

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from lull_events.measures import Usage
 from lull_events.requests import AttemptNews, Outcome, StoredOutput
-from lull_formats.transfer.plans import Sandbox, Saved
 
 SPAWNER = "lull_workers.jobs.spawner"
 PORTER = "lull_workers.transfer.porter"
@@ -57,8 +56,9 @@ class Errand(Struct, frozen=True):
     owner: str
     account: str | None
     folder: str
-    sandbox: Sandbox
-    saved: Saved | None
+    # Supervisors only pass these two on, and their types would bring the ClassAd language along.
+    sandbox: msgspec.Raw  # a Sandbox
+    saved: msgspec.Raw  # a Saved, or null
     outcome: Outcome | None = None  # on the way out
 
 

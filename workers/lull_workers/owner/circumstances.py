@@ -18,10 +18,14 @@ _LONGEST_COMM = 15  # the kernel cuts a process's name off there
 
 
 def on_battery(root: Path = Path("/sys/class/power_supply")) -> bool:
-    def says(supply: Path, name: str) -> bytes:
-        return read(f"{supply}/{name}").strip()
+    def says(supply: str, name: str) -> bytes:
+        return read(f"{root}/{supply}/{name}").strip()
 
-    supplies = [one for one in root.glob("*") if says(one, "scope") != b"Device"]  # not a mouse's
+    try:
+        names = os.listdir(root)
+    except OSError:
+        return False
+    supplies = [one for one in names if says(one, "scope") != b"Device"]  # not a mouse's
     batteries = [one for one in supplies if says(one, "type") in (b"Battery", b"UPS")]
     # A plugged-in battery may discharge too, down to a charging threshold.
     if any(says(one, "online") in (b"1", b"2") for one in supplies if one not in batteries):
@@ -63,7 +67,7 @@ def _words_of(pid: int) -> list[bytes]:
 
 def memory_is_low() -> bool:
     """On the machine, or within the limit of a cgroup that holds this process."""
-    machine = figures("/proc/meminfo")
+    machine = figures("/proc/meminfo", first=3)
     if machine["MemAvailable"] < machine["MemTotal"] * LOW_MEMORY_SHARE:
         return True
     return any(_is_nearly_full(group) for group in _memory_groups())

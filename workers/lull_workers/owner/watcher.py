@@ -48,12 +48,12 @@ class _Watcher:
         for report in sorted(self._latest.values(), key=lambda r: isinstance(r, Health)):
             _send(worker, report)
         self._workers.add(worker)
+        loop, gone = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(worker, _answer, worker, gone)  # `sock_recv` would take three turns for one
         try:
-            while await asyncio.get_running_loop().sock_recv(worker, 1):
-                _send(worker, Alive())
-        except ConnectionError:
-            pass
+            await gone.wait()
         finally:
+            loop.remove_reader(worker)
             self._workers.remove(worker)
 
     async def keep_serving(self, find: Callable[[], list[str]]) -> None:
@@ -93,6 +93,17 @@ class _Watcher:
             _send(worker, report)
         if isinstance(report, Health):
             self._health_changed.set()
+
+
+def _answer(worker: socket.socket, gone: asyncio.Event) -> None:
+    try:
+        if worker.recv(1):
+            return _send(worker, Alive())
+    except BlockingIOError:
+        return
+    except ConnectionError:
+        pass
+    gone.set()
 
 
 def _send(worker: socket.socket, report: Report) -> None:

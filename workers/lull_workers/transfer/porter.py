@@ -26,7 +26,7 @@ from lull_events.requests import Exited, Outcome, StoredOutput, Unstartable
 from lull_events.web import Web, WebRefused
 from lull_formats.errors import LullError
 from lull_formats.transfer import parcels
-from lull_formats.transfer.plans import STDERR, STDOUT, Destination, Input
+from lull_formats.transfer.plans import STDERR, STDOUT, Destination, Input, Sandbox, Saved
 from lull_workers.jobs import accounts, priority
 from lull_workers.jobs.protocol import CANNOT_SEND_OUTPUT, Carried, Errand
 from lull_workers.setup import Setup
@@ -65,12 +65,14 @@ def _patiently(work: Callable[[Web], _Result], connection: Connection) -> _Resul
 
 def bring_in(errand: Errand, connection: Connection) -> Carried:
     """Nobody else can enter the folder until it is given away, so nothing in it can be a trap."""
-    _stand_back_for(one.size for one in (*errand.sandbox.inputs, errand.saved) if one)
+    sandbox = msgspec.json.decode(errand.sandbox, type=Sandbox)
+    saved: Saved | None = msgspec.json.decode(errand.saved, type=Saved | None)
+    _stand_back_for(one.size for one in (*sandbox.inputs, saved) if one)
     folder = Path(errand.folder)
     usual = os.umask(0o066)  # users may pass through the folders above, but not list them
     folder.mkdir(mode=0o700, parents=True)
     os.umask(usual)
-    for one in errand.sandbox.inputs:
+    for one in sandbox.inputs:
         (path := folder / one.name).parent.mkdir(parents=True, exist_ok=True)
         if one.digest:
             shutil.copyfile(_cached(errand, one, connection), path)
@@ -82,7 +84,7 @@ def bring_in(errand: Errand, connection: Connection) -> Carried:
         account = pwd.getpwnam(errand.account)
         for path in (*folder.rglob("*"), folder):
             os.chown(path, account.pw_uid, account.pw_gid)
-    if saved := errand.saved:
+    if saved:
         _become(errand.account)
         there = Destination(errand.folder, str(folder / STDOUT), str(folder / STDERR), {}, None)
         _fetch(connection, errand.job, saved.attempt, saved.digest, there, only_streams=False)
@@ -122,7 +124,7 @@ def _cached(errand: Errand, wanted: Input, connection: Connection) -> Path:
 def send_out(errand: Errand, connection: Connection) -> Carried:
     _stand_back_for(_sizes_in(errand.folder))
     _become(errand.account)
-    sandbox, outcome = errand.sandbox, errand.outcome
+    sandbox, outcome = msgspec.json.decode(errand.sandbox, type=Sandbox), errand.outcome
     streams = parcels.streams_in(errand.folder)
 
     def send(entries: list[parcels.Entry], saves: bool = False) -> StoredOutput:
