@@ -28,6 +28,7 @@ LAB = 61100  # a further group of ada's
 _CLIENT = (
     *("lull", "lull_events", "lull_formats", "lull_pinning", "lull_services", "lull_workers"),
     *("charset_normalizer", "click", "hiredis", "msgspec", "platformdirs", "psutil", "regex"),
+    "rich",
 )
 
 
