@@ -1,6 +1,6 @@
 """Jobs' files. A user reaches their own, and a desktop those of its live attempts."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from lull_services.file_store import FileStore, Upload, parcel_name
 from lull_services.web.calls import Call, Site, as_json, called, route
 
 _MOST_ASKED_BYTES = 8 * 2**20
+_PIECE_BYTES = 2**21  # each is handed to a thread, which costs more than a small one's work
 _DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
 _NOT_YOURS = "There is no such file for you.\n"
 
@@ -80,7 +81,9 @@ def _is_its_home(call: Call, cluster: ClusterRecord, job: JobRecord) -> bool:
 def _sent(call: Call, user: str, name: str) -> Response:
     if not (path := _store(call.site).path(user, name)).is_file():
         raise HTTPException(404, "The server no longer has that file.\n")
-    return FileResponse(path, headers=_DOWNLOAD, media_type="application/octet-stream")
+    response = FileResponse(path, headers=_DOWNLOAD, media_type="application/octet-stream")
+    response.chunk_size = _PIECE_BYTES
+    return response
 
 
 def _input(call: Call) -> Response:
@@ -110,13 +113,22 @@ def _output_of_attempt(call: Call) -> _Target:
     return _Target(cluster.owner, parcel_name(job.id, attempt))
 
 
+async def _in_large_pieces(request: Request) -> AsyncIterator[bytes]:
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) >= _PIECE_BYTES or not chunk:  # the last one is empty
+            yield b"".join(chunks)
+            chunks, size = [], 0
+
+
 def _receiving(site: Site, path: str, target_of: Callable[[Call], _Target]) -> Route:
     async def endpoint(request: Request) -> Response:
         target = await run_in_threadpool(called, site, request, target_of, False)
         try:
             with closing(await run_in_threadpool(Upload, _store(site), target.user)) as upload:
-                async for chunk in request.stream():
-                    await run_in_threadpool(upload.write, chunk)
+                async for piece in _in_large_pieces(request):
+                    await run_in_threadpool(upload.write, piece)
                 return PlainTextResponse(await run_in_threadpool(upload.finish, target.name))
         except ClientDisconnect:
             return Response(status_code=400)
