@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from platformdirs import user_cache_path
 
 from lull.local import redis_server
 from lull_formats.errors import LullError
@@ -28,6 +29,17 @@ def require_module(name):
         return importlib.import_module(name)
     except ImportError:
         missing(name)
+
+
+def from_conda_forge(package, platform=None):
+    """The folder in which it is installed. It is fetched once."""
+    prefix = user_cache_path("lull") / f"{package}-{platform or 'native'}"
+    if not (prefix / "complete").exists():
+        try:
+            redis_server.fetch(prefix, [package], platform)
+        except Exception as error:
+            missing(f"{package} ({error})")
+    return prefix
 
 
 @cache

@@ -2,13 +2,25 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
-from tests.programs import require
+from tests.programs import from_conda_forge, require
 from tests.system.institute import SERVER_ADDRESS, institute
 from tests.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def test_compose_accepts_the_file_and_every_mount_exists():
+    compose = next(from_conda_forge("docker-compose").rglob("docker-compose"))
+    check = [compose, "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
+    assert b"LULL_HOST" in subprocess.run(check, env={}, capture_output=True).stderr
+    said = subprocess.check_output(check, env={"LULL_HOST": "pool", "GRAFANA_PASSWORD": "secret"})
+    services = json.loads(said)["services"]
+    assert services.keys() == {"lull", "prometheus", "alertmanager", "grafana"}
+    mounts = [v for one in services.values() for v in one["volumes"] if v["type"] == "bind"]
+    assert mounts and all(Path(mount["source"]).exists() for mount in mounts)
 
 
 def test_the_server_starts_is_scraped_and_stops(tmp_path):

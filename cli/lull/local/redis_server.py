@@ -46,7 +46,7 @@ def find(notify: Callable[[str], None]) -> Path:
         raise LullError(f"{problem}. {_WHAT_TO_INSTALL}")
     notify(f"{problem}, so one is fetched from conda-forge into {prefix}.")
     try:
-        _fetch(prefix)
+        fetch(prefix, ["redis-server>=7"])
     except Exception as error:  # py-rattler's errors have no common base
         cause = " ".join(str(error).split()) or type(error).__name__
         raise LullError(
@@ -55,19 +55,21 @@ def find(notify: Callable[[str], None]) -> Path:
     return fetched
 
 
-def _fetch(prefix: Path) -> None:
+def fetch(prefix: Path, packages: list[str], platform: str | None = None) -> None:
+    """From conda-forge, for this machine unless a platform is named."""
     import asyncio
 
     from rattler import Gateway, VirtualPackage, install, solve
 
-    cache = prefix.parent / "downloads"
+    cache = prefix.with_name(f"{prefix.name}-downloads")
 
-    async def fetch() -> None:
+    async def bring() -> None:
         records = await solve(
             ["conda-forge"],
-            ["redis-server>=7"],
+            packages,
+            platforms=[platform, "noarch"] if platform else None,
             gateway=Gateway(cache_dir=cache / "index"),
-            virtual_packages=VirtualPackage.detect(),
+            virtual_packages=None if platform else VirtualPackage.detect(),
         )
         await install(records, prefix, cache_dir=cache / "packages", show_progress=False)
 
@@ -75,7 +77,7 @@ def _fetch(prefix: Path) -> None:
     lock = os.open(prefix, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another pool may be starting at the same moment
-        asyncio.run(asyncio.wait_for(fetch(), FETCH_TIME_LIMIT_S))
+        asyncio.run(asyncio.wait_for(bring(), FETCH_TIME_LIMIT_S))
         (prefix / "complete").touch()
         shutil.rmtree(cache, ignore_errors=True)
     finally:
