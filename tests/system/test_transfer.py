@@ -170,6 +170,13 @@ def test_inputs_over_the_quota_are_refused(site):
     assert "would exceed 4,500 MB" in refused.stderr
 
 
+def test_inputs_that_no_machine_could_lay_out_hold_the_job(site):
+    crafted = f'+InputsStaged = true\n+StagedInputs = "{"n" * 300},,0,-"'
+    job = submit(site, "true", f"{FAR}{crafted}\nshould_transfer_files = NO")
+    wait_until(lambda: "too long" in attribute(site, job, "HoldReason"))
+    site.near.run("condor_rm", job, user="ada")
+
+
 def test_a_machine_that_lacks_the_mount_declines_the_job(site):
     site.far.folder.joinpath("own.conf").write_text("")
     site.far.run("condor_reconfig")

@@ -49,9 +49,7 @@ class PoolSettings(Struct, frozen=True):
             time_zone=_time_zone(config),
             pbs_folder=path_of(config, "PBS_ACCT_DIR"),
             public_utilisation=bool(value_of(config, _PUBLIC)) and flag_of(config, _PUBLIC),
-            transfer_quota_mb=int(
-                number_of(config, "TRANSFER_QUOTA_MB", "Give megabytes.", 1, 10**9)
-            ),
+            transfer_quota_mb=transfer_quota_mb(config),
         )
 
     def limit_of(self, name: str) -> float | None:
@@ -59,6 +57,10 @@ class PoolSettings(Struct, frozen=True):
         group, dot, _ = name.partition(".")
         keys = (f"{name}_limit", dot and f"{_DEFAULT_LIMIT}_{group}", _DEFAULT_LIMIT)
         return next((self.limits[key] for key in keys if key in self.limits), None)
+
+
+def transfer_quota_mb(config: Config) -> int:
+    return int(number_of(config, "TRANSFER_QUOTA_MB", "Give megabytes.", 1, 10**9))
 
 
 def _time_zone(config: Config) -> str:

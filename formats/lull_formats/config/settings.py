@@ -19,6 +19,7 @@ from lull_formats.config.checked import (
     words_of,
 )
 from lull_formats.config.hours import hours_as_condition
+from lull_formats.config.pool import transfer_quota_mb
 from lull_formats.config.reader import Config
 from lull_formats.errors import InputError, did_you_mean, excerpt
 from lull_formats.policy import LIVE_ATTRIBUTES
@@ -43,6 +44,7 @@ class DesktopSettings(Struct, frozen=True):
     use_cgroups: bool
     owner_programs: tuple[str, ...] = ()
     scratch: str = ""  # where jobs get folders of their own, if not in the usual place
+    transfer_quota_mb: int = 20_480  # of each user's inputs that it keeps
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -90,7 +92,8 @@ class DesktopSettings(Struct, frozen=True):
                 ad[name] = _text(config, name)
         programs = tuple(words_of(config, "OWNER_PROGRAMS"))
         use_cgroups, scratch = bool(value_of(config, "BASE_CGROUP")), path_of(config, "SCRATCH_DIR")
-        return cls(ad, _owner_sources(config), use_cgroups, programs, scratch)
+        quota_mb = transfer_quota_mb(config)
+        return cls(ad, _owner_sources(config), use_cgroups, programs, scratch, quota_mb)
 
 
 def _text(config: Config, name: str) -> str:

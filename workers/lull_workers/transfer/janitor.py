@@ -49,6 +49,17 @@ def tidy(folder: Path, sandboxes: Path) -> None:
                 file.unlink()
 
 
+def make_room(cache: Path, size: int, quota: int) -> None:
+    """For one more of a user's inputs, by dropping those that were used longest ago."""
+    kept = []
+    for file in cache.iterdir():
+        with suppress(FileNotFoundError):
+            kept += [] if file.suffix else [((found := file.stat()).st_mtime, found.st_size, file)]
+    for _, its_size, file in sorted(kept, reverse=True):
+        if (size := size + its_size) > quota:
+            file.unlink(missing_ok=True)
+
+
 def _remove(tree: Path) -> None:
     """`rmtree` follows no link. Only root can remove what a job has made read-only."""
     if os.geteuid() != 0:

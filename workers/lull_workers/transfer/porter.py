@@ -5,6 +5,7 @@ and takes the user's before it touches anything of theirs. Its answer is on stan
 """
 
 import encodings.idna  # noqa: F401  # now, since the user may not be able to read Python's files
+import errno
 import fcntl
 import hashlib
 import os
@@ -30,13 +31,14 @@ from lull_formats.transfer.plans import STDERR, STDOUT, Destination, Input, Sand
 from lull_workers.jobs import accounts, priority
 from lull_workers.jobs.protocol import CANNOT_SEND_OUTPUT, Carried, Errand
 from lull_workers.setup import Setup
-from lull_workers.transfer.janitor import CACHE
+from lull_workers.transfer.janitor import CACHE, make_room
 
 _Result = TypeVar("_Result")
 
 _PATIENCE_S = 600.0  # with a server that is away
 _SILENCE_S = 60.0
 _BRIEF_BYTES = 16 * 2**20  # a tenth of a second's work
+_BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)  # on any machine
 
 
 def _stand_back_for(sizes: Iterable[int]) -> None:
@@ -63,7 +65,7 @@ def _patiently(work: Callable[[Web], _Result], connection: Connection) -> _Resul
             time.sleep(1)
 
 
-def bring_in(errand: Errand, connection: Connection) -> Carried:
+def bring_in(errand: Errand, connection: Connection, quota: int) -> Carried:
     """Nobody else can enter the folder until it is given away, so nothing in it can be a trap."""
     sandbox = msgspec.json.decode(errand.sandbox, type=Sandbox)
     saved: Saved | None = msgspec.json.decode(errand.saved, type=Saved | None)
@@ -75,7 +77,8 @@ def bring_in(errand: Errand, connection: Connection) -> Carried:
     for one in sandbox.inputs:
         (path := folder / one.name).parent.mkdir(parents=True, exist_ok=True)
         if one.digest:
-            shutil.copyfile(_cached(errand, one, connection), path)
+            with _cached(errand, one, connection, quota) as kept:
+                shutil.copyfile(f"/proc/self/fd/{kept.fileno()}", path)  # it may be dropped by now
             path.chmod(0o755 if one.executable else 0o644)
             os.utime(path, (parcels.INPUT_TIME, parcels.INPUT_TIME))
         else:
@@ -91,7 +94,7 @@ def bring_in(errand: Errand, connection: Connection) -> Carried:
     return Carried()
 
 
-def _cached(errand: Errand, wanted: Input, connection: Connection) -> Path:
+def _cached(errand: Errand, wanted: Input, connection: Connection, quota: int) -> BinaryIO:
     """Fetched once, however many jobs want it at the same moment."""
     (path := Path(CACHE, errand.owner, wanted.digest)).parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".part")
@@ -116,9 +119,10 @@ def _cached(errand: Errand, wanted: Input, connection: Connection) -> Path:
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
+            make_room(path.parent, wanted.size, quota)
             _patiently(download, connection)
         os.utime(path)
-    return path
+        return path.open("rb")
 
 
 def send_out(errand: Errand, connection: Connection) -> Carried:
@@ -176,20 +180,23 @@ def _become(account: str | None) -> None:
 
 
 def main(task: str) -> Carried:
-    connection = Connection(Setup.read(Path.cwd()).token, timeout_s=10)
+    setup = Setup.read(Path.cwd())
+    connection = Connection(setup.token, timeout_s=10)
     given = sys.stdin.buffer.read()
     try:
         if task == "home":
             return take_home(
                 *msgspec.json.decode(given, type=tuple[Consignment, str | None]), connection
             )
-        return (bring_in if task == "in" else send_out)(
-            msgspec.json.decode(given, type=Errand), connection
-        )
+        errand = msgspec.json.decode(given, type=Errand)
+        if task == "out":
+            return send_out(errand, connection)
+        return bring_in(errand, connection, setup.settings.transfer_quota_mb * 2**20)
     except (LullError, OSError, LookupError) as error:
         told = str(error)[:1500].encode(errors="replace").decode()
         # A full disk, or a server that is away, is no fault of the job's.
-        is_passing = isinstance(error, PoolDown) or (task == "in" and isinstance(error, OSError))
+        is_the_disks = isinstance(error, OSError) and error.errno not in _BAD_NAMES
+        is_passing = isinstance(error, PoolDown) or (task == "in" and is_the_disks)
         return Carried(trouble=told, is_passing=is_passing)
 
 
