@@ -127,6 +127,8 @@ def in_words(fact: Fact) -> str:
             )
         case facts.TimeZoneSet(zone):
             return zone
+        case facts.ClockSet(by_ms):
+            return f"by {by_ms / 1000:+.0f} s"
         case facts.HalfLifeSet(seconds):
             return f"{seconds:g} s"
         case _:

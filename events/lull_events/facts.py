@@ -213,6 +213,12 @@ class TimeZoneSet(Tagged, frozen=True, tag="pool.time_zone_set"):
     zone: str
 
 
+class ClockSet(Tagged, frozen=True, tag="pool.clock_set"):
+    """The server's clock has jumped. The facts before this one are dated by the old time."""
+
+    by_ms: int
+
+
 class PinningVerified(Tagged, frozen=True, tag="pinning.verified"):
     """A pinning report about a machine that need not be in the pool."""
 
@@ -322,6 +328,7 @@ Fact: TypeAlias = (
     | MachineFact
     | ShareFact
     | TimeZoneSet
+    | ClockSet
     | PinningVerified
     | MemberFact
     | PoolRestored

@@ -22,7 +22,7 @@ from lull_events.records import (
     PoolState,
     SetAside,
 )
-from lull_services import accounts, members
+from lull_services import accounts, members, moments
 
 
 class Change(NamedTuple):
@@ -71,6 +71,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
             return Step(logged)
         case facts.TimeZoneSet(zone):
             state.time_zone = zone
+            return Step(logged)
+        case facts.ClockSet(by_ms):
+            moments.move(state, by_ms)
             return Step(logged)
         case facts.PinningVerified():
             return Step(logged)

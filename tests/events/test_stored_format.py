@@ -21,8 +21,9 @@ def test_facts_are_written_as_they_always_were():
 
 def test_an_old_log_still_means_the_same():
     state = PoolState()
-    for line in LINES:
-        apply(state, facts.decode(line))
+    *earlier, clock_set = map(facts.decode, LINES[:64])
+    for logged in earlier:
+        apply(state, logged)
     assert state.procs == {1: [(0, 1)]}
     assert not state.machines["desk"].online
     assert state.job(1, 0) == JobRecord(
@@ -39,3 +40,5 @@ def test_an_old_log_still_means_the_same():
         frozen_ms=1000,
         usage=Usage(4000, 3000, 20, 2048),
     )
+    apply(state, clock_set)
+    assert state.job(1, 0).changed_ms == 7000

@@ -33,6 +33,10 @@ class QueueView:
         told = [step.logged.fact for step in steps]
         written = {f.cluster for f in told if isinstance(f, facts.JobsSubmitted | facts.JobsEdited)}
         machines = {fact.machine for fact in told if isinstance(fact, facts.AboutMachine)}
+        if any(isinstance(fact, facts.ClockSet) for fact in told):
+            written.update(state.clusters)
+            jobs.update(state.jobs)
+            machines.update(state.machines)
         commands = [
             ("EXISTS", self._progress),
             *_mirror(keys.CLUSTERS, state.clusters, written | (touched - state.clusters.keys())),

@@ -62,6 +62,9 @@ def record(database: sqlite3.Connection, steps: list[Step]) -> None:
             online = _resize(database, fact.machine, _cpus_at_best(fact, at_ms))
         elif isinstance(fact, facts.MachineGone):
             online = _resize(database, fact.machine, 0)
+        elif isinstance(fact, facts.ClockSet) and level.at_ms:
+            passed += level.until(at_ms - fact.by_ms)
+            level = Level(at_ms, level.busy, level.online)
         if busy or online:
             passed += level.until(at_ms)
             level = Level(at_ms, level.busy + busy, level.online + online)

@@ -249,6 +249,10 @@ class Scheduler:
             return []
         return desktops.given_up(lost, f"{name} no longer has it")
 
+    def clock_was_set(self, by_ms: int, now: Now) -> None:
+        """To be called before anything else is given the new time."""
+        self._record([facts.ClockSet(by_ms)], now)
+
     def tick(self, now: Now) -> None:
         """To be called about once a second."""
         for name in self._resting:

@@ -90,6 +90,10 @@ class Matchmaker:
         fact, cluster = step.logged.fact, step.cluster
         if isinstance(fact, facts.AboutMachine):
             self._follow_machine(fact.machine)
+        elif isinstance(fact, facts.ClockSet):
+            for name in self._state.machines:
+                self._follow_machine(name)
+            self.waiting = Waiting(self._state, self.waiting.machines_read, self.running)
         elif cluster and isinstance(fact, facts.JobsSubmitted):
             self.waiting.add_cluster(cluster)
         elif cluster and isinstance(fact, facts.JobsEdited):

@@ -29,6 +29,7 @@ SWEEP_S = 30.0  # the doorbell keeps nothing, so all inboxes are looked at now a
 MATCHING_S = 0.1  # then the inboxes have their turn, however slow somebody's expressions are
 EXPLAINING_S = 0.5  # for all the questions and submissions of a batch together
 FACTS_PER_SNAPSHOT = 20_000
+LEAST_JUMP_MS = 5000
 REQUEST_BYTES_PER_BATCH = 4 * 2**20
 ORDER_BYTES_PER_BATCH = 8 * 2**20
 
@@ -39,6 +40,11 @@ logger = logging.getLogger(__name__)
 
 def _now() -> Now:
     return Now(time.time_ns() // 10**6, time.monotonic_ns() // 10**6)
+
+
+def _booted_ms(now: Now) -> int:
+    """It changes when the clock is set, but not when the server sleeps."""
+    return now.wall_ms - time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
 
 
 def serve(
@@ -80,6 +86,7 @@ class Loop:
         self._unread: set[Principal] = set()
         self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
         self._vitals = VitalsWriter(store.connection)
+        self._booted_ms = _booted_ms(_now())
         store.listen()
         self._recover()
 
@@ -149,6 +156,9 @@ class Loop:
 
     def _decide_and_commit(self, entries: list[InboxEntry]) -> None:
         now = _now()
+        booted_ms = _booted_ms(now)
+        if abs(booted_ms - self._booted_ms) >= LEAST_JUMP_MS:
+            self.scheduler.clock_was_set(booted_ms - self._booted_ms, now)
         self._handle(entries, now)
         if time.monotonic() >= self._tick_at:
             self.scheduler.tick(now)
@@ -162,6 +172,7 @@ class Loop:
             self._doorkeeper.admit(self.scheduler.state.members)
         if entries or batch.facts or orders:
             self._store.commit(batch, entries, list(self._fitting_messages(orders)))
+        self._booted_ms = booted_ms
         self._vitals.note_committed(entries)
 
     def _fitting_messages(self, orders: list[tuple[str, Order]]) -> Iterator[tuple[str, str]]:

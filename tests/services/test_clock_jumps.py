@@ -1,0 +1,76 @@
+"""Setting the server's clock changes no span of time."""
+
+import pytest
+
+from lull_events import facts, requests, views
+from lull_services.moments import MOMENTS
+from lull_services.projections.queue import QueueView
+from lull_services.scheduler import service
+from tests.services import bench as bench_module
+from tests.services.bench import replayed
+
+MONTH_MS = 30 * 86_400_000
+
+
+@pytest.fixture(params=[MONTH_MS, -MONTH_MS])
+def jump(request, bench, monkeypatch):
+    def set_the_clock():
+        monkeypatch.setattr(bench_module, "EPOCH_MS", bench_module.EPOCH_MS + request.param)
+        bench.scheduler.clock_was_set(request.param, bench.now)
+        bench.settle()
+
+    return set_the_clock
+
+
+def test_a_job_is_charged_only_the_time_that_it_ran(bench, jump):
+    bench.join("desk")
+    bench.submit()
+    bench.report("1.0", requests.Started)
+    bench.pass_time(10)
+    jump()
+    bench.pass_time(5)
+    bench.report("1.0", requests.Ended, requests.Stopped("its owner is back"))
+    assert bench.state.jobs["1.0"].occupied_ms == 15_000
+    assert bench.state.users["ada"].total_cpu_s == 15
+    assert replayed(bench.log) == bench.state
+
+
+def test_an_owner_has_been_away_as_long_as_before(bench, jump):
+    bench.join("desk", Start="KeyboardIdle >= 20")
+    bench.send("desktop:desk", requests.OwnerLeft(10))
+    bench.submit()
+    jump()
+    bench.pass_time(9)
+    assert bench.running() == []
+    bench.pass_time(2)
+    assert bench.running() == ["1.0"]
+
+
+def test_a_job_is_as_old_as_before(bench, jump):
+    bench.submit(PeriodicRemove="time() - QDate >= 10")
+    jump()
+    bench.pass_time(9)
+    assert bench.state.job(1, 0)
+    bench.pass_time(2)
+    assert bench.state.job(1, 0) is None
+
+
+def test_no_moment_in_those_records_is_forgotten():
+    in_ms = {(kind, n) for kind in MOMENTS for n in kind.__struct_fields__ if n.endswith("_ms")}
+    spans = {name for kind, name in in_ms if name not in MOMENTS[kind]}
+    assert spans == {"occupied_ms", "frozen_ms", "committed_ms"}
+
+
+def test_the_scheduler_records_a_jump_once_and_the_view_follows(server, monkeypatch):
+    server.join()
+    server.submit(2)
+    follower, right = server.follow(QueueView()), service._now
+    monkeypatch.setattr(service, "_now", lambda: right()._replace(wall_ms=right()[0] + MONTH_MS))
+    server.submit(1), server.submit(1)
+    told = [one.fact for page in server.snapshots.archive.pages(server.connection) for one in page]
+    (jumped,) = [fact for fact in told if isinstance(fact, facts.ClockSet)]
+    assert jumped.by_ms == pytest.approx(MONTH_MS, abs=service.LEAST_JUMP_MS)
+    follower.advance(0)
+    shown, state = views.read_pool(server.connection).state, server.state
+    assert (shown.clusters, shown.jobs) == (state.clusters, state.jobs)
+    assert shown.machines == state.machines
