@@ -36,8 +36,11 @@ class Snapshots:
         body = msgspec.json.encode(state)
         self._folder.mkdir(parents=True, exist_ok=True)
         unfinished = self._folder / "unfinished"
-        unfinished.write_bytes(_header(body, state.position, connection) + b"\n" + body)
-        os.replace(unfinished, self._folder / f"{state.position:016}.snapshot")
+        try:
+            unfinished.write_bytes(_header(body, state.position, connection) + b"\n" + body)
+            os.replace(unfinished, self._folder / f"{state.position:016}.snapshot")
+        finally:
+            unfinished.unlink(missing_ok=True)  # or it keeps the last free space from Redis
         for old in self._newest_first()[KEPT:]:
             old.unlink()
 
