@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,7 @@ class Machine:
         self.home = self.folder / "lull"  # root's LULL_HOME
         self.folder.mkdir(parents=True)
         self._started = []
+        self._preload = {}
         etc = _with_users(self.folder / "etc")
         ready = f"mount --bind {etc} /etc && hostname {name} && ip link set lo up && echo"
         self._holder = subprocess.Popen(
@@ -56,7 +58,7 @@ class Machine:
 
     def start(self, *command, user="root", **options):
         environ = {"PATH": f"{SCRIPTS}:{os.environ['PATH']}", "LULL_HOME": str(self.home)}
-        environ |= {k: v for k, v in os.environ.items() if k == "PYTHONPATH"}
+        environ |= {k: v for k, v in os.environ.items() if k == "PYTHONPATH"} | self._preload
         folder, becoming = self.folder, []
         if user != "root":
             folder = self.institute.home_of(user)
@@ -80,6 +82,36 @@ class Machine:
 
     def json(self, *words, user="root"):
         return json.loads(self.run("lull", *words, "--json", user=user).stdout)
+
+    def fit_disk_and_clock(self):
+        """Ones that can be filled and set. Only `seen` leads to the files in `home` from now on."""
+        self.home.mkdir()
+        self.run("mount", "-t", "tmpfs", "-o", "size=256m,mode=755", "disk", self.home)
+        library, source = self.institute.root / "clock.so", Path(__file__).parent / "wall_clock.c"
+        if not library.exists():
+            subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
+        (self.folder / "clock").touch()
+        self.set_clock(0)
+        self._preload = {"LD_PRELOAD": str(library), "WALL_CLOCK_FILE": str(self.folder / "clock")}
+
+    def seen(self, path):
+        return Path(f"/proc/{self.pid}/root{path}")
+
+    def set_clock(self, ahead_s):
+        """For root's processes, running ones included."""
+        with (self.folder / "clock").open("r+b") as file:
+            file.write(struct.pack("q", ahead_s))
+
+    @contextlib.contextmanager
+    def full_disk(self):
+        assert self._preload, "this would fill the real disk"
+        filler = self.home / "filler"
+        said = self.run("dd", "if=/dev/zero", f"of={filler}", "bs=1M", status=1).stderr
+        assert "No space left" in said
+        try:
+            yield
+        finally:
+            self.seen(filler).unlink()
 
     @property
     def seat(self):

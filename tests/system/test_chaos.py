@@ -1,4 +1,4 @@
-"""Jobs run on three desktops over TLS, while every part and every link fails in turn.
+"""Jobs run on three desktops over TLS, while each part, link, disk and clock fails in turn.
 
 `make chaos` runs it with more jobs and rounds. CHAOS_SEED repeats an order of the faults.
 """
@@ -6,6 +6,7 @@
 import os
 import random
 import signal
+import time
 from collections import Counter
 from functools import partial
 from itertools import pairwise
@@ -13,21 +14,23 @@ from itertools import pairwise
 import pytest
 
 from lull.local import processes
-from lull.local.plan import Folders
+from lull.local.plan import REDIS, Folders
 from lull_events.access import Token
 from lull_services.folder import ServerFolder
 from tests.system.institute import institute, redis_cli
 from tests.waiting import wait_until
 
 ROUNDS = int(os.environ.get("CHAOS_ROUNDS", 1))
-JOBS_PER_FAULT = int(os.environ.get("CHAOS_JOBS", 20))
+JOBS_PER_FAULT = int(os.environ.get("CHAOS_JOBS", 100))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 PATIENCE_S = 180
+MONTH_S = 30 * 24 * 3600
 
 # Every run notes when it computes. The first few of a cluster last until their fault is over.
 JOB = """#!/bin/sh
 while :; do
-  echo "$LULL_JOB $LULL_MACHINE-$$ $(date +%s.%N)" >> beats
+  read -r now _ < /proc/uptime
+  echo "$LULL_JOB $LULL_MACHINE-$$ $now" >> beats
   [ "${LULL_JOB#*.}" -ge 5 ] || [ -e "over.${LULL_JOB%.*}" ] && exit 0
   sleep 0.2
 done
@@ -40,16 +43,26 @@ class Chaos:
         self.folders = Folders(site.server.home / "named" / "lull")
         self.login = site.plug_in("login")
         self.desktops = [site.plug_in(f"desk{n}") for n in (1, 2, 3)]
+        self.jobs = []
         invitation = site.invite()
         self.login.join(invitation, "--submit-only")
         for desktop in self.desktops:
+            desktop.fit_disk_and_clock()
             desktop.join(invitation)
         site.wait_for(*self.desktops)
 
-    def submit(self):
-        text = f"executable = job.sh\nlog = jobs.log\nqueue {JOBS_PER_FAULT}\n"
+    def submit(self, count):
+        text = f"executable = job.sh\nlog = jobs.log\nrequest_disk = 0\nqueue {count}\n"
         file = self.site.write("ada", "job.sub", text)
-        return self.login.run("condor_submit", "-terse", file, user="ada").stdout.partition(".")[0]
+        said = self.login.run("condor_submit", "-terse", file, user="ada").stdout
+        self.cluster = said.partition(".")[0]
+        self.jobs += [f"{self.cluster}.{proc}" for proc in range(count)]
+
+    def let_finish(self):
+        (self.site.home_of("ada") / f"over.{self.cluster}").touch()
+
+    def events(self):
+        return self.site.server.run("lull", "events").stdout
 
     def queued(self, *words):
         return self.site.server.run("condor_q", "-all", *words, status=None)
@@ -73,13 +86,11 @@ class Chaos:
 
     def loses_its_lease(self, desktop):
         """A condition that holds once that has happened again."""
-        said = f"the lease on {desktop.name} ran out"
+        return self.happens(f"the lease on {desktop.name} ran out")
 
-        def times():
-            return self.site.server.run("lull", "events").stdout.count(said)
-
-        before = times()
-        return lambda: times() > before
+    def happens(self, said):
+        before = self.events().count(said)
+        return lambda: self.events().count(said) > before
 
     def unplug(self, broken, mended, desktop):
         link = partial(self.site.server.run, "ip", "link", "set", "dev", desktop.name)
@@ -97,12 +108,47 @@ class Chaos:
             desktop.worker.send_signal(signal.SIGCONT)
 
     def fill_redis(self, desktop):
-        token = Token.decode(ServerFolder(self.folders.server).token_file.read_text())
-        redis = partial(redis_cli, self.site.server, token)
+        file = self.site.server.seen(ServerFolder(self.folders.server).token_file)
+        redis = partial(redis_cli, self.site.server, Token.decode(file.read_text()))
         limit = redis("CONFIG", "GET", "maxmemory").split()[1]
         redis("CONFIG", "RESETSTAT"), redis("CONFIG", "SET", "maxmemory", 1)
         wait_until(lambda: "errorstat_OOM" in redis("INFO", "errorstats"), PATIENCE_S)
         redis("CONFIG", "SET", "maxmemory", limit)
+
+    def fill_servers_disk(self, desktop):
+        """Redis ends rather than acknowledge what it cannot store, and is started again."""
+        with self.site.server.full_disk():
+            for _ in range(2):
+                redis = wait_until(lambda: processes.running(self.folders).get(REDIS), PATIENCE_S)
+                wait_until(lambda redis=redis: not processes.is_alive(redis), PATIENCE_S)
+
+    def fill_desktops_disk(self, desktop):
+        """Its jobs end meanwhile, and it is offered more."""
+        has_declined = self.happens("No space left on device")
+        with desktop.full_disk():
+            self.let_finish()
+            self.submit(12)
+            wait_until(has_declined, PATIENCE_S)
+        assert desktop.worker.poll() is None
+
+    def jump_clock(self, machine):
+        def timers():
+            ads = self.site.listed().values()
+            return {ad["Machine"]: (ad["LastHeardFrom"], ad["KeyboardIdle"]) for ad in ads}
+
+        def all_are_heard_anew():
+            first = timers()
+            wait_until(lambda: not {*first.values()} & {*timers().values()}, PATIENCE_S)
+
+        is_disturbed = [self.happens(said) for said in ("ran out", "silent for")]
+        before, began_s = timers(), time.monotonic()
+        for ahead_s in (MONTH_S, 0):
+            machine.set_clock(ahead_s)
+            assert abs(int(machine.run("date", "+%s").stdout) - time.time() - ahead_s) < PATIENCE_S
+            all_are_heard_anew()
+            for name, (_, idle_s) in timers().items():
+                assert -5 < idle_s - before[name][1] < time.monotonic() - began_s + 5
+        assert not any(happened() for happened in is_disturbed)
 
     def faults(self):
         return [
@@ -112,6 +158,10 @@ class Chaos:
             partial(self.unplug, ["down"], ["up"]),
             partial(self.unplug, ["nomaster"], ["master", "lan"]),  # packets vanish
             self.fill_redis,
+            self.fill_servers_disk,
+            self.fill_desktops_disk,
+            self.jump_clock,
+            lambda desktop: self.jump_clock(self.site.server),
         ]
 
 
@@ -130,22 +180,23 @@ def test_runs_that_overlap_are_noticed():
 
 @pytest.mark.timeout(900 * ROUNDS)
 def test_every_acknowledged_job_has_one_result_whatever_fails():
-    chance, clusters = random.Random(SEED), []
+    chance, began_s = random.Random(SEED), time.monotonic()
     with institute() as site:
+        site.server.fit_disk_and_clock()
         site.found("JOB_LEASE_DURATION = 6\n")
         chaos, home = Chaos(site), site.home_of("ada")
         site.write("ada", "job.sh", JOB)
         faults = chaos.faults() * ROUNDS
         chance.shuffle(faults)
         for fault in faults:
-            clusters.append(cluster := chaos.submit())
-            busy = wait_until(partial(chaos.hosts_of, cluster), PATIENCE_S)
+            chaos.submit(JOBS_PER_FAULT)
+            busy = wait_until(partial(chaos.hosts_of, chaos.cluster), PATIENCE_S)
             fault(chance.choice([one for one in chaos.desktops if one.name in busy]))
-            (home / f"over.{cluster}").touch()
+            chaos.let_finish()
             wait_until(lambda: chaos.queued("-totals").returncode == 0, PATIENCE_S)
         chaos.login.run("condor_wait", "jobs.log", user="ada")
 
-        jobs = [f"{cluster}.{proc}" for cluster in clusters for proc in range(JOBS_PER_FAULT)]
+        jobs = chaos.jobs
         history = site.server.run("condor_history", "-af", "ClusterId", "ProcId", "ExitCode")
         assert Counter(history.stdout.splitlines()) == {f"{j.replace('.', ' ')} 0": 1 for j in jobs}
         assert (home / "jobs.log").read_text().count("Job terminated") == len(jobs)
@@ -156,3 +207,8 @@ def test_every_acknowledged_job_has_one_result_whatever_fails():
         assert sorted(row["job"] for row in attempts if row["billed"]) == sorted(jobs)
         (total,) = site.server.json("acct")
         assert (total["jobs"], total["wall_s"]) == (len(jobs), sum(r["wall_s"] for r in attempts))
+        most_s = (time.monotonic() - began_s) * 2 * len(chaos.desktops)
+        times = site.server.run("condor_history", "-af", "RemoteWallClockTime").stdout.split()
+        (share,) = site.server.json("share")["users"]
+        for charged_s in (total["wall_s"], sum(map(float, times)), share["cpu_hours"] * 3600):
+            assert 0 < charged_s < most_s
