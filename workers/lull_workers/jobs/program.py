@@ -86,7 +86,9 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
     except BaseException as error:
         number = getattr(error, "errno", None) or 0
         cause = f"{os.strerror(number)} (errno {number})" if number else str(error)
-        if code == CANNOT_EXECUTE:
+        if code and _looks_unmounted(plan, getattr(error, "filename", None) or ""):
+            code, cause = BAD_FOLDER, f"{cause}. The initial directory is empty on this machine"
+        elif code == CANNOT_EXECUTE:
             cause += _advice(plan.argv[0], number)
         reason = f"Failed to {doing[:1500]}: {cause[:400]}"
         # Up to the first code, the fault is the machine's and not the job's.
@@ -111,6 +113,18 @@ def _open_output(path: str) -> int:
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return os.open(path, flags, 0o666)
+
+
+def _looks_unmounted(plan: Plan, missed: str) -> bool:
+    """A mount that has failed leaves an empty folder behind, in which only the streams are new."""
+    streams = {os.path.basename(path) for path in (plan.stdout, plan.stderr)}
+    if plan.errand or not missed.startswith(f"{plan.folder}/"):
+        return False
+    try:
+        with os.scandir(plan.folder) as entries:
+            return all(entry.name in streams for entry in entries)
+    except OSError:
+        return False
 
 
 def _advice(program: str, number: int) -> str:
