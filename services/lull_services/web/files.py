@@ -1,7 +1,7 @@
 """Jobs' files. A user reaches their own, and a desktop those of its live attempts."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -124,19 +124,28 @@ async def _in_large_pieces(request: Request) -> AsyncIterator[bytes]:
 
 def _receiving(site: Site, path: str, target_of: Callable[[Call], _Target]) -> Route:
     async def endpoint(request: Request) -> Response:
-        target = await run_in_threadpool(called, site, request, target_of, False)
+        pieces = _in_large_pieces(request)
         try:
+            target = await run_in_threadpool(called, site, request, target_of, False)
             with closing(await run_in_threadpool(Upload, _store(site), target.user)) as upload:
-                async for piece in _in_large_pieces(request):
+                async for piece in pieces:
                     await run_in_threadpool(upload.write, piece)
                 return PlainTextResponse(await run_in_threadpool(upload.finish, target.name))
         except ClientDisconnect:
             return Response(status_code=400)
+        except HTTPException as error:
+            if error.status_code not in (403, 404):  # a stranger is not heard out
+                raise
+            refusal = PlainTextResponse(error.detail, error.status_code)
         except InputError as error:
-            return PlainTextResponse(f"{error}\n", 413, {"Connection": "close"})
+            refusal = PlainTextResponse(f"{error}\n", 413)
         except OSError as error:
             told = f"the server cannot store the file: {error.strerror}. Tell its admin.\n"
-            return PlainTextResponse(told, 507, {"Connection": "close"})
+            refusal = PlainTextResponse(told, 507)
+        with suppress(ClientDisconnect):  # a sender who is cut off never reads the reason
+            async for _ in pieces:
+                pass
+        return refusal
 
     return Route(path, endpoint, methods=["PUT"])
 
