@@ -99,7 +99,8 @@ def _inputs(job: Ad, describe: Callable[[str], tuple[str, int, bool]]) -> list[I
             if not plans.is_inside(name) or (name in found and found[name].digest != digest):
                 advice = "Rename one, or set preserve_relative_paths = true."
                 raise InputError(f"two inputs would both arrive as {excerpt(name)}", advice)
-            found.setdefault(name, Input(name, digest, size, executable or written in program))
+            executable = executable or written in program
+            found.setdefault(name, Input(os.fsencode(name), digest, size, executable))
             if len(found) > MOST_INPUTS:
                 raise InputError(
                     f"a job has over {MOST_INPUTS:,} input files", "Pack them into one."

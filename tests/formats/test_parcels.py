@@ -89,7 +89,7 @@ def test_remaps_rename_files_and_folders(home):
 
 
 def test_a_manifest_keeps_any_name_and_refuses_one_that_leads_outside():
-    inputs = [Input("é, 100% a/b", "a" * 64, 3, True), Input("empty", "", 0, False)]
+    inputs = [Input(b"\xe9, 100% a/b", "a" * 64, 3, True), Input(b"empty", "", 0, False)]
     assert plans.inputs_in(plans.manifest_of(inputs)) == inputs
     with pytest.raises(InputError):
-        plans.inputs_in(plans.manifest_of([Input("../x", "a" * 64, 3, False)]))
+        plans.inputs_in(plans.manifest_of([Input(b"../x", "a" * 64, 3, False)]))

@@ -140,7 +140,9 @@ def test_stored_files_are_served_to_nobody_else(site):
     for token in (bob, near, far):  # the attempt on `far` is over
         assert status(token, f"inputs/{script}") == "404"
         assert status(token, "outputs/1", "-XPUT", "-dforged") == "403"
-    site.near.run("condor_rm", job, user="ada")
+    site.near.run("lull", "edit", job, 'transfer_output_remaps="a = mine"', user="ada")
+    site.near.run("lull", "fetch", job, user="ada")
+    assert (site.home_of("ada") / "mine").read_text() == "42\n"
 
 
 def test_what_a_job_printed_outlasts_its_memory(site):
@@ -170,6 +172,23 @@ def test_inputs_over_the_quota_are_refused(site):
     assert "would exceed 4,500 MB" in refused.stderr
 
 
+def test_output_over_the_quota_holds_the_job(site):
+    (store := site.server.home / "named/lull/server/files/bob").mkdir(exist_ok=True)
+    with (store / "earlier").open("w") as earlier:
+        earlier.truncate(4490 * 2**20)
+    job = submit(site, "head -c 15M /dev/zero > big", FAR, user="bob")
+    wait_until(lambda: "would exceed 4,500 MB" in attribute(site, job, "HoldReason"))
+    site.near.run("condor_rm", job, user="bob")
+
+
+def test_an_input_may_be_named_in_any_encoding(site):
+    (site.home_of("ada") / "old").mkdir()
+    site.write("ada", os.fsdecode(b"old/caf\xe9"), "noir")
+    job = submit(site, "ls old; cat old/*", f"{FAR}transfer_input_files = old\noutput = listed")
+    site.near.run("lull", "wait", job, user="ada")
+    assert (site.home_of("ada") / "listed").read_bytes() == b"caf\xe9\nnoir"
+
+
 def test_inputs_that_no_machine_could_lay_out_hold_the_job(site):
     crafted = f'+InputsStaged = true\n+StagedInputs = "{"n" * 300},,0,-"'
     job = submit(site, "true", f"{FAR}{crafted}\nshould_transfer_files = NO")
@@ -177,7 +196,10 @@ def test_inputs_that_no_machine_could_lay_out_hold_the_job(site):
     site.near.run("condor_rm", job, user="ada")
 
 
-def test_a_machine_that_lacks_the_mount_declines_the_job(site):
+@pytest.mark.parametrize("left_behind", [[], ["ada"]])
+def test_a_machine_that_lacks_the_mount_declines_the_job(site, left_behind):
+    for user in left_behind:
+        site.far.run("install", "-d", "-o", user, site.home_of(user))
     site.far.folder.joinpath("own.conf").write_text("")
     site.far.run("condor_reconfig")
     wait_until(lambda: site.listed()["far"].get("FileSystemDomain") == "institute")

@@ -27,7 +27,7 @@ from lull_workers.desk import Action, Begin, Desk, Instruct
 from lull_workers.effects import Trial
 from lull_workers.guest import Now
 from lull_workers.jobs import cgroups
-from lull_workers.jobs.protocol import Assignment, Errand, encode
+from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Errand, encode
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
 from lull_workers.owner.sources import Sources
@@ -244,11 +244,17 @@ class Worker:
                 self._outbox.put(action)
 
     def _begin(self, begin: Begin) -> None:
+        outcome: requests.Outcome
         try:
-            self._supervisors.start(*self._placed(begin))
+            return self._supervisors.start(*self._placed(begin))
         except OSError as error:
             outcome = requests.Declined(f"the desktop cannot start jobs: {error}")
-            self._hear(requests.Ended(begin.assignment.job, begin.assignment.attempt, outcome))
+        except Exception as error:  # one odd job must not take the worker from its owner
+            logger.exception("job %s cannot be started", begin.assignment.job)
+            outcome = requests.Unstartable(
+                f"Failed to prepare the job: {error!a:.500}", CANNOT_EXECUTE, 0
+            )
+        return self._hear(requests.Ended(begin.assignment.job, begin.assignment.attempt, outcome))
 
     def _placed(
         self, begin: Begin

@@ -36,7 +36,7 @@ _ATTRIBUTES = {
     "kill_sig": ("KillSig",),
     "job_max_vacate_time": ("JobMaxVacateTime",),
 }
-_EDITABLE = {*_ATTRIBUTES, *POLICY_RULES, *MAIL_RULES} - {
+_EDITABLE = {*_ATTRIBUTES, *POLICY_RULES, *MAIL_RULES, "transfer_output_remaps"} - {
     "accounting_group",
     "accounting_group_user",
 }

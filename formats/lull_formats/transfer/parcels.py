@@ -136,7 +136,11 @@ def unpack(source: BinaryIO, digest: str, to: Destination, only_streams: bool) -
                         continue
                     draft = f"{os.path.dirname(path)}/.lull-{digest[:12]}-{os.getpid()}-{count}"
                     cleaning.callback(_discard, draft)
-                    _write(cast(IO[bytes], tar.extractfile(member)), draft, member.mode)
+                    try:
+                        _write(cast(IO[bytes], tar.extractfile(member)), draft, member.mode)
+                    except OSError as error:
+                        error.filename = error.filename and path
+                        raise
                     drafts.append((draft, path))
         except tarfile.TarError as error:
             raise OSError(errno.EIO, f"the returned files are cut off ({error})") from None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Self
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
 
@@ -23,10 +23,14 @@ _ENTRY = re.compile(rf"([^ ,]+),({DIGEST.pattern}|),([0-9]{{1,15}}),([x-])")
 
 
 class Input(NamedTuple):
-    name: str  # in the job's folder
+    path: bytes  # in the job's folder; not text, since it may be in any encoding
     digest: str  # empty for a folder
     size: int
     executable: bool
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(self.path)
 
 
 class Saved(NamedTuple):
@@ -52,8 +56,7 @@ def is_inside(name: str) -> bool:
 
 def manifest_of(inputs: Iterable[Input]) -> str:
     return " ".join(
-        f"{quote(os.fsencode(one.name))},{one.digest},{one.size},{'-x'[one.executable]}"
-        for one in inputs
+        f"{quote(one.path)},{one.digest},{one.size},{'-x'[one.executable]}" for one in inputs
     )
 
 
@@ -61,10 +64,10 @@ def inputs_in(manifest: str) -> list[Input]:
     inputs = []
     for word in manifest.split():
         found = _ENTRY.fullmatch(word)
-        name = unquote(found[1], errors="surrogateescape") if found else ""
-        if not (found and is_inside(name)):
+        path = unquote_to_bytes(found[1]) if found else b""
+        if not (found and is_inside(os.fsdecode(path))):
             raise InputError(f"{excerpt(word)} is no staged input", "Submit the job again.")
-        inputs.append(Input(name, found[2], int(found[3]), found[4] == "x"))
+        inputs.append(Input(path, found[2], int(found[3]), found[4] == "x"))
     return inputs
 
 

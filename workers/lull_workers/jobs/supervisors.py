@@ -95,11 +95,12 @@ class Supervisors:
             account=self._account_for(assignment.ad),
             errand=errand,
         )
+        encoded = protocol.encode(plan)
         with contextlib.ExitStack() as closing:
             journal_file = journal.create(assignment, place)
             closing.callback(os.close, journal_file)
             plan_file = closing.enter_context(open(os.memfd_create("plan"), "wb"))  # not on disk
-            plan_file.write(protocol.encode(plan))
+            plan_file.write(encoded)
             plan_file.seek(0)
             link = self._hand_over([plan_file.fileno(), journal_file])
             self._quarters[link] = place
