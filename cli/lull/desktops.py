@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
-from lull.home import Home
+from lull.home import Home, joined_pools, worker_is_down
 from lull_events.connection import NotAllowed, PoolDown
 from lull_formats.errors import LullError, did_you_mean
 from lull_workers import addresses, control
@@ -49,6 +49,8 @@ def here(name: str | None) -> Roll:
         except (OSError, ValueError):
             continue
     if not (found or silent):
+        if pools := joined_pools():
+            raise worker_is_down(pools[0])
         raise PoolDown("no worker is running on this machine. Start one with 'lull up --detach'.")
     names = [*(status.machine for status in found.values()), *filter(None, silent)]
     if name and name not in names and None not in silent:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -21,6 +22,31 @@ class NoPool(PoolDown):
 def named_pool() -> str | None:
     """`--pool` sets the variable too."""
     return os.environ.get("LULL_POOL") or None
+
+
+def seats_folder() -> Path:
+    """Where `lull join` keeps this machine's places in shared pools."""
+    return Path(os.environ.get("LULL_HOME") or "/var/lib/lull-worker").resolve() / "joined"
+
+
+def joined_pools() -> list[str]:
+    """Whether or not their workers run."""
+    return sorted(policy.parent.name for policy in seats_folder().glob("*/policy.json"))
+
+
+def worker_is_down(pool: str) -> PoolDown:
+    advice = f"Root can start it with 'systemctl start lull-worker@{pool}', or 'lull worker'."
+    return PoolDown(f"this machine's worker for pool '{pool}' is down. {advice}")
+
+
+def server_advice() -> str | None:
+    """For those who are on a server, but are not the account that docs/server.md gives its pool."""
+    with suppress(ImportError, KeyError):
+        import pwd
+
+        if pwd.getpwnam("lull").pw_uid != os.geteuid() and not os.environ.get("LULL_HOME"):
+            return "The server's pool belongs to the account lull: run this with 'sudo -u lull'."
+    return None
 
 
 class Home(NamedTuple):
@@ -49,8 +75,15 @@ class Home(NamedTuple):
         return self.token_file(pool).with_suffix(".stopped")
 
     def known(self) -> list[str]:
-        """With those of which this is a managed machine."""
-        return sorted({*self._with_tokens(), *identity.pools()})
+        """With those that this machine has joined."""
+        return sorted({*self._with_tokens(), *identity.pools(), *joined_pools()})
+
+    def is_only_member(self, pool: str) -> bool:
+        """Of a shared pool, which another account keeps."""
+        if self.folder(pool).exists() or pool not in self.known():
+            return False
+        file = self.token_file(pool)
+        return not file.exists() or bool(Token.decode(file.read_text()).authority)
 
     def _with_tokens(self) -> list[str]:
         return sorted(path.stem for path in (self.path / "pools").glob("*.token"))
@@ -64,10 +97,9 @@ class Home(NamedTuple):
             return LOCAL_POOL
         known = self.known()
         if not known:
-            raise NoPool(
-                f"no pool is running: none is known in {self.path}. "
-                f"Start one with {how_to_start(pool or named_pool() or LOCAL_POOL)}."
-            )
+            start = f"Start one with {how_to_start(name or LOCAL_POOL)}."
+            cause = f"no pool is running: none is known in {self.path}"
+            raise NoPool(f"{cause}. {server_advice() or start}")
         shared = [other for other in known if not self.folder(other).exists()]
         if not name and (len(known) == 1 or len(shared) == 1 or LOCAL_POOL in known):
             return (
@@ -107,7 +139,20 @@ class Home(NamedTuple):
 def _vouched_for(pool: str) -> Token:
     found = identity.ask(pool, for_token=True)
     if found is None:
-        raise PoolDown(f"this machine's worker for pool '{pool}' does not answer. Try again.")
+        raise _why_unvouched(pool)
     if found.token is None:
         raise NotAllowed(found.refusal)
     return found.token
+
+
+def _why_unvouched(pool: str) -> PoolDown:
+    from lull_workers import addresses
+
+    if pool in identity.pools():
+        return PoolDown(f"this machine's worker for pool '{pool}' does not answer. Try again.")
+    owners = addresses.address_of("owner", seats_folder() / pool / "desktop")
+    if owners in addresses.on_this_machine("owner"):
+        advice = "On a guest machine, use 'lull login TOKEN'. Elsewhere, try again."
+        cause = f"no pool knows you: this machine's worker gives no tokens for '{pool}'"
+        return NoPool(f"{cause}. {advice}")
+    return worker_is_down(pool)

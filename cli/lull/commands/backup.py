@@ -1,12 +1,13 @@
 """lull backup and restore"""
 
+import os
 import time
 from pathlib import Path
 
 import click
 
 from lull.commands.shared import json_option, pool_option, print_json
-from lull.home import Home
+from lull.home import Home, NoPool
 from lull.session import tell_on_stderr
 from lull_events import ids
 from lull_events.connection import how_to_start
@@ -14,10 +15,10 @@ from lull_formats.errors import LullError
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("target", metavar="FILE", type=click.Path(readable=False))
 @json_option
 @pool_option
-def backup(file: Path, as_json: bool) -> None:
+def backup(target: str, as_json: bool) -> None:
     """Save the running pool into FILE, or into a new file in that folder. Run it on the server.
 
     The file holds the pool's secrets and its jobs' environments.
@@ -26,13 +27,20 @@ def backup(file: Path, as_json: bool) -> None:
     from lull.local.plan import Folders
 
     home = Home.default()
-    name = home.token().pool  # says so if the pool is down
+    advice = "Run this on the server as the pool's account, such as with 'sudo -u lull'."
+    try:
+        name = home.choose()
+    except NoPool:
+        raise NoPool(f"no pool is running in {home.path}. {advice}") from None
     if not home.folder(name).exists():
-        raise LullError(f"pool '{name}' is not in {home.path}. Run this as the server's account.")
-    if file.is_dir():
+        raise LullError(f"pool '{name}' is not in {home.path}. {advice}")
+    home.token(name)  # says so if the pool is down
+    file = Path(target)
+    if target.endswith(os.sep) or os.path.isdir(file):
         file /= f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.tar"
-    if not file.parent.is_dir():
-        raise LullError(f"there is no folder {file.parent}. Create it, or name another.")
+    if not os.path.isdir(file.parent):
+        cause = f"there is no folder {file.parent} that this account can reach"
+        raise LullError(f"{cause}. Create it, or name another.")
     position = backup.write(Folders(home.folder(name)), file).position
     if as_json:
         return print_json({"file": str(file), "position": position})

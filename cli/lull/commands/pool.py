@@ -19,7 +19,7 @@ from lull.commands.shared import (
 )
 from lull.condor.documents import ad_as_json
 from lull.console import duration, ending_signals, printable
-from lull.home import Home, named_pool
+from lull.home import Home, named_pool, server_advice
 from lull.records import Machine
 from lull.session import Session, tell_on_stderr
 from lull_events.connection import LOCAL_POOL, pool_flag
@@ -34,6 +34,9 @@ def local_pool(name: str | None = None) -> "LocalPool":
 
     home = Home.default()
     name = name or (home.choose() if home.known() else named_pool() or LOCAL_POOL)
+    if home.is_only_member(name):
+        advice = "Only the pool's own account can do this, on the server."
+        raise LullError(f"'{name}' is a shared pool, of which you are a member. {advice}")
     return LocalPool(home, tell_on_stderr, name)
 
 
@@ -97,6 +100,8 @@ def _announce(pool: "LocalPool", how_to_stop: str) -> None:
 def down() -> None:
     """Stop the pool on this machine. Running jobs go back to the queue, which is kept."""
     pool = local_pool()
+    if not pool.folders.root.exists() and (advice := server_advice()):
+        raise LullError(f"this account has no pool to stop. {advice}")
     print(f"Pool '{pool.name}' {'has stopped' if pool.down() else 'was not running'}.")
 
 
@@ -134,7 +139,7 @@ def pools(as_json: bool) -> None:
         (f"{'*' if p['default'] else ' '} {p['name']}", p["state"], p["machines"], p["jobs"])
         for p in found
     ]
-    if_empty = "No pool is known. Start one with 'lull up --detach'."
+    if_empty = "No pool is known. " + (server_advice() or "Start one with 'lull up --detach'.")
     return print_table(("  POOL", "STATE", "MACHINES", "JOBS"), rows, if_empty)
 
 

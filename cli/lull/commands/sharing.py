@@ -38,9 +38,9 @@ def server() -> None:
 
 @server.command()
 @click.option("--host", "hosts", multiple=True, metavar="NAME", help="By which desktops reach it.")
-@click.option("--listen", default="0.0.0.0", show_default=True, metavar="ADDRESS")
-@click.option("--port", type=_PORT, default=9620, show_default=True, help="Redis's.")
-@click.option("--web-port", type=_PORT, default=9621, show_default=True)
+@click.option("--listen", metavar="ADDRESS", help="At first: all addresses.")
+@click.option("--port", type=_PORT, help="Redis's. At first: 9620.")
+@click.option("--web-port", type=_PORT, help="The web service's. At first: 9621.")
 @click.option("--config", type=_FILE, metavar="FILE", help="The pool's file. Default: a new one.")
 @click.option(
     "--redis", metavar="URL", envvar="LULL_REDIS_URL", show_envvar=True, help="The site's own."
@@ -51,16 +51,16 @@ def server() -> None:
 @pool_option
 def init(
     hosts: tuple[str, ...],
-    listen: str,
-    port: int,
-    web_port: int,
+    listen: str | None,
+    port: int | None,
+    web_port: int | None,
     config: Path | None,
     redis: str | None,
     redis_ca: Path | None,
 ) -> None:
     """Make a pool, with its own certificate authority. Its name is 'lull', or that of --pool.
 
-    Running it again adds names to the certificate, and keeps the ports and every token.
+    Running it again takes up the options that are given, and keeps the others and every token.
     """
     from lull.sharing import server, site_redis
 
@@ -115,14 +115,13 @@ def join(
     """Put this machine into a pool, with a token from 'lull machine add' (or -, to read one).
 
     It is safe to repeat. After an upgrade, that starts the new worker and keeps the running jobs.
+    A token that names this machine changes its terms.
     """
     import signal
 
-    from lull.sharing import installation, joining
+    from lull.sharing import joining
 
     seat, setup = joining.join(token, name, submit_only, config, _warn)
-    if setup.joined and setup.joined.is_stranger:
-        installation.add_guest_account()
     print(f"This machine is in pool '{seat.pool}' as {setup.token.principal.name}.")
     if machine := _machine(root):
         machine.install(seat.pool)
@@ -149,7 +148,8 @@ def worker() -> None:
 @pool_option
 def leave(root: Path | None) -> None:
     """Take this machine out of its pool, and remove all that 'lull join' put here."""
-    from lull.sharing import installation, joining
+    from lull.sharing import joining
+    from lull_workers import guest_account
     from lull_workers.setup import Setup
 
     def is_guest(seat: joining.Seat) -> bool:
@@ -157,15 +157,14 @@ def leave(root: Path | None) -> None:
         return bool(joined and joined.is_stranger)
 
     seat, machine = joining.Seat.chosen(named_pool()), _machine(root)
-    was_guest = is_guest(seat)
     if machine:
         machine.stop(seat.pool)
     joining.leave(seat, _warn)
     others = joining.Seat.all()
     if machine and not others:
         machine.uninstall()
-    if was_guest and not any(map(is_guest, others)):
-        installation.remove_guest_account()
+    if not any(map(is_guest, others)):
+        guest_account.remove()
     print(f"This machine has left pool '{seat.pool}'.")
 
 

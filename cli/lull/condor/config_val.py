@@ -1,13 +1,20 @@
-"""condor_config_val: it reads the file in CONDOR_CONFIG, or this desktop's own settings."""
+"""condor_config_val: it reads the file in CONDOR_CONFIG, or else the settings on this machine."""
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag, UsageError
 from lull_events import host
-from lull_formats.config import Config
+from lull_formats.config import Config, desktop_config
+from lull_formats.config.published import BASE_POLICY
+from lull_formats.errors import LullError, excerpt
+
+if TYPE_CHECKING:
+    from lull.local.plan import Plan
 
 FLAGS = (
     flags.POOL,
@@ -24,17 +31,39 @@ def main() -> None:
 
 
 def _of_this_machine(pool: str | None) -> Config | None:
+    """A server's file, or else a joined desktop's settings, or else a personal pool's."""
     from lull.home import named_pool
+    from lull.local import setup
     from lull.sharing.joining import Seat
     from lull_workers import pool_policy
 
+    plan = _own_plan(pool)
+    if plan and plan.sharing and plan.config_file:
+        files = [Path(plan.config_file)]
+        return desktop_config(BASE_POLICY, files, os.environ, host.detected(), is_default=True)
     seat = next((seat for seat in Seat.all() if (pool or named_pool()) in (None, seat.pool)), None)
-    return pool_policy.stored_in(seat.path).config() if seat else None
+    if seat:
+        return pool_policy.stored_in(seat.path).config()
+    if plan:
+        return setup.config_of(plan, next(iter(plan.desktops)) if len(plan.desktops) == 1 else None)
+    return None
+
+
+def _own_plan(pool: str | None) -> "Plan | None":
+    from lull.home import Home, NoPool
+    from lull.local.plan import Folders, Plan
+
+    home = Home.default()
+    with suppress(NoPool, PermissionError):  # the second, in somebody else's home
+        if any(folder.exists() for folder in home.local_pools()):
+            folder = home.folder(home.choose(pool))
+            return Plan.read(Folders(folder)) if folder.exists() else None
+    return None
 
 
 def _of_environment(pool: str | None) -> Config:
-    if "CONDOR_CONFIG" not in os.environ and (joined := _of_this_machine(pool)):
-        return joined
+    if "CONDOR_CONFIG" not in os.environ and (found := _of_this_machine(pool)):
+        return found
     config = Config(os.environ, host.detected())
     if (file := os.environ.get("CONDOR_CONFIG", "ONLY_ENV")) != "ONLY_ENV":
         config.read(Path(file))
@@ -49,7 +78,10 @@ def _of_desktop(name: str, pool: str | None) -> Config:
     from lull.local.plan import Folders, Plan
 
     home = Home.default()
-    plan = Plan.read(Folders(home.folder(home.token(pool).pool)))
+    plan = Plan.read(Folders(home.folder(home.choose(pool))))
+    if not plan.desktops:
+        cause = f"in a shared pool, only {excerpt(name)} itself knows all of its settings"
+        raise LullError(f"{cause}. Run this there, without -name.")
     return setup.config_of(plan, desktop_called(name, list(plan.desktops), "startd"))
 
 

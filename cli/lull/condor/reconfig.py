@@ -36,12 +36,17 @@ def _reconfigure(line: CommandLine) -> None:
     seats = [seat for seat in joining.Seat.all() if wanted in (None, seat.pool)]
     if seats and not any(folder.exists() for folder in home.local_pools()):
         return _reconfigure_seats(seats, line, daemon)
-    token = home.token(wanted)  # says so if the pool is down
-    if not home.folder(token.pool).exists():
-        raise LullError(f"the settings of pool '{token.pool}' are on its server. Run this there.")
-    pool = LocalPool(home, tell_on_stderr, token.pool)
-    pool.info()
+    pool = LocalPool(home, tell_on_stderr, home.choose(wanted))
+    if not pool.folders.root.exists():
+        raise LullError(f"the settings of pool '{pool.name}' are on its server. Run this there.")
     plan = Plan.read(pool.folders)
+    if plan.sharing and (line.words or line.has("name")):
+        raise LullError(
+            "the server sends its policy to all machines at once, so name none. "
+            "For a machine's own local.conf, run condor_reconfig there, as root."
+        )
+    home.token(pool.name)  # says so if the pool is down
+    pool.info()
     known = list(plan.desktops)
     named = [desktop_called(word, known, daemon) for word in (*line.all("name"), *line.words)]
     targets = known if line.has("all") else list(dict.fromkeys(named))

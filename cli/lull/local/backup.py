@@ -65,9 +65,17 @@ def write(folders: Folders, target: Path) -> Manifest:
         files |= {f"{CONFIG}/{name}": path for name, path in config_files(plan).items()}
         files |= {path.name: path for path in (server.authority, server.authority_key)}
         files |= {
-            f"files/{path.parent.name}/{path.name}": path for path in server.files.glob("*/*")
+            f"files/{path.parent.name}/{path.name}": path
+            for path in server.files.glob("*/*")
+            if not path.name.startswith("unfinished-")  # an upload that is under way
         }
-        _pack(target, manifest, {name: path for name, path in files.items() if path.exists()})
+        try:
+            _pack(target, manifest, {name: path for name, path in files.items() if path.exists()})
+        except OSError as error:
+            if error.filename in map(str, files.values()):
+                raise LullError(f"cannot read {error.filename}: {error.strerror}.") from None
+            advice = "Name a folder that has room, and in which this account may write."
+            raise LullError(f"cannot write {target}: {error.strerror}. {advice}") from None
     return manifest
 
 

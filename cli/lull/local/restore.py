@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from lull.home import Home
-from lull.local import backup, processes, redis_server, setup
+from lull.local import backup, kept_config, processes, redis_server, setup
 from lull.local.backup import Manifest
 from lull.local.plan import REDIS, SERVER, Folders, Plan
 from lull.session import Session
@@ -52,13 +52,13 @@ def restore(home: Home, file: Path, notify: Callable[[str], None]) -> Restored:
         plan, folders = manifest.plan, Folders(home.folder(manifest.plan.name))
         if processes.running(folders):
             raise LullError(f"pool '{plan.name}' is running. Stop it first.")
+        kept_config.choose(plan, folders, unpacked, notify)
         if plan.has_own_redis:
             plan.redis_program = str(redis_server.find(notify))
         else:
             _check_site_redis(plan)
         earlier = _make_way(home, folders)
         unpacked.root.rename(folders.root)
-    _use_kept_config(plan, folders, notify)
     setup.complete(plan, running=())
     settings = setup.read_settings(plan)
     setup.write_files(home, plan, settings)
@@ -128,21 +128,6 @@ def _make_way(home: Home, folders: Folders) -> Path | None:
     stamp = time.strftime("%Y%m%d-%H%M%S")
     kept = Path(tempfile.mkdtemp(dir=home.path, prefix=f"before-restore-{stamp}-"))
     return folders.root.rename(kept / folders.root.name)
-
-
-def _use_kept_config(plan: Plan, folders: Folders, notify: Callable[[str], None]) -> None:
-    """The files themselves, if they are still there: they may be newer than the backup's copies."""
-
-    def usable(path: str, name: str) -> str:
-        if Path(path).exists():
-            return path
-        notify(f"{path} is gone, so the backup's copy is used.")
-        return str(folders.server / backup.CONFIG / name)
-
-    plan.config_file = plan.config_file and usable(plan.config_file, "pool.conf")
-    plan.desktops = {
-        name: file and usable(file, f"desktops/{name}.conf") for name, file in plan.desktops.items()
-    }
 
 
 def _fill_redis(plan: Plan, folders: Folders, manifest: Manifest, state: PoolState) -> None:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
+from lull.home import seats_folder
 from lull.local import processes
-from lull.session import Session
+from lull.session import Refused, Session
 from lull_events import host, requests
 from lull_events.access import Principal, Token, checked_name
 from lull_events.connection import NotAllowed
@@ -38,7 +39,9 @@ class Seat(NamedTuple):
 
     @classmethod
     def all(cls) -> list["Seat"]:
-        return [cls(file.parent) for file in sorted(_seats().glob(f"*/{pool_policy.FILE_NAME}"))]
+        return [
+            cls(file.parent) for file in sorted(seats_folder().glob(f"*/{pool_policy.FILE_NAME}"))
+        ]
 
     @classmethod
     def chosen(cls, pool: str | None) -> "Seat":
@@ -71,10 +74,6 @@ class Seat(NamedTuple):
             worker.send_signal(number)
 
 
-def _seats() -> Path:
-    return Path(os.environ.get("LULL_HOME") or "/var/lib/lull-worker").resolve() / "joined"
-
-
 def require_root(to: str) -> None:
     if os.geteuid() != 0:
         raise LullError(f"only root can {to}. Run this with sudo.")
@@ -87,48 +86,87 @@ def join(
     config: Path | None,
     warn: Callable[[str], None],
 ) -> tuple[Seat, Setup]:
-    """Doing it again changes nothing, as long as the pool still knows this machine."""
+    """Doing it again changes nothing. Other terms are either taken up, or refused."""
     if invitation.principal.role != "invitation":
         advice = "'lull machine add' gives one. A user's token is for 'lull login'."
         raise InputError("this is not a token for a machine", advice)
     require_root("join a pool, since jobs run as their users")
-    seat = Seat(_seats() / checked_name(invitation.pool))
+    seat = Seat(seats_folder() / checked_name(invitation.pool))
     local = config.absolute() if config else seat.path / "local.conf"
     if config:
         pool_policy.settings_of([], local)  # a bad file must not use up the invitation
-    setup = _still_enrolled(seat, invitation) or _enrol(
-        seat, invitation, name or host.name(), submit_only
-    )
+    before = _earlier(seat, invitation)
+    name = name or (before.token.principal.name if before else host.name())
+    if before and _is_accepted(before.token):
+        setup = _join_again(seat, before, invitation, name, submit_only)
+    else:
+        setup = _enrol(seat, invitation, name, submit_only)
     assert setup.joined
-    if config or not setup.joined.config_file:
-        setup = replace(setup, joined=replace(setup.joined, config_file=str(local)))
+    had = before.joined if before else None
+    config_file = had.config_file if had and had.config_file and not config else str(local)
+    joined = replace(setup.joined, config_file=config_file, invitation=invitation.principal.name)
+    setup = replace(setup, joined=joined)
     if not (config or local.exists()):
         local.write_text(_LOCAL_CONFIG)
         local.chmod(0o644)
     setup.write(seat.desktop)
-    Session(setup.token).read(lambda connection: pool_policy.fetch(connection, seat.desktop))
-    for warning in pool_policy.take_up(seat.desktop):
-        warn(warning)
+    try:
+        Session(setup.token).read(lambda connection: pool_policy.fetch(connection, seat.desktop))
+        for warning in pool_policy.take_up(seat.desktop):
+            warn(warning)
+    finally:
+        if had and had.terms != joined.terms:
+            warn(f"this machine was '{had.terms}', and is now '{joined.terms}'.")
+            if replace(had.terms, group=joined.terms.group) != joined.terms:
+                _end_work(seat)  # which it might not have been given on these terms
     return seat, Setup.read(seat.desktop)
 
 
-def _still_enrolled(seat: Seat, invitation: Token) -> Setup | None:
+def _earlier(seat: Seat, invitation: Token) -> Setup | None:
     if not (seat.desktop / FILE_NAME).exists():
         return None
     setup = Setup.read(seat.desktop)
     if setup.token.authority != invitation.authority:
         advice = f"Run 'lull leave --pool {seat.pool}' first."
         raise LullError(f"this machine is in another pool that is called '{seat.pool}'. {advice}")
-    setup = replace(setup, token=replace(setup.token, host=invitation.host, port=invitation.port))
+    return replace(setup, token=replace(setup.token, host=invitation.host, port=invitation.port))
+
+
+def _is_accepted(token: Token) -> bool:
     try:
-        Session(setup.token).read(lambda connection: connection.call("PING"))
+        return bool(Session(token).read(lambda connection: connection.call("PING")))
     except NotAllowed:
-        return None
+        return False
+
+
+def _join_again(seat: Seat, setup: Setup, invitation: Token, name: str, submit_only: bool) -> Setup:
+    assert setup.joined
+    terms, known_as = setup.joined.terms, setup.token.principal.name
+    if name != known_as:
+        raise LullError(f"this machine has joined as {known_as}. Run 'lull leave' first.")
+    is_repeat = invitation.principal.name == setup.joined.invitation
+    if is_repeat and (terms.submit_only or not submit_only):
+        return setup  # without asking, since the invitation may have ended
+    try:
+        request = requests.Join(name, digest_of(setup.token.secret), PROTOCOL, submit_only)
+        Session(invitation).demand(request)
+    except NotAllowed:
+        raise LullError(
+            f"this token was used, has expired or was revoked, so {name} stays '{terms}'. "
+            f"To change that, join with a token from 'lull machine add {name}'."
+        ) from None
+    except Refused as other_terms:
+        if other_terms.problem != "wrong_state":
+            raise
+        try:
+            return _enrol(seat, invitation, name, submit_only)
+        except Refused:  # only a token that names the machine may replace it
+            raise other_terms from None
     return setup
 
 
 def _enrol(seat: Seat, invitation: Token, name: str, submit_only: bool) -> Setup:
-    for folder in (_seats().parent, _seats(), seat.path):
+    for folder in (seats_folder().parent, seats_folder(), seat.path):
         if not folder.exists():
             folder.mkdir(parents=True)
             folder.chmod(0o755)
@@ -154,13 +192,17 @@ def reconfigure(seat: Seat) -> list[str]:
     return warnings
 
 
-def leave(seat: Seat, warn: Callable[[str], None]) -> None:
-    """Its jobs go back to the queue. Nothing is left, even if the server cannot be told."""
-    token = (setup := Setup.read(seat.desktop)).token
+def _end_work(seat: Seat) -> None:
     if worker := seat.worker():
         processes.end([worker], grace_s=10)
     for journal in Journal.all_in(seat.desktop):
         journal.kill_remains()
+
+
+def leave(seat: Seat, warn: Callable[[str], None]) -> None:
+    """Its jobs go back to the queue. Nothing is left, even if the server cannot be told."""
+    token = (setup := Setup.read(seat.desktop)).token
+    _end_work(seat)
     cgroups.clean_up(seat.desktop)
     shutil.rmtree(sandboxes := setup.sandboxes(seat.desktop), ignore_errors=True)
     with suppress(OSError):  # something else is in it
@@ -172,6 +214,9 @@ def leave(seat: Seat, warn: Callable[[str], None]) -> None:
     except LullError as error:
         warn(f"{error} Have 'lull machine revoke {token.principal.name}' run there.")
     shutil.rmtree(seat.path)
-    for folder in (_seats(), *([] if os.environ.get("LULL_HOME") else [_seats().parent])):
+    for folder in (
+        seats_folder(),
+        *([] if os.environ.get("LULL_HOME") else [seats_folder().parent]),
+    ):
         with suppress(OSError):  # another pool's seat is in it
             folder.rmdir()

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from lull.home import Home
-from lull.local import setup
+from lull.local import processes, setup
 from lull.local.plan import SERVER, Folders, Plan, Sharing, SiteRedis
 from lull.sharing import certificates, site_redis
 from lull_events import keys
@@ -19,6 +19,11 @@ from lull_formats.errors import InputError, LullError, excerpt
 from lull_services.folder import ServerFolder
 
 _HOST = re.compile(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?")
+_REDIS_PORT, _WEB_PORT = 9620, 9621
+_JOIN_AGAIN = (
+    "the tokens given out so far hold the old port. Machines must join again, with a new token "
+    "from 'lull machine add', and users of 'lull login' need one from 'lull user add'."
+)
 _FIRST_CONFIG = """\
 # The pool's settings, and every desktop's policy. Run condor_reconfig after a change.
 # A file groups/NAME.conf beside this one lies over it for the machines of that group.
@@ -35,38 +40,54 @@ def found(
     home: Home,
     name: str,
     hosts: Sequence[str],
-    listen: str,
-    ports: tuple[int, int],
+    listen: str | None,
+    ports: tuple[int | None, int | None],
     config_file: Path | None,
     site: SiteRedis | None,
 ) -> tuple[Plan, list[str]]:
-    """With warnings. Doing it again keeps the authority and every token, and takes up new names."""
+    """With warnings. Doing it again keeps the authority, every token, and what is not given."""
     if name == LOCAL_POOL:
         raise InputError(f"'{name}' is the name of everybody's own pool", "Choose another.")
-    for host in (*hosts, listen):
+    for host in (*hosts, *([] if listen is None else [listen])):
         if not _HOST.fullmatch(host):
             raise InputError(f"{excerpt(host)} is no host's name or IPv4 address", "Correct it.")
     folders = Folders(home.folder(name))
     plan, server = Plan.read(folders), ServerFolder(folders.server)
     if plan.secrets and not plan.sharing:
         raise LullError(f"'{name}' is a pool of 'lull up'. Choose another name with --pool.")
+    earlier, was = plan.sharing, (plan.redis_port, plan.web_port)
+    listen = listen or (earlier.listen if earlier else "0.0.0.0")
+    plan.redis_port = ports[0] or plan.redis_port or _REDIS_PORT
+    plan.web_port = ports[1] or plan.web_port or _WEB_PORT
+    if plan.redis_port == plan.web_port:
+        raise InputError(f"--port and --web-port are both {plan.web_port}", "Change one.")
+    moves = earlier and (earlier.listen, *was) != (listen, plan.redis_port, plan.web_port)
+    if moves and processes.running(folders):
+        advice = "Stop it first, with 'systemctl stop lull-server' or 'lull down'."
+        raise LullError(f"pool '{name}' is running, so its address and ports stay. {advice}")
     config_file = config_file or Path(plan.config_file or folders.root / "pool.conf")
     if not plan.config_file and config_file.parent == folders.root and not config_file.exists():
         folders.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         config_file.write_text(_FIRST_CONFIG)
     plan.config_file = str(config_file.absolute())
-    earlier = plan.sharing
     authority = earlier.authority if earlier else certificates.found_authority(server, name)
     names = [*hosts, *(earlier.hosts if earlier else ())] or [socket.getfqdn()]
     site = site or (earlier.site_redis if earlier else None)
     plan.sharing = Sharing(list(dict.fromkeys(names)), listen, authority, site)
-    if not earlier:
-        plan.redis_port, plan.web_port = ports
     setup.complete(plan, running=())
     settings = setup.read_settings(plan)
     unsafe = site_redis.prepare(site, plan.token(SERVER)) if site else []
     setup.write_files(home, plan, settings)
-    return plan, settings.warnings + unsafe
+    moved = [_JOIN_AGAIN] if was[0] != plan.redis_port and _has_members(plan, folders) else []
+    return plan, settings.warnings + unsafe + moved
+
+
+def _has_members(plan: Plan, folders: Folders) -> bool:
+    """Whose tokens hold the port of the pool's own Redis. The web service's they learn from it."""
+    if not plan.has_own_redis:
+        return False
+    users = re.findall(r"(?m)^user (\S+)", (folders.redis / "users.acl").read_text())
+    return bool(set(users) - {"default", *plan.secrets})
 
 
 def open_doors(plan: Plan, folders: Folders, policies: Policies) -> list[str]:
