@@ -69,7 +69,10 @@ def as_line(logged: Logged, with_date: bool = True) -> str:
     moment = datetime.fromtimestamp(facts.happened_ms(logged) / 1000).isoformat(" ", "milliseconds")
     kind = logged.fact.__struct_config__.tag
     when = moment if with_date else moment.partition(" ")[2]
-    return f"{logged.position:>6}  {when}  {kind:<18}  {in_words(logged.fact)}"
+    says_who = isinstance(logged.fact, facts.JobsSubmitted | facts.ClusterReserved)
+    is_news = logged.by and not (says_who or logged.by.startswith("desktop:"))
+    who = f" (by {logged.by})" if is_news else ""
+    return f"{logged.position:>6}  {when}  {kind:<18}  {in_words(logged.fact)}{who}"
 
 
 def _jobs(cluster: int, procs: ids.Ranges) -> str:

@@ -29,12 +29,17 @@ class Terms(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     submit_only: bool = False
     group: Name | None = None  # whose policy it gets
 
+    def __str__(self) -> str:
+        kind = ("guest" if self.guest else "managed") + ", submit only" * self.submit_only
+        return f"{kind}, group {self.group}" if self.group else kind
 
-class Invitation(Struct, frozen=True):
+
+class Invitation(Struct, frozen=True, omit_defaults=True):
     digest: str
     terms: Terms
     expires_ms: int
     machine: str | None  # None lets any number of machines join
+    barred: tuple[str, ...] = ()  # the names revoked since it was made, in lower case
 
 
 class Enrolled(Struct, frozen=True):

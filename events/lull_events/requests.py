@@ -141,7 +141,7 @@ class AddUser(AboutMembers, frozen=True, tag="add-user"):
 
     user: Name
     digest: Digest
-    admin: bool = False
+    admin: bool | None = None  # None keeps the role
 
 
 class RevokeUser(AboutMembers, frozen=True, tag="revoke-user"):

@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from lull_events import facts
 from lull_events.members import Enrolled, Invitation, Members, User
 
@@ -25,6 +27,11 @@ def apply(members: Members, fact: facts.MemberFact) -> None:
             members.machines[machine] = Enrolled(digest, terms)
         case facts.MachineRevoked(machine):
             _forget(members, machine)
+            if fact.barred:
+                members.invitations = {
+                    name: replace(one, barred=(*one.barred, machine.lower()))
+                    for name, one in members.invitations.items()
+                }
         case _:
             assert_never(fact)
 

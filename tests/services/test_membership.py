@@ -84,3 +84,43 @@ def test_an_unknown_protocol_is_refused_and_shown(shared):
     shared.send(ADMIN, requests.AddUser("ada", digest_of("ada")))
     assert shared.submit() == []
     assert "protocol 99" in shared.state.machines["desk"].ad["Refused"]
+
+
+@pytest.mark.parametrize("terms", [Terms(guest=True), Terms(submit_only=True), Terms(group="lab")])
+def test_other_terms_take_an_invitation_by_name_and_a_new_secret(shared, terms):
+    join(shared, "desk")
+    shared.join("desk")
+    shared.send(ADMIN, requests.Invite("any", digest_of("any"), 60, terms))
+    assert join(shared, "desk", sender="invitation:any") == "wrong_state"
+    assert "'lull machine add desk'" in shared.answer.message
+    shared.send(ADMIN, requests.Invite("one", digest_of("one"), 60, terms, "desk"))
+    assert join(shared, "desk", "new", "invitation:one") is None
+    assert shared.answer.terms == terms
+    shared.send(ADMIN, requests.AddUser("ada", digest_of("ada")))
+    assert shared.submit() == []  # not by the ad from before
+    assert join(shared, "desk", "new") == "wrong_state"
+
+
+def test_a_revoked_name_needs_a_later_invitation_unlike_one_that_left(shared):
+    join(shared, "Desk")
+    shared.send("desktop:Desk", requests.Retire())
+    assert join(shared, "Desk") is None
+    shared.send(ADMIN, requests.RevokeMachine("Desk"))
+    assert "'lull machine revoke i'" in shared.answer.warnings[0]
+    shared.restart()
+    assert [join(shared, name) for name in ("Desk", "DESK", "other")] == ["forbidden"] * 2 + [None]
+    shared.send(ADMIN, requests.Invite("j", digest_of("j"), 60))
+    assert join(shared, "Desk", sender="invitation:j") is None
+
+
+def test_a_new_token_keeps_the_role_unless_asked(shared):
+    asked = (None, True, None, False, None)
+    added = [shared.send(ADMIN, requests.AddUser("ada", digest_of("a"), one))[0] for one in asked]
+    assert [fact.admin for fact in added] == [False, True, True, False, False]
+
+
+def test_revoking_an_unknown_user_draws_a_warning(shared):
+    shared.send(ADMIN, requests.AddUser("cy", digest_of("cy")), requests.RevokeUser("cyy"))
+    assert shared.answer.warnings == ["the pool knows no user 'cyy'. Did you mean cy?"]
+    shared.send(ADMIN, requests.RevokeUser("cy"))
+    assert shared.answer.warnings == []

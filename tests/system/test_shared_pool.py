@@ -105,6 +105,7 @@ def test_only_its_user_and_an_administrator_change_a_job(site):
     site.server.run("condor_rm", job)
     events = site.server.run("lull", "events", "--job", job, "--json").stdout
     assert '"by": "admin:root"' in events.splitlines()[-1]
+    assert site.server.run("lull", "events", "--job", job).stdout.endswith(" (by admin:root)\n")
 
 
 def test_the_doctor_finds_a_lost_mount_and_a_missing_account(site):
@@ -160,6 +161,25 @@ def test_a_token_serves_elsewhere_until_its_user_is_revoked(site):
     site.server.run("lull", "user", "add", "cy", "--admin")
     site.desk1.run("lull", "rm", job, user="cy")
     site.desk1.run("lull", "machine", "list", user="cy")
+
+
+def test_an_administrator_replaces_their_own_token(site):
+    token = site.server.json("user", "add", "bob", "--admin")["token"]
+    for words, role in (([], "admin"), (["--no-admin"], "user")):
+        site.laptop.run("lull", "login", token, user="bob")
+        added = site.laptop.run("lull", "user", "add", "bob", *words, user="bob")
+        token = added.stdout.strip()
+        assert Token.decode(token).principal.role == role
+        assert ("no longer an administrator" in added.stderr) == bool(words)
+    site.laptop.run("lull", "login", token, user="bob")
+    site.laptop.run("rm", "-r", ".local", user="bob")
+
+
+def test_slips_of_an_administrator_draw_warnings(site):
+    assert "Did you mean bob?" in site.server.run("lull", "user", "revoke", "bobb").stderr
+    invite = ("lull", "machine", "add", "spare", "--group")
+    assert "Did you mean small?" in site.server.run(*invite, "smal").stderr
+    assert "warning" not in site.server.run(*invite, "small").stderr
 
 
 def test_a_flooding_client_is_shut_out_and_the_others_go_on(site):
@@ -226,6 +246,8 @@ def test_a_login_node_joins_is_revoked_and_leaves_nothing(site):
     image = node.folder / "image"
     (image / "usr/bin").mkdir(parents=True)
     (image / "usr/bin/condor_q").touch()
+    (image / "usr/local/bin").mkdir(parents=True)
+    (image / "usr/local/bin/lull").symlink_to(SCRIPTS / "lull")  # as on a server
     before = {path for path in image.rglob("*") if not path.is_dir()}
     taken = node.run("lull", "join", site.invitation, "--name", "desk1", status=1)
     assert "has joined already" in taken.stderr
@@ -244,7 +266,8 @@ def test_a_login_node_joins_is_revoked_and_leaves_nothing(site):
     assert node.run("condor_run", "hostname", user="bob").stdout.startswith("desk")
     assert "login" not in site.listed()
 
-    site.server.run("lull", "machine", "revoke", "login")
+    assert "any other name" in site.server.run("lull", "machine", "revoke", "login").stderr
+    assert "revoked after" in node.run("lull", "join", site.invitation, status=1).stderr
     assert "revoked" in node.run("condor_q", user="bob", status=1).stderr
     site.desk1.run("condor_q", user="bob")
     node.run("lull", "leave", "--root", image)
@@ -255,8 +278,15 @@ def test_a_login_node_joins_is_revoked_and_leaves_nothing(site):
 
 def test_a_guest_vouches_for_nobody_and_gets_only_jobs_that_opt_in(site):
     guest = site.plug_in("guest")
-    guest.join(site.invite("--guest"))
+    managed = guest.join(site.invitation)
     site.wait_for(guest)
+    for words in ([site.invite("--guest")], [site.invitation, "--submit-only"]):
+        assert "'managed', and stays so" in guest.run("lull", "join", *words, status=1).stderr
+    demotion = site.invite("guest", "--guest")
+    assert "is now 'guest'" in guest.run("lull", "join", demotion).stderr
+    managed.wait(30)
+    guest.join(demotion)
+    wait_until(lambda: site.listed().get("guest", {}).get("IsGuest"), 60)
     assert "no pool" in guest.run("condor_q", user="ada", status=1).stderr
     there = ("--ad", 'Requirements=Machine == "guest"', "--ad", 'Cmd="/usr/bin/id"')
     refused = site.desk1.json("publish", "submit", *there, user="ada")
@@ -270,6 +300,16 @@ def test_a_guest_vouches_for_nobody_and_gets_only_jobs_that_opt_in(site):
     guest.run("lull", "leave")
     assert "lull-job" not in (guest.folder / "etc/passwd").read_text()
     assert "guest" not in site.server.run("lull", "machine", "list").stdout.split("(any)")[0]
+
+
+def test_a_uid_domain_of_its_own_makes_the_account_for_jobs(site):
+    (site.desk2.seat / "local.conf").write_text("UID_DOMAIN = elsewhere\n")
+    site.desk2.run("condor_reconfig")
+    wait_until(lambda: site.listed()["desk2"].get("FileSystemDomain") != "institute", 60)
+    there = ("-a", 'requirements = Machine == "desk2"')
+    assert site.desk1.run("condor_run", *there, "id -un", user="ada").stdout == "lull-job\n"
+    site.desk2.run("userdel", "--force", "lull-job")
+    assert "no such account" in " ".join(site.desk2.run("lull", "doctor", status=1).stdout.split())
 
 
 def test_a_sites_own_redis_is_used_and_its_unsafe_settings_are_named():

@@ -17,6 +17,7 @@ from lull_events.connection import Connection, PoolDown
 from lull_formats.config import Config, DesktopSettings, advice_on
 from lull_formats.config.published import Policies, Policy, config_of, filesystem_of, uid_domain_of
 from lull_formats.errors import LullError
+from lull_workers import guest_account
 from lull_workers.setup import Setup
 
 FILE_NAME = "policy.json"  # beside the desktop's folder, where every user can read it
@@ -69,9 +70,11 @@ def take_up(folder: Path) -> list[str]:
     stored, setup = stored_in(folder.parent), Setup.read(folder)
     settings = DesktopSettings.of(config := stored.config())
     assert setup.joined, "only a machine that has joined gets the server's policy"
-    has_own_users = stored.uid_domain not in ("", uid_domain_of(config))
+    has_own_users = uid_domain_of(config) != stored.uid_domain
     joined = replace(setup.joined, has_own_users=has_own_users)
     filesystem = "" if joined.is_stranger else filesystem_of(config) or setup.token.principal.name
+    if joined.is_stranger:
+        guest_account.add()
     replace(setup, settings=settings, filesystem=filesystem, joined=joined).write(folder)
     return list(advice_on(config, settings))
 

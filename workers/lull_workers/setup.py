@@ -22,6 +22,7 @@ class Joined(Struct, frozen=True):
     terms: Terms
     config_file: str = ""  # the machine's own
     has_own_users: bool = False  # its UID_DOMAIN is not the pool's
+    invitation: str = ""  # the last one that it joined with
 
     @property
     def is_stranger(self) -> bool:

@@ -19,12 +19,13 @@ from lull.commands.shared import (
 )
 from lull.home import Home
 from lull.session import Session
-from lull_events import requests
+from lull_events import keys, requests
 from lull_events.access import Principal, Token, checked_name
+from lull_events.connection import NotAllowed
 from lull_events.files import write_private
 from lull_events.members import Terms, digest_of
 from lull_events.reports import MemberReport
-from lull_formats.errors import InputError, LullError
+from lull_formats.errors import InputError, LullError, did_you_mean
 
 
 def _members() -> MemberReport:
@@ -48,16 +49,36 @@ def user() -> None:
 
 @user.command("add")
 @click.argument("name")
-@click.option("--admin", is_flag=True, help="May change anybody's jobs, and the pool.")
+@click.option(
+    "--admin/--no-admin",
+    default=None,
+    help="May change anybody's jobs, and the pool. Default: as before.",
+)
 @json_option
 @pool_option
-def add_user(name: str, admin: bool, as_json: bool) -> None:
+def add_user(name: str, admin: bool | None, as_json: bool) -> None:
     """Print a token for a Unix user. It replaces their earlier one, and ends a revocation."""
     line, secret = session(), secrets.token_hex(24)
-    line.demand(requests.AddUser(checked_name(name), digest_of(secret), admin))
-    principal = Principal("admin" if admin else "user", name)
+    was_admin = any(row.admin for row in _members().users if row.user == name)
+    admin = was_admin if admin is None else admin
+    principal = Principal("admin" if admin else "user", checked_name(name))
     token = replace(line.token, principal=principal, secret=secret)
+    try:
+        line.demand(requests.AddUser(name, digest_of(secret), admin))
+    except LullError:
+        # Whoever replaces their own token may be shut out before they have read the answer.
+        if name != line.token.principal.name or not _is_in_force(token):
+            raise
+    if admin != was_admin:
+        line.notify(f"{name} is {'now' if admin else 'no longer'} an administrator.")
     _hand_out(token, as_json, f"{name} gives this to 'lull login'. It is not shown again.")
+
+
+def _is_in_force(token: Token) -> bool:
+    try:
+        return Session(token).ask(requests.ShowShares())[0].ok
+    except NotAllowed:
+        return False
 
 
 @user.command("revoke")
@@ -65,7 +86,9 @@ def add_user(name: str, admin: bool, as_json: bool) -> None:
 @pool_option
 def revoke_user(name: str) -> None:
     """Shut a user out at once, on managed machines too, and hold their jobs."""
-    held = session().demand(requests.RevokeUser(checked_name(name)))[0].jobs or 0
+    answer = (line := session()).demand(requests.RevokeUser(checked_name(name)))[0]
+    line.warn(answer.warnings)
+    held = answer.jobs or 0
     print(f"{name} is revoked, and {held} job(s) held. 'lull user add {name}' undoes that.")
 
 
@@ -114,8 +137,19 @@ def add_machine(
     valid_s, machine_name = seconds_in(expires), name and checked_name(name)
     line.demand(requests.Invite(invitation, digest_of(secret), valid_s, terms, machine_name))
     token = replace(line.token, principal=Principal("invitation", invitation), secret=secret)
+    if group:
+        line.warn(_about_group(line, group))
     where = name or "each desktop"
     _hand_out(token, as_json, f"Within {expires}, run 'sudo lull join TOKEN' on {where}, with:")
+
+
+def _about_group(line: Session, group: str) -> list[str]:
+    entries = line.read(lambda connection: connection.read_stream(keys.POLICIES, 0, 1))
+    groups = msgspec.json.decode(entries[0][1][1]) if entries else {}
+    if group in groups:
+        return []
+    advice = did_you_mean(group, groups, "Write it, and run condor_reconfig there.")
+    return [f"the server has no groups/{group}.conf, so the pool's policy alone applies. {advice}"]
 
 
 @machine.command("revoke")
@@ -123,7 +157,8 @@ def add_machine(
 @pool_option
 def revoke_machine(name: str) -> None:
     """Shut a machine out at once, with the tokens that it fetched; or end an invitation."""
-    session().demand(requests.RevokeMachine(checked_name(name)))
+    line = session()
+    line.warn(line.demand(requests.RevokeMachine(checked_name(name)))[0].warnings)
     print(f"{name} is revoked. Any job that it ran starts again when its lease has ended.")
 
 
@@ -138,8 +173,7 @@ def list_machines(as_json: bool) -> None:
         return print_json(msgspec.to_builtins(shown))
 
     def described(terms: Terms) -> tuple[str, str | None]:
-        kind = "guest" if terms.guest else "managed"
-        return kind + ", submit only" * terms.submit_only, terms.group
+        return str(replace(terms, group=None)), terms.group
 
     rows = [(row.machine, *described(row.terms), "") for row in report.machines]
     for row in report.invitations:

@@ -20,6 +20,7 @@ from lull_events.reports import MemberReport, UserRow
 from lull_formats import classad
 from lull_formats.errors import LullError
 from lull_workers.control import Status
+from lull_workers.jobs.accounts import GUEST_ACCOUNT
 from lull_workers.setup import Setup
 
 _NEVER_YIELDS = "Jobs go on while the owner is here, at idle priority. See 'lull config check'."
@@ -32,6 +33,7 @@ class _Place(NamedTuple):
 
     token: Token
     filesystem: str  # empty unless it acts as the pool's users
+    is_stranger: bool = False  # which only root can tell
 
 
 def check_up(desktop: str | None) -> list[Finding]:
@@ -91,7 +93,9 @@ def _of_shared_pools() -> Iterator[Finding]:
 def _place_in(pool: str, home: Home, seat: Seat | None) -> _Place:
     if seat and os.access(seat.desktop, os.R_OK):  # root's way needs no worker
         setup = Setup.read(seat.desktop)
-        return _Place(setup.token, setup.filesystem)
+        return _Place(
+            setup.token, setup.filesystem, bool(setup.joined and setup.joined.is_stranger)
+        )
     managed, file = identity.ask(pool, for_token=False), home.token_file(pool)
     if seat and not (managed or os.path.exists(file)):
         raise LullError("This user has no token, and no worker gives one. Run this with sudo.")
@@ -102,6 +106,8 @@ def _place_in(pool: str, home: Home, seat: Seat | None) -> _Place:
 def _of_pool(place: _Place) -> Iterator[tuple[str, Verdict]]:
     """Each check needs the one before it to have reached the server."""
     token, session = place.token, Session(place.token)
+    if place.is_stranger:
+        yield "job account", verdicts.job_account(GUEST_ACCOUNT, probes.account(GUEST_ACCOUNT))
     certificate = verdicts.certificate(probes.handshake(token), token.host, time.time())
     yield "certificate", certificate
     if certificate.state == "broken":

@@ -116,7 +116,7 @@ def user_ids(
     if absent := [name for name, account in here.items() if account is None]:
         detail = (
             f"There is no account here for {_a_few(absent)}, whose jobs cannot run here. "
-            "Add them, or give this machine a UID_DOMAIN of its own and join again."
+            "Add them, or give this machine a UID_DOMAIN of its own and run condor_reconfig."
         )
         found.append(Verdict("weaker" if with_jobs.isdisjoint(absent) else "broken", detail))
     if unlike := [text for row in users or () if (text := _unlike(row, here.get(row.user)))]:
@@ -127,6 +127,13 @@ def user_ids(
     else:
         good = "Each user has one id, on all the machines that they have used."
     return found or [Verdict("good", good)]
+
+
+def job_account(name: str, found: Account | None) -> Verdict:
+    if found:
+        return Verdict("good", f"Every job here runs as {name}.")
+    advice = "Run condor_reconfig as root, which makes it."
+    return Verdict("broken", f"Jobs here run as {name}, and there is no such account. {advice}")
 
 
 def _unlike(row: UserRow, here: Account | None) -> str:

@@ -1,8 +1,6 @@
 """What joining puts on a machine outside its own folder: a unit, commands, and the watcher."""
 
 import os
-import pwd
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lull_formats.errors import LullError
-from lull_workers.jobs.accounts import GUEST_ACCOUNT
 
 _TEMPLATES = Path(__file__).parent / "units"
 _USUAL_PLACE = "/usr/local/bin/lull"
@@ -20,6 +17,8 @@ _FILES = {
     "lull-watcher.desktop": "etc/xdg/autostart",
 }
 _COMMANDS = "usr/local/bin"
+_LINKED = "usr/local/share/lull-links"  # the commands that joining linked, one on each line
+_SERVER_UNIT = "etc/systemd/system/lull-server.service"
 _ELSEWHERE = ("usr/bin", "usr/sbin", "usr/local/sbin", "bin", "opt/condor/bin", "opt/pbs/bin")
 
 
@@ -47,11 +46,17 @@ class Machine(NamedTuple):
         """All of a family or none: half of another system's commands must not turn into Lull's."""
         names = _command_names()
         taken = {_family(name) for name in names if any(self._others(name))}
-        for name in names:
-            if _family(name) not in taken:
-                _link(self.root / _COMMANDS / name, _scripts() / name)
+        folder = self.root / _COMMANDS
+        new = [n for n in names if _family(n) not in taken and not os.path.lexists(folder / n)]
+        _write(self.root / _LINKED, "".join(f"{n}\n" for n in sorted({*self._linked(), *new})))
+        for name in new:
+            _link(folder / name, _scripts() / name)
         for family in sorted(taken):
             self.warn(f"{family} is installed, and keeps its commands. Lull's are in {_scripts()}.")
+
+    def _linked(self) -> list[str]:
+        record = self.root / _LINKED
+        return record.read_text().split() if record.exists() else []
 
     def _others(self, name: str) -> Iterator[Path]:
         on_path = os.get_exec_path() if self.root == Path("/") else []
@@ -69,42 +74,17 @@ class Machine(NamedTuple):
         """Once the machine is in no pool any more."""
         for name, folder in _FILES.items():
             (self.root / folder / name).unlink(missing_ok=True)
-        for name in _command_names():
+        needed = {"lull"} if (self.root / _SERVER_UNIT).exists() else set()
+        for name in set(self._linked()) - needed:
             link = self.root / _COMMANDS / name
             if link.is_symlink() and link.readlink() == _scripts() / name:
                 link.unlink()
+        (self.root / _LINKED).unlink(missing_ok=True)
         if self.has_systemd:
             _run("systemctl", "daemon-reload")
 
     def _enabled(self, pool: str) -> Path:
         return self.root / "etc/systemd/system/multi-user.target.wants" / _unit(pool)
-
-
-def add_guest_account() -> None:
-    if not _has_guest_account():
-        shell = shutil.which("nologin") or "/bin/false"
-        _run(
-            "useradd",
-            "--system",
-            "--user-group",
-            "--shell",
-            shell,
-            "-d",
-            "/nonexistent",
-            GUEST_ACCOUNT,
-        )
-
-
-def remove_guest_account() -> None:
-    if _has_guest_account():
-        _run("userdel", GUEST_ACCOUNT)
-
-
-def _has_guest_account() -> bool:
-    try:
-        return bool(pwd.getpwnam(GUEST_ACCOUNT))
-    except KeyError:
-        return False
 
 
 def _unit(pool: str) -> str:

@@ -24,7 +24,8 @@ def decide(
     members = state.members
     match request:
         case requests.AddUser(name, digest, admin):
-            return [facts.UserAdded(name, admin, digest)]
+            kept = members.users.get(name, User()).admin
+            return [facts.UserAdded(name, kept if admin is None else admin, digest)]
         case requests.RevokeUser(name):
             if name == sender.name:
                 raise Refusal("forbidden", "you cannot revoke yourself. Ask another administrator.")
@@ -36,11 +37,11 @@ def decide(
                 facts.MachinesInvited(invitation, digest, terms, now_ms + valid_s * 1000, machine)
             ]
         case requests.RevokeMachine(name):
-            return _revoke(state, name)
+            return _revoke(state, name, "it was revoked", barred=True)
         case requests.Retire():
-            return _revoke(state, sender.name, "it has left the pool")
+            return _revoke(state, sender.name, "it has left the pool", barred=False)
         case requests.Join():
-            return _join(members, sender.name, request, now_ms)
+            return _join(state, sender.name, request, now_ms)
         case requests.Vouch():
             return _vouch(members, sender.name, request)
         case _:
@@ -50,6 +51,27 @@ def decide(
 def expired(members: Members, now_ms: int) -> list[Fact]:
     over = (name for name, one in members.invitations.items() if one.expires_ms <= now_ms)
     return [facts.InvitationEnded(name, "it has expired") for name in over]
+
+
+def about_revoking_user(state: PoolState, name: str) -> list[str]:
+    """A name that nobody has used is revoked all the same: it may be somebody who is to come."""
+    members = state.members.users
+    known = {*members, *state.users, *(cluster.owner for cluster in state.clusters.values())}
+    known -= {user for user, one in members.items() if one.revoked}
+    if name in known:
+        return []
+    doubt = f"{name} was revoked already" if name in members else f"the pool knows no user '{name}'"
+    advice = did_you_mean(name, known, "See 'lull user list'.")
+    return [f"{doubt}. {advice}"]
+
+
+def about_revoking_machine(members: Members) -> list[str]:
+    return [
+        f"the invitation {name} ({one.terms}) is open, and enrols a machine under any other name. "
+        f"'lull machine revoke {name}' ends it."
+        for name, one in members.invitations.items()
+        if one.machine is None
+    ]
 
 
 def unknown_protocol(protocol: object) -> str | None:
@@ -69,7 +91,7 @@ def _hold_jobs_of(state: PoolState, user: str) -> Iterator[Fact]:
             yield facts.JobsHeld(cluster, procs, "its user was revoked", HELD_BY_USER)
 
 
-def _revoke(state: PoolState, name: str, reason: str = "it was revoked") -> list[Fact]:
+def _revoke(state: PoolState, name: str, reason: str, barred: bool) -> list[Fact]:
     """Its jobs start elsewhere when their lease has run out, as for any desktop out of reach."""
     members = state.members
     decided: list[Fact] = [
@@ -78,7 +100,7 @@ def _revoke(state: PoolState, name: str, reason: str = "it was revoked") -> list
         if name in (invitation, one.machine)
     ]
     if name in members.machines:
-        decided.append(facts.MachineRevoked(name, reason))
+        decided.append(facts.MachineRevoked(name, reason, barred))
         if name in state.machines:
             decided.append(facts.MachineGone(name, reason))
     if not decided:
@@ -87,7 +109,8 @@ def _revoke(state: PoolState, name: str, reason: str = "it was revoked") -> list
     return decided
 
 
-def _join(members: Members, invitation: str, request: requests.Join, now_ms: int) -> list[Fact]:
+def _join(state: PoolState, invitation: str, request: requests.Join, now_ms: int) -> list[Fact]:
+    members = state.members
     invited, name = members.invitations.get(invitation), request.machine
     if invited is None or invited.expires_ms <= now_ms:
         raise Refusal("forbidden", "this token has expired, or was revoked. Ask for a new one.")
@@ -95,17 +118,31 @@ def _join(members: Members, invitation: str, request: requests.Join, now_ms: int
         raise Refusal("invalid", complaint)
     if invited.machine not in (None, name):
         raise Refusal("forbidden", f"this token is for the machine {invited.machine} alone.")
+    terms = replace(invited.terms, submit_only=invited.terms.submit_only or request.submit_only)
+    used_up: list[Fact] = (
+        [facts.InvitationEnded(invitation, "it was used")] if invited.machine else []
+    )
     known = members.machines.get(name)
     if known and known.digest == request.digest:
-        return []
+        if known.terms == terms:
+            return used_up
+        raise Refusal(  # other terms take another secret, which ends the old one's rights
+            "wrong_state",
+            f"{name} has joined as '{known.terms}', and stays so. To make it '{terms}', join "
+            f"with a token from 'lull machine add {name}', or run 'lull leave' first.",
+        )
+    if name.lower() in invited.barred:
+        advice = f"Ask for a new one ('lull machine add {name}')."
+        raise Refusal("forbidden", f"{name} was revoked after this token was made. {advice}")
     if invited.machine is None and name.lower() in map(str.lower, members.machines):
         advice = f"Choose another with --name, or have 'lull machine revoke {name}' run first."
         raise Refusal("wrong_state", f"a machine called {name} has joined already. {advice}")
     if len(members.machines) >= MOST_MACHINES:
         raise Refusal("invalid", f"a pool may have at most {MOST_MACHINES:,} machines.")
-    terms = replace(invited.terms, submit_only=invited.terms.submit_only or request.submit_only)
-    used_up = [facts.InvitationEnded(invitation, "it was used")] if invited.machine else []
-    return [facts.MachineJoined(name, request.digest, terms), *used_up]
+    joined: list[Fact] = [facts.MachineJoined(name, request.digest, terms), *used_up]
+    if known and name in state.machines:  # its ad was made on the old terms
+        joined.append(facts.MachineGone(name, "it has joined anew"))
+    return joined
 
 
 def _vouch(members: Members, machine: str, request: requests.Vouch) -> list[Fact]:

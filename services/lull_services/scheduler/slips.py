@@ -8,6 +8,7 @@ from lull_events.facts import Fact
 from lull_events.records import PoolState
 from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit.doubts import CHECKED, JOB_ATTRIBUTES, doubts_about
+from lull_services.scheduler.membership import about_revoking_machine, about_revoking_user
 from lull_services.scheduler.users import Membership, groups_charged
 
 _MOST = 5  # looking for a near miss is slow
@@ -20,6 +21,10 @@ def warnings(state: PoolState, membership: Membership, decided: list[Fact]) -> l
             return list(_about_groups(membership, submitted))
         case [facts.JobsEdited() as edited, *_]:
             return list(_about_attributes(state, edited))
+        case [facts.UserRevoked(name), *_]:
+            return about_revoking_user(state, name)
+        case _ if any(isinstance(fact, facts.MachineRevoked) and fact.barred for fact in decided):
+            return about_revoking_machine(state.members)
         case [facts.ShareSet("user", name)]:
             known = {
                 *state.users,
