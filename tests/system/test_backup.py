@@ -74,6 +74,12 @@ def test_a_file_that_is_no_backup_changes_nothing(site, content):
     assert list(site.home.iterdir()) == []
 
 
+def test_a_missing_backup_is_named(site):
+    assert (
+        "cannot read gone.tar: No such" in site.run("lull", "restore", "gone.tar", status=1).stderr
+    )
+
+
 def test_a_pool_that_was_stored_in_the_first_format_opens_whole(site):
     site.run("lull", "restore", DATA / "pools/backup-1.tar.gz")
     site.run("lull", "up", "--detach")

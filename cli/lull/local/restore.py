@@ -89,6 +89,10 @@ def _unpack(file: Path, into: ServerFolder) -> Manifest:
                     with (into.path / name).open("wb") as copy:
                         shutil.copyfileobj(data, copy)
             return msgspec.json.decode(text, type=Manifest)
+    except OSError as error:
+        doing = "read" if error.filename == str(file) else "unpack"
+        cause = f"cannot {doing} {file}: {error.strerror or error}"
+        raise InputError(cause, "Nothing was changed.") from None
     except (tarfile.TarError, msgspec.DecodeError, AttributeError, EOFError) as error:
         cause = str(error).splitlines()[0].rstrip(":")
         raise InputError(
