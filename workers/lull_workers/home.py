@@ -36,12 +36,18 @@ logger = logging.getLogger(__name__)
 
 def write_job_logs_forever(token: Token, filesystem: str, as_their_users: bool) -> NoReturn:
     scribe = Scribe(Connection(token, timeout_s=10), filesystem, as_their_users)
+    was_anothers = False
     while True:
         try:
-            if scribe.has_the_turn():
-                scribe.deliver()
-            else:
+            if not scribe.has_the_turn():
+                was_anothers = True
                 time.sleep(RETRY_S)
+            elif was_anothers:
+                # A jump of the server's clock ends a turn early, and its holder writes this long.
+                was_anothers = False
+                time.sleep(TURN_MS * 2 / 3 / 1000)
+            else:
+                scribe.deliver()
         except LullError:
             time.sleep(0.2)  # the outbox reports the outage
 
