@@ -1,20 +1,22 @@
-"""A file that finds no room is not left behind to take up the last of it."""
+"""What finds no room leaves nothing half-written, and is done once there is room again."""
 
 import contextlib
-import errno
 import resource
+import sqlite3
 
 import pytest
 
 from lull_events.files import write_private
+from lull_services.projections.accounting import Accounting
+from lull_services.projections.sqlite import reading
 
 
 @contextlib.contextmanager
-def no_room():
+def no_room(error=OSError):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10, before[1]))
     try:
-        with pytest.raises(OSError, match=f"Errno {errno.EFBIG}"):
+        with pytest.raises(error, match=r"too large|disk"):
             yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
@@ -31,3 +33,15 @@ def test_a_private_file_such_as_a_segment(tmp_path):
     with no_room():
         write_private(tmp_path / "file", b"new" * 10)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_bill(server, tmp_path):
+    server.join()
+    server.submit(1)
+    follower = server.follow(accounting := Accounting(tmp_path / "bills"))
+    server.finish("1.0")
+    with no_room(sqlite3.OperationalError):
+        follower.advance(0)
+    server.follow(accounting)
+    with reading(tmp_path / "bills") as database:
+        assert database.execute("SELECT job FROM attempts").fetchall() == [("1.0",)]

@@ -102,16 +102,13 @@ class Machine:
         with (self.folder / "clock").open("r+b") as file:
             file.write(struct.pack("q", ahead_s))
 
-    @contextlib.contextmanager
-    def full_disk(self):
+    def fill_disk(self):
         assert self._preload, "this would fill the real disk"
-        filler = self.home / "filler"
-        said = self.run("dd", "if=/dev/zero", f"of={filler}", "bs=1M", status=1).stderr
-        assert "No space left" in said
-        try:
-            yield
-        finally:
-            self.seen(filler).unlink()
+        filling = self.run("sh", "-c", f"cat /dev/zero >> {self.home}/filler", status=1)
+        assert "No space left" in filling.stderr
+
+    def free_disk(self):
+        self.seen(self.home / "filler").unlink()
 
     @property
     def seat(self):

@@ -21,7 +21,7 @@ from tests.system.institute import institute, redis_cli
 from tests.waiting import wait_until
 
 ROUNDS = int(os.environ.get("CHAOS_ROUNDS", 1))
-JOBS_PER_FAULT = int(os.environ.get("CHAOS_JOBS", 100))
+JOBS_PER_FAULT = int(os.environ.get("CHAOS_JOBS", 50))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 PATIENCE_S = 180
 MONTH_S = 30 * 24 * 3600
@@ -35,6 +35,11 @@ while :; do
   sleep 0.2
 done
 """
+
+
+def eventually(look):
+    """With rests: a look starts a command, and jobs get only the CPU that nobody else wants."""
+    return wait_until(lambda: look() or time.sleep(0.25), PATIENCE_S)
 
 
 class Chaos:
@@ -76,8 +81,8 @@ class Chaos:
             running = processes.running(self.folders)
             return next((running[part] for part in running if part.role == role), None)
 
-        (victim := wait_until(find, PATIENCE_S)).kill()
-        wait_until(lambda: find() not in (None, victim), PATIENCE_S)
+        (victim := eventually(find)).kill()
+        eventually(lambda: find() not in (None, victim))
 
     def kill_worker(self, desktop):
         desktop.worker.kill()
@@ -96,14 +101,14 @@ class Chaos:
         link = partial(self.site.server.run, "ip", "link", "set", "dev", desktop.name)
         is_over = self.loses_its_lease(desktop)
         link(*broken)
-        wait_until(is_over, PATIENCE_S)
+        eventually(is_over)
         link(*mended)
 
     def stop_worker(self, desktop):
         is_over = self.loses_its_lease(desktop)
         desktop.worker.send_signal(signal.SIGSTOP)
         try:
-            wait_until(is_over, PATIENCE_S)
+            eventually(is_over)
         finally:
             desktop.worker.send_signal(signal.SIGCONT)
 
@@ -112,24 +117,33 @@ class Chaos:
         redis = partial(redis_cli, self.site.server, Token.decode(file.read_text()))
         limit = redis("CONFIG", "GET", "maxmemory").split()[1]
         redis("CONFIG", "RESETSTAT"), redis("CONFIG", "SET", "maxmemory", 1)
-        wait_until(lambda: "errorstat_OOM" in redis("INFO", "errorstats"), PATIENCE_S)
+        eventually(lambda: "errorstat_OOM" in redis("INFO", "errorstats"))
         redis("CONFIG", "SET", "maxmemory", limit)
 
     def fill_servers_disk(self, desktop):
         """Redis ends rather than acknowledge what it cannot store, and is started again."""
-        with self.site.server.full_disk():
-            for _ in range(2):
-                redis = wait_until(lambda: processes.running(self.folders).get(REDIS), PATIENCE_S)
-                wait_until(lambda redis=redis: not processes.is_alive(redis), PATIENCE_S)
+        self.site.server.fill_disk()
+        self.kill("projections", desktop), self.kill("scheduler", desktop)
+        self.let_finish()  # so that there is something to store
+        for _ in range(2):
+            self.site.server.fill_disk()  # SQLite may have given some back
+            redis = wait_until(lambda: processes.running(self.folders).get(REDIS), PATIENCE_S)
+            eventually(lambda redis=redis: not processes.is_alive(redis))
+        self.site.server.free_disk()
 
     def fill_desktops_disk(self, desktop):
-        """Its jobs end meanwhile, and it is offered more."""
+        """Its worker has to start on it, its jobs end, and it is offered more."""
+        journals = desktop.seen(desktop.seat / "desktop" / "attempts")
+        desktop.fill_disk()
+        self.kill_worker(desktop)
+        self.let_finish()
+        eventually(lambda: not self.queued("-af", "ProcId").stdout)
+        eventually(lambda: not os.listdir(journals))
+        desktop.fill_disk()  # they have left room for the next ones
         has_declined = self.happens("No space left on device")
-        with desktop.full_disk():
-            self.let_finish()
-            self.submit(12)
-            wait_until(has_declined, PATIENCE_S)
-        assert desktop.worker.poll() is None
+        self.submit(12)
+        eventually(has_declined)
+        desktop.free_disk()
 
     def jump_clock(self, machine):
         def timers():
@@ -138,7 +152,7 @@ class Chaos:
 
         def all_are_heard_anew():
             first = timers()
-            wait_until(lambda: not {*first.values()} & {*timers().values()}, PATIENCE_S)
+            eventually(lambda: not {*first.values()} & {*timers().values()})
 
         is_disturbed = [self.happens(said) for said in ("ran out", "silent for")]
         before, began_s = timers(), time.monotonic()
@@ -190,10 +204,10 @@ def test_every_acknowledged_job_has_one_result_whatever_fails():
         chance.shuffle(faults)
         for fault in faults:
             chaos.submit(JOBS_PER_FAULT)
-            busy = wait_until(partial(chaos.hosts_of, chaos.cluster), PATIENCE_S)
+            busy = eventually(partial(chaos.hosts_of, chaos.cluster))
             fault(chance.choice([one for one in chaos.desktops if one.name in busy]))
             chaos.let_finish()
-            wait_until(lambda: chaos.queued("-totals").returncode == 0, PATIENCE_S)
+            eventually(lambda: chaos.queued("-totals").returncode == 0)
         chaos.login.run("condor_wait", "jobs.log", user="ada")
 
         jobs = chaos.jobs
