@@ -15,7 +15,7 @@ test-vm: .venv/test.installed
 	tests/vm/run
 
 chaos: .venv/test.installed
-	CHAOS_ROUNDS=4 CHAOS_JOBS=150 $(BIN)/pytest tests/system/test_chaos.py
+	CHAOS_ROUNDS=4 CHAOS_JOBS=250 $(BIN)/pytest tests/system/test_chaos.py
 	SEEDS=0-2999 $(BIN)/pytest tests/simulation
 
 lint: .venv/lint.installed
@@ -30,6 +30,7 @@ bench: .venv/test.installed
 	$(BIN)/python benchmarks/accounting.py
 	$(BIN)/python benchmarks/accounting.py --ends-only
 	$(BIN)/python benchmarks/monthly_report.py
+	$(BIN)/python benchmarks/recovery.py
 
 install: .venv/lull.installed
 

@@ -1,0 +1,155 @@
+"""Desktops that run nothing, and finish each job at once. One process plays thousands.
+
+Each has its own login and connection, takes Celery's messages from its queue, and reports to its
+inbox. So Redis and the server do all that they do for real desktops.
+"""
+
+import asyncio
+import base64
+import contextlib
+import multiprocessing
+import os
+import random
+import resource
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import hiredis
+import msgspec
+from msgspec.structs import replace
+
+from lull_events import feed, host, keys, orders, requests
+from lull_events.access import Principal, Token
+from lull_events.connection import Command, Connection, trusting
+from lull_events.measures import Sample, Usage
+from lull_events.members import PROTOCOL, digest_of
+from lull_formats.config import DesktopSettings, desktop_config
+from lull_formats.transfer import plans
+from lull_workers import measure
+from lull_workers.desk import HEARTBEAT_MS
+
+_SAMPLE = Sample(disk_kb=2**30)
+_RETRY_S = 0.2  # as a worker's
+_celery_body = msgspec.json.Decoder(tuple[tuple[orders.Order], msgspec.Raw, msgspec.Raw])
+
+
+def enrol(admin: Token, count: int) -> list[Token]:
+    """In a shared pool, by an invitation, as `lull join` does it."""
+
+    def new_token(principal: Principal) -> Token:
+        return replace(admin, principal=principal, secret=secrets.token_hex(24))
+
+    def ask(connection: Connection, request: requests.Request) -> None:
+        if not (answer := feed.ask(connection, request, print)[0]).ok:
+            raise SystemExit(answer.message)
+
+    invited = new_token(Principal("invitation", "stand-ins"))
+    tokens = [new_token(Principal("desktop", f"stand-in-{n}")) for n in range(count)]
+    with Connection(admin) as connection:
+        ask(connection, requests.Invite(invited.principal.name, digest_of(invited.secret), 3600))
+    with Connection(invited) as connection:
+        for token in tokens:
+            ask(connection, requests.Join(token.principal.name, digest_of(token.secret), PROTOCOL))
+    return tokens
+
+
+def plain_ad(cpus: int) -> dict[str, str]:
+    """What a worker on this machine would advertise if it always took jobs."""
+    settings = DesktopSettings.of(desktop_config("Dedicated", [], {}, host.detected()))
+    size = {"Cpus": str(cpus), "Memory": str(cpus * 2048)}
+    filesystem = plans.homeless_domain(host.name())  # that of jobs which are submitted here
+    return measure.fixed_attributes(filesystem) | settings.ad | size
+
+
+@contextlib.contextmanager
+def playing(ads: Mapping[Token, dict[str, str]]) -> Iterator[None]:
+    """They join soon after this is entered, and fall silent when it is left."""
+    player = multiprocessing.get_context("fork").Process(target=_play, args=(ads,), daemon=True)
+    player.start()
+    try:
+        yield
+    finally:
+        player.kill()
+        player.join()
+
+
+def _play(ads: Mapping[Token, dict[str, str]]) -> None:
+    async def play_all() -> None:
+        await asyncio.gather(*(StandIn(token, ad).play_forever() for token, ad in ads.items()))
+
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    asyncio.run(play_all())
+
+
+class StandIn:
+    """What is lost with a connection is mended by the scheduler, which repeats its orders."""
+
+    def __init__(self, token: Token, ad: dict[str, str]) -> None:
+        self._token = token
+        self._ad = ad
+        self._boot = os.urandom(8).hex()
+
+    async def play_forever(self) -> None:
+        token = self._token
+        trust = trusting(token.authority) if token.authority else None
+        while True:
+            with contextlib.suppress(OSError):
+                link = _Link(*await asyncio.open_connection(token.host, token.port, ssl=trust))
+                with contextlib.closing(link.writer):
+                    await link.pipeline([("AUTH", str(token.principal), token.secret)])
+                    await self._play(link)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _play(self, link: "_Link") -> None:
+        who, reports = self._token.principal, self._answer_to(orders.Introduce())
+        beat_s = time.monotonic() + random.random() * HEARTBEAT_MS / 1000  # not all in step
+        while True:
+            if time.monotonic() >= beat_s:
+                beat_s = time.monotonic() + HEARTBEAT_MS / 1000
+                reports.append(self._heartbeat())
+            texts = map(requests.encode, reports)
+            sending = [("XADD", who.inbox, "*", requests.VERSION, text) for text in texts]
+            wait_s = f"{max(beat_s - time.monotonic(), 0.01):.3f}"
+            *_, popped = await link.pipeline([*sending, ("BRPOP", keys.orders(who.name), wait_s)])
+            reports = self._answer_to(_order_in(popped[1])) if popped else []
+
+    def _answer_to(self, order: orders.Order) -> list[requests.Request]:
+        match order:
+            case orders.Introduce():
+                return [requests.Advertise(self._ad), self._heartbeat()]
+            case orders.StartJob(job, attempt):
+                ended = requests.Ended(job, attempt, requests.Exited(0), Usage(wall_ms=1))
+                return [requests.Started(job, attempt), ended]
+            case orders.StopJob(job, attempt, reason):
+                return [requests.Ended(job, attempt, requests.Declined(reason))]
+        return []
+
+    def _heartbeat(self) -> requests.Heartbeat:
+        return requests.Heartbeat(self._boot, time.monotonic_ns() // 10**6, _SAMPLE)
+
+
+def _order_in(message: bytes) -> orders.Order:
+    return _celery_body.decode(base64.b64decode(msgspec.json.decode(message)["body"]))[0][0]
+
+
+class _Link:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self.writer = writer
+        self._parser = hiredis.Reader()
+
+    async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        self.writer.write(b"".join(hiredis.pack_command(tuple(words)) for words in commands))
+        return [await self._reply() for _ in commands]
+
+    async def _reply(self) -> Any:
+        while (reply := self._parser.gets()) is False:
+            if not (data := await self._reader.read(2**16)):
+                raise ConnectionError("the connection was closed")
+            self._parser.feed(data)
+        if isinstance(reply, hiredis.ReplyError):  # Redis is starting, and knows nobody yet
+            raise ConnectionError(str(reply))
+        return reply
