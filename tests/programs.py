@@ -3,6 +3,7 @@
 import importlib
 import os
 import shutil
+import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -40,6 +41,16 @@ def from_conda_forge(package, platform=None):
         except Exception as error:
             missing(f"{package} ({error})")
     return prefix
+
+
+def require_criu():
+    """Debian 12's own cannot dump on recent kernels. Other users must be able to run it."""
+    if os.geteuid() != 0:
+        pytest.skip("CRIU needs root")
+    getting = [Path(__file__).parent / "get-criu", "/var/cache/lull-tests/criu"]
+    return subprocess.run(getting, stdout=subprocess.PIPE, text=True).stdout.strip() or missing(
+        "criu"
+    )
 
 
 @cache

@@ -155,7 +155,17 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
             return f": {fact.size:,} bytes"
         case facts.JobOutputDelivered():
             return f": not written, since {fact.trouble}" if fact.trouble else ""
-        case facts.JobVacating() | facts.JobNotStarted():
+        case facts.JobCheckpointed():
+            return f": {fact.reason} ({fact.size:,} bytes)"
+        case facts.JobRestored():
+            return f": from {fact.origin}, with {fact.holds_ms / 1000:.1f} s of work"
+        case (
+            facts.JobVacating()
+            | facts.JobNotStarted()
+            | facts.JobCheckpointFailed()
+            | facts.JobRestoreFailed()
+            | facts.JobCheckpointDropped()
+        ):
             return f": {fact.reason}"
         case facts.JobPreempted():
             return f": {fact.reason} ({_used(fact.usage)})"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from lull_events import ids
+from lull_events.checkpoints import Checkpoint
 from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, MachineRecord, Status
 from lull_formats import classad, policy
@@ -38,7 +39,8 @@ _ITS_OWN = (
     "MyType TargetType ClusterId ProcId Owner User QDate TotalSubmitProcs JobStatus "
     "EnteredCurrentStatus NumJobStarts NumJobCompletions NumHolds TotalSuspensions "
     "RemoteWallClockTime RemoteUserCpu RemoteSysCpu RemoteHost LastRemoteHost AssignedGPUs "
-    "NumShadowStarts JobRunCount GlobalJobId CommittedTime CumulativeSuspensionTime"
+    "NumShadowStarts JobRunCount GlobalJobId CommittedTime CumulativeSuspensionTime "
+    "NumCkpts NumRestarts CheckpointRequirements CheckpointInSandbox"
 )
 KEPT_BY_THE_POOL = frozenset(_ITS_OWN.lower().split())
 
@@ -97,6 +99,11 @@ def _story_so_far(job: JobRecord) -> dict[str, str]:
     if job.usage.peak_memory_kb:
         ad["ImageSize"] = ad["ResidentSetSize"] = str(job.usage.peak_memory_kb)
         ad["MemoryUsage"] = str(-(-job.usage.peak_memory_kb // 1024))
+    if job.checkpoints_made:
+        ad["NumCkpts"], ad["NumRestarts"] = str(job.checkpoints_made), str(job.restores)
+    if job.checkpoints:
+        ad["CheckpointRequirements"] = _to_restore(job.checkpoints[0])
+        ad |= {} if job.checkpoints[0].in_place else {"CheckpointInSandbox": "true"}
     if job.reason is not None:
         ad["HoldReason" if job.fate == "held" else "RemoveReason"] = quote(job.reason)
     if job.hold_code:
@@ -107,6 +114,24 @@ def _story_so_far(job: JobRecord) -> dict[str, str]:
     elif job.last_exit:
         ad |= _exit(*job.last_exit)
     return ad
+
+
+def _to_restore(checkpoint: Checkpoint) -> str:
+    """A program picks its vector instructions when it starts, so the CPU must have them all."""
+    clauses = [f"TARGET.Machine =!= {quote(name)}" for name in checkpoint.failed_on]
+    if checkpoint.in_place:
+        clauses.append("(MY.FileSystemDomain == TARGET.FileSystemDomain) =!= false")
+    if checkpoint.is_image:
+        platform, features = (
+            quote(classad.string_in(text))
+            for text in (checkpoint.platform, checkpoint.cpu_features)
+        )
+        clauses += (
+            "TARGET.HasCheckpointing =?= true",
+            f"TARGET.CheckpointPlatform =?= {platform}",
+            f"stringListSubsetMatch({features}, TARGET.CpuFeatures)",
+        )
+    return " && ".join(clauses) or "true"
 
 
 def _exit(code: int | None, signal: int | None) -> dict[str, str]:

@@ -119,6 +119,8 @@ class JobPreempted(AboutAttempt, frozen=True, tag="job.preempted"):
     reason: str
     usage: Usage
     billed: bool = False  # no eviction: the job was held or removed
+    saved: Usage | None = None  # the part of `usage` that a checkpoint holds
+    at_checkpoint: bool = False  # the job has not run since
 
 
 class JobExited(AboutAttempt, frozen=True, tag="job.exited"):
@@ -149,6 +151,41 @@ class JobOutputDelivered(AboutAttempt, frozen=True, tag="job.output_delivered"):
     """With `trouble` they could not be written, and the server keeps them."""
 
     trouble: str = ""
+
+
+class JobCheckpointed(AboutAttempt, frozen=True, tag="job.checkpointed"):
+    """The server has the job's state. A desktop restores nothing that lacks this digest."""
+
+    number: int
+    digest: str
+    size: int
+    usage: Usage
+    reason: str
+    is_image: bool = False
+    in_place: bool = False
+
+
+class JobCheckpointFailed(AboutAttempt, frozen=True, tag="job.checkpoint_failed"):
+    number: int
+    reason: str
+
+
+class JobRestored(AboutAttempt, frozen=True, tag="job.restored"):
+    """The attempt that has just started goes on from the newest checkpoint."""
+
+    origin: str  # the machine that made it
+    holds_ms: int
+
+
+class JobRestoreFailed(AboutAttempt, frozen=True, tag="job.restore_failed"):
+    reason: str
+
+
+class JobCheckpointDropped(AboutAttempt, frozen=True, tag="job.checkpoint_dropped"):
+    """The newest is given up. The attempt and the machine are those that made it."""
+
+    number: int
+    reason: str
 
 
 class AboutMachine(Tagged, frozen=True):
@@ -295,6 +332,9 @@ MemberFact: TypeAlias = (
     | MachineRevoked
 )
 JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared
+CheckpointFact: TypeAlias = (
+    JobCheckpointed | JobCheckpointFailed | JobRestored | JobRestoreFailed | JobCheckpointDropped
+)
 AttemptFact: TypeAlias = (
     JobMatched
     | JobStarted
@@ -308,6 +348,7 @@ AttemptFact: TypeAlias = (
     | JobCompleted
     | JobOutputStored
     | JobOutputDelivered
+    | CheckpointFact
 )
 MachineFact: TypeAlias = (
     MachineAdvertised

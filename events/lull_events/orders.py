@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from lull_events.checkpoints import Resume
 from lull_formats.transfer.plans import Saved
 
 
@@ -34,12 +35,14 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     gpus: tuple[str, ...] = ()
     pinned: str = ""  # the CPUs that are its own, as a compact topology
     saved: Saved | None = None
+    resume: Resume | None = None
 
 
 class StopJob(Struct, frozen=True, tag="stop_job"):
     job: str
     attempt: int
     reason: str
+    will_go_on: bool = False  # so a checkpoint is worth taking
 
 
 class Renew(Struct, frozen=True, tag="renew"):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lull_events import ids
 from lull_events.accounts import Account
+from lull_events.checkpoints import Checkpoint
 from lull_events.measures import Sample, Usage
 from lull_events.members import Members
 from lull_formats import classad
@@ -41,6 +42,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     pinned: str = ""  # the CPUs that are its own, as a compact topology
     pinning_reports: int = 0
     paused_since_ms: int | None = None
+    checkpoints: int = 0  # that were tried
+    restored_ms: int = 0  # of computing, in the checkpoint from which it began
 
 
 class Parcel(Struct, frozen=True, omit_defaults=True):
@@ -80,6 +83,11 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     committed_ms: int = 0  # the part of `occupied_ms` in attempts that came to an exit
     parcel: Parcel | None = None  # that has yet to reach the job's folder
     saved: Parcel | None = None  # at an eviction, for the next attempt
+    checkpoints: tuple[Checkpoint, ...] = ()  # the newest first
+    ran_on: bool = False  # beyond the newest
+    checkpoints_made: int = 0
+    restores: int = 0
+    mishap: str = ""  # the last with a checkpoint, unless one has been taken since
 
     @property
     def status(self) -> Status:

@@ -13,6 +13,7 @@ Code = Literal[
     "start",
     "guest",
     "files",
+    "checkpoint",
     "offline",
     "set_aside",
     "draining",

@@ -288,6 +288,25 @@ class Pinned(AttemptReport, frozen=True, tag="attempt-pinned"):
     seen: Sightings
 
 
+class Checkpointed(AttemptReport, frozen=True, tag="attempt-checkpointed"):
+    """The server has a job's state. Tries are numbered from 1."""
+
+    number: Count
+    digest: Digest
+    size: Count
+    usage: Usage
+    reason: Reason
+    is_image: bool = False
+    in_place: bool = False
+
+
+class CheckpointFailed(AttemptReport, frozen=True, tag="attempt-checkpoint-failed"):
+    """A job's state could not be saved. It goes on as it was."""
+
+    number: Count
+    reason: Reason
+
+
 class Exited(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag="exited"):
     exit_code: Count | None = None
     signal: Count | None = None
@@ -311,7 +330,12 @@ class OverMemory(Struct, frozen=True, tag_field="kind", tag="over_memory"):
     reason: Reason
 
 
-Outcome: TypeAlias = Exited | Stopped | Declined | Unstartable | OverMemory
+class Unrestorable(Struct, frozen=True, tag_field="kind", tag="unrestorable"):
+    reason: Reason
+    is_lost: bool = False  # the checkpoint is damaged or gone, so no other machine need try
+
+
+Outcome: TypeAlias = Exited | Stopped | Declined | Unstartable | OverMemory | Unrestorable
 
 
 class StoredOutput(Struct, frozen=True, omit_defaults=True):
@@ -330,6 +354,7 @@ class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     # Its end, if the job asks for mail. It is kept beside the log, and is in no fact.
     stderr: Annotated[str, Meta(max_length=STDERR_BYTES)] = ""
     output: StoredOutput | None = None
+    at_checkpoint: bool = False  # the job has not run since its last one
 
 
 class Delivered(Message, frozen=True, tag="output-delivered"):
@@ -346,7 +371,9 @@ UserRequest: TypeAlias = (
     Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare | PublishPinning
 )
 DrainRequest: TypeAlias = Drain | CancelDrain
-AttemptNews: TypeAlias = Started | Paused | Resumed | Pinned | Ended
+AttemptNews: TypeAlias = (
+    Started | Paused | Resumed | Pinned | Checkpointed | CheckpointFailed | Ended
+)
 DesktopRequest: TypeAlias = Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | AttemptNews
 MemberRequest: TypeAlias = AddUser | RevokeUser | Invite | RevokeMachine | Join | Vouch | Retire
 Request: TypeAlias = (

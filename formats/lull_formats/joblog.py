@@ -14,8 +14,10 @@ _HEADER = re.compile(r"^(\d{3}) \((\d{1,18})\.(\d{1,18})\.\d+\) \S+ \S+ (.*)", r
 class Code(IntEnum):
     SUBMITTED = 0
     EXECUTING = 1
+    CHECKPOINTED = 3
     EVICTED = 4
     TERMINATED = 5
+    GENERIC = 8
     ABORTED = 9
     SUSPENDED = 10
     UNSUSPENDED = 11
@@ -63,11 +65,20 @@ class Writer(NamedTuple):
     def unsuspended(self) -> str:
         return self._event(Code.UNSUSPENDED, "Job was unsuspended.")
 
-    def evicted(self, reason: str, place: Place, run: Used) -> str:
+    def checkpointed(self, reason: str, size: int, run: Used) -> str:
+        sent = f"{size}  -  Run Bytes Sent By Job For Checkpoint"
+        details = (*_cpu_times("Run", run), sent, f"Reason: {_one_line(reason)}")
+        return self._event(Code.CHECKPOINTED, "Job was checkpointed.", *details)
+
+    def note(self, text: str) -> str:
+        """HTCondor's reader takes 1,023 bytes."""
+        return self._event(Code.GENERIC, _one_line(text).encode()[:1000].decode(errors="ignore"))
+
+    def evicted(self, reason: str, place: Place, run: Used, checkpointed: bool = False) -> str:
         return self._event(
             Code.EVICTED,
             "Job was evicted.",
-            "(0) CPU times",
+            "(1) Job was checkpointed." if checkpointed else "(0) CPU times",
             *_cpu_times("Run", run),
             *_bytes_moved("Run"),
             f"Reason: {_one_line(reason)}",
@@ -117,6 +128,10 @@ class Writer(NamedTuple):
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.at_s))
         header = f"{code:03} ({self.cluster:03}.{self.proc:03}.000) {when} {headline}\n"
         return header + "".join(f"\t{line}\n" for line in details) + END_OF_EVENT
+
+
+def span(seconds: int) -> str:
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
 def _one_line(text: str) -> str:

@@ -42,6 +42,8 @@ SLOT_ATTRIBUTES = (
     "EnteredCurrentActivity",
     "JobStart",
     "JobRunTime",
+    "JobUnsavedTime",
+    "LastPeriodicCheckpoint",
     "CpuBusyValue",
     "CpuBusyTime",
 )
@@ -61,7 +63,10 @@ MACHINE_ROOTS = (
     "refused",
     "filesystemdomain",
 )
-JOB_ROOTS = ("requirements", "rank", "requestcpus", "requestmemory", "requestgpus")
+JOB_ROOTS = (
+    *("requirements", "rank", "requestcpus", "requestmemory", "requestgpus"),
+    "checkpointrequirements",
+)
 
 LONGEST_PRESENCE_S = 10
 
@@ -104,11 +109,17 @@ def trusts(job: Ad, machine: Ad) -> bool:
     return not is_guest or classad.lookup("allowguest", job) is True
 
 
+def can_restore(job: Ad, machine: Ad) -> bool:
+    """True also for a job that has no checkpoint."""
+    name = "checkpointrequirements"
+    return name not in job or classad.lookup(name, job, machine) is True
+
+
 def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     """START allows the job, and the desktop would not stop it again at once."""
     if "refused" in machine or not (trusts(job, machine) and can_reach(job, machine)):
         return False
-    if closed_by(machine, now_s) or barred_by(machine, now_s):
+    if closed_by(machine, now_s) or barred_by(machine, now_s) or not can_restore(job, machine):
         return False
     return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
 

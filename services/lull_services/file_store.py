@@ -13,18 +13,24 @@ from lull_formats.errors import InputError
 
 _RECOUNT_S = 5.0
 _SMALLEST = 4096  # what a file counts for at least
+_ADVICE = {
+    "files": "Wait for jobs to end, run 'lull fetch', or ask for a larger TRANSFER_QUOTA_MB.",
+    "checkpoints": "Ask for a larger CHECKPOINT_QUOTA_MB.",
+}
 
 
 class OverQuota(InputError):
-    def __init__(self, user: str, quota: int) -> None:
-        cause = f"the files of {user} on the server would exceed {quota // 2**20:,} MB"
-        super().__init__(
-            cause, "Wait for jobs to end, run 'lull fetch', or ask for a larger TRANSFER_QUOTA_MB."
-        )
+    def __init__(self, what: str, user: str, quota: int) -> None:
+        cause = f"the {what} of {user} on the server would exceed {quota // 2**20:,} MB"
+        super().__init__(cause, _ADVICE[what])
 
 
 def parcel_name(job: str, attempt: int) -> str:
     return f"output-{job}-{attempt}"
+
+
+def checkpoint_name(job: str, attempt: int, number: int) -> str:
+    return f"{job}-{attempt}-{number}"
 
 
 class FileStore:
@@ -53,7 +59,7 @@ class FileStore:
                 with suppress(FileNotFoundError):
                     self._used[user] += max(path.stat().st_size, _SMALLEST)
         if self._used[user] + size > self._quota:
-            raise OverQuota(user, self._quota)
+            raise OverQuota(self._folder.name, user, self._quota)
 
     def charge(self, user: str, size: int) -> None:
         self.check_room(user, size)

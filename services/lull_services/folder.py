@@ -95,6 +95,10 @@ class ServerFolder(NamedTuple):
         """Jobs' inputs and outputs."""
         return self.path / "files"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
     def lock_file(self, role: str) -> Path:
         return self.path / f"{role}.lock"
 

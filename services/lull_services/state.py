@@ -22,7 +22,7 @@ from lull_events.records import (
     PoolState,
     SetAside,
 )
-from lull_services import accounts, members, moments
+from lull_services import accounts, checkpoints, members, moments
 
 
 class Change(NamedTuple):
@@ -88,7 +88,7 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.AboutAttempt():
             cluster, proc = ids.split_id(fact.job)
             jobs = state.jobs_of(cluster, [(proc, proc + 1)])
-            changes = tuple(Change(job, _with_attempt(_stamped(job, logged), fact)) for job in jobs)
+            changes = tuple(Change(job, _after(state, _stamped(job, logged), fact)) for job in jobs)
             if changes[0].before.parcel and _runs_in_place(state, fact):
                 # Its streams begin again, and older ones must not be written over them.
                 changes = (Change(changes[0].before, replace(changes[0].after, parcel=None)),)
@@ -171,8 +171,10 @@ def _fate_of(fact: facts.JobsFact) -> Callable[[JobRecord], JobRecord]:
     )
 
 
-def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
+def _after(state: PoolState, job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
     at_ms = job.changed_ms
+    if isinstance(fact, facts.CheckpointFact):
+        return checkpoints.apply(job, fact, state.machines[fact.machine])
     if isinstance(fact, facts.JobMatched):
         place = (fact.machine, fact.slot, fact.cpus, fact.memory_mb)
         matched = Attempt(
@@ -220,7 +222,8 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
         case facts.JobNotStarted():
             return replace(job, attempt=None)
         case facts.JobPreempted():
-            return _ended(job, attempt, fact.usage, at_ms)
+            ended = _ended(job, attempt, fact.usage, at_ms)
+            return replace(ended, ran_on=False) if fact.at_checkpoint else ended
         case facts.JobExited():
             ended = replace(_exited(job, attempt, fact.usage, at_ms), saved=None)
             return replace(ended, exits=job.exits + 1, last_exit=(fact.exit_code, fact.signal))
@@ -234,7 +237,8 @@ def _with_attempt(job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
 
 def _exited(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:
     ended = _ended(job, attempt, usage, at_ms)
-    return replace(ended, committed_ms=job.committed_ms + ended.occupied_ms - job.occupied_ms)
+    committed_ms = job.committed_ms + ended.occupied_ms - job.occupied_ms
+    return replace(ended, committed_ms=committed_ms, checkpoints=())
 
 
 def _ended(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:

@@ -30,7 +30,7 @@ FORGIVEN = {
     "syntax-bom-before-comment": None,
     "resources-memory-gib": "2GiB is taken as 2GB",
     "mistakes-comment-after-number": "taken as a comment",
-    "meta-universe-standard": "runs as a vanilla one",  # old files are full of it
+    "meta-universe-standard": "",  # old files are full of it
 }
 STRICTER = {"resources-memory-word"}  # in HTCondor the job would wait for ever
 NOT_HONOURED = {

@@ -42,6 +42,7 @@ class Machine:
         self.folder.mkdir(parents=True)
         self._started = []
         self._preload = {}
+        self.uptime_s = 0  # more than the real one, for its worker
         etc = _with_users(self.folder / "etc")
         ready = f"mount --bind {etc} /etc && hostname {name} && ip link set lo up && echo"
         self._holder = subprocess.Popen(
@@ -94,6 +95,23 @@ class Machine:
         self.set_clock(0)
         self._preload = {"LD_PRELOAD": str(library), "WALL_CLOCK_FILE": str(self.folder / "clock")}
 
+    def fit_own_tmp(self, keeping):
+        """With those folders of the real one, if that is where they are."""
+        (own := self.folder / "tmp").mkdir()
+        own.chmod(0o1777)
+        for kept in (Path(path) for path in keeping if Path(path).is_relative_to("/tmp")):
+            (inside := own / kept.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
+            self.run("mount", "--bind", kept, inside)
+        self.run("mount", "--rbind", own, "/tmp")
+
+    def lose_power(self):
+        victims = [process for process in self._processes() if process.pid != self.pid]
+        for step in (psutil.Process.suspend, psutil.Process.kill):  # so that none has a last word
+            for process in victims:
+                with contextlib.suppress(psutil.Error):
+                    step(process)
+        self.worker.wait()
+
     def seen(self, path):
         return Path(f"/proc/{self.pid}/root{path}")
 
@@ -120,7 +138,9 @@ class Machine:
 
     def start_worker(self):
         with (self.folder / "worker.log").open("a") as log:
-            self.worker = self.start("lull", "worker", stdout=log, stderr=log)
+            clocks = (f"--monotonic={self.uptime_s}", f"--boottime={self.uptime_s}")
+            older = ("unshare", "--time", *clocks) if self.uptime_s else ()
+            self.worker = self.start(*older, "lull", "worker", stdout=log, stderr=log)
         self._started.append(self.worker)
         return self.worker
 
@@ -202,12 +222,12 @@ class Institute:
 
 
 @contextlib.contextmanager
-def institute():
+def institute(parent=None):
     require_redis()
     require("ip")
     if os.geteuid() != 0:
         pytest.skip("it takes root to make machines and users")
-    with tempfile.TemporaryDirectory(prefix="lull-institute-") as folder:
+    with tempfile.TemporaryDirectory(prefix="lull-institute-", dir=parent) as folder:
         os.chmod(folder, 0o755)
         made = Institute(Path(folder))
         try:

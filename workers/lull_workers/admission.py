@@ -9,12 +9,12 @@ from lull_formats.errors import InputError
 from lull_formats.submit import Launch
 from lull_formats.submit.match_time import Expansion
 from lull_formats.submit.pinning import PIN_FLAGS
-from lull_formats.transfer.plans import is_sandboxed
+from lull_formats.transfer.plans import is_sandboxed, names_in
 from lull_pinning import compact, granting
 from lull_pinning.errors import PinningError
 from lull_pinning.masks import members
 from lull_pinning.simulation import simulate
-from lull_workers.jobs.protocol import Assignment
+from lull_workers.jobs.protocol import Assignment, Saving
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
 
@@ -35,7 +35,7 @@ def objection(machine: Ad, job: Ad, together: Sequence[Assignment], now_s: int) 
     return None
 
 
-def assignment(order: orders.StartJob) -> Assignment:
+def assignment(order: orders.StartJob, job: Ad, machine: Ad) -> Assignment:
     """Raises InputError."""
     masks = []
     if order.pinned:
@@ -45,7 +45,35 @@ def assignment(order: orders.StartJob) -> Assignment:
             raise InputError(str(error).removesuffix(".")) from error
         masks = [members(mask) for mask in placement.masks]
     place = (order.slot, order.cpus, order.memory_mb)
-    return Assignment(order.job, order.attempt, *place, order.ad, masks)
+    is_movable = wants_images(job) and not why_immovable(job, machine)
+    if order.resume:  # whatever has been edited since
+        is_movable = order.resume.is_image
+    return Assignment(order.job, order.attempt, *place, order.ad, masks, is_movable)
+
+
+def wants_images(job: Ad) -> bool:
+    """A program that saves its own state needs none."""
+    is_wanted = "wantcheckpoint" in job and classad.lookup("wantcheckpoint", job) is True
+    return is_wanted and "successcheckpointexitcode" not in job
+
+
+def why_immovable(job: Ad, machine: Ad) -> str | None:
+    if PIN_FLAGS.lower() in job:
+        return "its tasks are pinned to this machine's CPUs"
+    if classad.lookup("hascheckpointing", machine) is not True:
+        return str(classad.lookup("checkpointtrouble", machine))
+    return None
+
+
+def saving(order: orders.StartJob, job: Ad, is_movable: bool) -> Saving | None:
+    """Without the machine's CRIU and folder."""
+    if is_movable:
+        return Saving(resume=order.resume)
+    if "successcheckpointexitcode" not in job:
+        return None
+    code = classad.lookup("successcheckpointexitcode", job)
+    names = names_in("transfercheckpoint", job) or None
+    return Saving(exit_code=code if type(code) is int else 256, names=names, resume=order.resume)
 
 
 def _pin_flags(order: orders.StartJob) -> str:

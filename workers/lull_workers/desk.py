@@ -16,7 +16,15 @@ from lull_formats.submit import Launch
 from lull_formats.transfer.plans import Sandbox, Saved, is_sandboxed
 from lull_workers import admission
 from lull_workers.guest import LONGEST_REASON, Guest, Now, Timers
-from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Instruction, Key, Steer, Stop
+from lull_workers.jobs.protocol import (
+    CANNOT_EXECUTE,
+    Assignment,
+    Instruction,
+    Key,
+    Saving,
+    Steer,
+    Stop,
+)
 
 HEARTBEAT_MS = 5000
 TICK_MS = 500  # well within the time that a supervisor allows for silence
@@ -30,6 +38,7 @@ class Begin(NamedTuple):
     lease_until_ms: int
     sandbox: Sandbox | None = None  # if it gets a folder of its own, to which `launch` is relative
     saved: Saved | None = None
+    saving: Saving | None = None
 
 
 class Instruct(NamedTuple):
@@ -95,10 +104,11 @@ class Desk:
         match order:
             case orders.StartJob():
                 return self._start(order, now)
-            case orders.StopJob(job, attempt, reason):
+            case orders.StopJob(job, attempt, reason, will_go_on):
                 if guest := self.guests.get((job, attempt)):
                     machine = self.machine(guest.assignment.slot, guest, now)
-                    return [Instruct((job, attempt), guest.ask_to_leave(reason, machine, now))]
+                    stop = guest.ask_to_leave(reason, machine, now, will_go_on)
+                    return [Instruct((job, attempt), stop)]
                 return self._refuse((job, attempt), requests.Declined(reason[:LONGEST_REASON]), now)
             case orders.Renew():
                 return self._renew(order)
@@ -116,10 +126,20 @@ class Desk:
         if isinstance(news, requests.Ended):
             del self.guests[key]
             self._ended[key] = now.steady_ms
+        elif isinstance(news, requests.Started):
+            return [news, *self._if_immovable(self.guests[key])]
+        elif isinstance(news, requests.Checkpointed | requests.CheckpointFailed):
+            self.guests[key].learn_of_checkpoint(isinstance(news, requests.Checkpointed), now)
         elif isinstance(news, requests.Paused) and news.cause == "policy":
             why = self.guests[key].why_frozen
             return [news if why in (None, "policy") else replace(news, reason=why[:100])]
         return [news]
+
+    def _if_immovable(self, guest: Guest) -> list[Action]:
+        if guest.assignment.is_movable or not admission.wants_images(guest.ad):
+            return []
+        why = admission.why_immovable(guest.ad, self._ad) or "CRIU did not work when it began"
+        return [requests.CheckpointFailed(guest.assignment.job, guest.assignment.attempt, 1, why)]
 
     def owner_input(self, input_us: int, now: Now, source: str | None = None) -> list[Action]:
         """The jobs are told first, and the pool afterwards."""
@@ -152,9 +172,9 @@ class Desk:
             actions.append(self._heartbeat(now))
         return actions
 
-    def leave(self, grace_ms: int) -> list[Action]:
+    def leave(self, grace_ms: int, save_ms: int = 0) -> list[Action]:
         self._leaving = True
-        stop = Stop("the desktop left the pool", grace_ms)
+        stop = Stop("the desktop left the pool", grace_ms, save_ms=save_ms)
         for guest in self.guests.values():
             guest.stop = stop
         return [requests.Leaving(), *(Instruct(key, stop) for key in self.guests)]
@@ -165,9 +185,9 @@ class Desk:
         if is_stale or key in self.guests or key in self._ended:
             return []
         try:
-            assignment = admission.assignment(order)
             job = classad.LazyAd(order.ad)
             machine = self.machine(order.slot, None, now)
+            assignment = admission.assignment(order, job, machine)
             launch, environment = admission.launch(order, job, machine, now.wall_s)
             sandbox = Sandbox.of(job) if is_sandboxed(job, machine) else None
         except InputError as error:
@@ -178,7 +198,10 @@ class Desk:
             actions = self._refuse(key, requests.Declined(objection), now)
             return [self._presence(now), *actions]
         self._admit(assignment, job, now).lease_until_ms = lease.until_ms
-        return [Begin(assignment, launch, environment, lease.until_ms, sandbox, order.saved)]
+        saving = admission.saving(order, job, assignment.is_movable)
+        return [
+            Begin(assignment, launch, environment, lease.until_ms, sandbox, order.saved, saving)
+        ]
 
     def _objection(
         self, wanted: Assignment, job: classad.Ad, machine: classad.Ad, now: Now
@@ -244,7 +267,9 @@ class Desk:
 
     def _instructions(self, key: Key, guest: Guest, input_us: int | None = None) -> list[Action]:
         pause = guest.why_frozen is not None
-        steer = Instruct(key, Steer(pause, guest.lease_until_ms, input_us, cpus=self.confined_to))
+        steer = Instruct(
+            key, Steer(pause, guest.lease_until_ms, input_us, self.confined_to, guest.saving)
+        )
         return [Instruct(key, guest.stop), steer] if guest.stop else [steer]
 
     def machine(self, slot: int, guest: Guest | None, now: Now) -> classad.Ad:
@@ -261,6 +286,8 @@ class Desk:
             values |= ads.slot(self.name, slot, "Claimed", activity, wall_s(timers.changed_ms))
             values["JobStart"] = values["EnteredCurrentState"] = wall_s(timers.began_ms)
             values["JobRunTime"] = timers.run_time_ms(now.steady_ms) // 1000
+            values["JobUnsavedTime"] = (timers.run_time_ms(now.steady_ms) - timers.saved_ms) // 1000
+            values["LastPeriodicCheckpoint"] = wall_s(timers.saved_at_ms or timers.began_ms)
         return ads.with_values(self._ad, values)
 
     def idle_ms(self, now: Now) -> int:

@@ -125,6 +125,7 @@ class Trial:
         values |= ads.slot(host.name(), 1, state, activity, since_s)
         if activity != "Idle":
             values |= {"JobStart": min(since_s, self._now_s - ran_s), "JobRunTime": ran_s}
+            values["JobUnsavedTime"] = ran_s
         machine = ads.with_values(self._ad, values)
         is_busy = classad.is_true(classad.lookup("cpubusy", machine))
         return ads.with_values(machine, {"CpuBusyValue": int(is_busy), "CpuBusyTime": since_s})

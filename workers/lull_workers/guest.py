@@ -4,14 +4,16 @@ import signal
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lull_formats import classad, policy
 from lull_formats.classad import Ad
-from lull_workers.jobs.protocol import Assignment, PageOut, Stop
+from lull_workers.jobs.protocol import Assignment, PageOut, Save, Stop
 
 GRACE_MS = 5000  # between SIGTERM and SIGKILL, for a job that asked for nothing else
 LONGEST_GRACE_S = 600  # for one that did, unless the machine says otherwise
 LONGEST_REASON = 2000  # the scheduler refuses a report with more
+_RETRY_MS = 600_000  # after a checkpoint has failed, and twice as long each further time
 _PAGING_OUT_MS = 900  # memory that is still short after this is got back by evicting
 
 
@@ -27,6 +29,8 @@ class Timers(Struct, frozen=True):
     changed_ms: int
     ran_ms: int = 0  # until it last changed
     suspended: bool = False  # by the policy; a supervisor may have its own reasons too
+    saved_ms: int = 0  # the part of its run time that a checkpoint holds
+    saved_at_ms: int | None = None
 
     def run_time_ms(self, now_ms: int) -> int:
         return self.ran_ms + (0 if self.suspended else now_ms - self.changed_ms)
@@ -34,7 +38,9 @@ class Timers(Struct, frozen=True):
     def switched(self, suspended: bool, now_ms: int) -> "Timers":
         if suspended == self.suspended:
             return self
-        return Timers(self.began_ms, now_ms, self.run_time_ms(now_ms), suspended)
+        return replace(
+            self, changed_ms=now_ms, ran_ms=self.run_time_ms(now_ms), suspended=suspended
+        )
 
 
 class Guest(Struct):
@@ -46,6 +52,11 @@ class Guest(Struct):
     paged_out_ms: int | None = None
     relocatable: bool = False
     stop: Stop | None = None
+    saving: Save | None = None  # asked for, and not yet answered
+    saving_ran_ms: int = 0  # its run time then
+    has_run: bool = True  # since its last checkpoint
+    failures: int = 0  # of checkpoints, in a row
+    retry_ms: int = 0
 
     def judge(self, machine: Ad, sign_of_owner: str, now: Now) -> bool:
         """Apply the policy. True if that changed anything."""
@@ -53,7 +64,7 @@ class Guest(Struct):
         def holds(name: str) -> bool:
             return classad.is_true(classad.lookup(name, machine, self.ad, now.wall_s))
 
-        before = (self.why_frozen, self.stop)
+        before = (self.why_frozen, self.stop, self.saving)
         step = policy.next_step(machine, self.ad, self.timers.suspended, now.wall_s)
         retirement_s = policy.amount("maxjobretirementtime", machine, self.ad, now.wall_s) or 0
         if step == "preempt" and self.timers.run_time_ms(now.steady_ms) >= retirement_s * 1000:
@@ -65,11 +76,39 @@ class Guest(Struct):
             self.stop = Stop(self.stop.reason, grace_ms=0)
         by_policy = (self.why_frozen or sign_of_owner) if self.timers.suspended else None
         self.why_frozen = closed or by_policy
-        self.relocatable = self.timers.suspended and step is None and holds("relocate")
-        return before != (self.why_frozen, self.stop)
+        self.has_run = self.has_run or not self.why_frozen
+        if self._may_save(closed, now) and holds("periodiccheckpoint"):
+            self.saving = Save(now.steady_ms, "it has stayed frozen" if by_policy else "it was due")
+            self.saving_ran_ms, self.has_run = self.timers.run_time_ms(now.steady_ms), False
+        is_settled = self.timers.suspended and step is None and not self.saving
+        self.relocatable = is_settled and holds("relocate")
+        return before != (self.why_frozen, self.stop, self.saving)
 
-    def ask_to_leave(self, reason: str, machine: Ad, now: Now) -> Stop:
-        self.stop = self.stop or _polite_stop(reason, self.ad, machine, now.wall_s)
+    def _may_save(self, closed: str | None, now: Now) -> bool:
+        is_free = not (self.saving or self.stop or closed == "owner pause")
+        return (
+            self.assignment.is_movable
+            and is_free
+            and self.has_run
+            and now.steady_ms >= self.retry_ms
+        )
+
+    def learn_of_checkpoint(self, succeeded: bool, now: Now) -> None:
+        if not succeeded:
+            self.has_run, self.retry_ms = True, now.steady_ms + (_RETRY_MS << min(self.failures, 5))
+        elif (
+            self.saving or not self.assignment.is_movable
+        ):  # or else it is old news, told to a new worker
+            ran_ms = self.saving_ran_ms if self.saving else self.timers.run_time_ms(now.steady_ms)
+            self.timers = replace(self.timers, saved_ms=ran_ms, saved_at_ms=now.steady_ms)
+        self.saving, self.failures = None, 0 if succeeded else self.failures + 1
+
+    def ask_to_leave(self, reason: str, machine: Ad, now: Now, will_go_on: bool = True) -> Stop:
+        if self.stop is None:
+            self.stop = _polite_stop(reason, self.ad, machine, now.wall_s)
+            if self.assignment.is_movable and will_go_on and self.stop.grace_ms:
+                allowed_s = policy.amount("machinemaxvacatetime", machine, self.ad, now.wall_s)
+                self.stop = replace(self.stop, save_ms=(allowed_s or LONGEST_GRACE_S) * 1000)
         return self.stop
 
     def give_memory_back(self, memory_is_low: bool, now: Now) -> PageOut | None:
@@ -89,7 +128,7 @@ class Guest(Struct):
 def _polite_stop(reason: str, job: Ad, machine: Ad, now_s: int) -> Stop:
     """Only a job that asked for a soft signal is worth thawing under its owner's hands."""
     name = str(classad.lookup("killsig", job))
-    asked = "killsig" in job or "jobmaxvacatetime" in job
+    asked = any(n in job for n in ("killsig", "jobmaxvacatetime", "successcheckpointexitcode"))
     allowed_s = policy.amount("machinemaxvacatetime", machine, job, now_s)
     if allowed_s is None:
         allowed_s = LONGEST_GRACE_S if asked else GRACE_MS // 1000

@@ -6,6 +6,7 @@ import logging
 import os
 import selectors
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,14 +21,14 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
-from lull_formats.submit import Launch
 from lull_workers import control, errands, explain, measure, tasks
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
 from lull_workers.effects import Trial
 from lull_workers.guest import Now
 from lull_workers.jobs import cgroups
-from lull_workers.jobs.protocol import CANNOT_EXECUTE, Assignment, Errand, encode
+from lull_workers.jobs.checkpoints import ability
+from lull_workers.jobs.protocol import CANNOT_EXECUTE, Errand, Key, encode
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
 from lull_workers.owner.sources import Sources
@@ -38,6 +39,9 @@ from lull_workers.transfer import janitor
 from lull_workers.visits import Visits
 
 LEAVING_GRACE_MS = 2000
+LEAVING_SAVE_MS = 30_000  # for movable jobs' last images
+_TRIAL_S = 10
+_A_STRANGER = "the machine does not run jobs as their users"
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +73,8 @@ class Worker:
         self._outbox = Outbox(setup.token, self._forget_if_over)
         self._inherited = self._supervisors.inherited()
         self._measured = measure.fixed_attributes(setup.filesystem)
+        self._measured |= ability.unable("CRIU has not been tried yet")
+        self._criu = ""
         self._desk = Desk(
             setup.token.principal.name,
             self._measured | setup.settings.ad,
@@ -96,6 +102,11 @@ class Worker:
             self._carry_out(self._desk.adopt(assignment, so_far, timers, _now()))
         self._supervisors.bury_the_dead()
         self._count_the_unseen()
+        trial = threading.Thread(target=self._try_criu, daemon=True)
+        trial.start()
+        trial.join(0 if self._inherited else _TRIAL_S)  # or its first jobs could not move
+        if self._errands:
+            self._run_errands()
         self._obey(orders.Introduce())
         token = self._setup.token
         errands.vital_thread(self._outbox.publish_forever)
@@ -110,13 +121,30 @@ class Worker:
 
         while not self._told_to_leave:
             self._turn()
-        self._carry_out(self._desk.leave(LEAVING_GRACE_MS))
-        deadline = time.monotonic() + LEAVING_GRACE_MS / 1000 + 2
+        self._carry_out(self._desk.leave(LEAVING_GRACE_MS, LEAVING_SAVE_MS))
+        is_saving = any(guest.assignment.is_movable for guest in self._desk.guests.values())
+        deadline = (
+            time.monotonic() + (LEAVING_SAVE_MS if is_saving else LEAVING_GRACE_MS) / 1000 + 2
+        )
         while not self._desk.is_empty and time.monotonic() < deadline:
             self._turn()
         self._outbox.flush(timeout_s=1)
         self._sources.close()
         cgroups.clean_up(self._folder)
+
+    def _try_criu(self) -> None:
+        """Called in a thread of its own."""
+        joined, found = self._setup.joined, (ability.unable(_A_STRANGER), "")
+        if not (joined and joined.is_stranger):
+            found = ability.attributes(self._setup.settings.criu, as_user=joined is not None)
+
+        def advertise() -> None:
+            del self._measured["CheckpointTrouble"]
+            attributes, self._criu = found
+            self._measured |= attributes
+            self._carry_out(self._desk.configure(self._measured | self._setup.settings.ad))
+
+        self._soon(advertise)
 
     def _turn(self) -> None:
         tick_at_ms = self._ticked_ms + self._desk.tick_ms
@@ -246,7 +274,7 @@ class Worker:
     def _begin(self, begin: Begin) -> None:
         outcome: requests.Outcome
         try:
-            return self._supervisors.start(*self._placed(begin))
+            return self._start(begin)
         except OSError as error:
             outcome = requests.Declined(f"the desktop cannot start jobs: {error}")
         except Exception as error:  # one odd job must not take the worker from its owner
@@ -256,19 +284,23 @@ class Worker:
             )
         return self._hear(requests.Ended(begin.assignment.job, begin.assignment.attempt, outcome))
 
-    def _placed(
-        self, begin: Begin
-    ) -> tuple[Assignment, Launch, dict[str, str], int, Errand | None]:
-        assignment, launch, environment, lease_until_ms, sandbox, saved = begin
-        if sandbox is None:
-            return assignment, launch, environment, lease_until_ms, None
+    def _start(self, begin: Begin) -> None:
+        assignment, launch, environment, lease_until_ms, sandbox, saved, saving = begin
+        key, ad, errand = (assignment.job, assignment.attempt), assignment.ad, None
+        if sandbox:
+            folder = self._new_sandbox(key)
+            users = (classad.string_in(ad.get("Owner")), self._setup.account_for(ad))
+            errand = Errand(*key, *users, folder, Raw(encode(sandbox)), Raw(encode(saved)))
+            launch = launch.moved_to(folder)
+            environment |= dict.fromkeys(("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD"), folder)
+        if saving:
+            criu = self._criu if assignment.is_movable else ""
+            saving = replace(saving, criu=criu, folder=self._new_sandbox(key))
+        self._supervisors.start(assignment, launch, environment, lease_until_ms, errand, saving)
+
+    def _new_sandbox(self, key: Key) -> str:
         self._has_sandboxes = True
-        key, ad = (assignment.job, assignment.attempt), assignment.ad
-        folder = str(self._setup.sandboxes(self._folder) / janitor.sandbox_name(*key))
-        users = (classad.string_in(ad.get("Owner")), self._setup.account_for(ad))
-        scratch = dict.fromkeys(("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD"), folder)
-        errand = Errand(*key, *users, folder, Raw(encode(sandbox)), Raw(encode(saved)))
-        return assignment, launch.moved_to(folder), environment | scratch, lease_until_ms, errand
+        return str(self._setup.sandboxes(self._folder) / janitor.sandbox_name(*key))
 
     def _forget_if_over(self, report: DesktopRequest) -> None:
         """Called from the outbox's thread, once the pool has the report."""

@@ -67,6 +67,7 @@ class Setup(Struct, frozen=True):
                 setup.joined,
                 setup.settings.use_cgroups,
                 setup.settings.scratch,
+                setup.settings.criu,
             )
 
         return fixed(self) != fixed(new)

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from platformdirs import user_cache_path
 
@@ -55,7 +56,7 @@ def find(notify: Callable[[str], None]) -> Path:
     return fetched
 
 
-def fetch(prefix: Path, packages: list[str], platform: str | None = None) -> None:
+def fetch(prefix: Path, packages: list[str], platform: Literal["win-64"] | None = None) -> None:
     """From conda-forge, for this machine unless a platform is named."""
     import asyncio
 

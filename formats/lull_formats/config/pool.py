@@ -34,6 +34,7 @@ class PoolSettings(Struct, frozen=True):
     pbs_folder: str = ""  # for the daily accounting files, if not the server's own
     public_utilisation: bool = False  # whether the status page shows it without a token
     transfer_quota_mb: int = 20_480  # of each user's files on the server
+    checkpoint_quota_mb: int = 204_800
     # For a shared pool: the principals that the server's own folder defines, with their digests.
     founders: dict[str, str] | None = None
 
@@ -50,6 +51,7 @@ class PoolSettings(Struct, frozen=True):
             pbs_folder=path_of(config, "PBS_ACCT_DIR"),
             public_utilisation=bool(value_of(config, _PUBLIC)) and flag_of(config, _PUBLIC),
             transfer_quota_mb=transfer_quota_mb(config),
+            checkpoint_quota_mb=_megabytes(config, "CHECKPOINT_QUOTA_MB"),
         )
 
     def limit_of(self, name: str) -> float | None:
@@ -60,7 +62,11 @@ class PoolSettings(Struct, frozen=True):
 
 
 def transfer_quota_mb(config: Config) -> int:
-    return int(number_of(config, "TRANSFER_QUOTA_MB", "Give megabytes.", 1, 10**9))
+    return _megabytes(config, "TRANSFER_QUOTA_MB")
+
+
+def _megabytes(config: Config, name: str) -> int:
+    return int(number_of(config, name, "Give megabytes.", 1, 10**9))
 
 
 def _time_zone(config: Config) -> str:

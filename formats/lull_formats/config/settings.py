@@ -24,7 +24,14 @@ from lull_formats.config.reader import Config
 from lull_formats.errors import InputError, did_you_mean, excerpt
 from lull_formats.policy import LIVE_ATTRIBUTES
 
-_KNOBS = ("StartIdleTime", "ContinueIdleTime", "MaxSuspendTime", "BackgroundLoad", "HighLoad")
+_KNOBS = (
+    "StartIdleTime",
+    "ContinueIdleTime",
+    "MaxSuspendTime",
+    "BackgroundLoad",
+    "HighLoad",
+    "CHECKPOINT_INTERVAL",
+)
 _SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
 _GPU = re.compile(r"(CUDA)?[0-9]{1,3}|(GPU|MIG)-[A-Za-z0-9/-]+")
 _DEFAULT_PATHS = {
@@ -45,6 +52,7 @@ class DesktopSettings(Struct, frozen=True):
     owner_programs: tuple[str, ...] = ()
     scratch: str = ""  # where jobs get folders of their own, if not in the usual place
     transfer_quota_mb: int = 20_480  # of each user's inputs that it keeps
+    criu: str = "criu"  # a path, or a name to look up
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -56,6 +64,7 @@ class DesktopSettings(Struct, frozen=True):
             "Suspend": _condition(config, "SUSPEND"),
             "Continue": _condition(config, "CONTINUE"),
             "Preempt": _condition(config, "PREEMPT"),
+            "PeriodicCheckpoint": _condition(config, "PERIODIC_CHECKPOINT"),
             "Requirements": "START",
             "Rank": _text(config, "RANK") if value_of(config, "RANK") else "0.0",
             "Cpus": _amount(config, "NUM_CPUS", "DETECTED_CPUS"),
@@ -93,7 +102,9 @@ class DesktopSettings(Struct, frozen=True):
         programs = tuple(words_of(config, "OWNER_PROGRAMS"))
         use_cgroups, scratch = bool(value_of(config, "BASE_CGROUP")), path_of(config, "SCRATCH_DIR")
         quota_mb = transfer_quota_mb(config)
-        return cls(ad, _owner_sources(config), use_cgroups, programs, scratch, quota_mb)
+        criu = value_of(config, "CRIU").strip('"')
+        criu = path_of(config, "CRIU") if "/" in criu else criu
+        return cls(ad, _owner_sources(config), use_cgroups, programs, scratch, quota_mb, criu)
 
 
 def _text(config: Config, name: str) -> str:

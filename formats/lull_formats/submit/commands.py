@@ -297,8 +297,6 @@ def _universe(job: Commands) -> dict[str, str]:
     def known(text: str) -> str:
         if text.lower() in ("local", "scheduler", "docker", "container", "parallel", "java", "vm"):
             raise InputError(f"Lull has no {text} universe", "Use universe = vanilla.")
-        if text.lower() == "standard":
-            job.warn("universe", "the job runs as a vanilla one: it freezes, and does not move.")
         return values.one_of({"vanilla": "5", "standard": "5", "5": "5"})(text)
 
     return {"JobUniverse": job.get("universe", known, "5")}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from lull_formats.errors import InputError
 from lull_formats.submit import values
+from lull_formats.submit.checkpoints import CHECKPOINT_RULES
 from lull_formats.submit.commands import Commands, Rule, plain, spellings
 from lull_formats.submit.ignored import ignored_rule
 from lull_formats.submit.job_policy import POLICY_RULES
@@ -12,7 +13,7 @@ from lull_formats.submit.pinning import PINNING_COMMANDS
 from lull_formats.submit.transfer import TRANSFER_RULES
 from lull_formats.submit.unhonoured import NO_SUCH_RESOURCE, UNHONOURED_RULES, warned
 
-_RULES = POLICY_RULES | MAIL_RULES | TRANSFER_RULES | UNHONOURED_RULES
+_RULES = POLICY_RULES | MAIL_RULES | TRANSFER_RULES | CHECKPOINT_RULES | UNHONOURED_RULES
 _BY_SPELLING = {spelling: rule for name, rule in _RULES.items() for spelling in spellings(name)}
 _RESOURCES = ("cpus", "memory", "disk", "gpus")
 _SYNONYMS = {"mem": "memory", "ram": "memory", "cores": "cpus", "threads": "cpus"}

@@ -45,7 +45,6 @@ def _deferred(command: str, attribute: str, convert: Callable[[str], str]) -> Ru
 # By what happens instead.
 _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
     USUAL_TRANSFER: {
-        "transfer_checkpoint_files": ("TransferCheckpoint", values.names),
         "transfer_output": ("TransferOut", values.flag),
         "transfer_error": ("TransferErr", values.flag),
         "transfer_plugins": ("TransferPlugins", values.label),
@@ -82,7 +81,6 @@ _PLAIN: dict[str, dict[str, tuple[str, Callable[[str], str]]]] = {
         "nice_user": ("NiceUser", values.flag),
     },
     "the job runs as it would without it": {
-        "checkpoint_exit_code": ("SuccessCheckpointExitCode", values.whole_number),
         "periodic_vacate": ("PeriodicVacate", values.expression),
         "noop_job": ("IsNoopJob", values.expression),
         "keep_claim_idle": ("KeepClaimIdle", values.expression),

@@ -117,7 +117,9 @@ class _Summing:
         return data
 
 
-def unpack(source: BinaryIO, digest: str, to: Destination, only_streams: bool) -> None:
+def unpack(
+    source: BinaryIO, digest: str, to: Destination, only_streams: bool, durably: bool = True
+) -> None:
     """No file gets its name before the whole parcel has proved sound."""
     summing, drafts = _Summing(source), []
     with ExitStack() as cleaning:
@@ -137,13 +139,15 @@ def unpack(source: BinaryIO, digest: str, to: Destination, only_streams: bool) -
                     draft = f"{os.path.dirname(path)}/.lull-{digest[:12]}-{os.getpid()}-{count}"
                     cleaning.callback(_discard, draft)
                     try:
-                        _write(cast(IO[bytes], tar.extractfile(member)), draft, member.mode)
+                        _write(
+                            cast(IO[bytes], tar.extractfile(member)), draft, member.mode, durably
+                        )
                     except OSError as error:
                         error.filename = error.filename and path
                         raise
                     drafts.append((draft, path))
         except tarfile.TarError as error:
-            raise OSError(errno.EIO, f"the returned files are cut off ({error})") from None
+            raise OSError(errno.EBADMSG, f"the returned files are cut off ({error})") from None
         while summing.read(CHUNK):
             pass
         if summing.digest.hexdigest() != digest:
@@ -178,12 +182,13 @@ def _place(member: tarfile.TarInfo, to: Destination) -> str | None:
     return None if member.isdir() or is_special else path
 
 
-def _write(source: IO[bytes], path: str, mode: int) -> None:
+def _write(source: IO[bytes], path: str, mode: int, durably: bool) -> None:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     with open(os.open(path, flags, mode & 0o777 | 0o600), "wb") as file:
         shutil.copyfileobj(source, file, CHUNK)
-        file.flush()
-        os.fsync(file.fileno())  # the server's copy goes once this is reported
+        if durably:  # the server's copy goes once this is reported
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _discard(path: str) -> None:

@@ -95,7 +95,9 @@ def can_reach(job: Ad, machine: Ad) -> bool:
 
 
 def is_sandboxed(job: Ad, machine: Ad) -> bool:
-    wanted = _text("shouldtransferfiles", job) == "YES" or not shares_files(job, machine)
+    """A job that has a checkpoint goes on as it began."""
+    insists = _text("shouldtransferfiles", job) == "YES" or "checkpointinsandbox" in job
+    wanted = insists or not shares_files(job, machine)
     return wanted and STAGED.lower() in job
 
 

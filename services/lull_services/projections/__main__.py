@@ -27,7 +27,7 @@ for projection in (
     Activity(folder.activity),
     Pinning(folder.pinning),
     JobLogs(),
-    Sweeper(folder.files),
+    Sweeper(folder.files, folder.checkpoints),
 ):
     Thread(target=follow_forever, args=(projection, *shared), daemon=True).start()
 Thread(target=archive_forever, args=shared, daemon=True).start()

@@ -94,6 +94,8 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
         # Not earlier, since whoever reads of the end goes on to read the job's files.
         place, run = _place(before.parcel.attempt), _used(before.parcel.usage)
         return writer.terminated(after.exit_code, after.signal, place, run, _used(after.usage))
+    if isinstance(fact, facts.JobCheckpointDropped):
+        return writer.note(fact.reason)
     if (attempt := before.attempt) is None:
         return ""
     place = _place(attempt)
@@ -106,7 +108,14 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
             return writer.unsuspended()
         case facts.JobPreempted():
             thawed = writer.unsuspended() if attempt.paused else ""
-            return thawed + writer.evicted(fact.reason, place, _used(fact.usage))
+            return thawed + writer.evicted(fact.reason, place, _used(fact.usage), bool(fact.saved))
+        case facts.JobCheckpointed():
+            return writer.checkpointed(fact.reason, fact.size, _used(fact.usage))
+        case facts.JobCheckpointFailed() | facts.JobRestoreFailed():
+            return writer.note(after.mishap)
+        case facts.JobRestored():
+            held = joblog.span(fact.holds_ms // 1000)
+            return writer.note(f"Restored from a checkpoint of {fact.origin}, which holds {held}")
         case facts.JobExited():
             run = _used(fact.usage)
             return writer.requeued(fact.exit_code, fact.signal, fact.reason, place, run)

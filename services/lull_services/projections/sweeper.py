@@ -9,7 +9,7 @@ from lull_events import ids, log, views
 from lull_events.connection import Connection
 from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_formats.transfer import plans
-from lull_services.file_store import parcel_name
+from lull_services.file_store import checkpoint_name, parcel_name
 from lull_services.state import Step
 
 STRAY_S = 6 * 3600  # for a file that no job ever came to name, such as that of a refused submission
@@ -20,8 +20,9 @@ class Sweeper:
     gather_s = 0.5
     _progress = "lull:swept"
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, checkpoints: Path) -> None:
         self._folder = folder
+        self._checkpoints = checkpoints
         self._strays_at = 0.0
 
     def stored_position(self, connection: Connection) -> int | None:
@@ -38,6 +39,11 @@ class Sweeper:
             for before, after in step.changes:
                 for name in _parcels_of(before) - (set() if after.has_left else _parcels_of(after)):
                     (self._folder / cluster.owner / name).unlink(missing_ok=True)
+        for step in steps:
+            for before, after in step.changes:
+                if before.checkpoints and step.cluster:
+                    for name in _checkpoints_of(before) - _checkpoints_of(after):
+                        (self._checkpoints / step.cluster.owner / name).unlink(missing_ok=True)
         for cluster in {c.id: c for _, c in staged if c.id not in state.clusters}.values():
             unused = _inputs_of([cluster]) - _needed_by(state, cluster.owner)
             # One that was asked about since then is about to be named by another submission.
@@ -51,6 +57,9 @@ class Sweeper:
                 self._delete(
                     (p for p in folder.iterdir() if p.name not in needed), time.time() - STRAY_S
                 )
+            kept = set[str]().union(*map(_checkpoints_of, state.jobs.values()))
+            strays = (path for path in self._checkpoints.glob("*/*") if path.name not in kept)
+            self._delete(strays, time.time() - STRAY_S)
         if state.position > (self.stored_position(connection) or 0):
             connection.call(*views.mark_progress(self._progress, state.position))
 
@@ -63,6 +72,11 @@ class Sweeper:
 
 def _parcels_of(job: JobRecord) -> set[str]:
     return {parcel_name(job.id, one.attempt.number) for one in (job.parcel, job.saved) if one}
+
+
+def _checkpoints_of(job: JobRecord) -> set[str]:
+    needed = () if job.is_over else job.checkpoints
+    return {checkpoint_name(job.id, one.attempt, one.number) for one in needed}
 
 
 def _inputs_of(clusters: Iterable[ClusterRecord]) -> set[str]:

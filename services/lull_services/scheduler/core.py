@@ -25,7 +25,7 @@ from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_formats.transfer.plans import Saved
 from lull_services.mail.notices import asks_for_mail
-from lull_services.scheduler import desktops, draining, membership, slips, users
+from lull_services.scheduler import desktops, draining, membership, restores, slips, users
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.explain import Explainer
@@ -88,6 +88,7 @@ class Scheduler:
         self._membership = users.Membership(settings.shares, unix_groups)
         self._health = Health(state, self._matchmaker)
         self._evictions = Evictions(state, self._matchmaker)
+        self._fallbacks = restores.Fallbacks(state, self._matchmaker)
         self._evictions_due = False
         self._rounds = Rounds(state, lambda machine: self._contacts[machine].sample)
         self._rounds_due = False
@@ -299,6 +300,8 @@ class Scheduler:
             self._evictions_due = False
             for vacating in self._evictions.propose(now.wall_ms, time_is_up):
                 self._record([vacating], now)
+            for dropped in self._fallbacks.propose(now.wall_ms, time_is_up):
+                self._record([dropped], now)
 
     def _record(
         self, decided: list[Fact], now: Now, by: str | None = None, key: str | None = None
@@ -308,6 +311,7 @@ class Scheduler:
             step = apply(self.state, Logged(self.state.position + 1, now.wall_ms, fact, by, key))
             self._matchmaker.follow(step)
             self._rounds.follow(step)
+            self._fallbacks.follow(step)
             self._follow(step, now)
             steps.append(step)
         return steps
@@ -344,10 +348,15 @@ class Scheduler:
             return
         order: Order
         if attempt.stop_reason is not None:
-            order = orders.StopJob(job.id, attempt.number, attempt.stop_reason)
+            order = orders.StopJob(
+                job.id, attempt.number, attempt.stop_reason, job.fate != "removed"
+            )
         else:
             cluster, proc = ids.split_id(job.id)
-            environments, saved = self._environments.get(cluster), job.saved
+            environments, saved = (
+                self._environments.get(cluster),
+                None if job.checkpoints else job.saved,
+            )
             order = orders.StartJob(
                 job.id,
                 attempt.number,
@@ -360,6 +369,7 @@ class Scheduler:
                 attempt.gpus,
                 attempt.pinned,
                 Saved(saved.attempt.number, saved.digest, saved.size) if saved else None,
+                restores.resume_of(job),
             )
         self._orders.append((attempt.machine, order))
 

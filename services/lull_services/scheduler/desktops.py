@@ -13,7 +13,7 @@ from lull_events.members import PROTOCOL
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats.classad import quote
 from lull_formats.table import Table
-from lull_services.scheduler import job_policy, pinning
+from lull_services.scheduler import job_policy, pinning, restores
 from lull_services.scheduler.checks import Refusal, check_attributes
 from lull_services.scheduler.health import Health
 from lull_services.scheduler.membership import unknown_protocol
@@ -93,7 +93,7 @@ def _facts_of(
     about = (job.id, attempt.number, attempt.machine)
     match news:
         case requests.Started():
-            return [] if attempt.started else [facts.JobStarted(*about)]
+            return restores.started(job, attempt)
         case requests.Paused():
             if news.pause <= attempt.pauses:
                 return []
@@ -104,11 +104,14 @@ def _facts_of(
             return [facts.JobResumed(*about, news.paused_ms)] if is_current else []
         case requests.Pinned():
             return pinning.reported(state.clusters[ids.split_id(job.id)[0]], job, attempt, news)
+        case requests.Checkpointed() | requests.CheckpointFailed():
+            return restores.reported(state, attempt, news)
         case requests.Ended():
             about_machines, outcome = health.review(job, attempt, news.outcome, news.usage, now_ms)
             sent = news.output
             stored = [facts.JobOutputStored(*about, *astuple(sent))] if sent else []
-            decided = [*about_machines, *stored, *ended(job, attempt, outcome, news.usage)]
+            end = ended(job, attempt, outcome, news.usage, news.at_checkpoint)
+            decided = [*about_machines, *stored, *end]
             *before, last = decided
             if not isinstance(last, facts.JobCompleted):
                 return [*before, last]
@@ -118,10 +121,18 @@ def _facts_of(
             assert_never(news)
 
 
-def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Usage) -> list[Fact]:
+def ended(
+    job: JobRecord,
+    attempt: Attempt,
+    outcome: requests.Outcome,
+    usage: Usage,
+    at_checkpoint: bool = False,
+) -> list[Fact]:
     about = (job.id, attempt.number, attempt.machine)
+    if isinstance(outcome, requests.Unrestorable):
+        return restores.failed(job, attempt, outcome)
     if isinstance(outcome, requests.Exited):
-        started: list[Fact] = [] if attempt.started else [facts.JobStarted(*about)]
+        started = restores.started(job, attempt)
         if job.fate == "queued":
             signal = outcome.signal or None
             return [*started, facts.JobCompleted(*about, usage, outcome.exit_code, signal)]
@@ -129,8 +140,13 @@ def ended(job: JobRecord, attempt: Attempt, outcome: requests.Outcome, usage: Us
         return [*started, facts.JobPreempted(*about, attempt.stop_reason or "", usage, True)]
     reason = attempt.stop_reason or outcome.reason
     billed = job.fate != "queued" or isinstance(outcome, requests.OverMemory | requests.Unstartable)
+    saved = next((one.usage for one in job.checkpoints if one.attempt == attempt.number), None)
+    if saved and at_checkpoint:
+        saved = usage
+    elif saved and usage.wall_ms < saved.wall_ms:  # its desktop is gone, and has not said more
+        usage = saved
     decided: list[Fact] = [
-        facts.JobPreempted(*about, reason, usage, billed)
+        facts.JobPreempted(*about, reason, usage, billed, saved, bool(saved and at_checkpoint))
         if attempt.started
         else facts.JobNotStarted(*about, reason)
     ]

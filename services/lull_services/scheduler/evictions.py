@@ -51,7 +51,9 @@ class Evictions:
         attempt = self._live(*key)
         if not (attempt and attempt.paused and attempt.stop_reason is None):
             return
-        kind = self._kind_of(self._state.jobs[key[0]])
+        kind = self._kind_of(job := self._state.jobs[key[0]])
+        is_saved = any(one.attempt == attempt.number for one in job.checkpoints)
+        why = "the owner is staying" if is_saved else "frozen for longer than it had run"
         spoken_for = {attempt.machine, *self._underway, *self._matchmaker.kept_free}
         for name, desk in self._matchmaker.desks.items():
             is_sound = desk.takes_jobs and desk.most_jobs is None
@@ -65,7 +67,7 @@ class Evictions:
                     and offer.free.holds(terms.room)
                 ):
                     self._underway[name] = key
-                    reason = f"frozen for longer than it had run, and {name} is free"
+                    reason = f"{why}, and {name} is free"
                     yield facts.JobVacating(*key, attempt.machine, reason)
                     return
 

@@ -18,6 +18,7 @@ from lull_services.scheduler.looks import Likeness, Look
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.offers import Desk, Offer, Room
 from lull_services.scheduler.search import TimeIsUp
+from lull_services.scheduler.standing import PAUSES, about_checkpoints, where_it_stands
 from lull_services.scheduler.waiting import Kind
 
 _Item = TypeVar("_Item")
@@ -25,18 +26,6 @@ _Item = TypeVar("_Item")
 _KINDS_CHECKED = 20  # of a new cluster
 _RIVALS_CHECKED = 200
 _WARNINGS = 3  # about one cluster
-_PAUSES = {
-    "lease_ended": "its desktop has lost touch with the pool",
-    "worker_silent": "its desktop's worker has stopped",
-    "battery": "the machine is on battery",
-    "load": "the owner's programs are using the machine",
-    "program": "a program of the owner's is running",
-    "owner pause": "the owner has paused the machine",
-    "allowed hours": "it is outside the machine's allowed hours",
-    "unseen": "the owner counts as present, because no source can see whether they are",
-    "policy": "the machine's policy says so",
-    None: "the machine's policy says so",
-}
 
 
 class Explainer:
@@ -108,8 +97,12 @@ class Explainer:
         return bool(self._matchmaker.desks)
 
     def explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
+        found = self._explain(cluster, job)
+        return replace(found, causes=[*about_checkpoints(job), *found.causes])
+
+    def _explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
         if job.status != "idle":
-            return Explanation(job.id, job.status, _where_it_stands(job))
+            return Explanation(job.id, job.status, where_it_stands(job))
         kind = Kind.of(cluster, job)
         if barring := [cause for cause, lasts in self._limits(kind) if lasts]:
             summary = "is waiting, and can never start under the pool's present limits."
@@ -182,6 +175,10 @@ class Explainer:
             return "guest", "the machine is a guest, and the job does not say allow_guest = true"
         if not can_reach(kind.ad, desk.ad):
             return "files", "the machine does not share the job's files, and they were not sent"
+        if not policy.can_restore(kind.ad, desk.ad):
+            has_failed = any(name in one.failed_on for one in job.checkpoints[:1])
+            cannot = "has failed to restore" if has_failed else "cannot restore"
+            return "checkpoint", f"the machine {cannot} the job's checkpoint"
         if "refused" in desk.ad:
             return "offline", "the machine's worker is of a version that the server does not know"
         if look.start_refuses(kind.ad):
@@ -222,22 +219,22 @@ class Explainer:
 
     def _sign_of_owner(self, desk: Desk, sample: Sample, offer: Offer) -> tuple[Code, str] | None:
         if closed := policy.closed_by(offer.ad, offer.now_s):
-            return ("owner" if closed == "owner pause" else "hours"), _PAUSES[closed]
+            return ("owner" if closed == "owner pause" else "hours"), PAUSES[closed]
         if sample.memory_is_low:
             return "load", "the machine is low on memory"
         reads, away_since_ms = desk.reads, desk.record.away_since_ms
         minds_presence = not reads.isdisjoint(policy.PRESENCE)
         if minds_presence and away_since_ms is None:
-            return "owner", _PAUSES["unseen"] if sample.unseen else "the owner is at the machine"
+            return "owner", PAUSES["unseen"] if sample.unseen else "the owner is at the machine"
         signs = {
             "battery": sample.on_battery and "onbattery" in reads,
             "program": sample.owner_program and "ownerprogramrunning" in reads,
         }
         if sign := next((sign for sign, shows in signs.items() if shows), None):
-            return "owner", _PAUSES[sign]
+            return "owner", PAUSES[sign]
         long_gone = Offer(desk.emptied(replace(desk.record, away_since_ms=0)), sample, self._now_ms)
         if "loadavg" in reads and policy.kept_for_owner(long_gone.ad, offer.now_s):
-            return "load", _PAUSES["load"]
+            return "load", PAUSES["load"]
         is_waiting = policy.kept_for_owner(offer.ad, offer.now_s) or long_gone.whole != offer.whole
         if minds_presence and is_waiting:
             return "owner", "the owner was at the machine a short while ago"
@@ -314,25 +311,3 @@ def _lack(needed: Room, offer: Offer) -> str:
     }
     short = " and ".join(amount for amount, is_short in amounts.items() if is_short)
     return short and f", and the job waits for {short}"
-
-
-def _where_it_stands(job: JobRecord) -> str:
-    attempt = job.attempt
-    if job.fate == "held":
-        return f"is held: {job.reason}"
-    if job.is_over and job.parcel:
-        trouble = (
-            f", since they could not be written: {job.parcel.trouble}"
-            if job.parcel.trouble
-            else "."
-        )
-        return f"is over, and its files are on the server{trouble} 'lull fetch {job.id}' gets them."
-    if job.fate == "completed":
-        return "has completed. Its leave_in_queue keeps it listed until it is removed."
-    assert attempt, "a removed job without an attempt has left"
-    if attempt.stop_reason is not None:
-        return f"is being stopped on {attempt.machine}: {attempt.stop_reason}"
-    if attempt.paused:
-        why = _PAUSES.get(attempt.pause_reason, "the owner is at the machine")
-        return f"is frozen on {attempt.machine}: {why}."
-    return f"is {'running' if attempt.started else 'starting'} on {attempt.machine}."

@@ -18,7 +18,7 @@ from lull_events.records import ClusterRecord, JobRecord
 from lull_formats import classad
 from lull_formats.errors import InputError
 from lull_formats.transfer import plans
-from lull_services.file_store import FileStore, Upload, parcel_name
+from lull_services.file_store import FileStore, Upload, checkpoint_name, parcel_name
 from lull_services.web.calls import Call, Site, as_json, called, route
 
 _MOST_ASKED_BYTES = 8 * 2**20
@@ -28,6 +28,7 @@ _NOT_YOURS = "There is no such file for you.\n"
 
 
 class _Target(NamedTuple):
+    store: FileStore
     user: str
     name: str | None  # None stores it under its digest
 
@@ -37,11 +38,16 @@ def _store(site: Site) -> FileStore:
     return FileStore(site.folder.files, site.folder.settings().transfer_quota_mb * 2**20)
 
 
+@cache
+def _checkpoints(site: Site) -> FileStore:
+    return FileStore(site.folder.checkpoints, site.folder.settings().checkpoint_quota_mb * 2**20)
+
+
 def _own_files(call: Call) -> _Target:
     principal = call.connection.token.principal
     if principal.role not in ("user", "admin"):
         raise HTTPException(403, "Only a user stores a job's inputs.\n")
-    return _Target(principal.name, None)
+    return _Target(_store(call.site), principal.name, None)
 
 
 def _job(call: Call) -> tuple[ClusterRecord, JobRecord]:
@@ -78,8 +84,8 @@ def _is_its_home(call: Call, cluster: ClusterRecord, job: JobRecord) -> bool:
     return True
 
 
-def _sent(call: Call, user: str, name: str) -> Response:
-    if not (path := _store(call.site).path(user, name)).is_file():
+def _sent(store: FileStore, user: str, name: str) -> Response:
+    if not (path := store.path(user, name)).is_file():
         raise HTTPException(404, "The server no longer has that file.\n")
     response = FileResponse(path, headers=_DOWNLOAD, media_type="application/octet-stream")
     response.chunk_size = _PIECE_BYTES
@@ -91,26 +97,39 @@ def _input(call: Call) -> Response:
     manifest = classad.string_in(cluster.ads.cell(plans.MANIFEST, ids.split_id(job.id)[1]))
     if not (_runs_it(call, job) and plans.DIGEST.fullmatch(digest) and f",{digest}," in manifest):
         raise HTTPException(404, _NOT_YOURS)
-    return _sent(call, cluster.owner, digest)
+    return _sent(_store(call.site), cluster.owner, digest)
 
 
 def _output(call: Call) -> Response:
     (cluster, job), attempt = _job(call), call.request.path_params["attempt"]
     principal = call.connection.token.principal
     if job.saved and job.saved.attempt.number == attempt and _runs_it(call, job):
-        return _sent(call, cluster.owner, parcel_name(job.id, attempt))
+        return _sent(_store(call.site), cluster.owner, parcel_name(job.id, attempt))
     is_theirs = principal.role in ("user", "admin") and principal.name == cluster.owner
     waits = job.parcel and job.parcel.attempt.number == attempt
     if not (waits and (is_theirs or _is_its_home(call, cluster, job))):
         raise HTTPException(404, _NOT_YOURS)
-    return _sent(call, cluster.owner, parcel_name(job.id, attempt))
+    return _sent(_store(call.site), cluster.owner, parcel_name(job.id, attempt))
 
 
-def _output_of_attempt(call: Call) -> _Target:
+def _checkpoint(call: Call) -> Response:
+    (cluster, job), asked = _job(call), call.request.path_params
+    which = (asked["attempt"], asked["number"])
+    if not (_runs_it(call, job) and which in [(c.attempt, c.number) for c in job.checkpoints]):
+        raise HTTPException(404, _NOT_YOURS)
+    return _sent(_checkpoints(call.site), cluster.owner, checkpoint_name(job.id, *which))
+
+
+def _from_attempt(call: Call) -> _Target:
+    """Its output, or one of its checkpoints."""
     (cluster, job), attempt = _job(call), call.request.path_params["attempt"]
     if not (job.attempt and job.attempt.number == attempt and _runs_it(call, job)):
         raise HTTPException(403, "That attempt is not live on this machine.\n")
-    return _Target(cluster.owner, parcel_name(job.id, attempt))
+    if (number := call.request.path_params.get("number")) is None:
+        return _Target(_store(call.site), cluster.owner, parcel_name(job.id, attempt))
+    if number <= job.attempt.checkpoints:
+        raise HTTPException(403, "That checkpoint is recorded, and cannot be replaced.\n")
+    return _Target(_checkpoints(call.site), cluster.owner, checkpoint_name(job.id, attempt, number))
 
 
 async def _in_large_pieces(request: Request) -> AsyncIterator[bytes]:
@@ -127,7 +146,7 @@ def _receiving(site: Site, path: str, target_of: Callable[[Call], _Target]) -> R
         pieces = _in_large_pieces(request)
         try:
             target = await run_in_threadpool(called, site, request, target_of, False)
-            with closing(await run_in_threadpool(Upload, _store(site), target.user)) as upload:
+            with closing(await run_in_threadpool(Upload, target.store, target.user)) as upload:
                 async for piece in pieces:
                     await run_in_threadpool(upload.write, piece)
                 return PlainTextResponse(await run_in_threadpool(upload.finish, target.name))
@@ -172,10 +191,13 @@ def _lacking(site: Site) -> Route:
 
 
 def routes(site: Site) -> list[Route]:
+    checkpoint = "/files/{job}/checkpoints/{attempt:int}/{number:int}"
     return [
         _lacking(site),
         _receiving(site, "/files/inputs", _own_files),
-        _receiving(site, "/files/{job}/outputs/{attempt:int}", _output_of_attempt),
+        _receiving(site, "/files/{job}/outputs/{attempt:int}", _from_attempt),
+        _receiving(site, checkpoint, _from_attempt),
+        route(site, checkpoint, _checkpoint, with_tickets=False),
         route(site, "/files/{job}/inputs/{digest}", _input, with_tickets=False),
         route(site, "/files/{job}/outputs/{attempt:int}", _output, with_tickets=False),
     ]

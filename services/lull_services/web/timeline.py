@@ -14,7 +14,13 @@ _FROZEN = {
     "policy": "For the machine's owner, or by its policy",
 }
 # These come when an owner does.
-_TELLING = facts.JobVacating | facts.JobNotStarted | facts.JobPreempted
+_TELLING = (
+    facts.JobVacating
+    | facts.JobNotStarted
+    | facts.JobPreempted
+    | facts.JobCheckpointed
+    | facts.JobCheckpointFailed
+)
 
 
 class Entry(NamedTuple):
@@ -65,6 +71,17 @@ def _in_words(fact: facts.Fact) -> tuple[str, str, str]:
             return "held", "Its files could not be written", trouble
         case facts.JobOutputDelivered():
             return "completed", "Its files were written", ""
+        case facts.JobCheckpointed():
+            return "running", "Checkpointed", f"{fact.reason}, {memory(-(-fact.size // 2**20))}"
+        case facts.JobCheckpointFailed():
+            return "held", "No checkpoint could be taken", fact.reason
+        case facts.JobRestored():
+            title = "Restored" if fact.origin == fact.machine else f"Moved from {fact.origin}"
+            return "running", title, f"{duration(fact.holds_ms)} of work was saved"
+        case facts.JobRestoreFailed():
+            return "failed", "Could not be restored", fact.reason
+        case facts.JobCheckpointDropped():
+            return "removed", "Gave up a checkpoint", fact.reason
         case facts.JobNotStarted():
             return "removed", "Did not start", fact.reason
         case facts.JobPreempted():

@@ -4,19 +4,23 @@ import ctypes
 import os
 import signal
 import sys
+from typing import TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from lull_events.requests import Declined, Exited, Outcome, Stopped, StoredOutput, Unstartable
 from lull_workers.jobs import protocol
 from lull_workers.jobs.protocol import PORTER, Carried, Errand
+
+_Answer = TypeVar("_Answer")
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def bring_in(errand: Errand) -> Outcome | None:
     """None if the job can start."""
-    carried = _carry("in", protocol.encode(errand))
+    carried = _carry("in", errand)
     reason = f"Failed to fetch the job's input: {carried.trouble}"
     if carried.is_passing:
         return Declined(reason)
@@ -25,7 +29,7 @@ def bring_in(errand: Errand) -> Outcome | None:
 
 def send_out(errand: Errand, outcome: Outcome) -> tuple[Outcome, StoredOutput | None]:
     """A result whose files are lost does not count."""
-    carried = _carry("out", protocol.encode(msgspec.structs.replace(errand, outcome=outcome)))
+    carried = _carry("out", msgspec.structs.replace(errand, outcome=outcome))
     if not (carried.trouble and isinstance(outcome, Exited)):
         return carried.outcome or outcome, carried.output
     reason = f"Failed to return the job's output: {carried.trouble}"
@@ -33,25 +37,32 @@ def send_out(errand: Errand, outcome: Outcome) -> tuple[Outcome, StoredOutput | 
     return Stopped(reason) if carried.is_passing else lost, None
 
 
-def _carry(task: str, errand: bytes) -> Carried:
-    """The process must be in the desktop's folder."""
-    given, answer = os.memfd_create("errand"), os.memfd_create("answer")
+def _carry(task: str, errand: Errand) -> Carried:
     try:
-        os.write(given, errand)
-        os.lseek(given, 0, os.SEEK_SET)
-        if (porter := os.fork()) == 0:
-            try:
-                ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-                os.dup2(given, 0)
-                os.dup2(answer, 1)
-                os.closerange(3, 2**16)
-                os.execv(sys.executable, [sys.executable, "-P", "-m", PORTER, task])
-            finally:
-                os._exit(1)
-        os.waitpid(porter, 0)
-        return msgspec.json.decode(os.pread(answer, 2**16, 0), type=Carried)
+        return ask(PORTER, task, errand, Carried)
     except (OSError, ValueError) as error:
         return Carried(trouble=f"the porter failed ({error})", is_passing=True)
-    finally:
-        os.close(given)
-        os.close(answer)
+
+
+def ask(module: str, task: str, errand: Struct, kind: type[_Answer]) -> _Answer:
+    with open(os.memfd_create("answer"), "rb") as answer:
+        os.waitpid(start(module, task, errand, answer.fileno()), 0)
+        answer.seek(0)
+        return msgspec.json.decode(answer.read(), type=kind)
+
+
+def start(module: str, task: str, errand: Struct, answer: int) -> int:
+    """The process must be in the desktop's folder."""
+    with open(os.memfd_create("errand"), "wb") as given:
+        given.write(protocol.encode(errand))
+        given.seek(0)
+        if (child := os.fork()) == 0:
+            try:
+                ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+                os.dup2(given.fileno(), 0)
+                os.dup2(answer, 1)
+                os.closerange(3, 2**16)
+                os.execv(sys.executable, [sys.executable, "-P", "-m", module, task])
+            finally:
+                os._exit(1)
+    return child

@@ -50,22 +50,28 @@ class Cgroup:
 class Descendants:
     """Signals, for want of a cgroup. The supervisor adopts orphans, so all stay below it."""
 
-    def __init__(self) -> None:
+    def __init__(self, spared: int = 0) -> None:
+        """`spared` is a session that is no part of the job."""
+        self._spared = spared
         self._stopped: set[int] = set()
 
     def pids(self) -> set[int]:
         children: dict[int, list[int]] = {}
+        spared = set()
         for name in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-                parent = int(file.read().rpartition(b")")[2].split()[1])
-                children.setdefault(parent, []).append(int(name))
+            with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
+                _, parent, _, session = file.read().rpartition(b")")[2].split()[:4]
+                children.setdefault(int(parent), []).append(int(name))
+                if self._spared and int(session) == self._spared:
+                    spared.add(int(name))
         found = list(children.get(os.getpid(), ()))
         for pid in found:
             found += children.get(pid, ())
-        return set(found)
+        return set(found) - spared
 
     def freeze(self, leader: int) -> None:
-        send(-leader, signal.SIGSTOP)  # nearly always the whole job, and at once
+        if leader != self._spared:
+            send(-leader, signal.SIGSTOP)  # nearly always the whole job, and at once
         while running := self.pids() - self._stopped:  # until none has forked in the meantime
             for pid in running:
                 send(pid, signal.SIGSTOP)

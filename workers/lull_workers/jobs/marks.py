@@ -40,10 +40,10 @@ def _published_mark(pid: int) -> int:
     return 0
 
 
-def bear(mark: int) -> None:
+def bear(mark: int, pid: int = 0) -> None:
     """The soft limit only, so that a pool inside a job can mark its own jobs."""
     with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        resource.prlimit(pid, _RLIMIT_LOCKS, (mark, resource.prlimit(pid, _RLIMIT_LOCKS)[1]))
 
 
 def _bearers(mark: int) -> set[int]:

@@ -8,9 +8,11 @@ import errno
 import os
 import signal
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
-from lull_events.requests import Declined, Unstartable
+from lull_events.requests import Declined, Outcome, Unstartable
 from lull_workers.jobs import accounts, carrying, marks, priority, protocol, ranks, relay
 from lull_workers.jobs.protocol import (
     BAD_FOLDER,
@@ -34,27 +36,61 @@ _MAYBE_IGNORED = (
 )
 
 
+def die_with_parent() -> None:
+    """Any change of user clears it."""
+    prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+
+
 def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | None) -> NoReturn:
     """`failures` is a pipe: it closes on success, and carries the reason otherwise.
 
     `roster` is a file for the process ids of a pinned job's tasks.
     """
+    with declining_on_error(failures, "prepare the job"):
+        prepare(plan, failures)
+    execute(plan, quarters, failures, roster)
+
+
+def fail(failures: int, outcome: Outcome) -> NoReturn:
+    try:
+        os.write(failures, protocol.encode(outcome))
+    finally:
+        os._exit(127)
+
+
+@contextmanager
+def declining_on_error(failures: int, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        fail(failures, Declined(f"Failed to {doing}: {error!a:.400}"))
+
+
+def prepare(plan: Plan, failures: int) -> None:
+    die_with_parent()
+    signal.set_wakeup_fd(-1)
+    for ignored in _MAYBE_IGNORED:
+        signal.signal(ignored, signal.SIG_DFL)
+    os.setsid()
+    marks.bear(plan.mark)
+    if plan.errand and (failure := carrying.bring_in(plan.errand)):
+        fail(failures, failure)
+
+
+def execute(
+    plan: Plan, quarters: Quarters, failures: int, roster: int | None = None, goes_on: bool = False
+) -> NoReturn:
+    """A program that `goes_on` from a checkpoint adds to its output."""
     code, doing = 0, "prepare the job"
     try:
-        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-        signal.set_wakeup_fd(-1)
-        for ignored in _MAYBE_IGNORED:
-            signal.signal(ignored, signal.SIG_DFL)
-        os.setsid()
-        marks.bear(plan.mark)
-        if plan.errand and (failure := carrying.bring_in(plan.errand)):
-            os.write(failures, protocol.encode(failure))
-            os._exit(127)
+        if plan.saving:  # it has a keeper or a repeater for a parent
+            os.setsid()
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if plan.account is not None:
             _stand_back(quarters)  # while it still may
             code, doing = CANNOT_EXECUTE, f"run as the user '{plan.account}'"
             accounts.become(plan.account)
-            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)  # which that has cleared
+            die_with_parent()
 
         code, doing = BAD_FOLDER, f"enter the initial directory '{plan.folder}'"
         os.chdir(plan.folder)
@@ -63,23 +99,27 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
         if stat.S_ISDIR(os.fstat(stdin).st_mode):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         code, doing = CANNOT_OPEN_OUTPUT, f"open '{plan.stdout}' as standard output"
-        stdout = _open_output(plan.stdout)
+        stdout = _open_output(plan.stdout, goes_on)
         doing = f"open '{plan.stderr}' as standard error"
-        stderr = _open_output(plan.stderr)
+        stderr = _open_output(plan.stderr, goes_on)
         for number, descriptor in enumerate((stdin, stdout, stderr)):
             os.dup2(descriptor, number)
 
         code, doing = 0, "enter the job's control groups"
         if plan.account is None:
             _stand_back(quarters)
-        if plan.piped or relay.reopens_a_stream(plan.argv):
-            code, doing = 0, "relay the job's output"
+        code, doing = 0, "relay the job's output"
+        if plan.saving and plan.saving.criu:
+            prctl(_SET_PARENT_DEATH_SIGNAL, 0, 0, 0, 0)  # it dies with its namespace
+            if relay.reopens_a_stream(plan.argv):
+                relay.through_cat()
+        elif plan.piped or relay.reopens_a_stream(plan.argv):
             relay.interpose(failures)
         if roster is not None:
             code, doing = 0, "pin the job's tasks"
             failures, variables = ranks.fan_out(plan.masks, failures, roster)
             plan.environment.update(variables)
-            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+            die_with_parent()
 
         code, doing = CANNOT_EXECUTE, f"execute '{plan.argv[0]}'"
         os.execve(plan.argv[0], plan.argv, plan.environment)
@@ -92,10 +132,7 @@ def become_program(plan: Plan, quarters: Quarters, failures: int, roster: int | 
             cause += _advice(plan.argv[0], number)
         reason = f"Failed to {doing[:1500]}: {cause[:400]}"
         # Up to the first code, the fault is the machine's and not the job's.
-        os.write(
-            failures,
-            protocol.encode(Unstartable(reason, code, number) if code else Declined(reason)),
-        )
+        fail(failures, Unstartable(reason, code, number) if code else Declined(reason))
     finally:
         os._exit(127)
 
@@ -105,9 +142,9 @@ def _stand_back(quarters: Quarters) -> None:
     priority.stand_back()
 
 
-def _open_output(path: str) -> int:
+def _open_output(path: str, goes_on: bool) -> int:
     """Appending, so that two streams into one file interleave and overwrite nothing."""
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if goes_on else os.O_TRUNC)
     try:
         return os.open(path, flags, 0o666)
     except FileNotFoundError:

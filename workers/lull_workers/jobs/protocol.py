@@ -8,11 +8,13 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
+from lull_events.checkpoints import Resume
 from lull_events.measures import Usage
 from lull_events.requests import AttemptNews, Outcome, StoredOutput
 
 SPAWNER = "lull_workers.jobs.spawner"
 PORTER = "lull_workers.transfer.porter"
+CAMERA = "lull_workers.jobs.checkpoints.camera"
 SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
 MAX_MESSAGE_BYTES = 2**15
 SILENCE_MS = 3000
@@ -46,6 +48,7 @@ class Assignment(Struct, frozen=True):
     memory_mb: int
     ad: dict[str, str]
     masks: list[list[int]] = []  # if it is pinned, the CPUs of each task
+    is_movable: bool = False  # CRIU may dump it
 
 
 class Errand(Struct, frozen=True):
@@ -71,6 +74,16 @@ class Carried(Struct, frozen=True):
     is_passing: bool = False  # the trouble is the machine's or the server's, and not the job's
 
 
+class Saving(Struct, frozen=True):
+    """How a job's state is saved: by CRIU, or else by its program, which then exits with a code."""
+
+    criu: str = ""
+    exit_code: int | None = None
+    names: list[str] | None = None  # of the program's own files. None means all that it has written
+    resume: Resume | None = None
+    folder: str = ""  # for a checkpoint on its way
+
+
 class Plan(Struct, frozen=True):
     job: str
     attempt: int
@@ -91,6 +104,12 @@ class Plan(Struct, frozen=True):
     masks: list[list[int]] = []
     account: str | None = None  # to run as, if not the worker's own
     errand: Errand | None = None
+    saving: Saving | None = None
+
+
+class Save(Struct, frozen=True):
+    asked_ms: int  # which tells one wish from the next
+    reason: str
 
 
 class Steer(Struct, frozen=True, tag=True):
@@ -100,6 +119,7 @@ class Steer(Struct, frozen=True, tag=True):
     lease_until_ms: int
     input_us: int | None = None  # when the owner's input came, if that is the reason
     cpus: int | None = None  # confines the job to that many CPUs, the same ones for every job
+    save: Save | None = None
 
 
 class Stop(Struct, frozen=True, tag=True):
@@ -107,6 +127,7 @@ class Stop(Struct, frozen=True, tag=True):
     grace_ms: int  # between the signal and SIGKILL
     signal: int = 15
     thaw: bool = False  # a paused job gets its grace too, on one CPU, and is not killed at once
+    save_ms: int = 0  # allowed for a last image, in place of the signal and its grace
 
 
 class PageOut(Struct, frozen=True, tag=True):

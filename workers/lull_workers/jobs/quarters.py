@@ -6,7 +6,7 @@ import time
 from lull_workers.jobs import group
 from lull_workers.jobs.enclosure import Cgroup, Descendants, Enclosure
 from lull_workers.jobs.group import Group
-from lull_workers.jobs.protocol import Place
+from lull_workers.jobs.protocol import Location, Place
 
 
 class Quarters:
@@ -17,6 +17,11 @@ class Quarters:
         in_order = sorted(self.groups.items(), key=lambda item: item[0] == "cpu")
         self._distinct = list({each.path: each for _, each in in_order}.values())
         self._exist = False
+        self.spared = 0  # a session below the supervisor that is no part of its job
+
+    def beside(self) -> "Quarters":
+        place = self.place or {}
+        return Quarters({n: Location(f"{at.path}-aside", at.version) for n, at in place.items()})
 
     def enclosure(self) -> Enclosure:
         return Cgroup(self.groups["freezer"]) if "freezer" in self.groups else Descendants()
@@ -40,7 +45,9 @@ class Quarters:
             for folder, _, _ in os.walk(freezer.path)
             for pid in group.read(f"{folder}/cgroup.procs").split()
         }
-        while strays := Descendants().pids() - inside:  # until none has forked in the meantime
+        while (
+            strays := Descendants(self.spared).pids() - inside
+        ):  # until none has forked in the meantime
             for pid in strays:
                 for each in self._distinct:
                     each.offer("cgroup.procs", pid)

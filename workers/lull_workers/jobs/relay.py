@@ -29,10 +29,10 @@ def reopens_a_stream(argv: list[str]) -> bool:
     return _STREAM_BY_NAME.search(text) is not None
 
 
-def interpose(failures: int) -> None:
-    """Returns in a child whose streams are pipes. This process copies them, and ends as it does."""
+def _swap_for_pipes() -> dict[int, int]:
+    """Returns each file by the reading end of its pipe."""
     pipes: dict[tuple[int, int], tuple[int, int]] = {}  # by file, so that one file has one order
-    files: dict[int, int] = {}  # by the reading end of its pipe
+    files: dict[int, int] = {}
     for stream in (1, 2):
         found = os.fstat(stream)
         if stat.S_ISREG(found.st_mode):
@@ -40,10 +40,26 @@ def interpose(failures: int) -> None:
                 pipes[found.st_dev, found.st_ino] = ends = os.pipe()
                 files[ends[0]] = os.dup(stream)
             os.dup2(pipes[found.st_dev, found.st_ino][1], stream)
-    if files and (program := os.fork()):
-        for descriptor in (failures, 0, 1, 2, *(writing for _, writing in pipes.values())):
+    for _, writing in pipes.values():
+        os.close(writing)
+    return files
+
+
+def interpose(failures: int) -> None:
+    """Returns in a child whose streams are pipes. This process copies them, and ends as it does."""
+    if (files := _swap_for_pipes()) and (program := os.fork()):
+        for descriptor in (failures, 0, 1, 2):
             os.close(descriptor)
         _relay(program, files)
+
+
+def through_cat() -> None:
+    """For a movable job, whose image must hold the relay too, and nothing of Lull's."""
+    for pipe, file in _swap_for_pipes().items():
+        streams = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((pipe, 0), (file, 1), (file, 2))]
+        os.posix_spawn(
+            "/bin/cat", ["cat"], {}, file_actions=streams, setsigmask=signal.valid_signals()
+        )
 
 
 def _relay(program: int, files: dict[int, int]) -> NoReturn:

@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import socket
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -23,6 +24,9 @@ from lull_workers.jobs.processors import Processors
 from lull_workers.jobs.program import become_program, prctl
 from lull_workers.jobs.protocol import PageOut, Plan, Steer, Stop
 from lull_workers.jobs.quarters import Quarters
+
+if TYPE_CHECKING:
+    from lull_workers.jobs.checkpoints.saver import Saver
 
 _SET_CHILD_SUBREAPER = 36
 _LOOK_AROUND_S = 0.25
@@ -53,6 +57,8 @@ def supervise(first_link: socket.socket) -> None:
         os.close(journal)
         if supervisor.pins:
             supervisor.pins.close()
+        if supervisor.saver:
+            supervisor.saver.close()
         link = supervisor.link
     quarters.dispose()
 
@@ -105,29 +111,41 @@ class _Supervisor:
         self.kill_at_ms: int | None = None
         self.outcome: Outcome | None = None
         self.usage = Usage()
+        self.saver: Saver | None = None
+        if plan.saving:
+            from lull_workers.jobs.checkpoints import saver  # which other jobs need not pay for
+
+            self.saver = saver.Saver(plan, quarters, self.so_far)
 
     def run(self, signals: int) -> None:
+        failures, failures_in = os.pipe()
         try:
             self.quarters.create()
             self.memory.impose()
             self.processors.impose()
+            self.leader = self.saver.fork() if self.saver else os.fork()
         except OSError as error:
+            os.close(failures)
+            os.close(failures_in)
             self.quarters.dispose()
-            outcome = requests.Declined(f"Failed to make the job's control groups: {error}")
+            outcome = requests.Declined(f"Failed to make room for the job: {error}")
             self.tell(requests.Ended(*self.about, outcome))
             return
-        failures, failures_in = os.pipe()
-        self.leader = os.fork()
         if self.leader == 0:
             # Should it hang before exec, it must not keep this supervisor looking alive.
             os.close(self.journal)
             self.hang_up()
+            if self.saver:
+                self.saver.run_job(failures_in)
             become_program(
                 self.plan, self.quarters, failures_in, self.pins.roster if self.pins else None
             )
         os.close(failures_in)
 
         waiting_for = [signals, failures]
+        if self.saver:
+            self.enclosure = self.saver.enclosure()
+            waiting_for.append(self.saver.link.fileno())
         while self.outcome is None:
             link = [self.link.fileno()] if self.link else []
             ready = select.select(waiting_for + link, [], [], self.rest_s())[0]
@@ -136,6 +154,7 @@ class _Supervisor:
                 self.learn_of_start(os.read(failures, protocol.MAX_MESSAGE_BYTES))
             told_to_stop = signals in ready and signal.SIGTERM in os.read(signals, 4096)
             if failures not in waiting_for:
+                self.hear_the_saver()
                 self.reap()  # first, so that a job that has just ended keeps its result
             if self.outcome is not None:
                 break
@@ -154,12 +173,16 @@ class _Supervisor:
 
     def learn_of_start(self, failure: bytes) -> None:
         if failure:
-            self.outcome = _failures.decode(failure)
+            self.outcome = self.stopped_as or _failures.decode(failure)
         elif self.stopped_as is None:
             self.started = True
             if self.pins:
                 self.pins.learn_of_tasks()
             self.tell(requests.Started(*self.about))
+
+    def hear_the_saver(self) -> None:
+        for news in self.saver.news() if self.saver else ():
+            self.tell(news)
 
     def listen(self) -> None:
         try:
@@ -182,11 +205,19 @@ class _Supervisor:
     def stop(self, stop: Stop) -> None:
         if self.stopped_as is None:
             self.stopped_as, self.may_thaw = requests.Stopped(stop.reason), stop.thaw
-            self.confine()  # before the job can see the signal
-            for pid in self.enclosure.pids() | {self.leader}:
-                send(pid, stop.signal)
-        due_ms = steady_ms() + stop.grace_ms
+            if self.saver:
+                self.saver.part(stop.reason, with_image=self.started and stop.save_ms > 0)
+            if not self.is_parting:
+                self.confine()  # before the job can see the signal
+                for pid in self.enclosure.pids() | {self.leader}:
+                    send(pid, stop.signal)
+        due_ms = steady_ms() + (stop.save_ms if self.is_parting else stop.grace_ms)
         self.kill_at_ms = min(due_ms, self.kill_at_ms or due_ms)
+
+    @property
+    def is_parting(self) -> bool:
+        """It is held still for a last image, and will not run here again."""
+        return bool(self.saver and self.saver.is_parting)
 
     def page_out(self) -> None:
         """In a thread, since it takes as long as the disk does."""
@@ -210,8 +241,11 @@ class _Supervisor:
 
     def keep_watch(self) -> None:
         cause, is_frozen = self.reason_to_freeze(), self.frozen_since_ms is not None
+        if self.saver and self.is_parting:
+            if not self.saver.is_busy or steady_ms() >= (self.kill_at_ms or 0):
+                self.kill()
         # A job gets its time to clean up only while it would be allowed to run anyway.
-        if self.kill_at_ms is not None and (
+        elif self.kill_at_ms is not None and (
             cause or (is_frozen and not self.may_thaw) or steady_ms() >= self.kill_at_ms
         ):
             self.kill()
@@ -229,6 +263,8 @@ class _Supervisor:
             if self.pins and steady_ms() >= self.pins.look_at_ms:
                 self.pins.look()
                 self.report_pinning()
+        if self.saver and self.started and not self.stopped_as:
+            self.saver.consider(self.steer.save)
         if self.link is None:
             self.call_worker()
 
@@ -253,14 +289,26 @@ class _Supervisor:
         if verdict := self.memory.verdict():
             self.stopped_as, self.kill_at_ms = self.stopped_as or verdict, began_ms
             self.kill()
-        so_far = self.usage + cpu_time.of(pids) + Usage(peak_memory_kb=self.memory.peak_kb)
-        self.send(protocol.encode(protocol.Measured(so_far)))
+        self.send(protocol.encode(protocol.Measured(self.used_by(pids))))
         rest_ms = max(_MEASURE_MS, (steady_ms() - began_ms) * _REST_PER_MEASURE)
         self.measure_at_ms = began_ms + (_FIRST_MEASURE_MS if self.memory.is_suspect else rest_ms)
 
+    def used_by(self, pids: set[int]) -> Usage:
+        alive = cpu_time.of(pids | {self.leader})
+        return self.usage + alive + Usage(peak_memory_kb=self.memory.peak_kb)
+
+    def wall_ms(self) -> int:
+        return (self.frozen_since_ms or steady_ms()) - self.began_ms - self.frozen_ms
+
+    def so_far(self) -> Usage:
+        return self.used_by(self.enclosure.pids()) + Usage(self.wall_ms())
+
     def kill(self) -> None:
         pids = self.enclosure.pids()
-        send(self.leader, signal.SIGKILL)
+        if not (
+            self.saver and self.saver.takes_images and self.started
+        ):  # a keeper follows its job
+            send(self.leader, signal.SIGKILL)
         self.enclosure.kill()
         paging.release(pids)
 
@@ -302,6 +350,11 @@ class _Supervisor:
         return pid != 0
 
     def outcome_of(self, code: int) -> Outcome:
+        self.hear_the_saver()
+        if self.saver and self.saver.exit_code is None:
+            self.stopped_as = self.stopped_as or requests.Stopped("its keeper died")
+        elif self.saver:
+            code = self.saver.exit_code or 0
         if imposed := self.stopped_as or self.memory.verdict():
             self.stopped_as = imposed
             return imposed
@@ -309,7 +362,7 @@ class _Supervisor:
 
     def finish(self, outcome: Outcome) -> None:
         """The job ends with its first process. Whatever it left behind goes too."""
-        wall_ms = (self.frozen_since_ms or steady_ms()) - self.began_ms - self.frozen_ms
+        wall_ms = self.wall_ms()
         with contextlib.suppress(ChildProcessError):
             while True:
                 if not self.reap_one(os.WNOHANG):
@@ -330,7 +383,8 @@ class _Supervisor:
         output = None
         if self.plan.errand and self.started:
             outcome, output = carrying.send_out(self.plan.errand, outcome)
-        self.tell(requests.Ended(*self.about, outcome, usage, stderr, output))
+        at_checkpoint = bool(self.saver and self.saver.is_at_checkpoint)
+        self.tell(requests.Ended(*self.about, outcome, usage, stderr, output, at_checkpoint))
 
     def tell(self, news: AttemptNews) -> None:
         """On disk for a later worker, and to this one. Either is enough."""

@@ -18,7 +18,16 @@ from lull_events.requests import AttemptNews
 from lull_formats.submit import Launch
 from lull_workers.jobs import protocol
 from lull_workers.jobs.journal import Journal
-from lull_workers.jobs.protocol import Assignment, Errand, Hello, Instruction, Key, Place, Plan
+from lull_workers.jobs.protocol import (
+    Assignment,
+    Errand,
+    Hello,
+    Instruction,
+    Key,
+    Place,
+    Plan,
+    Saving,
+)
 
 IDLE_S = 2.0  # a supervisor without a job is kept this long
 
@@ -73,6 +82,7 @@ class Supervisors:
         environment: dict[str, str],
         lease_until_ms: int,
         errand: Errand | None = None,
+        saving: Saving | None = None,
     ) -> None:
         key = (assignment.job, assignment.attempt)
         journal = self.journal(key)
@@ -94,6 +104,7 @@ class Supervisors:
             assignment.masks,
             account=self._account_for(assignment.ad),
             errand=errand,
+            saving=saving,
         )
         encoded = protocol.encode(plan)
         with contextlib.ExitStack() as closing:

@@ -54,7 +54,7 @@ def _sizes_in(folder: str) -> Iterator[int]:
             yield from (os.lstat(os.path.join(parent, name)).st_size for name in names)
 
 
-def _patiently(work: Callable[[Web], _Result], connection: Connection) -> _Result:
+def patiently(work: Callable[[Web], _Result], connection: Connection) -> _Result:
     deadline = time.monotonic() + _PATIENCE_S
     while True:
         try:
@@ -65,15 +65,18 @@ def _patiently(work: Callable[[Web], _Result], connection: Connection) -> _Resul
             time.sleep(1)
 
 
+def make_private_folder(folder: Path) -> None:
+    usual = os.umask(0o066)  # users may pass through the folders above, but not list them
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.umask(usual)
+
+
 def bring_in(errand: Errand, connection: Connection, quota: int) -> Carried:
     """Nobody else can enter the folder until it is given away, so nothing in it can be a trap."""
     sandbox = msgspec.json.decode(errand.sandbox, type=Sandbox)
     saved: Saved | None = msgspec.json.decode(errand.saved, type=Saved | None)
     _stand_back_for(one.size for one in (*sandbox.inputs, saved) if one)
-    folder = Path(errand.folder)
-    usual = os.umask(0o066)  # users may pass through the folders above, but not list them
-    folder.mkdir(mode=0o700, parents=True)
-    os.umask(usual)
+    make_private_folder(folder := Path(errand.folder))
     for one in sandbox.inputs:
         (path := folder / one.name).parent.mkdir(parents=True, exist_ok=True)
         if one.digest:
@@ -120,7 +123,7 @@ def _cached(errand: Errand, wanted: Input, connection: Connection, quota: int) -
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
             make_room(path.parent, wanted.size, quota)
-            _patiently(download, connection)
+            patiently(download, connection)
         os.utime(path)
         return path.open("rb")
 
@@ -133,7 +136,7 @@ def send_out(errand: Errand, connection: Connection) -> Carried:
 
     def send(entries: list[parcels.Entry], saves: bool = False) -> StoredOutput:
         path = f"/files/{errand.job}/outputs/{errand.attempt}"
-        sent = _patiently(lambda web: web.put(path, parcels.packed(entries)), connection)
+        sent = patiently(lambda web: web.put(path, parcels.packed(entries)), connection)
         return StoredOutput(*sent, saves)
 
     succeeded = outcome == Exited(exit_code=sandbox.success_code)
@@ -171,7 +174,7 @@ def _fetch(
         with web.call("GET", f"/files/{job}/outputs/{attempt}") as response:
             parcels.unpack(cast(BinaryIO, response), digest, to, only_streams)
 
-    _patiently(fetch, connection)
+    patiently(fetch, connection)
 
 
 def _become(account: str | None) -> None:

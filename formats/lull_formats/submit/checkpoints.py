@@ -1,0 +1,36 @@
+"""The commands with which a job outlasts its machine."""
+
+from lull_formats.errors import InputError
+from lull_formats.submit import values
+from lull_formats.submit.commands import Commands, Rule, plain
+
+_WANTED = values.one_of({"auto": "true", "true": "true", "false": "false", "none": "false"})
+
+
+def _wanted(job: Commands) -> dict[str, str]:
+    is_standard = job.get("universe", str.lower, "") == "standard"
+    if job.get("checkpoint", _WANTED, "true" if is_standard else "false") == "false":
+        return {}
+    return {"WantCheckpoint": "true"}
+
+
+def _exit_code(text: str) -> str:
+    if not 0 <= int(code := values.whole_number(text)) <= 255:
+        raise InputError(f"no program can exit with {code}", "Give a number from 0 to 255.")
+    return code
+
+
+def _files(job: Commands) -> dict[str, str]:
+    command = "transfer_checkpoint_files"
+    ad = plain(command, "TransferCheckpoint", values.names)(job)
+    if ad and not job.definition("checkpoint_exit_code"):
+        job.warn(command, f"{command} has no effect without checkpoint_exit_code.")
+    return ad
+
+
+CHECKPOINT_RULES: dict[str, Rule] = {
+    "universe": _wanted,
+    "checkpoint": _wanted,
+    "checkpoint_exit_code": plain("checkpoint_exit_code", "SuccessCheckpointExitCode", _exit_code),
+    "transfer_checkpoint_files": _files,
+}

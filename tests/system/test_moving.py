@@ -1,0 +1,264 @@
+"""Jobs move between desktops with real CRIU, as an ordinary user, over TLS.
+
+`here` and `there` share the users' homes, but neither their /tmp nor their uptime.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.programs import require, require_criu
+from tests.recordings import DATA
+from tests.system.institute import LAB, USERS, institute
+from tests.system.test_owner import typing
+from tests.waiting import wait_until
+from tests.workers.terminal import Terminal
+
+POLICY = """
+use POLICY : OwnerFirst
+NUM_CPUS = 8
+StartIdleTime = 1
+ContinueIdleTime = 1
+MaxSuspendTime = 1
+HighLoad = 1000
+BackgroundLoad = 1000
+JOB_LEASE_DURATION = 8
+PERIODIC_CHECKPOINT = $(PERIODIC_CHECKPOINT) || (TARGET.Often =?= true && JobUnsavedTime >= 1)
+"""
+CRIU = """#!/bin/sh
+[ -e "$0.fails-$1" ] && echo "Error (test): told to fail" && exit 1
+[ -z "$SECRET" ] && exec {} "$@"
+"""
+COMPILERS = {"sieve.c": "gcc", "threads.cpp": "g++", "heat.f90": "gfortran"}
+# It counts to 3, waits, counts on to 6, and waits again.
+COUNTING = """#!/bin/sh
+for n in 1 2 3 4 5 6; do
+  echo $n; echo $n >> table
+  [ $((n % 3)) = 0 ] && until [ -e "$1$n" ]; do sleep 0.1; done
+done
+echo "ended on $(hostname), began on $LULL_MACHINE"
+"""
+SAVING = """#!/bin/sh
+trap 'echo saved; exit 85' USR1
+n=$(($(cat state 2> /dev/null || echo 0) + 1))
+echo $n | tee state
+[ $n = 2 ] && until [ -e "$1" ]; do sleep 0.1; done
+[ $n -lt 4 ] && exit 85
+hostname
+"""
+COUNTED = "1\n2\n3\n4\n5\n6\n"
+PATIENCE_S = 120
+
+
+@pytest.fixture(scope="module")
+def site():
+    criu = require_criu()
+    with institute(parent="/var/tmp") as site:
+        site.found(POLICY)
+        site.here, site.there = desktops = [*map(site.plug_in, ("here", "there"))]
+        for desktop, uptime_s in zip(desktops, (10**7, 0), strict=True):
+            (wrapper := desktop.folder / "criu").write_text(CRIU.format(criu))
+            wrapper.chmod(0o755)
+            config = f"CRIU = {wrapper}\nOWNER_SOURCES = terminal:{desktop.folder}/tty\n"
+            (file := desktop.folder / "own.conf").write_text(config)
+            desktop.owner = Terminal(desktop.folder / "tty")
+            desktop.fit_own_tmp(keeping=[sys.prefix, sys.base_prefix, DATA.parents[1]])
+            desktop.uptime_s = uptime_s
+            desktop.join(site.invite(), "--config", file)
+        site.wait_for(*desktops)
+        yield site
+        for desktop in desktops:
+            desktop.owner.close()
+
+
+class Job:
+    def __init__(self, site, name, text, script=None):
+        self.site, self.name = site, name
+        self.folder, self.gate = site.home_of("ada") / name, site.root / f"{name}.gate"
+        site.here.run("mkdir", "-p", name, user="ada")
+        if script:
+            site.write("ada", f"{name}/{name}", script)
+        usual = (
+            f"initialdir = {name}\nexecutable = {name}/{name}\narguments = {self.gate}\n"
+            'output = out\nerror = err\nlog = log\nrank = Machine == "here"\n'
+            "environment = SECRET=1\nrequest_memory = 300"
+        )
+        file = site.write("ada", f"{name}.sub", f"{usual}\n{text}\nqueue\n")
+        wait_until(lambda: all(ad["TakesJobs"] for ad in site.listed().values()), PATIENCE_S)
+        self.id = site.there.run("condor_submit", "-terse", file, user="ada").stdout.split()[0]
+
+    def read(self, name="out"):
+        """From its own folder, if it has one."""
+        own = self.site.root.glob(f"scratch/*/{self.id}-*/{name.replace('out', '_condor_stdout')}")
+        with contextlib.suppress(FileNotFoundError):
+            return next(own, self.folder / name).read_text()
+        return ""
+
+    def has_printed(self, text):
+        wait_until(lambda: text in self.read(), PATIENCE_S)
+
+    def facts(self, kind):
+        told = self.site.server.run("lull", "events", "--json", "--job", self.id).stdout
+        return [
+            fact for fact in map(json.loads, told.splitlines()) if fact["type"] == f"job.{kind}"
+        ]
+
+    def until(self, kind, count=1):
+        return wait_until(lambda: self.facts(kind)[count - 1 :], PATIENCE_S)[0]
+
+    def open(self, *gates):
+        for gate in gates or [""]:
+            open(f"{self.gate}{gate}", "w").close()
+
+    def finish(self, *gates):
+        self.open(*gates)
+        self.site.there.run("lull", "wait", self.id, user="ada")
+        return (self.folder / "out").read_text()
+
+    def why(self):
+        return self.site.there.run("lull", "why", self.id, user="ada").stdout
+
+    def vacate(self):
+        self.site.there.run("condor_vacate_job", self.id, user="ada")
+
+
+def results_in(folder):
+    return {
+        p.name: p.read_text()
+        for p in folder.iterdir()
+        if p.name in ("out", "err") or p.suffix == ".table"
+    }
+
+
+def test_unmodified_programs_move_when_the_owner_stays(site, tmp_path):
+    jobs = []
+    for source in sorted((DATA / "movable").iterdir()):
+        name = source.stem
+        site.here.run("mkdir", name, user="ada")
+        program = site.write("ada", f"{name}/{source.name}", source.read_text())
+        if source.name in COMPILERS:
+            build = (require(COMPILERS[source.name]), "-O1", "-o", f"{name}/{name}", program)
+            site.here.run("condor_compile", *build, user="ada")
+        (alone := tmp_path / name).mkdir()
+        said = subprocess.run(
+            [program.with_name(name), "/"], cwd=alone, capture_output=True, check=True
+        )
+        (alone / "out").write_bytes(said.stdout), (alone / "err").write_bytes(said.stderr)
+        jobs.append(Job(site, name, "universe = standard"))
+    jobs.append(own := Job(site, "own", "checkpoint = auto\nshould_transfer_files = YES", COUNTING))
+    for job in jobs:
+        job.has_printed("3\n" if job is own else "at the gate")
+
+    with typing(site.here.owner):
+        for job in jobs:
+            restored = job.until("restored")
+            assert (restored["origin"], restored["machine"]) == ("here", "there")
+    assert "a checkpoint from here holds" in own.why()
+    assert own.finish(3, 6) == f"{COUNTED}ended on there, began on here\n"
+    assert (own.folder / "table").read_text() == COUNTED
+    for job in jobs[:-1]:
+        job.finish()
+        assert results_in(job.folder) == results_in(tmp_path / job.name)
+        assert len(job.facts("checkpointed")) == 1  # it had not run since, when it was evicted
+    log = (own.folder / "log").read_text()
+    assert "003 (" in log and "Restored from a checkpoint of here" in log
+    wait_until(
+        lambda: not [*site.server.home.glob("**/checkpoints/*/*"), *site.root.glob("scratch/*/*")]
+    )
+
+
+def test_after_a_power_cut_no_line_is_doubled(site):
+    job = Job(site, "cut", "universe = standard\n+Often = true", COUNTING)
+    job.has_printed("3\n")
+    job.until("checkpointed", len(job.facts("checkpointed")) + 2)
+    with failing(site.here, "dump"):
+        job.until("checkpoint_failed")
+        job.open(3)
+        job.has_printed("6\n")
+        site.here.lose_power()
+    job.until("restored")
+    assert job.finish(6) == f"{COUNTED}ended on there, began on here\n"
+    assert (job.folder / "table").read_text() == COUNTED
+    assert next(job.folder.glob(".table.cut-*")).read_text() == "4\n5\n6\n"
+    site.here.start_worker()
+    site.wait_for(site.here)
+
+
+@contextlib.contextmanager
+def failing(desktop, step):
+    (switch := desktop.folder / f"criu.fails-{step}").touch()
+    try:
+        yield
+    finally:
+        switch.unlink()
+
+
+def test_a_job_that_cannot_be_dumped_stays_frozen_and_goes_on(site):
+    script = COUNTING.replace("for n", "(sleep 600 &)\nfor n")
+    job = Job(site, "stuck", 'universe = standard\nrequirements = Machine == "here"', script)
+    job.has_printed("3\n")
+    with typing(site.here.owner):
+        job.until("checkpoint_failed")
+        assert "is frozen on here" in job.why() and "sleep has outlived its parent" in job.why()
+        job.open(3)
+        assert "is frozen" in job.why() and job.read() == "1\n2\n3\n"
+    assert job.finish(6) == f"{COUNTED}ended on here, began on here\n"
+
+
+def test_a_failed_restore_tries_elsewhere_then_the_older_image_then_the_start(site):
+    job = Job(site, "unlucky", "universe = standard", COUNTING)
+    job.has_printed("3\n")
+    with failing(site.here, "restore"):
+        job.vacate()
+        assert "told to fail" in job.until("restore_failed")["reason"]
+        assert job.until("restored")["machine"] == "there"
+    job.open(3)
+    job.has_printed("6\n")
+
+    def alter_the_newest(count):
+        site.there.run("condor_hold", job.id, user="ada")
+        wait_until(lambda: len(job.facts("preempted")) == len(job.facts("started")), PATIENCE_S)
+        for image in sorted(site.server.home.glob(f"**/checkpoints/ada/{job.id}-*"))[-count:]:
+            with image.open("r+b") as file:
+                file.seek(image.stat().st_size // 2)
+                file.write(b"altered")
+        site.there.run("condor_release", job.id, user="ada")
+
+    alter_the_newest(1)
+    assert "goes back to the one before" in job.until("checkpoint_dropped")["reason"]
+    assert job.until("restored", 2)["origin"] == "here"
+    job.has_printed(COUNTED)
+    assert job.read() == COUNTED
+
+    alter_the_newest(2)
+    assert "starts from the beginning" in job.until("checkpoint_dropped", 3)["reason"]
+    assert job.finish(6) == f"{COUNTED}ended on here, began on here\n"
+    assert "damaged or gone" in (job.folder / "log").read_text()
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_a_program_that_saves_its_own_state_needs_no_criu(site, transfer):
+    text = "checkpoint_exit_code = 85\ntransfer_checkpoint_files = state\nkill_sig = SIGUSR1"
+    with failing(site.here, "dump"), failing(site.there, "restore"):
+        job = Job(site, f"saving{transfer}", f"{text}\nshould_transfer_files = {transfer}", SAVING)
+        job.has_printed("2\n")
+        site.there.run("lull", "edit", job.id, 'requirements=Machine == "there"', user="ada")
+        job.vacate()
+        job.until("restored")
+        assert job.finish() == "1\n2\nsaved\n3\n4\nthere\n"
+    assert [fact["machine"] for fact in job.facts("checkpointed")] == ["here", "here", "there"]
+
+
+def test_a_restored_job_has_its_users_rights_and_no_more(site):
+    script = COUNTING + "grep -E '^(Uid|CapPrm|CapAmb)' /proc/$$/status; id -G; chrt -p $$\n"
+    job = Job(site, "humble", "universe = standard", script)
+    job.has_printed("3\n")
+    job.vacate()
+    job.until("restored")
+    said = " ".join(job.finish(3, 6).split())
+    uid, nothing = USERS["ada"], "0" * 16
+    assert f"Uid: {uid} {uid} {uid} {uid} CapPrm: {nothing} CapAmb: {nothing} {uid} {LAB}" in said
+    assert "SCHED_IDLE" in said

@@ -1,0 +1,184 @@
+"""python -m lull_workers.jobs.checkpoints.camera take|restore < SHOT
+
+Takes one checkpoint and sends it to the server, or fetches one and restores it. It starts with the
+worker's rights, and takes the user's before it touches anything of theirs. It works in a folder
+that the user cannot reach by any path, since CRIU trusts an image with its own rights.
+"""
+
+import errno
+import os
+import pwd
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import msgspec
+from msgspec import Struct
+
+from lull_events.checkpoints import Resume
+from lull_events.connection import Connection, PoolDown
+from lull_events.requests import Declined, Unrestorable
+from lull_events.web import Web, WebRefused
+from lull_formats.errors import LullError
+from lull_formats.transfer import parcels
+from lull_formats.transfer.plans import Destination, is_inside
+from lull_workers.jobs import accounts, marks
+from lull_workers.jobs.checkpoints import criu, files, namespaces
+from lull_workers.jobs.checkpoints.messages import Failed, Restored, Shot, Stored, Taken
+from lull_workers.jobs.group import figures
+from lull_workers.jobs.program import die_with_parent
+from lull_workers.jobs.quarters import Quarters
+from lull_workers.setup import Setup
+from lull_workers.transfer.porter import make_private_folder, patiently
+
+_MANIFEST = "manifest.json"
+# CRIU's time. It runs at idle priority, perhaps under its owner's hands.
+_LEAST_S, _BYTES_PER_S = 120, 5 * 2**20
+
+
+class Manifest(Struct, frozen=True):
+    kept: list[files.Kept]
+    mapped: list[tuple[bytes, str]] = []  # each with its fingerprint
+    clocks: dict[str, int] = {}
+
+
+def take(shot: Shot, connection: Connection) -> Stored:
+    _enter_darkroom(shot)
+    if shot.saving.criu:
+        namespaces.share_clocks_with(namespaces.JOB_PID)
+    _become_user(shot)
+    manifest = _of_image(shot) if shot.saving.criu else _of_own_files(shot)
+    Path(_MANIFEST).write_bytes(msgspec.json.encode(manifest))
+    _say(Taken())
+    entries = [parcels.Entry(name, name) for name in os.listdir()]
+    path = f"/files/{shot.job}/checkpoints/{shot.attempt}/{shot.number}"
+    return Stored(
+        shot.number, *patiently(lambda web: web.put(path, parcels.packed(entries)), connection)
+    )
+
+
+def _of_image(shot: Shot) -> Manifest:
+    pids = namespaces.others()
+    memory = sum(figures(f"/proc/{pid}/status").get("VmRSS", 0) for pid in pids) * 1024
+    criu.dump(shot.saving.criu, _LEAST_S + memory / _BYTES_PER_S)
+    clocks, (writing, mapped) = namespaces.clocks(), files.in_use_by(namespaces.others())
+    folder = os.fsencode(shot.sandbox or "/")
+    ours = (os.fsencode(shot.saving.folder), *[folder] * bool(shot.sandbox))
+    outside = {path for path in (*writing, *shot.written) if not path.startswith(ours)}
+    inside = files.changed_in(folder, None) if shot.sandbox else ()
+    fixed = sorted(path for path in mapped - outside if not path.startswith(ours))
+    kept = files.keep(inside, folder, outside, links=True)
+    return Manifest(kept, [(path, files.fingerprint(path)) for path in fixed], clocks)
+
+
+def _of_own_files(shot: Shot) -> Manifest:
+    """A program that runs in its user's folder has left its state there."""
+    if shot.sandbox is None:
+        return Manifest(files.keep((), b"/", map(os.fsencode, shot.streams), links=False))
+    folder = os.fsencode(shot.sandbox)
+    return Manifest(
+        files.keep(files.changed_in(folder, shot.saving.names), folder, (), links=False)
+    )
+
+
+def restore(shot: Shot, resume: Resume, connection: Connection) -> Restored:
+    _enter_darkroom(shot)
+    try:
+        patiently(partial(_fetch, shot, resume), connection)
+        manifest = msgspec.json.decode(Path(_MANIFEST).read_bytes(), type=Manifest)
+        if not resume.is_image:
+            _check_own_files(shot, manifest)
+    except (WebRefused, parcels.BadParcel, ValueError, FileNotFoundError) as error:
+        cause = f"the server's copy is damaged or gone ({_told(error)})"
+        return Restored(failure=Unrestorable(cause, is_lost=True))
+    except (PoolDown, OSError) as error:
+        return Restored(failure=Declined(f"Failed to fetch the job's checkpoint: {_told(error)}"))
+    if resume.is_image:
+        namespaces.set_clocks(manifest.clocks)
+        Quarters(shot.place).enter()  # for the job, which CRIU will fork
+    _become_user(shot)
+    files.check_alike(manifest.mapped)
+    folder, streams = os.fsencode(shot.sandbox or "/"), [*map(os.fsencode, shot.streams)]
+    files.bring_back(manifest.kept, folder, resume.ran_on, streams, f"{shot.job}-{shot.attempt}")
+    if resume.is_image:
+        criu.restore(shot.saving.criu, _LEAST_S + resume.size / _BYTES_PER_S)
+        for pid in namespaces.others():
+            marks.bear(shot.mark, pid)
+    return Restored([one.path for one in manifest.kept if os.path.isabs(one.path)])
+
+
+def _fetch(shot: Shot, resume: Resume, web: Web) -> None:
+    here = Destination(os.getcwd(), "", "", {}, None)
+    with web.call("GET", f"/files/{shot.job}/checkpoints/{resume.attempt}/{resume.number}") as sent:
+        if sent.length != resume.size:
+            raise parcels.BadParcel("it does not have its size")
+        try:
+            parcels.unpack(cast(BinaryIO, sent), resume.digest, here, False, durably=False)
+        except OSError as error:
+            while error.errno == errno.EBADMSG and sent.read(parcels.CHUNK):
+                pass
+            if error.errno == errno.EBADMSG and not sent.length:  # all of it has come
+                raise parcels.BadParcel("it cannot be unpacked") from None
+            error.filename = error.filename or (error.errno == errno.ENOSPC and here.folder)
+            raise
+    for name in os.listdir():
+        os.chmod(name, 0o644)
+
+
+def _check_own_files(shot: Shot, manifest: Manifest) -> None:
+    """They may come from a guest, whose owner has root."""
+    for one in manifest.kept:
+        name = os.fsdecode(one.path)
+        if one.kind == "link" or not (is_inside(name) if shot.sandbox else name in shot.streams):
+            raise parcels.BadParcel(f"{name} lies outside the job's folder")
+
+
+def _enter_darkroom(shot: Shot) -> None:
+    make_private_folder(Path(shot.saving.folder))
+    (inner := Path(shot.saving.folder, "image")).mkdir(mode=0o700, exist_ok=True)
+    if shot.account is not None:
+        os.chown(inner, pwd.getpwnam(shot.account).pw_uid, -1)
+    os.chdir(inner)
+    _clear()
+
+
+def _clear() -> None:
+    for name in os.listdir():
+        os.unlink(name)
+
+
+def _become_user(shot: Shot) -> None:
+    if shot.account is not None:
+        become = partial(accounts.become, shot.account)
+        namespaces.keeping_rights_for_criu(become) if shot.saving.criu else become()
+        die_with_parent()
+
+
+def _told(error: Exception) -> str:
+    return str(error)[:1000].encode(errors="replace").decode().rstrip(".")
+
+
+def _say(word: Struct) -> None:
+    os.write(1, msgspec.json.encode(word))
+
+
+def main(task: str) -> Struct:
+    connection, home = Connection(Setup.read(Path.cwd()).token, timeout_s=10), os.stat(".")
+    shot = msgspec.json.decode(sys.stdin.buffer.read(), type=Shot)
+    try:
+        if task == "restore" and shot.saving.resume:
+            return restore(shot, shot.saving.resume, connection)
+        return take(shot, connection)
+    except (LullError, OSError, LookupError) as error:
+        told = _told(error)
+        return Failed(shot.number, told) if task == "take" else Restored(failure=Unrestorable(told))
+    finally:
+        with suppress(OSError):
+            if not os.path.samestat(home, os.stat(".")):
+                _clear()
+
+
+if __name__ == "__main__":
+    _say(main(sys.argv[1]))

@@ -1,0 +1,154 @@
+"""A job's files as they were at a checkpoint. All of this runs with the rights of its user.
+
+Copies lie in the current folder, beside CRIU's images.
+"""
+
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from lull_formats.transfer.parcels import INPUT_TIME
+from lull_formats.transfer.plans import STDERR, STDOUT
+from lull_workers.jobs.checkpoints.criu import CheckpointError
+from lull_workers.jobs.group import read
+
+# Of files outside a job's own folder. Past these, only a file's length is kept.
+LARGEST_COPY, MOST_COPIED = 64 * 2**20, 2**30
+_LARGEST_HASHED = 256 * 2**20
+_NO_FILES = (b"/proc/", b"/sys/")
+
+
+class Kept(Struct, frozen=True):
+    path: bytes  # a relative one lies in the job's own folder
+    kind: Literal["file", "length", "folder", "link"]
+    size: int = 0
+    changed_ns: int = 0
+    mode: int = 0o700
+    target: bytes = b""
+
+
+def in_use_by(pids: Iterable[int]) -> tuple[set[bytes], set[bytes]]:
+    """The files that they are writing, and those that they have mapped."""
+    writing, mapped = set[bytes](), set[bytes]()
+    for pid in pids:
+        with suppress(OSError):
+            for entry in os.scandir(b"/proc/%d/fd" % pid):
+                if entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                    writing.add(os.readlink(entry))
+        for line in read(f"/proc/{pid}/maps").splitlines():
+            _, rights, *_, path = line.split(maxsplit=5)
+            (writing if rights.startswith(b"rw") and b"s" in rights else mapped).add(path)
+    return _plain(writing), _plain(mapped)
+
+
+def _plain(paths: Iterable[bytes]) -> set[bytes]:
+    return {p for p in paths if p[:1] == b"/" and not p.startswith(_NO_FILES) and os.path.isfile(p)}
+
+
+def fingerprint(path: bytes) -> str:
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        is_huge = size > _LARGEST_HASHED
+        return f"{size} {'' if is_huge else hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def check_alike(mapped: Iterable[tuple[bytes, str]]) -> None:
+    for path, expected in mapped:
+        try:
+            differs = "is another file" * (fingerprint(path) != expected)
+        except OSError as error:
+            differs = f"cannot be read ({error.strerror})"
+        if differs:
+            raise CheckpointError(f"{os.fsdecode(path)}, which it has mapped, {differs} there")
+
+
+def changed_in(folder: bytes, names: list[str] | None) -> Iterator[bytes]:
+    """Relative paths, each folder before what is in it. `names` narrows it, and must all exist."""
+    pending = os.listdir(folder)
+    if names is not None:
+        pending = [os.fsencode(os.path.normpath(name)) for name in names]
+        for name in (name for name in pending if not os.path.lexists(os.path.join(folder, name))):
+            raise CheckpointError(f"it did not make {os.fsdecode(name)}")
+        pending += {*os.listdir(folder)} & {STDOUT.encode(), STDERR.encode()}
+    while pending:
+        found = os.lstat(path := os.path.join(folder, name := pending.pop()))
+        if stat.S_ISDIR(found.st_mode):
+            pending += (os.path.join(name, child) for child in os.listdir(path))
+        if found.st_mtime != INPUT_TIME:
+            yield name
+
+
+def keep(
+    inside: Iterable[bytes], folder: bytes, outside: Iterable[bytes], links: bool
+) -> list[Kept]:
+    kept: list[Kept] = []
+    room = MOST_COPIED
+    for name in (*inside, *sorted(_plain(outside))):
+        path, is_outside = os.path.join(folder, name), os.path.isabs(name)
+        if links and not is_outside and os.path.islink(path):
+            kept.append(Kept(name, "link", target=os.readlink(path)))
+        elif os.path.isdir(path):
+            kept.append(Kept(name, "folder"))
+        elif os.path.isfile(path):
+            found = os.stat(path)
+            is_copied = not is_outside or found.st_size <= min(LARGEST_COPY, room)
+            if is_copied:
+                room -= found.st_size * is_outside
+                shutil.copyfile(path, f"kept-{len(kept)}")
+            else:
+                _sync(path)  # or a power cut could leave it shorter than the checkpoint says
+            known = (found.st_size, found.st_mtime_ns, found.st_mode & 0o777)
+            kept.append(Kept(name, "file" if is_copied else "length", *known))
+    return kept
+
+
+def _sync(path: bytes) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+def bring_back(
+    kept: list[Kept], folder: bytes, ran_on: bool, streams: Collection[bytes], label: str
+) -> None:
+    """If the job has not `ran_on`, whatever is newer is somebody else's doing, and stays."""
+    for index, one in enumerate(kept):
+        path, is_outside = os.path.join(folder, one.path), os.path.isabs(one.path)
+        os.makedirs(path if one.kind == "folder" else os.path.dirname(path), exist_ok=True)
+        if one.kind == "link":
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            os.symlink(one.target, path)
+        if one.kind in ("folder", "link"):
+            continue
+        now = os.stat(path) if os.path.exists(path) else None
+        if now and is_outside:
+            is_same = (now.st_size, now.st_mtime_ns) == (one.size, one.changed_ns)
+            if is_same or (now.st_mtime_ns >= one.changed_ns and not ran_on):
+                continue
+            if now.st_size > one.size and path not in streams:
+                _set_aside(path, one.size, label)
+        if one.kind == "file":
+            shutil.copyfile(f"kept-{index}", path)
+        elif now and now.st_size >= one.size:
+            os.truncate(path, one.size)
+        else:
+            raise CheckpointError(f"{os.fsdecode(path)} is shorter than it was at the checkpoint")
+        with suppress(PermissionError):  # it belongs to a colleague
+            os.chmod(path, one.mode & 0o777)
+            os.utime(path, ns=(one.changed_ns, one.changed_ns))
+
+
+def _set_aside(path: bytes, size: int, label: str) -> None:
+    """The end that is about to be cut off may hold other jobs' lines."""
+    folder, name = os.path.split(path)
+    cut = os.path.join(folder, b".%s.cut-%s" % (name[:200], label.encode()))
+    with open(path, "rb") as whole, open(cut, "ab") as end:
+        os.fchmod(end.fileno(), os.fstat(whole.fileno()).st_mode & 0o666 | 0o600)
+        whole.seek(size)
+        shutil.copyfileobj(whole, end)

@@ -1,0 +1,104 @@
+"""The first process of a movable job's PID namespace. It starts or restores the job, and reaps."""
+
+import os
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from lull_workers.jobs import carrying, priority, program, protocol
+from lull_workers.jobs.checkpoints import messages, namespaces
+from lull_workers.jobs.checkpoints.messages import Shot
+from lull_workers.jobs.checkpoints.namespaces import JOB_PID, SANDBOX
+from lull_workers.jobs.checkpoints.written import Written
+from lull_workers.jobs.enclosure import send
+from lull_workers.jobs.group import read
+from lull_workers.jobs.protocol import CAMERA, Plan
+from lull_workers.jobs.quarters import Quarters
+
+_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_DRAINING_S = 5
+_EVERYBODY = -1  # of this namespace
+
+
+def keep(
+    plan: Plan, quarters: Quarters, aside: Quarters, link: socket.socket, failures: int
+) -> NoReturn:
+    assert plan.saving and os.getpid() == 1
+    with program.declining_on_error(failures, "give the job namespaces of its own"):
+        program.prepare(plan, failures)
+        aside.enter()
+        priority.stand_back()
+        namespaces.settle(plan.errand.folder if plan.errand else None)
+        shot = Shot.of(seen := _at_the_usual_place(plan))
+        known = restore(shot, failures) if plan.saving.resume else []
+        own = [] if plan.errand else [plan.folder, *map(os.path.dirname, shot.streams)]
+        written = Written(plan.account, [*own, *_LOCAL_FOLDERS], known)
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        if plan.saving.resume:
+            send(_EVERYBODY, signal.SIGCONT)
+        else:
+            namespaces.next_pid_from(JOB_PID)
+            if os.fork() == 0:
+                program.execute(seen, quarters, failures)
+        os.close(failures)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    code = _serve(shot, link, written, woken)
+    _let_relays_drain()
+    send(_EVERYBODY, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()  # or their CPU time would be lost with the namespace
+    link.send(protocol.encode(messages.Finished(code)))
+    os._exit(0)
+
+
+def _let_relays_drain() -> None:
+    """They end with their pipe, unless a process that the job has left behind holds it open."""
+    deadline = time.monotonic() + _DRAINING_S
+    while time.monotonic() < deadline and any(
+        read(f"/proc/{pid}/cmdline") == b"cat\0" for pid in namespaces.others()
+    ):
+        time.sleep(0.01)
+
+
+def _at_the_usual_place(plan: Plan) -> Plan:
+    if not (errand := plan.errand):
+        return plan
+
+    def moved(text: str) -> str:
+        return text.replace(errand.folder, SANDBOX)
+
+    paths = {name: moved(getattr(plan, name)) for name in ("folder", "stdin", "stdout", "stderr")}
+    environment = {name: moved(value) for name, value in plan.environment.items()}
+    return replace(plan, argv=[*map(moved, plan.argv)], environment=environment, **paths)
+
+
+def restore(shot: Shot, failures: int) -> list[bytes]:
+    """Returns the files that the job had written, or ends this process."""
+    restored = carrying.ask(CAMERA, "restore", shot, messages.Restored)
+    if restored.failure:
+        program.fail(failures, restored.failure)
+    return restored.written
+
+
+def _serve(shot: Shot, link: socket.socket, written: Written, woken: int) -> int:
+    """Until the job's first process ends. Returns its exit code."""
+    camera, waiting_for = None, [woken, link.fileno(), *written.descriptors]
+    while True:
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            if child[0] == JOB_PID:
+                return os.waitstatus_to_exitcode(child[1])
+            if child[0] == camera and child[1]:
+                link.send(protocol.encode(messages.Failed(shot.number, "the camera failed")))
+        ready = select.select(waiting_for, [], [])[0]
+        written.catch_up()
+        if woken in ready:
+            os.read(woken, 4096)
+        if link.fileno() in ready:
+            shot = replace(shot, number=int(link.recv(20)), written=sorted(written.paths))
+            camera = carrying.start(CAMERA, "take", shot, link.fileno())
