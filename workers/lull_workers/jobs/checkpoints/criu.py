@@ -48,9 +48,6 @@ def _stop_all() -> None:
     """A parent in vfork cannot stop until its child has gone on to exec. Shells do that."""
     deadline = time.monotonic() + _SETTLING_S
     while True:
-        for pid in namespaces.others():
-            send(pid, signal.SIGSTOP)
-        time.sleep(0.01)
         found = {pid: _state_and_parent(pid) for pid in namespaces.others()}
         if not (moving := {pid for pid, (state, _) in found.items() if state not in "TZ"}):
             return
@@ -59,7 +56,9 @@ def _stop_all() -> None:
         for pid, (_, parent) in found.items():
             if parent in moving and found[parent][0] == "D":
                 send(pid, signal.SIGCONT)
-        time.sleep(0.002)
+            elif pid in moving:
+                send(pid, signal.SIGSTOP)
+        time.sleep(0.005)
 
 
 def _run(criu: str, limit_s: float, *words: str) -> None:

@@ -20,7 +20,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: object) -> int:
-    if (result := int(getattr(_libc, function)(*arguments))) < 0:
+    if (result := int(getattr(_libc, function)(*arguments))) == -1:
         raise OSError(number := ctypes.get_errno(), f"{function}: {os.strerror(number)}")
     return result
 

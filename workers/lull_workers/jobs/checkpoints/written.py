@@ -38,11 +38,11 @@ class Written:
     @contextmanager
     def _as_the_user(self) -> Iterator[None]:
         """Reading an event opens its file."""
-        os.seteuid(self._account.pw_uid if self._account else 0)
+        call("setfsuid", self._account.pw_uid if self._account else 0)
         try:
             yield
         finally:
-            os.seteuid(0)
+            call("setfsuid", 0)
             die_with_parent()
 
     def catch_up(self) -> None:
