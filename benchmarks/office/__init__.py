@@ -1,0 +1,1 @@
+"""The parts of office_month.py."""

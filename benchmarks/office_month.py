@@ -1,0 +1,91 @@
+"""Four policies over a simulated office month. No figure here was measured on a real pool.
+
+Real: the shipped policy files, the config reader, and the worker's `Desk.machine`, `Guest.judge`
+and `policy.admits`, which say when a job starts, freezes, thaws, is saved, evicted or relocatable.
+Modelled: the owners and the jobs (office/month.py), and the scheduler's choices and the time of
+a dump and a restore (office/pool.py). The real scheduler needs a heartbeat from each desktop every
+few seconds, which is tens of millions in a month.
+
+Seeds 0 to 9 are for tuning a policy. Report on others.
+"""
+
+import argparse
+import math
+import statistics
+from typing import NamedTuple
+
+from office import month
+from office.month import HOUR, MONTH
+from office.pool import Pool
+from office.rules import Rules
+
+STOCK, PLAIN, MOVING = "HTCondor's stock", "OwnerFirst", "OwnerFirst, checkpoints"
+POLICIES = {
+    STOCK: ("use POLICY : Desktop", False),
+    "Never evicting": ("use POLICY : Desktop\nPREEMPT = False", False),
+    PLAIN: ("use POLICY : OwnerFirst", False),
+    MOVING: ("use POLICY : OwnerFirst", True),
+}
+SATURATED = "saturated"
+LOADS = {"40%": 0.4, "80%": 0.8, SATURATED: 2.0}  # of the idle hours
+
+
+class Figures(NamedTuple):
+    lost_h: float
+    rebooted_h: float  # of those
+    finished_h: float
+    turnaround_h: float  # the median. A job that never ends counts as the slowest
+
+
+def simulate(policies: dict[str, Rules], seed: int) -> dict[tuple[str, str], Figures]:
+    happenings, found = month.owners(seed), {}
+    for load, share in LOADS.items():
+        orders = month.jobs(seed, share * month.idle_time(happenings), at_once=load == SATURATED)
+        until = MONTH if load == SATURATED else MONTH + month.AFTERMATH
+        for name, rules in policies.items():
+            pool = Pool(rules, month.DESKTOPS, orders).run(happenings, until)
+            turnarounds = ((job.finished or math.inf) - job.submitted for job in pool.jobs)
+            rebooted = pool.tally["lost to reboots"]
+            seconds = (pool.tally["lost to evictions"] + rebooted, rebooted, pool.tally["finished"])
+            median = math.nan if load == SATURATED else statistics.median(turnarounds)
+            found[load, name] = Figures(*(one / HOUR for one in (*seconds, median)))
+    return found
+
+
+def report(months: list[dict[tuple[str, str], Figures]]) -> None:
+    def mean(load: str, name: str) -> Figures:
+        return Figures(*map(statistics.fmean, zip(*(m[load, name] for m in months), strict=True)))
+
+    def verdict(load: str, name: str, figure: str, bound: float) -> None:
+        ratio = getattr(mean(load, name), figure) / getattr(mean(load, STOCK), figure)
+        each = [getattr(m[load, name], figure) / getattr(m[load, STOCK], figure) for m in months]
+        is_met = ratio >= bound if bound > 1 else ratio <= bound
+        spread = f"{min(each):.3f} to {max(each):.3f}"
+        outcome = "met" if is_met else "MISSED"
+        print(f"{load:10}{name:25}{figure:14}{ratio:.3f} ({spread}), target {bound}: {outcome}")
+
+    print(f"{'LOAD':10}{'POLICY':25}", *(f"{name.upper():>12}" for name in Figures._fields))
+    for load, name in months[0]:
+        print(f"{load:10}{name:25}", *(f"{figure:12.1f}" for figure in mean(load, name)))
+    print("\nAgainst the stock policy:")
+    for name, most_lost in ((PLAIN, 1 / 8), (MOVING, 1 / 50)):
+        for load in LOADS:
+            verdict(load, name, "lost_h", most_lost)
+            verdict(
+                load, name, *(("finished_h", 1.8) if load == SATURATED else ("turnaround_h", 0.8))
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--months", type=int, default=5)
+    options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.months)
+    policies = {name: Rules(*how) for name, how in POLICIES.items()}
+    print(f"Simulated. Means of the months with seeds {seeds[0]} to {seeds[-1]}.\n", flush=True)
+    report([simulate(policies, seed) for seed in seeds])
+
+
+if __name__ == "__main__":
+    main()
