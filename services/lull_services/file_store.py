@@ -75,12 +75,15 @@ class Upload:
         self._file = os.fdopen(descriptor, "wb", buffering=0)
         self._digest = hashlib.sha256()
 
-    def write(self, chunk: bytes) -> None:
-        self._store.charge(self._user, len(chunk))
-        self._digest.update(chunk)
-        view = memoryview(chunk)
-        while view:
-            view = view[self._file.write(view) :]
+    def write(self, chunks: list[bytes]) -> None:
+        self._store.charge(self._user, sum(map(len, chunks)))
+        start = self._file.tell()
+        for view in map(memoryview, chunks):
+            self._digest.update(view)
+            while view:
+                view = view[self._file.write(view) :]
+        if hasattr(os, "posix_fadvise"):  # it starts the disk on them, so the last sync is short
+            os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
     def finish(self, name: str | None) -> str:
         """Under that name, or else its digest. Returns the digest."""

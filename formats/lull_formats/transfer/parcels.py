@@ -23,7 +23,7 @@ from lull_formats.transfer.plans import (
     is_inside,
 )
 
-CHUNK = 2**20
+CHUNK = 2**18  # small enough to stay in the CPU's cache from one copy to the next
 INPUT_TIME = 1_000_000_000  # given to inputs, so that a change to one shows
 MOST_FILES = 100_000
 

@@ -1,5 +1,6 @@
 """Jobs' files. A user reaches their own, and a desktop those of its live attempts."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing, suppress
 from functools import cache, lru_cache
@@ -132,13 +133,28 @@ def _from_attempt(call: Call) -> _Target:
     return _Target(_checkpoints(call.site), cluster.owner, checkpoint_name(job.id, attempt, number))
 
 
-async def _in_large_pieces(request: Request) -> AsyncIterator[bytes]:
+async def _in_large_pieces(request: Request) -> AsyncIterator[list[bytes]]:
     chunks, size = [], 0
     async for chunk in request.stream():
         chunks.append(chunk)
         if (size := size + len(chunk)) >= _PIECE_BYTES or not chunk:  # the last one is empty
-            yield b"".join(chunks)
+            yield chunks
             chunks, size = [], 0
+
+
+async def _overlapping(
+    pieces: AsyncIterator[list[bytes]], write: Callable[[list[bytes]], None]
+) -> None:
+    """Each piece is written while the next one arrives."""
+    writing = None
+    try:
+        async for piece in pieces:
+            if writing:
+                await writing
+            writing = asyncio.ensure_future(run_in_threadpool(write, piece))
+    finally:
+        if writing:
+            await writing
 
 
 def _receiving(site: Site, path: str, target_of: Callable[[Call], _Target]) -> Route:
@@ -147,8 +163,7 @@ def _receiving(site: Site, path: str, target_of: Callable[[Call], _Target]) -> R
         try:
             target = await run_in_threadpool(called, site, request, target_of, False)
             with closing(await run_in_threadpool(Upload, target.store, target.user)) as upload:
-                async for piece in pieces:
-                    await run_in_threadpool(upload.write, piece)
+                await _overlapping(pieces, upload.write)
                 return PlainTextResponse(await run_in_threadpool(upload.finish, target.name))
         except ClientDisconnect:
             return Response(status_code=400)

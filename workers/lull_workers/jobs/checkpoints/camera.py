@@ -164,16 +164,17 @@ def _say(word: Struct) -> None:
     os.write(1, msgspec.json.encode(word))
 
 
-def main(task: str) -> Struct:
+def main(task: str) -> None:
     connection, home = Connection(Setup.read(Path.cwd()).token, timeout_s=10), os.stat(".")
     shot = msgspec.json.decode(sys.stdin.buffer.read(), type=Shot)
     try:
         if task == "restore" and shot.saving.resume:
-            return restore(shot, shot.saving.resume, connection)
-        return take(shot, connection)
+            _say(restore(shot, shot.saving.resume, connection))
+        else:
+            _say(take(shot, connection))
     except (LullError, OSError, LookupError) as error:
         told = _told(error)
-        return Failed(shot.number, told) if task == "take" else Restored(failure=Unrestorable(told))
+        _say(Failed(shot.number, told) if task == "take" else Restored(failure=Unrestorable(told)))
     finally:
         with suppress(OSError):
             if not os.path.samestat(home, os.stat(".")):
@@ -181,4 +182,4 @@ def main(task: str) -> Struct:
 
 
 if __name__ == "__main__":
-    _say(main(sys.argv[1]))
+    main(sys.argv[1])
