@@ -27,6 +27,7 @@ lint: .venv/lint.installed
 bench: .venv/test.installed
 	$(BIN)/python benchmarks/trivial_jobs.py
 	$(BIN)/python benchmarks/owner.py
+	$(BIN)/python benchmarks/moving.py
 	$(BIN)/python benchmarks/accounting.py
 	$(BIN)/python benchmarks/accounting.py --ends-only
 	$(BIN)/python benchmarks/monthly_report.py

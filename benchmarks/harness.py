@@ -14,14 +14,21 @@ import lull
 
 
 @contextmanager
-def running_pool(desktop_config: str) -> Iterator[lull.Pool]:
-    """One desktop, as `lull up` starts it. The working folder is the pool's own meanwhile."""
+def running_pool(desktop_config: str, **others: str) -> Iterator[lull.Pool]:
+    """As `lull up` starts it. The working folder is the pool's own meanwhile."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["LULL_HOME"] = f"{folder}/home"
-        Path("desk.conf").write_text(desktop_config)
+        desktops = {"desk": desktop_config} | others
+        for name, config in desktops.items():
+            Path(f"{name}.conf").write_text(config)
         command = [sys.executable, "-m", "lull"]
         try:
-            up = [*command, "up", "--detach", "--desktop", "desk=desk.conf"]
+            up = [
+                *command,
+                "up",
+                "--detach",
+                *(f"--desktop={name}={name}.conf" for name in desktops),
+            ]
             subprocess.run(up, check=True, stdout=subprocess.DEVNULL)
             yield lull.connect("local")
         finally:
