@@ -65,13 +65,14 @@ class DesktopSettings(Struct, frozen=True):
             "Continue": _condition(config, "CONTINUE"),
             "Preempt": _condition(config, "PREEMPT"),
             "PeriodicCheckpoint": _condition(config, "PERIODIC_CHECKPOINT"),
+            "RELOCATE": _condition(config, "RELOCATE"),
             "Requirements": "START",
             "Rank": _text(config, "RANK") if value_of(config, "RANK") else "0.0",
             "Cpus": _amount(config, "NUM_CPUS", "DETECTED_CPUS"),
             "Memory": _memory(config),
         }
         # Only if set: HTCondor's default WANT_SUSPEND would switch off a SUSPEND that is meant.
-        for name in ("WANT_SUSPEND", "WANT_VACATE", "KILL", "RELOCATE", "CpuBusy"):
+        for name in ("WANT_SUSPEND", "WANT_VACATE", "KILL", "CpuBusy"):
             if is_set(config, name):
                 ad[name] = _condition(config, name)
         # A template's only repeats its START.
