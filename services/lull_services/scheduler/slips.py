@@ -6,8 +6,10 @@ from itertools import islice
 from lull_events import facts
 from lull_events.facts import Fact
 from lull_events.records import PoolState
+from lull_formats.classad import string_in
 from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit.doubts import CHECKED, JOB_ATTRIBUTES, doubts_about
+from lull_formats.table import Table
 from lull_services.scheduler.membership import about_revoking_machine, about_revoking_user
 from lull_services.scheduler.users import Membership, groups_charged
 
@@ -17,8 +19,11 @@ _MOST = 5  # looking for a near miss is slow
 def warnings(state: PoolState, membership: Membership, decided: list[Fact]) -> list[str]:
     """`state` is from before the facts."""
     match decided:
-        case [facts.JobsSubmitted() as submitted, *_] if membership.settings.groups:
-            return list(_about_groups(membership, submitted))
+        case [facts.JobsSubmitted() as submitted, *_]:
+            about_groups = (
+                _about_groups(membership, submitted) if membership.settings.groups else ()
+            )
+            return [*about_groups, *_about_moving(state, submitted.ads)]
         case [facts.JobsEdited() as edited, *_]:
             return list(_about_attributes(state, edited))
         case [facts.UserRevoked(name), *_]:
@@ -44,6 +49,15 @@ def _about_groups(membership: Membership, submitted: facts.JobsSubmitted) -> Ite
         if not (is_own or any(f"{group}.".startswith(f"{name}.") for name in listed)):
             advice = did_you_mean(group, listed, "GROUP_NAMES lists those that have.")
             yield f"the accounting group {group} is not listed, and has no quota. {advice}"
+
+
+def _about_moving(state: PoolState, ads: Table) -> Iterator[str]:
+    if ads.cell("WantCheckpoint", 0) != "true" or ads.has("SuccessCheckpointExitCode"):
+        return
+    known = [machine.ad for machine in state.machines.values()]
+    if known and all(ad.get("HasCheckpointing") != "true" for ad in known):
+        why = string_in(known[0].get("CheckpointTrouble"))
+        yield f"no machine can take checkpoints ({why}), so the jobs freeze and do not move."
 
 
 def _about_attributes(state: PoolState, edited: facts.JobsEdited) -> Iterator[str]:
