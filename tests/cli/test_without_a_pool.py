@@ -1,10 +1,12 @@
 """The commands and calls that need no pool."""
 
+import subprocess
 import sys
 
 import pytest
 
 import lull
+from tests.programs import SCRIPTS, require
 from tests.system.site import Site
 
 
@@ -76,3 +78,12 @@ def test_config_check_lays_files_over_each_other_and_tells_policies_apart(site):
     desktop = site.run("lull", "config", "check", "--policy", "Desktop", "d.conf").stdout
     for words in ("on after 5 minutes", "frozen for 10 minutes", "battery does not count"):
         assert words in desktop
+
+
+def test_condor_compile_builds_as_usual_and_says_so_once(tmp_path):
+    (tmp_path / "Makefile").write_text("all:\n\t@condor_compile echo built\n\t@exit 3\n")
+    compiling = [SCRIPTS / "condor_compile", require("make"), "-sC", tmp_path]
+    environ = {"PATH": f"{SCRIPTS}:/usr/bin:/bin"}
+    done = subprocess.run(compiling, env=environ, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "built\n")
+    assert done.stderr.count("nothing special is needed") == 1

@@ -106,3 +106,17 @@ def test_retry_until_is_a_code_or_a_condition(until, clause, tmp_path):
     ads = submit(tmp_path, f"executable = prog\nretry_until = {until}\nqueue\n").ads
     enough = "NumJobCompletions > JobMaxRetries || ExitCode =?= 0"
     assert ads.cell("OnExitRemove", 0) == f"{enough} || {clause}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "wanted"),
+    [
+        ("universe = Standard", "true"),
+        ("checkpoint = auto", "true"),
+        ("universe = standard\ncheckpoint = false", None),
+        ("universe = vanilla", None),
+    ],
+)
+def test_asking_for_checkpoints(lines, wanted, tmp_path):
+    submission = submit(tmp_path, f"executable = prog\n{lines}\nqueue")
+    assert (submission.ads.cell("WantCheckpoint", 0), submission.warnings) == (wanted, [])

@@ -36,7 +36,7 @@ def dump(criu: str, limit_s: float) -> None:
 def restore(criu: str, limit_s: float) -> None:
     """The job is left stopped, as a child of the namespace's first process."""
     _run(criu, limit_s, "restore", "--restore-detached", "--skip-file-rwx-check")
-    namespaces.next_pid_from(max(JOB_PID, *namespaces.others()) + 1)
+    namespaces.next_pid_from(max([JOB_PID, *namespaces.others()]) + 1)
 
 
 def _state_and_parent(pid: int) -> tuple[str, int]:

@@ -1,0 +1,96 @@
+"""A job's files at a checkpoint, and what a machine advertises."""
+
+import os
+
+import pytest
+
+from lull_formats.transfer.parcels import INPUT_TIME
+from lull_workers.jobs.checkpoints import ability, files
+from lull_workers.jobs.checkpoints.criu import CheckpointError
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    for name in ("darkroom", "job"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "darkroom")
+    return tmp_path / "job"
+
+
+def kept_of(*paths):
+    return files.keep((), b"/", map(bytes, paths), links=True)
+
+
+def later(path, text):
+    path.write_text(text)
+    os.utime(path, (2**32, 2**32))
+
+
+def test_files_that_are_ahead_go_back_and_what_is_cut_off_is_kept(job, monkeypatch):
+    monkeypatch.setattr(files, "LARGEST_COPY", 5)
+    before = {"state": "old", "large": "1 2 3 ", "stdout": "a", "gone": "b"}
+    for name, text in before.items():
+        (job / name).write_text(text)
+    kept = kept_of(*job.iterdir())
+    assert [one.kind for one in kept].count("length") == 1
+    for name, text in {"state": "new", "large": "1 2 3 4", "stdout": "ab"}.items():
+        later(job / name, text)
+    (job / "gone").unlink()
+    files.bring_back(kept, b"/", True, [bytes(job / "stdout")], "7.0-2")
+    assert {p.name: p.read_text() for p in job.iterdir()} == before | {".large.cut-7.0-2": "4"}
+
+
+def test_what_others_wrote_while_the_job_stood_still_stays(job):
+    (shared := job / "all").write_text("mine\n")
+    kept = kept_of(shared)
+    later(shared, "mine\ntheirs\n")
+    files.bring_back(kept, b"/", False, [], "")
+    assert shared.read_text() == "mine\ntheirs\n"
+
+
+def test_a_large_file_that_has_shrunk_fails_the_restore(job, monkeypatch):
+    monkeypatch.setattr(files, "LARGEST_COPY", 0)
+    (path := job / "large").write_text("123")
+    kept = kept_of(path)
+    later(path, "1")
+    with pytest.raises(CheckpointError, match="large is shorter"):
+        files.bring_back(kept, b"/", True, [], "")
+
+
+def test_a_jobs_own_folder_comes_back_without_its_untouched_inputs(job):
+    (job / "deep/empty").mkdir(parents=True)
+    (job / "deep" / os.fsdecode(b"caf\xe9")).write_text("made")
+    (job / "link").symlink_to("deep")
+    (job / "input").touch()
+    os.utime(job / "input", (INPUT_TIME, INPUT_TIME))
+    kept = files.keep(files.changed_in(bytes(job), None), bytes(job), (), links=True)
+    files.bring_back(kept, bytes(other := job.with_name("other")), False, [], "")
+    assert sorted(os.listdir(other)) == ["deep", "link"] and (other / "link").is_symlink()
+    assert sorted(os.listdir(bytes(other / "link"))) == [b"caf\xe9", b"empty"]
+    with pytest.raises(CheckpointError, match="did not make state"):
+        list(files.changed_in(bytes(job), ["deep/", "state"]))
+
+
+def test_a_mapped_file_must_be_the_very_same(job):
+    (library := job / "libm.so").write_text("one")
+    mapped = [(bytes(library), files.fingerprint(bytes(library)))]
+    files.check_alike(mapped)
+    library.write_text("two")
+    with pytest.raises(CheckpointError, match=r"libm\.so, which it has mapped, is another file"):
+        files.check_alike(mapped)
+
+
+def test_only_instructions_that_every_cpu_has_are_advertised():
+    cpuinfo = "flags\t: fpu hypervisor sse2 avx2 avx512f\nbugs: x\nflags\t: hypervisor sse2 avx2\n"
+    assert ability.cpu_features(cpuinfo) == ["avx2", "sse2"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="CRIU needs root")
+@pytest.mark.parametrize(
+    ("program", "trouble"),
+    [("no-criu", "there is no program"), ("false", "dump failed"), ("true", "in a trial")],
+)
+def test_a_criu_that_does_not_work_is_not_advertised(job, program, trouble):
+    ad, path = ability.attributes(program, as_user=True)
+    assert (ad["HasCheckpointing"], path) == ("false", "") and trouble in ad["CheckpointTrouble"]
+    assert os.listdir() == []
