@@ -101,6 +101,15 @@ def _owners() -> list[Panel]:
         stacked("Pauses an hour, by cause", "cause", f"{_rate(m.PAUSES)} * 3600"),
         stacked("CPUs left to their owners", "state", f'{m.CPUS}{{state=~"frozen|unavailable"}}'),
         lines("Evictions an hour", {"evictions": f"sum({_rate(m.EVICTIONS)}) * 3600"}),
+        lines(
+            "Checkpoints and moves an hour",
+            {
+                "checkpoints {{result}}": f"sum by (result) ({_rate(m.CHECKPOINTS)}) * 3600",
+                "restores {{result}}": f"sum by (result) ({_rate(m.RESTORES)}) * 3600",
+                "moves": f"sum({_rate(m.MOVES)}) * 3600",
+            },
+        ),
+        bars("Hours saved by checkpoints, by user", _hours(m.USAGE_SAVED, "user"), "{{user}}"),
     ]
 
 

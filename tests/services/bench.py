@@ -4,7 +4,7 @@ import msgspec
 
 from lull_events import facts, requests
 from lull_events.access import Principal
-from lull_events.measures import Sample
+from lull_events.measures import Sample, Usage
 from lull_events.records import PoolState
 from lull_formats.config import PoolSettings
 from lull_formats.config.shares import ShareSettings
@@ -14,6 +14,11 @@ from lull_services.state import apply
 
 EPOCH_MS = 1_800_000_000_000
 LEASE_MS = 60_000
+CAN_RESTORE = {
+    "HasCheckpointing": "true",
+    "CheckpointPlatform": '"linux"',
+    "CpuFeatures": '"sse2,avx"',
+}
 
 
 def jobs(count=1, columns=None, patterns=None, **attributes):
@@ -112,6 +117,12 @@ class Bench:
     def report(self, job, kind, *details):
         attempt = self.state.jobs[job].attempt
         return self.send(f"desktop:{attempt.machine}", kind(job, attempt.number, *details))
+
+    def checkpoint(self, job, seconds, is_image=True):
+        """After that much of its attempt."""
+        number, usage = self.state.jobs[job].attempt.checkpoints + 1, Usage(seconds * 1000)
+        stored = (number, f"{seconds:064}", 1000, usage, "it was due", is_image)
+        return self.report(job, requests.Checkpointed, *stored)
 
     def finish(self, job, exit_code=0):
         self.report(job, requests.Ended, requests.Exited(exit_code))

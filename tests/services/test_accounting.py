@@ -19,6 +19,7 @@ from lull_services.web import api
 from tests.services.bench import EPOCH_MS
 
 EVICTED = requests.Stopped("the owner stayed")
+DAMAGED = requests.Unrestorable("it is damaged", is_lost=True)
 DAY_MS = 86_400_000
 
 
@@ -36,8 +37,10 @@ def runs(bench, page=3):
     return [run for _, _, run in accounting.attempts(books(bench, page=page), Query(), 0, 10**6)]
 
 
-def run_for(bench, job, seconds, outcome):
+def run_for(bench, job, seconds, outcome, *checkpoints_s):
     bench.report(job, requests.Started)
+    for held_s in checkpoints_s:
+        bench.checkpoint(job, held_s, is_image=False)
     bench.clock_ms += seconds * 1000
     bench.report(job, requests.Ended, outcome, Usage(seconds * 1000, seconds * 400, 0, 2048))
 
@@ -94,6 +97,69 @@ def test_evicted_time_is_lost_and_all_else_is_billed(desk):
         123,
         1000,
     )
+
+
+def evict(bench, seconds, *checkpoints_s):
+    bench.report("1.0", requests.Started)
+    bench.send("user:ada", requests.Preempt(["1"]))
+    run_for(bench, "1.0", seconds, EVICTED, *checkpoints_s)
+
+
+def times(bench):
+    return [(run.wall_s, run.saved_s, run.lost_s) for run in runs(bench)]
+
+
+def test_what_a_checkpoint_holds_is_billed_and_the_move_is_counted(desk, tmp_path):
+    desk.submit()
+    desk.join("other")
+    desk.send("desktop:desk", requests.Leaving())
+    run_for(desk, "1.0", 100, EVICTED, 30, 70)
+    run_for(desk, "1.0", 50, requests.Exited(0))
+    assert times(desk) == [(70, 70, 0), (0, 0, 30), (50, 0, 0)]
+    assert [(run.machine, run.moves) for run in runs(desk)][1:] == [("desk", 0), ("other", 1)]
+    [total] = accounting.totals(books(desk, tmp_path / "accounts"), Query(), []).values()
+    assert (total.jobs, total.failed, total.moves, total.saved_s) == (1, 0, 1, 70)
+    PbsFiles(tmp_path / "accounts", tmp_path / "pbs", "local").write_some()
+    assert FileBook(files.read([str(tmp_path / "pbs")], print), Query()).totals([]) == {(): total}
+    assert api._as_seen_by(Principal("user", "bob"), runs(desk)[0]).started is None
+
+
+@pytest.mark.parametrize(
+    ("second_attempt", "drops", "expected"),
+    [
+        ((10, 20), 1, [(100, 100, 0), (10, 10, 0), (0, 0, 15)]),
+        ((20,), 1, [(100, 100, 0), (0, 0, 25)]),
+        ((), 1, [(40, 40, 0), (0, 0, 60), (0, 0, 25)]),
+        ((10, 20), 2, [(0, 0, 100), (0, 0, 25)]),
+    ],
+)
+def test_work_in_a_dropped_checkpoint_is_lost(desk, second_attempt, drops, expected):
+    desk.submit()
+    evict(desk, 100, 40, 100)
+    evict(desk, 25, *second_attempt)
+    for _ in range(drops):
+        desk.report("1.0", requests.Ended, DAMAGED)
+    run_for(desk, "1.0", 7, requests.Exited(0))
+    assert times(desk) == [*expected, (7, 0, 0)]
+    assert not any(run.moves for run in runs(desk))
+
+
+def test_a_dropped_checkpoint_takes_nothing_from_a_run_that_has_exited(desk):
+    desk.submit(OnExitRemove="ExitCode =!= 1")
+    evict(desk, 100, 100)
+    run_for(desk, "1.0", 5, requests.Exited(1))
+    evict(desk, 20, 20)
+    desk.report("1.0", requests.Ended, DAMAGED)
+    run_for(desk, "1.0", 7, requests.Exited(0))
+    assert times(desk) == [(100, 100, 0), (5, 0, 0), (0, 0, 20), (7, 0, 0)]
+
+
+def test_a_job_that_is_removed_with_a_checkpoint_has_not_succeeded(desk):
+    desk.submit()
+    desk.send("desktop:desk", requests.Leaving())
+    run_for(desk, "1.0", 100, EVICTED, 70)
+    desk.send("user:ada", requests.Remove(["1"]))
+    assert [(run.wall_s, run.exit_status) for run in runs(desk)] == [(70, 271), (0, None)]
 
 
 def test_a_job_that_never_ran_has_no_row(desk):
@@ -209,7 +275,11 @@ def busy_days(bench, seed):
         outcome = dice.choice([requests.Exited(0), requests.Exited(1), requests.Exited(2), EVICTED])
         if outcome is EVICTED:
             bench.send("admin:root", dice.choice([requests.Preempt, requests.Hold])([job]))
-        run_for(bench, job, dice.choice([0, 0, 1, 500, 50_000]), outcome)
+        seconds = dice.choice([0, 0, 1, 500, 50_000])
+        if bench.state.jobs[job].checkpoints and dice.random() < 0.3:
+            bench.report(job, requests.Ended, DAMAGED)
+        else:
+            run_for(bench, job, seconds, outcome, *[seconds // 2] * dice.randrange(2))
         if job in bench.state.jobs and dice.random() < 0.3:
             bench.send("admin:root", requests.Remove([job]))
         bench.send("admin:root", requests.Release([job]))
@@ -217,6 +287,7 @@ def busy_days(bench, seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_pool_its_pbs_files_and_pbsparse_agree(desk, tmp_path, seed):
+    desk.join("other")
     busy_days(desk, seed)
     database = books(desk, tmp_path / "accounts")
     assert runs(desk, page=1) == runs(desk, page=1000)

@@ -24,12 +24,14 @@ _FIGURES = {
     "cpu_s": ("CPU_H", 3600, ".2f"),
     "efficiency": ("EFFICIENCY", 1, ".0%"),
     "lost_s": ("LOST_H", 3600, ".2f"),
+    "moves": ("MOVES", 1, ".0f"),
+    "saved_s": ("SAVED_H", 3600, ".2f"),
     "mean_wait_s": ("MEAN_WAIT_MIN", 60, ".1f"),
     "wait_s": ("WAIT_MIN", 60, ".1f"),
     "exit_status": ("EXIT", 1, ".0f"),
     "cost": ("COST", 1, ".2f"),
 }
-_ONLY_IF_ANY = ("gpus", "wall_x_gpus_s")
+_ONLY_IF_ANY = ("gpus", "wall_x_gpus_s", "moves", "saved_s")
 
 
 def show(keys: Sequence[str], rows: Sequence[Row]) -> None:

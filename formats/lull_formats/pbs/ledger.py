@@ -84,7 +84,7 @@ class Ledger:
         found = self._split(message.rstrip("\r\n"))
         if WALLTIME in found:
             run = to_run(job, day, found, lambda _: None)  # no bill depends on it
-            lost = replace(run, wall_s=0, cpu_s=0, lost_s=run.wall_s, billed=False)
+            lost = replace(run, wall_s=0, cpu_s=0, saved_s=0, lost_s=run.wall_s, billed=False)
             book = self._booked if found.get("queue") == QUEUE else self._lost
             book[job, run.created, run.started] = lost
 

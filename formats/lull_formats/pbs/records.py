@@ -11,7 +11,7 @@ from lull_formats.errors import excerpt
 from lull_formats.pbs import cpus
 from lull_formats.pbs.fields import integer, seconds, size_bytes
 from lull_formats.pbs.usage import UNKNOWN, Run
-from lull_formats.pbs.writing import QUEUE
+from lull_formats.pbs.writing import MOVES, QUEUE, SAVED
 
 WALLTIME = "resources_used.walltime"
 _CPUT = "resources_used.cput"
@@ -19,7 +19,7 @@ KEYS = frozenset(  # all that are read
     (
         *("user", "group", "jobname", "queue", "ctime", "qtime", "start", "end", "Exit_status"),
         *(WALLTIME, _CPUT, "resources_used.mem", "Resource_List.mem", "Resource_List.ngpus"),
-        *cpus.KEYS,
+        *(MOVES, SAVED, *cpus.KEYS),
     )
 )
 _TEN_YEARS_S = 10 * 365 * 86400  # some servers have measured from the epoch
@@ -66,13 +66,18 @@ def to_run(job: str, day: str, fields: Mapping[str, str], warn: Callable[[str], 
         _requested_bytes(get("Resource_List.mem", "")),
         _exit_status(get("Exit_status")),
     )
-    return _decoded(run) if get("queue") == QUEUE else run
+    return _as_lulls(run, fields) if get("queue") == QUEUE else run
 
 
-def _decoded(run: Run) -> Run:
+def _as_lulls(run: Run, fields: Mapping[str, str]) -> Run:
     """Lull's own names are percent-encoded. Another server's are kept as written."""
     names = {key: getattr(run, key) for key in ("user", "group", "name", "machine")}
-    return replace(run, **{key: unquote(name) for key, name in names.items() if "%" in name})
+    return replace(
+        run,
+        moves=int(fields.get(MOVES) == "1"),
+        saved_s=min(seconds(fields.get(SAVED, "0")) or 0, run.wall_s),
+        **{key: unquote(name) for key, name in names.items() if "%" in name},
+    )
 
 
 def _fault(fields: Mapping[str, str], key: str) -> str:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 UNKNOWN = "unknown"
 DIMENSIONS = ("user", "group", "machine", "month")
@@ -34,7 +35,9 @@ class Run(Struct, frozen=True, gc=False):
     memory_bytes: int | None = None
     requested_bytes: int | None = None
     exit_status: int | None = None
-    billed: bool = True  # if not, it adds only its lost time to a total
+    moves: int = 0  # 1 if it went on from another machine's checkpoint
+    saved_s: int = 0  # of `wall_s`: work that a checkpoint kept through an eviction
+    billed: bool = True  # if not, it does not count as a job
 
     @property
     def month(self) -> str:
@@ -53,13 +56,15 @@ class Total(Struct, frozen=True):
     cpu_x_cpus_s: int
     wall_x_gpus_s: int
     lost_s: int
-    mean_wait_s: float | None
+    moves: int = 0
+    saved_s: int = 0
+    mean_wait_s: float | None = None
 
 
 def total(runs: Sequence[Run]) -> Total:
     """Time adds up over runs. What is counted once for a job comes from its last billed run."""
     last: dict[tuple[str, int | None], Run] = {}
-    wall_s = cpu_s = wall_x_cpus_s = cpu_x_cpus_s = wall_x_gpus_s = lost_s = 0
+    wall_s = cpu_s = wall_x_cpus_s = cpu_x_cpus_s = wall_x_gpus_s = lost_s = moves = saved_s = 0
     for run in runs:
         wall_s += run.wall_s
         cpu_s += run.cpu_s
@@ -67,6 +72,8 @@ def total(runs: Sequence[Run]) -> Total:
         cpu_x_cpus_s += run.cpu_s * run.cpus
         wall_x_gpus_s += run.wall_s * run.gpus
         lost_s += run.lost_s
+        moves += run.moves
+        saved_s += run.saved_s
         if run.billed:
             last[run.job, run.created] = run
     jobs = last.values()
@@ -81,6 +88,8 @@ def total(runs: Sequence[Run]) -> Total:
         cpu_x_cpus_s=cpu_x_cpus_s,
         wall_x_gpus_s=wall_x_gpus_s,
         lost_s=lost_s,
+        moves=moves,
+        saved_s=saved_s,
         mean_wait_s=sum(waits) / len(waits) if waits else None,
     )
 
@@ -125,13 +134,20 @@ class Book(Protocol):
 
 class FileBook:
     def __init__(self, runs: list[Run], query: Query) -> None:
+        self._all, self._picks_machines = runs, bool(query.machine)
         self._runs = runs if query == Query() else list(filter(query.takes, runs))
         billed_first = chain((run for run in self._runs if run.billed), self._runs)
         servers = (run.job.partition(".")[2] for run in billed_first)
         self.server = next(filter(None, servers), UNKNOWN)
 
     def totals(self, by: Sequence[str]) -> dict[Names, Total]:
-        return totals(self._runs, by)
+        if not (self._picks_machines or "machine" in by):
+            return totals(self._runs, by)
+        # A job that has moved adds time to each of its machines, and counts on the last.
+        key = attrgetter("job", "created", "day")
+        last = {key(run): run for run in self._all if run.billed}
+        once = (r if last.get(key(r), r) is r else replace(r, billed=False) for r in self._runs)
+        return totals(once, by)
 
     def runs(self) -> Iterable[Run]:
         return sorted(self._runs, key=lambda run: run.started or 0)

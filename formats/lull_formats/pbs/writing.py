@@ -7,6 +7,7 @@ from urllib.parse import quote
 from lull_formats.pbs.usage import Run
 
 QUEUE = "lull"  # by which the reader knows these records
+MOVES, SAVED = "resources_used.moves", "resources_used.saved"  # Lull's own
 
 
 class Filing(NamedTuple):
@@ -68,6 +69,8 @@ def _message(run: Run, filing: Filing) -> str:
         "resources_used.mem": run.memory_bytes and f"{run.memory_bytes // 1024}kb",
         "resources_used.ncpus": run.cpus,
         "resources_used.walltime": _clock(length),
+        MOVES: run.moves or None,
+        SAVED: _clock(run.saved_s) if run.saved_s else None,
     }
     return " ".join(f"{key}={value}" for key, value in fields.items() if value is not None) + "\n"
 

@@ -4,27 +4,21 @@ An attempt waits in `unbilled` until its job has ended. Then all the job's attem
 that day, so the rows of a day that is over never change.
 """
 
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from msgspec.structs import astuple, replace
 
-from lull_events import facts, ids, keys
-from lull_events.records import ClusterRecord, JobRecord, PoolState
-from lull_formats import classad
+from lull_events import facts, keys
+from lull_events.records import PoolState
 from lull_formats.pbs.periods import is_last_of_month
-from lull_formats.pbs.usage import DIMENSIONS, UNKNOWN, Names, Query, Run, Total
+from lull_formats.pbs.usage import DIMENSIONS, Names, Query, Run, Total
 from lull_formats.pbs.writing import Filing, filings
+from lull_services.projections import unbilled
 from lull_services.projections.billing_day import Calendar
 from lull_services.projections.sqlite import SqliteProjection
+from lull_services.projections.unbilled import LONGEST_MS, Measured, whole_seconds
 from lull_services.state import Step
-
-# PBS's exit statuses
-_BY_SIGNAL = 256
-_DELETED = _BY_SIGNAL + 15
-_LONGEST_MS = 10 * 365 * 86_400_000  # PBS's readers believe no more
 
 _RUN_COLUMNS = ", ".join(f'"{name}"' for name in Run.__struct_fields__)
 _SUMS = (*Total.__struct_fields__[:-1], "wait_s")
@@ -42,14 +36,6 @@ _SUMMARIES = {
 Billed = tuple[Filing, Run, bool]  # true for the attempt that counts as the job
 
 
-class _Measured(msgspec.Struct, frozen=True):
-    """An attempt that has neither its day nor its times yet."""
-
-    run: Run
-    wall_ms: int
-    cpu_ms: int
-
-
 def _summary_table(table: str, names: Names) -> str:
     key = ", ".join(f'"{name}"' for name in ("day", *names))
     return f"CREATE TABLE {table} ({key}, {', '.join(_SUMS)}, PRIMARY KEY ({key})) WITHOUT ROWID;"
@@ -61,8 +47,7 @@ class Accounting(SqliteProjection):
     schema = f"""
         CREATE TABLE calendar (zone TEXT, latest_ms INTEGER, before_leap_ms INTEGER, day TEXT);
         INSERT INTO calendar VALUES {astuple(Calendar())};
-        CREATE TABLE unbilled (job TEXT, measured BLOB);
-        CREATE INDEX unbilled_by_job ON unbilled (job);
+        {unbilled.SCHEMA}
         CREATE TABLE remainders (
             user, "group", cpus, wall_ms, cpu_ms, lost_ms, since, PRIMARY KEY (user, "group", cpus)
         ) WITHOUT ROWID;
@@ -80,12 +65,8 @@ class Accounting(SqliteProjection):
                 calendar.move_to(step.logged.fact.zone)
             for before, after in step.changes:
                 if step.cluster and after.starts and not before.is_over:
-                    measured = _ended_attempt(step.logged.fact, step.cluster, before)
-                    if after.is_over:
-                        billed += _bill(database, after, measured, calendar)
-                    elif measured:
-                        row = (after.id, msgspec.json.encode(measured))
-                        database.execute("INSERT INTO unbilled VALUES (?, ?)", row)
+                    due = unbilled.follow(database, step.logged.fact, step.cluster, before, after)
+                    billed += _bill(database, due, calendar) if due else ()
         store(database, billed)
         database.execute(
             "UPDATE calendar SET (zone, latest_ms, before_leap_ms, day) = (?, ?, ?, ?)",
@@ -93,53 +74,10 @@ class Accounting(SqliteProjection):
         )
 
 
-def _ended_attempt(fact: facts.Fact, cluster: ClusterRecord, job: JobRecord) -> _Measured | None:
-    """`job` is as before the fact."""
-    if not (
-        job.attempt and isinstance(fact, facts.JobPreempted | facts.JobExited | facts.JobCompleted)
-    ):
-        return None
-    attempt, usage, proc = job.attempt, fact.usage, ids.split_id(job.id)[1]
-    started_ms = attempt.started_ms or attempt.matched_ms
-    name, program = (classad.string_in(cluster.ads.cell(n, proc)) for n in ("JobBatchName", "Cmd"))
-    run = Run(
-        job=job.id,
-        created=cluster.submitted_ms // 1000,
-        user=cluster.owner,
-        group=cluster.accounting_group(proc) or cluster.group or UNKNOWN,
-        name=(name or os.path.basename(program))[:200].encode(errors="replace").decode(),
-        machine=attempt.machine,
-        day="",
-        started=max(started_ms, cluster.submitted_ms) // 1000,
-        cpus=attempt.cpus,
-        gpus=len(attempt.gpus),
-        wait_s=_whole_seconds(max(started_ms - cluster.submitted_ms - job.occupied_ms, 0)),
-        memory_bytes=usage.peak_memory_kb * 1024 or None,
-        requested_bytes=attempt.memory_mb * 2**20,
-    )
-    if not isinstance(fact, facts.JobPreempted):
-        status = _BY_SIGNAL + fact.signal if fact.signal else fact.exit_code or 0
-        run = replace(run, exit_status=status)
-    else:
-        run = replace(run, exit_status=_DELETED if fact.billed else None, billed=fact.billed)
-    return _Measured(run, usage.wall_ms, usage.user_cpu_ms + usage.system_cpu_ms)
-
-
-def _whole_seconds(ms: int) -> int:
-    return (min(ms, _LONGEST_MS) + 500) // 1000
-
-
 def _bill(
-    database: sqlite3.Connection, job: JobRecord, last: _Measured | None, calendar: Calendar
+    database: sqlite3.Connection, measured: list[Measured], calendar: Calendar
 ) -> Iterator[Billed]:
     """Each attempt of a job that has ended."""
-    measured = [last] if last else []
-    if job.starts > len(measured):
-        earlier = database.execute(
-            "SELECT measured FROM unbilled WHERE job = ? ORDER BY rowid", (job.id,)
-        )
-        measured[:0] = [msgspec.json.decode(row[0], type=_Measured) for row in earlier]
-        database.execute("DELETE FROM unbilled WHERE job = ?", (job.id,))
     stamp, now = calendar.stamp(), calendar.latest_ms // 1000
     runs = [replace(_rounded(database, one, now), day=calendar.day) for one in measured]
     counts = next((run for run in reversed(runs) if run.billed), None)
@@ -147,22 +85,24 @@ def _bill(
         yield filing, run, run is counts
 
 
-def _rounded(database: sqlite3.Connection, measured: _Measured, now: int) -> Run:
+def _rounded(database: sqlite3.Connection, measured: Measured, now: int) -> Run:
     """To whole seconds, as PBS's files have them. What is left over goes to the next attempt.
 
     That is one with as many CPUs, or half a second of a small job could be billed as a large one's.
     """
-    run = measured.run
+    run, usage = measured.run, measured.usage
     key = (run.user, run.group, run.cpus)
     sql = 'SELECT * FROM remainders WHERE user = ? AND "group" = ? AND cpus = ?'
     stored = database.execute(sql, key).fetchone()
     *carried, since = stored[len(key) :] if stored else (0, 0, 0, now)
-    used = (measured.wall_ms, measured.cpu_ms, 0) if run.billed else (0, 0, measured.wall_ms)
-    due = [min(ms, _LONGEST_MS) + more for ms, more in zip(used, carried, strict=True)]
-    left = [ms - 1000 * _whole_seconds(ms) for ms in due]
+    cpu_ms = usage.user_cpu_ms + usage.system_cpu_ms
+    used = (usage.wall_ms, cpu_ms, 0) if run.billed else (0, 0, usage.wall_ms)
+    due = [min(ms, LONGEST_MS) + more for ms, more in zip(used, carried, strict=True)]
+    left = [ms - 1000 * whole_seconds(ms) for ms in due]
     database.execute("REPLACE INTO remainders VALUES (?, ?, ?, ?, ?, ?, ?)", (*key, *left, since))
-    wall_s, cpu_s, lost_s = map(_whole_seconds, due)
-    return replace(run, wall_s=wall_s, cpu_s=cpu_s, lost_s=lost_s)
+    wall_s, cpu_s, lost_s = map(whole_seconds, due)
+    saved_s = wall_s if measured.saved else 0
+    return replace(run, wall_s=wall_s, cpu_s=cpu_s, lost_s=lost_s, saved_s=saved_s)
 
 
 def store(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
@@ -185,7 +125,7 @@ def _sums(run: Run, is_last: bool) -> tuple[int, ...]:
     return (
         *(int(is_last), int(is_last and bool(run.exit_status)), is_last * run.cpus),
         *(run.wall_s, run.cpu_s, run.wall_s * run.cpus, run.cpu_s * run.cpus),
-        *(run.wall_s * run.gpus, run.lost_s, is_last * (run.wait_s or 0)),
+        *(run.wall_s * run.gpus, run.lost_s, run.moves, run.saved_s, is_last * (run.wait_s or 0)),
     )
 
 

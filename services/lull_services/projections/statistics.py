@@ -66,6 +66,17 @@ def increments(step: Step) -> Iterator[Increment]:
             yield from _observed(metrics.WAITS, waited_ms / 1000)
         case facts.JobPreempted(billed=False):
             yield metrics.EVICTIONS, "", 1
+        case facts.JobCheckpointed():
+            yield metrics.CHECKPOINTS, "stored", 1
+        case facts.JobCheckpointFailed():
+            yield metrics.CHECKPOINTS, "failed", 1
+        case facts.JobCheckpointDropped():
+            yield metrics.CHECKPOINTS, "dropped", 1
+        case facts.JobRestored():
+            yield metrics.RESTORES, "succeeded", 1
+            yield metrics.MOVES, "", fact.origin != fact.machine
+        case facts.JobRestoreFailed():
+            yield metrics.RESTORES, "failed", 1
         case facts.JobPaused():
             yield metrics.PAUSES, _cause_of(fact), 1
             if fact.yield_us is not None:

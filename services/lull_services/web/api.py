@@ -44,7 +44,8 @@ def attempts(call: Call) -> Response:
 def _as_seen_by(caller: Principal, run: Run) -> Run:
     """When an evicted attempt began, and how long it ran, tells when its desk's owner came."""
     is_theirs = caller.role == "admin" or (caller.role == "user" and caller.name == run.user)
-    return run if is_theirs or not run.lost_s else replace(run, started=None, wait_s=None)
+    was_evicted = run.lost_s or run.saved_s
+    return run if is_theirs or not was_evicted else replace(run, started=None, wait_s=None)
 
 
 def archived(call: Call) -> Response:

@@ -38,6 +38,7 @@ _USAGE = (
     (metrics.USAGE_CPU, "cpu_s", "CPU time billed"),
     (metrics.USAGE_GPU, "wall_x_gpus_s", "Wall time billed, times GPUs"),
     (metrics.USAGE_LOST, "lost_s", "Wall time lost to eviction"),
+    (metrics.USAGE_SAVED, "saved_s", "Wall time that checkpoints kept through evictions"),
 )
 
 
@@ -169,6 +170,8 @@ def _usage(database: sqlite3.Connection) -> Iterator[Metric]:
     yield CounterMetricFamily(metrics.HARVESTED, "Core time billed, for everybody", harvested_s)
     lost_s = sum(total.lost_s for total in totals.values())
     yield CounterMetricFamily(metrics.LOST, "Wall time lost to eviction, for everybody", lost_s)
+    saved_s = sum(total.saved_s for total in totals.values())
+    yield CounterMetricFamily(metrics.SAVED, "Wall time saved, for everybody", saved_s)
 
 
 def _counters(stored: dict[str, dict[str, float]]) -> Iterator[Metric]:
@@ -177,6 +180,9 @@ def _counters(stored: dict[str, dict[str, float]]) -> Iterator[Metric]:
         (metrics.ENDED, "Jobs that have ended", "outcome", statistics.OUTCOMES),
         (metrics.HOLDS, "Jobs put on hold", "by", ("user", "pool")),
         (metrics.EVICTIONS, "Attempts that were evicted", "", ("",)),
+        (metrics.CHECKPOINTS, "Checkpoints", "result", ("stored", "failed", "dropped")),
+        (metrics.RESTORES, "Restores from a checkpoint", "result", ("succeeded", "failed")),
+        (metrics.MOVES, "Restores of another machine's checkpoint", "", ("",)),
         (metrics.PAUSES, "Times that a job was frozen", "cause", statistics.PAUSE_CAUSES),
     ):
         family = CounterMetricFamily(name, meaning, labels=[label] * bool(label))

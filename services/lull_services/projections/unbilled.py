@@ -1,0 +1,145 @@
+"""The attempts of jobs that have not ended. How much of one is useful work may still change."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from lull_events import facts, ids
+from lull_events.measures import Usage
+from lull_events.records import ClusterRecord, JobRecord
+from lull_formats import classad
+from lull_formats.pbs.usage import UNKNOWN, Run
+
+SCHEMA = """
+    CREATE TABLE unbilled (job TEXT, measured BLOB);
+    CREATE INDEX unbilled_by_job ON unbilled (job);
+    CREATE TABLE moved (job TEXT PRIMARY KEY) WITHOUT ROWID;
+"""
+LONGEST_MS = 10 * 365 * 86_400_000  # PBS's readers believe no more
+# PBS's exit statuses
+_BY_SIGNAL = 256
+_DELETED = _BY_SIGNAL + 15
+
+
+class Measured(msgspec.Struct, frozen=True):
+    """An attempt that has neither its day nor its times yet."""
+
+    run: Run
+    number: int
+    usage: Usage
+    has_exited: bool = False  # so a retry starts afresh, and needs no earlier checkpoint
+    saved: Usage | None = None  # of an evicted one, what a checkpoint holds
+
+
+def whole_seconds(ms: int) -> int:
+    return (min(ms, LONGEST_MS) + 500) // 1000
+
+
+def follow(
+    database: sqlite3.Connection,
+    fact: facts.Fact,
+    cluster: ClusterRecord,
+    before: JobRecord,
+    after: JobRecord,
+) -> list[Measured]:
+    """If the fact ends the job, all that is to be billed or booked as lost."""
+    ended = []
+    if isinstance(fact, facts.JobRestored) and fact.origin != fact.machine:
+        database.execute("REPLACE INTO moved VALUES (?)", (after.id,))
+    elif isinstance(fact, facts.JobCheckpointDropped):
+        _keep(database, after.id, _rolled_back(_take(database, after.id), fact.attempt, after))
+    elif isinstance(fact, facts.JobPreempted | facts.JobExited | facts.JobCompleted):
+        moves = (
+            after.restores
+            and database.execute("DELETE FROM moved WHERE job = ?", (after.id,)).rowcount
+        )
+        ended.append(_measured(fact, cluster, before, moves))
+    if not after.is_over:
+        _keep(database, after.id, ended)
+        return []
+    earlier = _take(database, after.id) if after.starts > len(ended) else []
+    parts = [part for one in (*earlier, *ended) for part in _parts(one)]
+    last = next((one for one in reversed(parts) if one.run.billed), None)
+    return [_removed(one) if one is last and one.saved else one for one in parts]
+
+
+def _keep(database: sqlite3.Connection, job: str, attempts: list[Measured]) -> None:
+    for one in attempts:
+        database.execute("INSERT INTO unbilled VALUES (?, ?)", (job, msgspec.json.encode(one)))
+
+
+def _take(database: sqlite3.Connection, job: str) -> list[Measured]:
+    rows = database.execute("SELECT measured FROM unbilled WHERE job = ? ORDER BY rowid", (job,))
+    attempts = [msgspec.json.decode(row[0], type=Measured) for row in rows]
+    database.execute("DELETE FROM unbilled WHERE job = ?", (job,))
+    return attempts
+
+
+def _rolled_back(attempts: list[Measured], dropped_from: int, job: JobRecord) -> list[Measured]:
+    """What the job did after the checkpoint that it has left will be done again, so it is lost."""
+    left = job.checkpoints[0] if job.checkpoints else None
+    settled = max((one.number for one in attempts if one.has_exited), default=0)
+
+    def still_saved(one: Measured) -> Usage | None:
+        if one.number <= settled:
+            return one.saved
+        if not (left and one.saved) or one.number > left.attempt:
+            return None
+        return left.usage if one.number == dropped_from else one.saved
+
+    return [replace(one, saved=still_saved(one)) for one in attempts]
+
+
+def _parts(whole: Measured) -> Iterator[Measured]:
+    """A PBS record is either billed or lost, so an attempt that is some of each makes two."""
+    if not (whole.saved and whole.saved.wall_ms):
+        yield replace(whole, saved=None)
+        return
+    run, saved_ms = whole.run, whole.saved.wall_ms
+    yield replace(whole, run=replace(run, billed=True), usage=whole.saved)
+    if whole.usage.wall_ms > saved_ms:
+        rest = replace(run, started=(run.started or 0) + whole_seconds(saved_ms), moves=0)
+        yield Measured(rest, whole.number, Usage(whole.usage.wall_ms - saved_ms))
+
+
+def _removed(last: Measured) -> Measured:
+    """Only a removal ends a job whose last billed work is in a checkpoint."""
+    return replace(last, run=replace(last.run, exit_status=_DELETED))
+
+
+def _measured(
+    fact: facts.JobPreempted | facts.JobExited | facts.JobCompleted,
+    cluster: ClusterRecord,
+    job: JobRecord,
+    moves: int,
+) -> Measured:
+    """`job` is as before the fact."""
+    assert job.attempt, "only a live attempt ends"
+    attempt, usage, proc = job.attempt, fact.usage, ids.split_id(job.id)[1]
+    started_ms = attempt.started_ms or attempt.matched_ms
+    name, program = (classad.string_in(cluster.ads.cell(n, proc)) for n in ("JobBatchName", "Cmd"))
+    run = Run(
+        job=job.id,
+        created=cluster.submitted_ms // 1000,
+        user=cluster.owner,
+        group=cluster.accounting_group(proc) or cluster.group or UNKNOWN,
+        name=(name or os.path.basename(program))[:200].encode(errors="replace").decode(),
+        machine=attempt.machine,
+        day="",
+        started=max(started_ms, cluster.submitted_ms) // 1000,
+        cpus=attempt.cpus,
+        gpus=len(attempt.gpus),
+        wait_s=whole_seconds(max(started_ms - cluster.submitted_ms - job.occupied_ms, 0)),
+        memory_bytes=usage.peak_memory_kb * 1024 or None,
+        requested_bytes=attempt.memory_mb * 2**20,
+        moves=moves,
+    )
+    if not isinstance(fact, facts.JobPreempted):
+        status = _BY_SIGNAL + fact.signal if fact.signal else fact.exit_code or 0
+        return Measured(replace(run, exit_status=status), attempt.number, usage, has_exited=True)
+    if fact.billed:
+        return Measured(replace(run, exit_status=_DELETED), attempt.number, usage)
+    return Measured(replace(run, billed=False), attempt.number, usage, saved=fact.saved)
