@@ -5,6 +5,7 @@ import os
 import pytest
 from msgspec.structs import replace
 
+from lull_services.projections import unbilled
 from lull_services.scheduler import core, desktops
 from tests.simulation.world import LEASE_MS, World
 
@@ -35,6 +36,12 @@ def test_a_missing_fence_is_caught(monkeypatch):
 
     monkeypatch.setattr(desktops, "decide_attempt", takes_any_attempts_word)
     with pytest.raises(AssertionError, match=r"another attempt's|two places"):
+        weather(range(200))
+
+
+def test_a_bill_for_a_dropped_checkpoint_is_caught(monkeypatch):
+    monkeypatch.setattr(unbilled, "_rolled_back", lambda attempts, *_: attempts)
+    with pytest.raises(AssertionError, match="billed for other work"):
         weather(range(200))
 
 

@@ -5,17 +5,24 @@ may lose, repeat or delay orders. Reports are repeated or delayed, and lost only
 """
 
 import random
+import sqlite3
 from collections import Counter, deque
+from contextlib import closing
+
+from msgspec.structs import replace
 
 from lull_events import facts, orders, requests
 from lull_events.access import Principal
 from lull_events.measures import Sample, Usage
+from lull_events.records import PoolState
 from lull_formats.config import PoolSettings
+from lull_services.projections import unbilled
 from lull_services.scheduler.core import Now, Scheduler
+from lull_services.state import apply
 from lull_workers import guest
 from lull_workers.desk import Begin, Desk, Instruct
 from lull_workers.jobs.protocol import Steer, Stop
-from tests.services.bench import EPOCH_MS, jobs, machine, replayed
+from tests.services.bench import CAN_RESTORE, EPOCH_MS, jobs, machine, replayed
 
 STEP_MS, LEASE_MS = 500, 8000
 STORM_STEPS, CALM_STEPS = 120, 600
@@ -25,6 +32,9 @@ POLICY = {
     "Suspend": "KeyboardIdle < 1",
     "Continue": "KeyboardIdle > 2",
     "Preempt": 'Activity == "Suspended" && CurrentTime - EnteredCurrentActivity > 4',
+    "PeriodicCheckpoint": 'JobUnsavedTime >= 2 || Activity == "Suspended"',
+    "Relocate": "JobUnsavedTime < 2",
+    **CAN_RESTORE,
 }
 ADA = Principal("user", "ada")
 
@@ -32,26 +42,54 @@ ADA = Principal("user", "ada")
 class Process:
     """A supervisor with its job and its journal."""
 
-    def __init__(self, begin, work_ms):
+    def __init__(self, begin, world):
+        self.world = world
         self.assignment = begin.assignment
         self.key = (begin.assignment.job, begin.assignment.attempt)
         self.steer = Steer(False, begin.lease_until_ms)
-        self.work_ms, self.ran_ms, self.pauses = work_ms, 0, 0
+        self.work_ms = world.work_of(begin.assignment.job)
+        self.ran_ms = self.pauses = self.restored_ms = self.tries = 0
+        self.last_save = self.saved_ms = None
         self.is_frozen = self.is_over = False
-        self.journal = [requests.Started(*self.key)]
+        self.journal = []
         self.told = 0
+        resume = begin.saving and begin.saving.resume
+        if resume and world.mishap(0.3):
+            self.end(requests.Unrestorable("CRIU failed", is_lost=world.mishap(0.5)))
+        else:
+            self.restored_ms = int(resume.digest) if resume else 0
+            self.journal.append(requests.Started(*self.key))
 
     def obey(self, instruction):
         if isinstance(instruction, Stop):
+            if instruction.save_ms and self.saved_ms != self.ran_ms:
+                self.save()
             self.end(requests.Stopped(instruction.reason))
         elif isinstance(instruction, Steer):
             until_ms = max(instruction.lease_until_ms, self.steer.lease_until_ms)
             self.steer = Steer(instruction.pause, until_ms)
+            if instruction.save not in (None, self.last_save):
+                self.last_save = instruction.save
+                self.save()
+
+    def save(self):
+        """All that there is in an image is how far the job has come, so that is its digest."""
+        if self.is_over:
+            return
+        self.tries += 1
+        if self.world.mishap(0.1):
+            self.journal.append(requests.CheckpointFailed(*self.key, self.tries, "CRIU failed"))
+            return
+        self.saved_ms, digest = self.ran_ms, f"{self.restored_ms + self.ran_ms:064}"
+        stored = (self.tries, digest, 1, Usage(self.ran_ms), "it was due", True)
+        self.journal.append(requests.Checkpointed(*self.key, *stored))
 
     def end(self, outcome):
         if not self.is_over:
             self.is_over = True
-            self.journal.append(requests.Ended(*self.key, outcome, Usage(self.ran_ms)))
+            ended = requests.Ended(*self.key, outcome, Usage(self.ran_ms))
+            is_saved = self.saved_ms == self.ran_ms
+            self.journal.append(replace(ended, at_checkpoint=is_saved))
 
     def step(self, clock_ms, has_worker):
         """True if the job has computed."""
@@ -63,7 +101,7 @@ class Process:
             news = requests.Resumed if may_run else requests.Paused
             self.journal.append(news(*self.key, self.pauses))
         self.ran_ms += STEP_MS * may_run
-        if self.ran_ms >= self.work_ms:
+        if self.restored_ms + self.ran_ms >= self.work_ms:
             self.end(requests.Exited(0))
         return may_run
 
@@ -142,7 +180,7 @@ class Desktop:
     def carry_out(self, actions):
         for action in actions:
             if isinstance(action, Begin):
-                process = Process(action, self.world.work_of(action.assignment.job))
+                process = Process(action, self.world)
                 assert process.key not in self.world.begun, f"{process.key} has begun twice"
                 self.processes[process.key] = self.world.begun[process.key] = process
             elif isinstance(action, Instruct):
@@ -197,7 +235,8 @@ class World:
     def make_trouble(self):
         pick = self.random.choice
         if self.mishap(0.12):
-            self.inbox.append((ADA, requests.Submit(jobs(self.random.randint(1, 3)))))
+            submitted = jobs(self.random.randint(1, 3), WantCheckpoint=pick(("true", "false")))
+            self.inbox.append((ADA, requests.Submit(submitted)))
         if self.acknowledged and self.mishap(0.1):
             job = [pick(self.acknowledged)]
             held = [requests.Hold(job), requests.Release(job)]
@@ -240,5 +279,20 @@ class World:
             process = self.begun.get((result.job, result.attempt))
             earned = requests.Ended(result.job, result.attempt, requests.Exited(0), result.usage)
             assert process and process.journal[-1] == earned, f"{result} is another attempt's"
-            assert result.usage.wall_ms == self.work_ms[result.job]
+            assert process.restored_ms + result.usage.wall_ms == self.work_ms[result.job]
         assert replayed(self.log) == self.scheduler.state
+        self.check_bills()
+
+    def check_bills(self):
+        """A job pays for its work once, however often it moves or goes back. Holds cost more."""
+        facts_told = [one.fact for one in self.log]
+        held = {f.job for f in facts_told if isinstance(f, facts.JobPreempted) and f.billed}
+        state, paid_ms = PoolState(), Counter()
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.executescript(unbilled.SCHEMA)
+            for step in (apply(state, logged) for logged in self.log):
+                for change in step.changes:
+                    for part in unbilled.follow(database, step.logged.fact, step.cluster, *change):
+                        paid_ms[part.run.job] += part.usage.wall_ms * part.run.billed
+        for job in set(self.acknowledged) - held:
+            assert paid_ms[job] == self.work_ms[job], f"{job} is billed for other work than it did"

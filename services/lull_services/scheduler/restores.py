@@ -73,7 +73,7 @@ def _dropped(job: JobRecord, why: str) -> facts.JobCheckpointDropped:
 
 
 class Fallbacks:
-    """It is asked once nothing more can be matched, so no job that it sees has a free machine."""
+    """It is asked once nothing more can be matched, so no job that it sees can start as it is."""
 
     def __init__(self, state: PoolState, matchmaker: Matchmaker) -> None:
         self._state = state
@@ -104,8 +104,16 @@ class Fallbacks:
         unfit = [desk for desk in desks if not policy.can_restore(restored.ad, desk.ad)]
         if len(unfit) == len(desks) and self._matchmaker.could_run_elsewhere(afresh, set(), now_ms):
             return "no machine is left that could restore it"
+        if not self._matchmaker.limits.allow(afresh.needs):
+            return None
         for offer in (desk.offer for desk in unfit if desk.offer):
-            if (terms := offer.terms(afresh)) and offer.free.holds(terms.room):
+            terms = offer.terms(afresh)
+            if (
+                terms
+                and offer.free.holds(terms.room)
+                and offer.machine.name not in self._matchmaker.kept_free
+                and self._matchmaker.shares(now_ms).allow(afresh, terms.room.cpus)
+            ):
                 return "it had waited for longer than the work takes, and another machine is free"
         return None
 
