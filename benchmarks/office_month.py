@@ -60,13 +60,14 @@ def report(months: list[dict[tuple[str, str], Figures]]) -> None:
         ratio = getattr(mean(load, name), figure) / getattr(mean(load, STOCK), figure)
         each = [getattr(m[load, name], figure) / getattr(m[load, STOCK], figure) for m in months]
         is_met = ratio >= bound if bound > 1 else ratio <= bound
-        spread = f"{min(each):.3f} to {max(each):.3f}"
+        spread = f"{min(each):.4f} to {max(each):.4f}"
         outcome = "met" if is_met else "MISSED"
-        print(f"{load:10}{name:25}{figure:14}{ratio:.3f} ({spread}), target {bound}: {outcome}")
+        print(f"{load:10}{name:25}{figure:14}{ratio:.4f} ({spread}), target {bound}: {outcome}")
 
     print(f"{'LOAD':10}{'POLICY':25}", *(f"{name.upper():>12}" for name in Figures._fields))
     for load, name in months[0]:
-        print(f"{load:10}{name:25}", *(f"{figure:12.1f}" for figure in mean(load, name)))
+        cells = ("-" if math.isnan(figure) else f"{figure:.1f}" for figure in mean(load, name))
+        print(f"{load:10}{name:25}", *(cell.rjust(12) for cell in cells))
     print("\nAgainst the stock policy:")
     for name, most_lost in ((PLAIN, 1 / 8), (MOVING, 1 / 50)):
         for load in LOADS:
@@ -79,7 +80,7 @@ def report(months: list[dict[tuple[str, str], Figures]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=100)
-    parser.add_argument("--months", type=int, default=5)
+    parser.add_argument("--months", type=int, default=10)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.months)
     policies = {name: Rules(*how) for name, how in POLICIES.items()}
