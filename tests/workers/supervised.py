@@ -75,10 +75,10 @@ class Supervised:
         for key in self._steering:
             self.supervisors.instruct(key, Stop("the test is over", grace_ms=0))
             self.end(key)
-        spawner = self.supervisors._spawner
-        for link, _ in self.supervisors._idle:
+        spawner = self.supervisors.starter._spawner
+        for link, _ in self.supervisors.starter._idle:
             link.close()
-        for link in (self.supervisors._listener, self.supervisors._to_spawner):
+        for link in (self.supervisors.starter._listener, self.supervisors.starter._to_spawner):
             link.close()
         spawner.wait()
         self.selector.close()

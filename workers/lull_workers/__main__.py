@@ -1,27 +1,25 @@
 """python -m lull_workers FOLDER"""
 
 import contextlib
-import fcntl
 import logging
 import os
-import signal
 import sys
 from pathlib import Path
 
 from lull_workers import errands
 from lull_workers.setup import LOCK_NAME, Setup
+from lull_workers.system import locks, summons
 
-signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the settings are about to be read anyway
-signal.signal(signal.SIGUSR1, lambda *_: errands.start_afresh())
 logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 logging.getLogger("lull_workers").setLevel(logging.INFO)
 folder = Path(sys.argv[1]).resolve()
 os.chdir(folder)
 try:  # the descriptor stays open, and so locked, for as long as the process lives
-    lock = os.open(LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
-    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    lock = locks.hold(Path(LOCK_NAME))
 except BlockingIOError:
     sys.exit(f"Another worker is already running in {folder}.")
+summons.heed("reconfigure", lambda: None)  # the settings are about to be read anyway
+summons.heed("restart", summons.start_afresh)
 with contextlib.suppress(OSError):  # a full disk must not keep it from its owner
     os.write(lock, b"%-10d" % os.getpid())
 setup = Setup.read(folder)

@@ -1,9 +1,6 @@
 """The socket on which a desktop's owner asks and tells. It goes by who calls, not by a token."""
 
 import contextlib
-import glob
-import os
-import pwd
 import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,9 +9,8 @@ from typing import Annotated, NoReturn, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from lull_events.identity import peer_of
 from lull_workers import addresses
-from lull_workers.jobs import marks
+from lull_workers.system import doors, marks
 from lull_workers.visits import Visit
 
 _TIME_LIMIT_S = 2.0
@@ -67,58 +63,37 @@ class Reply(Struct):
 
 
 def call(address: str, question: Call, timeout_s: float = _TIME_LIMIT_S) -> Reply:
-    with socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(timeout_s)
-        link.connect(address)
+    with doors.connect(address, timeout_s) as link:
         link.sendall(msgspec.json.encode(question))
         link.shutdown(socket.SHUT_WR)
         return msgspec.json.decode(link.makefile("rb").read(), type=Reply)
 
 
-def listen(desktop_folder: Path) -> socket.socket:
-    return socket.create_server(
-        addresses.address_of("owner", desktop_folder), family=socket.AF_UNIX
-    )
+def listen(desktop_folder: Path) -> doors.Door:
+    return doors.Door(addresses.address_of("owner", desktop_folder))
 
 
 def serve_forever(
-    listener: socket.socket, answer: Callable[[Call], Reply], terminals: Callable[[], Sequence[str]]
+    door: doors.Door, answer: Callable[[Call], Reply], terminals: Callable[[], Sequence[str]]
 ) -> NoReturn:
     """On a thread of its own: a caller who dawdles must not hold up the desk."""
     while True:
-        with contextlib.suppress(OSError, ValueError), listener.accept()[0] as link:
-            link.settimeout(_TIME_LIMIT_S / 4)
-            question: Call = msgspec.json.decode(link.makefile("rb").read(1000), type=Call)
-            pid, uid = peer_of(link)
-            refusal = _refusal(pid, uid, terminals()) if isinstance(question, Pause) else None
-            link.sendall(
-                msgspec.json.encode(Reply(refusal=refusal) if refusal else answer(question))
-            )
+        with contextlib.suppress(OSError, ValueError):
+            link, pid, uid = door.accept()
+            with link:
+                link.settimeout(_TIME_LIMIT_S / 4)
+                question: Call = msgspec.json.decode(link.makefile("rb").read(1000), type=Call)
+                refusal = _refusal(pid, uid, terminals()) if isinstance(question, Pause) else None
+                reply = Reply(refusal=refusal) if refusal else answer(question)
+                link.sendall(msgspec.json.encode(reply))
 
 
 def _refusal(pid: int, uid: int, terminals: Sequence[str]) -> str | None:
-    # Asked first: a job that has gone by the time of the second question is no longer seen as one.
-    if marks.is_job(pid) or not os.path.exists(f"/proc/{pid}"):
-        return "a job may not pause or resume the desktop that it runs on."
-    if uid in (0, os.getuid()) or uid in _at_the_machine(terminals):
-        return None
-    return "only root and the person at this machine may pause or resume it."
-
-
-def _at_the_machine(terminals: Sequence[str]) -> set[int]:
-    """Whoever has its seat, a local login, a console, or a terminal that the config names."""
     import psutil  # large, and most workers are never asked
 
-    found = set()
-    for seat in glob.glob("/run/systemd/seats/*"):
-        with contextlib.suppress(OSError, IndexError, ValueError):
-            found.add(int(Path(seat).read_text().split("ACTIVE_UID=")[1].split()[0]))
-    for login in psutil.users():
-        if login.terminal and login.terminal.startswith(("tty", ":", "seat")):
-            with contextlib.suppress(KeyError):
-                found.add(pwd.getpwnam(login.name).pw_uid)
-    for pattern in ("/dev/tty[0-9]*", *terminals):
-        for path in glob.glob(pattern):
-            with contextlib.suppress(OSError):
-                found.add(os.stat(path).st_uid)
-    return found
+    # Asked first: a job that has gone by the time of the second question is no longer seen as one.
+    if marks.is_job(pid) or not psutil.pid_exists(pid):
+        return "a job may not pause or resume the desktop that it runs on."
+    if uid in doors.people_here(terminals):
+        return None
+    return "only root and the person at this machine may pause or resume it."

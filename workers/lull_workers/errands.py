@@ -2,16 +2,14 @@
 
 import logging
 import os
-import signal
-import sys
 import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from lull_workers import home
 from lull_workers.setup import Setup
+from lull_workers.system import summons
 
 logger = logging.getLogger(__name__)
 
@@ -30,31 +28,29 @@ def vital_thread(work: Callable[[], None]) -> None:
 
 
 def start(folder: Path, setup: Setup) -> None:
-    """SIGHUP tells the worker of new settings."""
     joined = setup.joined
     if not (joined and joined.is_stranger):
+        from lull_workers import home
+
         write = partial(home.write_job_logs_forever, setup.token, setup.filesystem)
         vital_thread(partial(write, as_their_users=joined is not None))
     if joined:
-        from lull_workers import pool_policy, vouching
+        from lull_workers import pool_policy
 
-        tell = partial(os.kill, os.getpid(), signal.SIGHUP)
+        tell = partial(summons.send, "reconfigure", folder, os.getpid())
         vital_thread(partial(pool_policy.follow_forever, folder, tell))
         if not joined.is_stranger:
+            from lull_workers import vouching
+
             vital_thread(vouching.Voucher(folder, setup).serve_forever)
 
 
-def start_afresh() -> NoReturn:
-    """As whatever version is installed now. The new worker adopts the jobs."""
-    os.execv(sys.executable, sys.orig_argv)
-
-
 def serve_submitters(folder: Path, setup: Setup) -> NoReturn:
-    def reconfigure(*_: object) -> None:
+    def reconfigure() -> None:
         if setup.needs_restart_for(Setup.read(folder)):
-            start_afresh()
+            summons.start_afresh()
 
-    signal.signal(signal.SIGHUP, reconfigure)
+    summons.heed("reconfigure", reconfigure)
     start(folder, setup)
     while True:
-        signal.pause()
+        threading.Event().wait()

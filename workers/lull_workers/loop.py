@@ -5,11 +5,8 @@ a user's file, so that it is always free to notice the owner.
 import logging
 import os
 import selectors
-import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -22,18 +19,19 @@ from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
 from lull_workers import control, errands, explain, measure, tasks
+from lull_workers.bell import Bell
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
 from lull_workers.effects import Trial
 from lull_workers.guest import Now
-from lull_workers.jobs import cgroups
 from lull_workers.jobs.checkpoints import ability
 from lull_workers.jobs.protocol import CANNOT_EXECUTE, Errand, Key, encode
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
-from lull_workers.owner.sources import Sources
 from lull_workers.setup import Setup
 from lull_workers.surroundings import Surroundings
+from lull_workers.system import summons
+from lull_workers.system.desktop import Sources, limits
 from lull_workers.timers import SavedTimers
 from lull_workers.transfer import janitor
 from lull_workers.visits import Visits
@@ -55,16 +53,16 @@ class Worker:
         self._folder = folder
         self._setup = setup
         self._selector = selectors.DefaultSelector()
-        self._errands: deque[Callable[[], None]] = deque()  # from other threads and from signals
-        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._selector.register(self._woken, selectors.EVENT_READ, self._run_errands)
+        self._bell = Bell()
+        self._soon = self._bell.soon
+        self._selector.register(self._bell, selectors.EVENT_READ, self._bell.answer)
         self._sources = self._open_sources()
         self._surroundings = Surroundings(folder)
         self._visits = Visits(folder)
         self._timers = SavedTimers(folder)
-        place = cgroups.prepare(folder) if setup.settings.use_cgroups else None
-        logger.info("%s", cgroups.describe(place))
-        self._weaknesses = cgroups.weaknesses(place)
+        place = limits.prepare(folder) if setup.settings.use_cgroups else None
+        logger.info("%s", limits.describe(place))
+        self._weaknesses = limits.weaknesses(place)
         if not setup.settings.use_cgroups:
             self._weaknesses.append("An empty BASE_CGROUP has turned cgroups off.")
         self._supervisors = Supervisors(
@@ -93,10 +91,9 @@ class Worker:
         return Sources(self._folder, wanted, self._selector, self._owner_input)
 
     def run(self) -> None:
-        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(self, "_told_to_leave", True))
-        signal.signal(signal.SIGHUP, lambda *_: self._soon(self._reconfigure))
+        self._bell.ring_on_signals()
+        summons.heed("leave", partial(self._soon, partial(setattr, self, "_told_to_leave", True)))
+        summons.heed("reconfigure", partial(self._soon, self._reconfigure))
         for assignment, so_far in self._inherited:
             timers = self._timers.of((assignment.job, assignment.attempt))
             self._carry_out(self._desk.adopt(assignment, so_far, timers, _now()))
@@ -105,15 +102,14 @@ class Worker:
         trial = threading.Thread(target=self._try_criu, daemon=True)
         trial.start()
         trial.join(0 if self._inherited else _TRIAL_S)  # or its first jobs could not move
-        if self._errands:
-            self._run_errands()
+        self._bell.answer()
         self._obey(orders.Introduce())
         token = self._setup.token
         errands.vital_thread(self._outbox.publish_forever)
         errands.vital_thread(partial(tasks.consume_forever, token, self._deliver))
-        listener = control.listen(self._folder)
+        door = control.listen(self._folder)
         errands.vital_thread(
-            partial(control.serve_forever, listener, self._answer, self._own_terminals)
+            partial(control.serve_forever, door, self._answer, self._own_terminals)
         )
         sandboxes = self._setup.sandboxes(self._folder)
         errands.vital_thread(partial(janitor.tidy_forever, self._folder, sandboxes))
@@ -130,7 +126,7 @@ class Worker:
             self._turn()
         self._outbox.flush(timeout_s=1)
         self._sources.close()
-        cgroups.clean_up(self._folder)
+        limits.clean_up(self._folder)
 
     def _try_criu(self) -> None:
         """Called in a thread of its own."""
@@ -154,7 +150,7 @@ class Worker:
             self._ticked_ms = steady_ms()
             self._sources.tick()
             self._supervisors.bury_the_dead()
-            self._supervisors.dismiss_the_idle()
+            self._supervisors.starter.dismiss_the_idle()
             self._look_around()
 
     def _look_around(self) -> None:
@@ -174,19 +170,6 @@ class Worker:
         if self._desk.sample.unseen:
             self._owner_input("unseen", steady_us())
 
-    def _soon(self, errand: Callable[[], None]) -> None:
-        """Have the loop do it. This may be called from any thread."""
-        self._errands.append(errand)
-        try:
-            os.write(self._wake, b"\0")
-        except BlockingIOError:
-            logger.warning("the desk's loop is behind with its orders")
-
-    def _run_errands(self) -> None:
-        os.read(self._woken, 4096)
-        while self._errands:
-            self._errands.popleft()()
-
     def _deliver(self, order: orders.Order) -> None:
         self._soon(partial(self._obey, order))
 
@@ -200,7 +183,7 @@ class Worker:
         except (OSError, ValueError) as error:
             return logger.warning("the settings stay as they were: %s", error)
         if self._setup.needs_restart_for(new):
-            errands.start_afresh()
+            summons.start_afresh()
         self._setup = new
         if self._setup.settings.owner_sources != before:
             self._sources.close()

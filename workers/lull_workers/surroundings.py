@@ -9,8 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from lull_events.measures import Sample
-from lull_workers.owner import circumstances
-from lull_workers.owner.load import LoadMeter
+from lull_workers.system.desktop import LoadMeter, circumstances
 
 _LOAD_EVERY_S = 1.0
 _THE_REST_EVERY_S = 2.0

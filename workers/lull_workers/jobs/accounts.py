@@ -1,8 +1,11 @@
 """Becoming the user whose job or file it is. It imports nothing of Lull's, for `append.py`."""
 
 import os
-import pwd
+import sys
 from contextlib import suppress
+
+if sys.platform != "win32":
+    import pwd
 
 GUEST_ACCOUNT = "lull-job"
 _NOBODY = 65534
@@ -10,6 +13,8 @@ _NOBODY = 65534
 
 def become(name: str) -> None:
     """For good, with that user's groups. Raises LookupError if no job may run so."""
+    if sys.platform == "win32":
+        raise LookupError("Windows has another way")
     try:
         account = pwd.getpwnam(name)
     except KeyError:
@@ -18,8 +23,8 @@ def become(name: str) -> None:
     if 0 in (account.pw_uid, account.pw_gid) or (is_system and name != GUEST_ACCOUNT):
         raise LookupError("a shared pool does nothing as root or as a system account")
     os.initgroups(name, account.pw_gid)
-    os.setresgid(*[account.pw_gid] * 3)
-    os.setresuid(*[account.pw_uid] * 3)
+    os.setgid(account.pw_gid)  # for root, these set the real and the saved id too
+    os.setuid(account.pw_uid)
 
 
 def _first_person() -> int:

@@ -45,6 +45,12 @@ def _carry(task: str, errand: Errand) -> Carried:
 
 
 def ask(module: str, task: str, errand: Struct, kind: type[_Answer]) -> _Answer:
+    if sys.platform != "linux":
+        import subprocess  # which Linux's supervisors do without
+
+        command = [sys.executable, "-P", "-m", module, task]
+        done = subprocess.run(command, input=protocol.encode(errand), stdout=subprocess.PIPE)
+        return msgspec.json.decode(done.stdout, type=kind)
     with open(os.memfd_create("answer"), "rb") as answer:
         os.waitpid(start(module, task, errand, answer.fileno()), 0)
         answer.seek(0)
@@ -53,6 +59,8 @@ def ask(module: str, task: str, errand: Struct, kind: type[_Answer]) -> _Answer:
 
 def start(module: str, task: str, errand: Struct, answer: int) -> int:
     """The process must be in the desktop's folder."""
+    if sys.platform != "linux":
+        raise OSError("only Linux has this")
     with open(os.memfd_create("errand"), "wb") as given:
         given.write(protocol.encode(errand))
         given.seek(0)

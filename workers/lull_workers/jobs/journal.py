@@ -5,7 +5,6 @@ lock on it, which shows that it is alive without trusting a process id.
 """
 
 import contextlib
-import fcntl
 import os
 from pathlib import Path
 from typing import Self
@@ -14,9 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.requests import AttemptNews
-from lull_workers.jobs import marks, protocol
+from lull_workers.jobs import protocol
 from lull_workers.jobs.protocol import Assignment, Place
 from lull_workers.jobs.quarters import Quarters
+from lull_workers.system import locks, marks
 
 
 class _Header(Struct, frozen=True):
@@ -42,9 +42,8 @@ class Journal:
 
     def create(self, assignment: Assignment, place: Place | None) -> int:
         """A descriptor that holds the lock, and takes it along to whoever it is passed to."""
-        descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        descriptor = locks.hold_new(self.path)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
             os.write(descriptor, protocol.encode(_Header(assignment, place)) + b"\n")
         except OSError:
             os.close(descriptor)
@@ -52,12 +51,7 @@ class Journal:
         return descriptor
 
     def is_supervised(self) -> bool:
-        try:
-            with self.path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return locks.is_held(self.path)
 
     def _header(self) -> _Header | None:
         try:
@@ -85,4 +79,4 @@ class Journal:
             Quarters(header.place).dispose()
 
     def delete(self) -> None:
-        self.path.unlink(missing_ok=True)
+        locks.delete(self.path)

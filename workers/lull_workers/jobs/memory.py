@@ -5,62 +5,44 @@ What counts is what the job holds, in RAM or in swap. Cached files do not: the k
 
 from lull_events import requests
 from lull_workers.jobs import paging
+from lull_workers.jobs.allowance import Allowance
 from lull_workers.jobs.group import Group, figures
 
-LEAST_LIMIT_MB = 32  # starting any program takes some
 _RESIDUE_BYTES = 4 * 2**20
 
 
-class Memory:
+class Memory(Allowance):
     """The kernel enforces the limit if there is a group. Swap is always left to `look`."""
 
     def __init__(self, group: Group | None, request_mb: int) -> None:
+        super().__init__(request_mb)
         self._group = group
-        self._limit_kb = max(request_mb, LEAST_LIMIT_MB) * 1024
-        self._looks_over = 0
-        self.peak_kb = 0
-
-    @property
-    def is_suspect(self) -> bool:
-        return self._looks_over > 0
 
     def impose(self) -> None:
         if group := self._group:
             name = "memory.max" if group.v2 else "memory.limit_in_bytes"
-            group.write(name, self._limit_kb * 1024)
+            group.write(name, self.limit_kb * 1024)
 
     def look(self, pids: set[int]) -> None:
-        used_kb = _charged_kb(self._group) if self._group else self._summed_kb(pids)
-        self.peak_kb = max(self.peak_kb, used_kb)
-        self._looks_over = self._looks_over + 1 if used_kb > self._limit_kb else 0
+        self.note(_charged_kb(self._group) if self._group else self._summed_kb(pids))
 
     def _summed_kb(self, pids: set[int]) -> int:
         rough_kb = _total(pids, "status", ("RssAnon", "RssShmem", "VmSwap"))
-        if len(pids) == 1 or rough_kb <= min(self.peak_kb, self._limit_kb):
+        if len(pids) == 1 or rough_kb <= min(self.peak_kb, self.limit_kb):
             return rough_kb
         # Forks share pages. Counting each page once is slow, so it is done only when it matters.
         return _total(pids, "smaps_rollup", ("Pss_Anon", "Pss_Shmem", "SwapPss")) or rough_kb
 
     def verdict(self) -> requests.OverMemory | requests.Stopped | None:
-        """Why the job cannot go on, if it cannot."""
-        if self._looks_over >= 2:  # at one look, a child may not have left its parent's memory yet
-            return self._overrun()
-        if not (group := self._group):
-            return None
+        if (seen := super().verdict()) or not (group := self._group):
+            return seen
         events = group.figures("memory.events" if group.v2 else "memory.oom_control")
         if not events.get("oom_kill"):
             return None
         highest_kb = group.number("memory.max_usage_in_bytes") // 1024
-        if events.get("oom") if group.v2 else highest_kb >= self._limit_kb * 0.95:
-            self.peak_kb = max(self.peak_kb, self._limit_kb)
-            return self._overrun()
+        if events.get("oom") if group.v2 else highest_kb >= self.limit_kb * 0.95:
+            return self.overrun()
         return requests.Stopped("the desktop ran out of memory")
-
-    def _overrun(self) -> requests.OverMemory:
-        return requests.OverMemory(
-            f"The job needed more than its memory limit of {self._limit_kb // 1024} MB, and was "
-            f"stopped at a peak of {-(-self.peak_kb // 1024)} MB. Raise request_memory."
-        )
 
     def left_a_residue(self) -> bool:
         """Such as files in /dev/shm, which must not be charged to the group's next job."""

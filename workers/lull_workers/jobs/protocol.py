@@ -3,7 +3,7 @@
 The supervisor's side is the pool's own `AttemptNews`, which the worker passes on unchanged.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +24,20 @@ CANNOT_EXECUTE, CANNOT_OPEN_OUTPUT, CANNOT_OPEN_INPUT, BAD_FOLDER = 6, 7, 8, 14
 CANNOT_SEND_OUTPUT, CANNOT_FETCH_INPUT = 12, 13
 
 Key: TypeAlias = tuple[str, int]  # job and attempt
+
+
+class Link(Protocol):
+    """A connection that keeps messages whole. An empty one is its end."""
+
+    def fileno(self) -> int: ...
+
+    def setblocking(self, flag: bool, /) -> None: ...
+
+    def send(self, message: bytes, /) -> int: ...
+
+    def recv(self, most_bytes: int, /) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 class Location(Struct, frozen=True):

@@ -1,6 +1,4 @@
-"""A supervisor starts a job, freezes it when told to or left alone, reaps it, and writes down
-what happened. It needs no worker for any of that but the telling.
-"""
+"""Linux's supervisor, which forks and reaps its jobs. What it decides is in `supervision.py`."""
 
 import _thread  # importing threading would add its hooks to every fork
 import contextlib
@@ -8,31 +6,25 @@ import os
 import select
 import signal
 import socket
-from typing import TYPE_CHECKING
+from typing import cast
 
 import msgspec
 
 from lull_events import requests
 from lull_events.measures import Usage
-from lull_events.requests import AttemptNews, Outcome, PauseCause
-from lull_workers.clock import steady_ms, steady_us
+from lull_events.requests import Outcome
+from lull_workers.clock import steady_ms
 from lull_workers.jobs import carrying, cpu_time, paging, protocol, tail
 from lull_workers.jobs.enclosure import Descendants, send
 from lull_workers.jobs.memory import Memory
 from lull_workers.jobs.pins import Pins
 from lull_workers.jobs.processors import Processors
 from lull_workers.jobs.program import become_program, prctl
-from lull_workers.jobs.protocol import PageOut, Plan, Steer, Stop
+from lull_workers.jobs.protocol import Link, Plan, Stop
 from lull_workers.jobs.quarters import Quarters
-
-if TYPE_CHECKING:
-    from lull_workers.jobs.checkpoints.saver import Saver
+from lull_workers.jobs.supervision import LOOK_AROUND_S, Supervision
 
 _SET_CHILD_SUBREAPER = 36
-_LOOK_AROUND_S = 0.25
-_FIRST_MEASURE_MS, _MEASURE_MS = 200, 1000
-_STRAYS_AFTER_MS = 100  # the search is slow, and other jobs may still be waiting to be frozen
-_REST_PER_MEASURE = 50  # times what it took, so that a huge job is measured less often
 _failures: msgspec.json.Decoder[Outcome] = msgspec.json.Decoder(Outcome)
 
 
@@ -59,7 +51,7 @@ def supervise(first_link: socket.socket) -> None:
             supervisor.pins.close()
         if supervisor.saver:
             supervisor.saver.close()
-        link = supervisor.link
+        link = cast(socket.socket | None, supervisor.link)
     quarters.dispose()
 
 
@@ -82,36 +74,20 @@ def _next_attempt(link: socket.socket, signals: int) -> tuple[Plan, int] | None:
                 return None  # anything else is a late instruction for the last attempt
 
 
-class _Supervisor:
+class _Supervisor(Supervision):
+    memory: Memory
+
     def __init__(self, plan: Plan, quarters: Quarters, link: socket.socket, journal: int) -> None:
-        self.plan = plan
-        self.about = (plan.job, plan.attempt)
-        self.link: socket.socket | None = link
-        self.journal = journal
-        self.told: list[bytes] = []
-        self.quarters = quarters
-        self.enclosure = quarters.enclosure()
         group = quarters.groups.get
-        self.memory = Memory(group("memory"), plan.memory_mb)
+        memory = Memory(group("memory"), plan.memory_mb)
+        super().__init__(plan, link, journal, quarters.enclosure(), memory)
+        self.quarters = quarters
         self.processors = Processors(
             group("cpu"), group("cpuset"), plan.cpus, plan.slot, bool(plan.masks)
         )
         self.pins = Pins(plan.masks, self.enclosure) if plan.masks else None
         self.paging = _thread.allocate_lock()
-        self.steer = Steer(pause=False, lease_until_ms=plan.lease_until_ms)
-        self.heard_ms = self.began_ms = steady_ms()
-        self.measure_at_ms = self.began_ms + _FIRST_MEASURE_MS
-        self.frozen_since_ms: int | None = None
-        self.strays_at_ms: int | None = None
-        self.frozen_ms = 0
-        self.pauses = 0
-        self.started = False
-        self.stopped_as: Outcome | None = None
-        self.may_thaw = False
-        self.kill_at_ms: int | None = None
-        self.outcome: Outcome | None = None
         self.usage = Usage()
-        self.saver: Saver | None = None
         if plan.saving:
             from lull_workers.jobs.checkpoints import saver  # which other jobs need not pay for
 
@@ -168,8 +144,8 @@ class _Supervisor:
 
     def rest_s(self) -> float:
         if self.pins and self.started and self.frozen_since_ms is None and not self.stopped_as:
-            return min(max(self.pins.look_at_ms - steady_ms(), 0) / 1000, _LOOK_AROUND_S)
-        return _LOOK_AROUND_S
+            return min(max(self.pins.look_at_ms - steady_ms(), 0) / 1000, LOOK_AROUND_S)
+        return LOOK_AROUND_S
 
     def learn_of_start(self, failure: bytes) -> None:
         if failure:
@@ -184,41 +160,6 @@ class _Supervisor:
         for news in self.saver.news() if self.saver else ():
             self.tell(news)
 
-    def listen(self) -> None:
-        try:
-            data = self.link.recv(protocol.MAX_MESSAGE_BYTES) if self.link else b""
-        except OSError:
-            data = b""
-        if not data:
-            return self.hang_up()
-        self.heard_ms = steady_ms()
-        instruction = protocol.instructions.decode(data)
-        if isinstance(instruction, Stop):
-            return self.stop(instruction)
-        if isinstance(instruction, PageOut):
-            return self.page_out()
-        # A new worker knows no lease until the scheduler has renewed it.
-        lease_until_ms = max(instruction.lease_until_ms, self.steer.lease_until_ms)
-        self.steer = msgspec.structs.replace(instruction, lease_until_ms=lease_until_ms)
-        return None
-
-    def stop(self, stop: Stop) -> None:
-        if self.stopped_as is None:
-            self.stopped_as, self.may_thaw = requests.Stopped(stop.reason), stop.thaw
-            if self.saver:
-                self.saver.part(stop.reason, with_image=self.started and stop.save_ms > 0)
-            if not self.is_parting:
-                self.confine()  # before the job can see the signal
-                for pid in self.enclosure.pids() | {self.leader}:
-                    send(pid, stop.signal)
-        due_ms = steady_ms() + (stop.save_ms if self.is_parting else stop.grace_ms)
-        self.kill_at_ms = min(due_ms, self.kill_at_ms or due_ms)
-
-    @property
-    def is_parting(self) -> bool:
-        """It is held still for a last image, and will not run here again."""
-        return bool(self.saver and self.saver.is_parting)
-
     def page_out(self) -> None:
         """In a thread, since it takes as long as the disk does."""
 
@@ -231,46 +172,20 @@ class _Supervisor:
         if self.frozen_since_ms is not None and self.paging.acquire(blocking=False):
             _thread.start_new_thread(work, (self.enclosure.pids(),))
 
-    def reason_to_freeze(self) -> PauseCause | None:
-        now_ms = steady_ms()
-        if self.steer.pause and not self.may_thaw:
-            return "policy"
-        if self.link is None or now_ms - self.heard_ms > protocol.SILENCE_MS:
-            return "worker_silent"
-        return "lease_ended" if now_ms >= self.steer.lease_until_ms else None
+    def ask_to_end(self, number: int) -> None:
+        for pid in self.enclosure.pids() | {self.leader}:
+            send(pid, number)
 
-    def keep_watch(self) -> None:
-        cause, is_frozen = self.reason_to_freeze(), self.frozen_since_ms is not None
-        if self.saver and self.is_parting:
-            if not self.saver.is_busy or steady_ms() >= (self.kill_at_ms or 0):
-                self.kill()
-        # A job gets its time to clean up only while it would be allowed to run anyway.
-        elif self.kill_at_ms is not None and (
-            cause or (is_frozen and not self.may_thaw) or steady_ms() >= self.kill_at_ms
-        ):
-            self.kill()
-        elif cause:
-            if self.started and not is_frozen:
-                self.freeze(cause)
-            elif self.strays_at_ms is not None and steady_ms() >= self.strays_at_ms:
-                self.strays_at_ms = None
-                self.quarters.fetch_strays()
-        elif self.started:
-            self.confine()
-            self.thaw()
-            if steady_ms() >= self.measure_at_ms:
-                self.measure()
-            if self.pins and steady_ms() >= self.pins.look_at_ms:
-                self.pins.look()
-                self.report_pinning()
-        if self.saver and self.started and not self.stopped_as:
-            self.saver.consider(self.steer.save)
-        if self.link is None:
-            self.call_worker()
+    def fetch_strays(self) -> None:
+        self.quarters.fetch_strays()
 
-    def confine(self) -> None:
-        under_the_owners_hands = self.may_thaw and self.steer.pause
-        if self.processors.confine(1 if under_the_owners_hands else self.steer.cpus):
+    def while_running(self) -> None:
+        if self.pins and steady_ms() >= self.pins.look_at_ms:
+            self.pins.look()
+            self.report_pinning()
+
+    def confine_to(self, cpus: int | None) -> None:
+        if self.processors.confine(cpus):
             if self.pins:
                 self.pins.look()  # or the move would cover up what a task has done
             before = self.processors.limit
@@ -282,23 +197,15 @@ class _Supervisor:
         if self.pins and (report := self.pins.report(is_last)):
             self.tell(requests.Pinned(*self.about, *report))
 
-    def measure(self) -> None:
-        began_ms, pids = steady_ms(), self.enclosure.pids()
+    def look(self) -> Usage:
+        pids = self.enclosure.pids()
         self.memory.look(pids)
         self.processors.look(pids)
-        if verdict := self.memory.verdict():
-            self.stopped_as, self.kill_at_ms = self.stopped_as or verdict, began_ms
-            self.kill()
-        self.send(protocol.encode(protocol.Measured(self.used_by(pids))))
-        rest_ms = max(_MEASURE_MS, (steady_ms() - began_ms) * _REST_PER_MEASURE)
-        self.measure_at_ms = began_ms + (_FIRST_MEASURE_MS if self.memory.is_suspect else rest_ms)
+        return self.used_by(pids)
 
     def used_by(self, pids: set[int]) -> Usage:
         alive = cpu_time.of(pids | {self.leader})
         return self.usage + alive + Usage(peak_memory_kb=self.memory.peak_kb)
-
-    def wall_ms(self) -> int:
-        return (self.frozen_since_ms or steady_ms()) - self.began_ms - self.frozen_ms
 
     def so_far(self) -> Usage:
         return self.used_by(self.enclosure.pids()) + Usage(self.wall_ms())
@@ -311,24 +218,6 @@ class _Supervisor:
             send(self.leader, signal.SIGKILL)
         self.enclosure.kill()
         paging.release(pids)
-
-    def thaw(self) -> None:
-        if self.frozen_since_ms is not None:
-            self.enclosure.thaw()
-            paused_ms = steady_ms() - self.frozen_since_ms
-            self.frozen_ms += paused_ms
-            self.frozen_since_ms = None
-            self.tell(requests.Resumed(*self.about, self.pauses, paused_ms))
-
-    def freeze(self, cause: PauseCause) -> None:
-        self.enclosure.freeze(self.leader)
-        input_us = self.steer.input_us if cause == "policy" else None
-        yield_us = None if input_us is None else max(steady_us() - input_us, 0)
-        self.frozen_since_ms = steady_ms()
-        self.strays_at_ms = self.frozen_since_ms + _STRAYS_AFTER_MS
-        self.pauses += 1
-        processes = len(self.enclosure.pids())
-        self.tell(requests.Paused(*self.about, self.pauses, cause, processes, yield_us))
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -386,34 +275,12 @@ class _Supervisor:
         at_checkpoint = bool(self.saver and self.saver.is_at_checkpoint)
         self.tell(requests.Ended(*self.about, outcome, usage, stderr, output, at_checkpoint))
 
-    def tell(self, news: AttemptNews) -> None:
-        """On disk for a later worker, and to this one. Either is enough."""
-        message = protocol.encode(msgspec.structs.replace(news, clock_ms=steady_ms()))
-        self.told.append(message)
-        with contextlib.suppress(OSError):
-            os.write(self.journal, message + b"\n")
-        self.send(message)
-
-    def send(self, message: bytes) -> None:
+    def connect(self) -> Link:
+        link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        link.settimeout(1)
         try:
-            if self.link:
-                self.link.send(message)
+            link.connect(protocol.SOCKET_NAME)
         except OSError:
-            self.hang_up()
-
-    def hang_up(self) -> None:
-        if self.link:
-            self.link.close()
-            self.link = None
-
-    def call_worker(self) -> None:
-        self.link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.link.settimeout(1)
-        try:
-            self.link.connect(protocol.SOCKET_NAME)
-        except OSError:
-            return self.hang_up()
-        self.heard_ms = 0  # the job stays frozen until the new worker has had its say
-        for message in (protocol.encode(protocol.Hello(*self.about)), *self.told):
-            self.send(message)
-        return None
+            link.close()
+            raise
+        return link

@@ -24,7 +24,7 @@ def end_of(path: str, account: str | None = None) -> str:
             os.closerange(into + 1, 2**16)
             if account is not None:
                 accounts.become(account)
-            os.write(into, _read(path).encode())
+            os.write(into, read(path).encode())
         finally:
             os._exit(0)
     os.close(into)
@@ -38,15 +38,13 @@ def end_of(path: str, account: str | None = None) -> str:
     return found.decode(errors="replace")
 
 
-def _read(path: str) -> str:
+def read(path: str) -> str:
     if not stat.S_ISREG(os.stat(path).st_mode):  # merely opening a device can have effects
         return ""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        start = max(os.fstat(descriptor).st_size - STDERR_BYTES, 0)
-        text = os.pread(descriptor, STDERR_BYTES, start).decode(errors="replace")
-    finally:
-        os.close(descriptor)
+    careful = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
+    with open(os.open(path, os.O_RDONLY | careful), "rb") as file:
+        start = file.seek(max(os.fstat(file.fileno()).st_size - STDERR_BYTES, 0))
+        text = file.read(STDERR_BYTES).decode(errors="replace").replace("\r\n", "\n")
     # The first line has lost its beginning, and goes unless it is the only one.
     whole_lines = text.partition("\n")[2]
     return whole_lines if start and whole_lines.strip() else text

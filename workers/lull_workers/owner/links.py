@@ -12,21 +12,22 @@ import msgspec
 from msgspec.structs import replace
 
 from lull_events.identity import peer_of
-from lull_workers.jobs import marks
+from lull_workers.jobs import protocol
 from lull_workers.owner import reports
 from lull_workers.owner.reports import Health, Input, Login, Logins, Report
+from lull_workers.system import marks
 
 _ASK_EVERY_S = 2
 _ANSWER_S = 3  # then the other end counts as hung
 _MAX_REPORTS_A_TICK = 200
 _MAX_SOURCES = 32
-_MAX_WATCHERS_A_USER = 8
+MAX_WATCHERS_A_USER = 8
 
 
 class Link:
     def __init__(
         self,
-        connection: socket.socket,
+        connection: protocol.Link,
         uid: int,
         selector: selectors.BaseSelector,
         on_input: Callable[[Input], None],
@@ -130,7 +131,7 @@ class Door:
             return
         pid, uid = peer_of(connection)
         self.links = [link for link in self.links if link.is_open]
-        is_full = sum(link.uid == uid for link in self.links) >= _MAX_WATCHERS_A_USER
+        is_full = sum(link.uid == uid for link in self.links) >= MAX_WATCHERS_A_USER
         # A caller that has ended, and left the connection to a child, may have been a job.
         if is_full or marks.is_job(pid) or not os.path.exists(f"/proc/{pid}"):
             connection.close()

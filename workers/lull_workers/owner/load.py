@@ -6,21 +6,13 @@ two looks still shows, in the figures of its supervisor.
 
 import os
 import time
-from collections import deque
 from typing import NamedTuple
 
 from lull_workers.jobs.group import read
 from lull_workers.jobs.marks import is_job
+from lull_workers.vitals import QUIET_CPUS, Interval, Window
 
-WINDOW_S = 5.0
-QUIET_CPUS = 0.2  # less is not worth finding out whose it is, and is never the owner's
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
-
-
-class _Interval(NamedTuple):
-    length_s: float
-    busy_s: float
-    lulls_s: float
 
 
 class _Ticks(NamedTuple):
@@ -31,7 +23,7 @@ class _Ticks(NamedTuple):
 class LoadMeter:
     def __init__(self) -> None:
         self._at, self._busy_ticks = time.monotonic(), _busy_ticks()
-        self._intervals: deque[_Interval] = deque()
+        self._window = Window()
         self._ours: dict[tuple[int, int], _Ticks] = {}  # by process id and start time
         self._strangers: dict[tuple[int, int], int] = {}  # by id and inode: how often examined
 
@@ -43,12 +35,7 @@ class LoadMeter:
         is_quiet = busy_s <= QUIET_CPUS * length_s
         # After a quiet spell, the ticks reach back further than this interval.
         lulls_s = busy_s if is_quiet else min(self._new_ticks() / _TICKS_PER_S, busy_s)
-        self._intervals.append(_Interval(length_s, busy_s, lulls_s))
-        while sum(each.length_s for each in self._intervals) - self._intervals[0][0] >= WINDOW_S:
-            self._intervals.popleft()
-        length_s, busy_s, lulls_s = map(sum, zip(*self._intervals, strict=True))
-        length_s = max(length_s, 1.0)  # a tick or two in a moment say nothing
-        return busy_s / length_s, lulls_s / length_s
+        return self._window.add(Interval(length_s, busy_s, lulls_s))
 
     def _new_ticks(self) -> int:
         before, self._ours = self._ours, self._find_ours()

@@ -2,6 +2,7 @@
 
 import marshal
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -36,6 +37,12 @@ class Logins(Struct, frozen=True, tag="logins"):
 
 class Alive(Struct, frozen=True, tag="alive"):
     """The answer to any message from the worker."""
+
+
+class SourceStatus(NamedTuple):
+    name: str
+    working: bool
+    detail: str
 
 
 Report = Input | Health | Logins | Alive

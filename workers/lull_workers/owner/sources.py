@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from lull_formats.config.settings import OwnerSource
 from lull_workers import addresses
@@ -22,7 +21,7 @@ from lull_workers.owner.lookouts import (
     has_readable_device,
     is_worth_reading,
 )
-from lull_workers.owner.reports import Health, Input, Login
+from lull_workers.owner.reports import Health, Input, Login, SourceStatus
 from lull_workers.owner.terminals import Terminals
 
 _OF_A_LOGIN = ("x11", "wayland", "gnome")
@@ -31,12 +30,6 @@ _POLL_TERMINALS_S = 2.0
 _RESCAN_TERMINALS_S = 30.0  # for a link that has come to point elsewhere
 _SETTLING_S = 2.0  # for watchers to report, so that a restart is not taken for the owner
 _STARTING = "its watcher is starting"
-
-
-class SourceStatus(NamedTuple):
-    name: str
-    working: bool
-    detail: str
 
 
 class Sources:

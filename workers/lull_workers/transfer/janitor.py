@@ -1,7 +1,6 @@
 """Removes the folders of attempts that are over, and the inputs that no job here has a use for."""
 
 import os
-import shutil
 import threading
 import time
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import NoReturn
 
 from lull_formats import classad
 from lull_workers.jobs.journal import Journal
+from lull_workers.system import rights
 
 CACHE = "inputs"  # in the desktop's folder, with a folder for each user
 KEPT_S = 600  # after a user's last job here, since their next may want the same files
@@ -37,13 +37,13 @@ def tidy(folder: Path, sandboxes: Path) -> None:
     live = {f"{one.job}-{one.attempt}" for one in here}
     for sandbox in found:
         if sandbox.name.rpartition("-")[0] not in live:
-            _remove(sandbox)
+            rights.remove_tree(sandbox)
     users = {classad.string_in(one.ad.get("Owner")) for one in here}
     for cache in (folder / CACHE).glob("*"):
         if cache.name in users:
             os.utime(cache)
         elif time.time() - cache.stat().st_mtime > KEPT_S:
-            _remove(cache)
+            rights.remove_tree(cache)
         for file in cache.glob("*"):
             if time.time() - file.stat().st_mtime > LONGEST_KEPT_S:
                 file.unlink()
@@ -57,15 +57,5 @@ def make_room(cache: Path, size: int, quota: int) -> None:
             kept += [] if file.suffix else [((found := file.stat()).st_mtime, found.st_size, file)]
     for _, its_size, file in sorted(kept, reverse=True):
         if (size := size + its_size) > quota:
-            file.unlink(missing_ok=True)
-
-
-def _remove(tree: Path) -> None:
-    """`rmtree` follows no link. Only root can remove what a job has made read-only."""
-    if os.geteuid() != 0:
-        for parent, folders, _ in os.walk(tree):
-            for path in (Path(parent, name) for name in folders):
-                if not path.is_symlink():
-                    path.chmod(0o700)
-    with suppress(RecursionError):
-        shutil.rmtree(tree, ignore_errors=True)
+            with suppress(FileNotFoundError, PermissionError):  # Windows keeps one that is open
+                file.unlink()

@@ -6,10 +6,8 @@ and takes the user's before it touches anything of theirs. Its answer is on stan
 
 import encodings.idna  # noqa: F401  # now, since the user may not be able to read Python's files
 import errno
-import fcntl
 import hashlib
 import os
-import pwd
 import shutil
 import sys
 import time
@@ -28,9 +26,9 @@ from lull_events.web import Web, WebRefused
 from lull_formats.errors import LullError
 from lull_formats.transfer import parcels
 from lull_formats.transfer.plans import STDERR, STDOUT, Destination, Input, Sandbox, Saved
-from lull_workers.jobs import accounts, priority
 from lull_workers.jobs.protocol import CANNOT_SEND_OUTPUT, Carried, Errand
 from lull_workers.setup import Setup
+from lull_workers.system import locks, rights
 from lull_workers.transfer.janitor import CACHE, make_room
 
 _Result = TypeVar("_Result")
@@ -44,8 +42,7 @@ _BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)  # 
 def _stand_back_for(sizes: Iterable[int]) -> None:
     """On a busy machine that makes a moment's work take a minute, so a small load is spared it."""
     if any(total > _BRIEF_BYTES for total in accumulate(size + 4096 for size in sizes)):
-        os.setsid()
-        priority.stand_back()
+        rights.stand_back()
 
 
 def _sizes_in(folder: str) -> Iterator[int]:
@@ -65,36 +62,37 @@ def patiently(work: Callable[[Web], _Result], connection: Connection) -> _Result
             time.sleep(1)
 
 
-def make_private_folder(folder: Path) -> None:
-    usual = os.umask(0o066)  # users may pass through the folders above, but not list them
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    os.umask(usual)
-
-
 def bring_in(errand: Errand, connection: Connection, quota: int) -> Carried:
     """Nobody else can enter the folder until it is given away, so nothing in it can be a trap."""
     sandbox = msgspec.json.decode(errand.sandbox, type=Sandbox)
     saved: Saved | None = msgspec.json.decode(errand.saved, type=Saved | None)
     _stand_back_for(one.size for one in (*sandbox.inputs, saved) if one)
-    make_private_folder(folder := Path(errand.folder))
+    rights.make_private_folder(folder := Path(errand.folder))
     for one in sandbox.inputs:
         (path := folder / one.name).parent.mkdir(parents=True, exist_ok=True)
         if one.digest:
             with _cached(errand, one, connection, quota) as kept:
-                shutil.copyfile(f"/proc/self/fd/{kept.fileno()}", path)  # it may be dropped by now
+                _copy(kept, path)
             path.chmod(0o755 if one.executable else 0o644)
             os.utime(path, (parcels.INPUT_TIME, parcels.INPUT_TIME))
         else:
             path.mkdir(exist_ok=True)
     if errand.account is not None:
-        account = pwd.getpwnam(errand.account)
-        for path in (*folder.rglob("*"), folder):
-            os.chown(path, account.pw_uid, account.pw_gid)
+        rights.give_away(folder, errand.account)
     if saved:
         _become(errand.account)
         there = Destination(errand.folder, str(folder / STDOUT), str(folder / STDERR), {}, None)
         _fetch(connection, errand.job, saved.attempt, saved.digest, there, only_streams=False)
     return Carried()
+
+
+def _copy(kept: BinaryIO, path: Path) -> None:
+    """Not by its name, since it may have been dropped from the cache by now."""
+    if sys.platform == "linux":
+        shutil.copyfile(f"/proc/self/fd/{kept.fileno()}", path)  # within the kernel
+    else:
+        with path.open("wb") as copy:
+            shutil.copyfileobj(kept, copy, parcels.CHUNK)
 
 
 def _cached(errand: Errand, wanted: Input, connection: Connection, quota: int) -> BinaryIO:
@@ -119,8 +117,7 @@ def _cached(errand: Errand, wanted: Input, connection: Connection, quota: int) -
             )
         draft.replace(path)
 
-    with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with open(locks.hold(path.with_suffix(".lock"), wait=True), "wb"):
         if not path.exists():
             make_room(path.parent, wanted.size, quota)
             patiently(download, connection)
@@ -179,7 +176,7 @@ def _fetch(
 
 def _become(account: str | None) -> None:
     if account is not None:
-        accounts.become(account)
+        rights.become(account)
 
 
 def main(task: str) -> Carried:

@@ -31,7 +31,8 @@ from lull_workers.jobs.group import figures
 from lull_workers.jobs.program import die_with_parent
 from lull_workers.jobs.quarters import Quarters
 from lull_workers.setup import Setup
-from lull_workers.transfer.porter import make_private_folder, patiently
+from lull_workers.system.rights import make_private_folder
+from lull_workers.transfer.porter import patiently
 
 _MANIFEST = "manifest.json"
 # CRIU's time. It runs at idle priority, perhaps under its owner's hands.

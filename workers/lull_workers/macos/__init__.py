@@ -1,0 +1,1 @@
+"""macOS: signals in place of cgroups, and IOKit's idle time."""

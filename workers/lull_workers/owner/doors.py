@@ -1,0 +1,57 @@
+"""Linux's local sockets. Their names are abstract, so that nobody needs access to a folder."""
+
+import contextlib
+import glob
+import os
+import pwd
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from lull_events.identity import listening, peer_of
+
+__all__ = ["Door", "address", "connect", "listening", "people_here"]
+
+
+def address(name: str) -> str:
+    return f"\0{name}"
+
+
+class Door:
+    def __init__(self, address: str) -> None:
+        self._listener = socket.create_server(address, family=socket.AF_UNIX)
+
+    def accept(self) -> tuple[socket.socket, int, int]:
+        """With the caller's process and user."""
+        link = self._listener.accept()[0]
+        return link, *peer_of(link)
+
+
+def connect(address: str, timeout_s: float) -> socket.socket:
+    link = socket.socket(socket.AF_UNIX)
+    link.settimeout(timeout_s)
+    try:
+        link.connect(address)
+    except OSError:
+        link.close()
+        raise
+    return link
+
+
+def people_here(terminals: Sequence[str]) -> set[int]:
+    """Root, the worker's user, and whoever has the seat, a console, or one of these terminals."""
+    import psutil  # large, and most workers are never asked
+
+    found = {0, os.getuid()}
+    for seat in glob.glob("/run/systemd/seats/*"):
+        with contextlib.suppress(OSError, IndexError, ValueError):
+            found.add(int(Path(seat).read_text().split("ACTIVE_UID=")[1].split()[0]))
+    for login in psutil.users():
+        if login.terminal and login.terminal.startswith(("tty", ":", "seat")):
+            with contextlib.suppress(KeyError):
+                found.add(pwd.getpwnam(login.name).pw_uid)
+    for pattern in ("/dev/tty[0-9]*", *terminals):
+        for path in glob.glob(pattern):
+            with contextlib.suppress(OSError):
+                found.add(os.stat(path).st_uid)
+    return found

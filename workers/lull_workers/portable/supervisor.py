@@ -1,0 +1,159 @@
+"""python -m lull_workers.portable.supervisor < PLAN >> JOURNAL
+
+One attempt's supervisor, in the desktop's folder. What it decides is in `jobs/supervision.py`.
+"""
+
+import contextlib
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from lull_events import requests
+from lull_events.measures import Usage
+from lull_events.requests import Outcome
+from lull_workers.bell import Bell
+from lull_workers.clock import steady_ms
+from lull_workers.jobs import carrying, protocol, tail
+from lull_workers.jobs.allowance import Allowance
+from lull_workers.jobs.protocol import Link, Plan, Stop
+from lull_workers.jobs.supervision import LOOK_AROUND_S, Supervision
+from lull_workers.portable.channel import Channel
+from lull_workers.portable.native import doors
+from lull_workers.portable.program import CannotStart, Program, Tally, open_streams, trying_to
+
+if sys.platform == "win32":
+    from lull_workers.windows.program import Job, end_with_helpers
+else:
+    from lull_workers.macos.program import Job, end_with_helpers
+
+_Result = TypeVar("_Result")
+
+_PATIENCE_S = 1.0
+
+
+class _Supervisor(Supervision):
+    def __init__(self, plan: Plan, journal: int) -> None:
+        self.job: Program = Job(plan)
+        super().__init__(plan, None, journal, self.job, Allowance(plan.memory_mb))
+        self.bell = Bell()
+        self.tally = Tally()
+        self.is_to_restart = False  # after it has saved its state, once it may run
+
+    def run(self) -> None:
+        told_to_stop = partial(self.stop, Stop("its supervisor was told to stop", grace_ms=0))
+        signal.signal(signal.SIGTERM, lambda *_: self.bell.soon(told_to_stop))
+        self.call_worker()
+        self.heard_ms = steady_ms()
+        errand = self.plan.errand
+        self.meanwhile(lambda: errand and carrying.bring_in(errand), self.begin)
+        while self.outcome is None:
+            waiting_for = [self.bell, *([self.link] if self.link else [])]
+            ready = select.select(waiting_for, [], [], LOOK_AROUND_S)[0]
+            if self.link in ready:
+                self.listen()
+            self.bell.answer()
+            if self.is_to_restart and not self.reason_to_freeze():
+                self.launch(goes_on=True)
+            if self.outcome is None:
+                self.keep_watch()
+        self.finish(self.outcome)
+
+    def meanwhile(self, work: Callable[[], _Result], then: Callable[[_Result], None]) -> None:
+        def attend() -> None:
+            try:
+                self.bell.soon(partial(then, work()))
+            except Exception as error:
+                self.bell.soon(partial(self.end, requests.Stopped(f"{error!a:.400}")))
+
+        threading.Thread(target=attend, daemon=True).start()
+
+    def begin(self, failure: Outcome | None) -> None:
+        if failure or self.stopped_as:
+            return self.end(self.stopped_as or failure)
+        if self.launch(goes_on=False):
+            self.started = True
+            self.tell(requests.Started(*self.about))
+        return None
+
+    def launch(self, goes_on: bool) -> bool:
+        self.is_to_restart = False
+        try:
+            with contextlib.ExitStack() as closing:
+                with trying_to(f"run as the user '{self.plan.account}'"), self.job.as_its_user():
+                    streams = open_streams(self.plan, goes_on, closing)
+                self.leader = self.job.start(streams)
+        except CannotStart as refusal:
+            self.end(refusal.outcome)
+            return False
+        self.meanwhile(self.job.wait, self.learn_of_exit)
+        return True
+
+    def learn_of_exit(self, exited: requests.Exited) -> None:
+        self.leader = 0
+        self.job.kill()  # whatever it has left behind
+        saving = self.plan.saving
+        if saving and exited == requests.Exited(saving.exit_code) and not self.stopped_as:
+            self.is_to_restart = True
+        elif exited.exit_code and self.job.was_refused_memory():
+            self.end(self.stopped_as or self.memory.overrun())
+        else:
+            self.end(self.stopped_as or exited)
+
+    def end(self, outcome: Outcome | None) -> None:
+        self.outcome = self.outcome or outcome
+
+    def connect(self) -> Link:
+        return Channel(doors.connect(doors.for_supervisors(Path.cwd()), _PATIENCE_S))
+
+    def ask_to_end(self, number: int) -> None:
+        if self.leader:
+            self.job.ask_to_end(number)
+        else:
+            self.kill()
+
+    def kill(self) -> None:
+        self.job.kill()
+        if not self.leader:  # there is no exit to wait for
+            self.is_to_restart = False
+            self.end(self.stopped_as)
+
+    def confine_to(self, cpus: int | None) -> None:
+        self.job.confine(cpus)
+
+    def page_out(self) -> None:
+        if self.frozen_since_ms is not None:
+            self.job.page_out()
+
+    def look(self) -> Usage:
+        self.memory.note(self.tally.look(self.job.pids()))
+        return self.used()
+
+    def used(self) -> Usage:
+        seen, counted = self.tally.total, self.job.used()
+        cpu = max(seen, counted, key=lambda one: one.user_cpu_ms + one.system_cpu_ms)
+        peak_kb = self.memory.peak_kb or counted.peak_memory_kb
+        return Usage(0, cpu.user_cpu_ms, cpu.system_cpu_ms, peak_kb)
+
+    def finish(self, outcome: Outcome) -> None:
+        self.job.kill()
+        usage, stderr, output = self.used() + Usage(self.wall_ms()), "", None
+        if self.plan.mailed and self.started:
+            with contextlib.suppress(OSError), self.job.as_its_user():
+                stderr = tail.read(self.plan.stderr)
+        if self.plan.errand and self.started:
+            outcome, output = carrying.send_out(self.plan.errand, outcome)
+        self.tell(requests.Ended(*self.about, outcome, usage, stderr, output))
+        # Closing first, with instructions unread, could take the last message back.
+        with contextlib.suppress(OSError):
+            while self.link and self.link.recv(protocol.MAX_MESSAGE_BYTES):
+                pass
+
+
+if __name__ == "__main__":
+    with end_with_helpers():
+        _Supervisor(protocol.decode_plan(sys.stdin.buffer.read()), sys.stdout.fileno()).run()

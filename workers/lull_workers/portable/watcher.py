@@ -1,0 +1,60 @@
+"""Polls the system's time of the last input, and tells a worker. It never learns what was typed.
+
+A Windows service cannot see input, so each logon runs this as a program. A worker that can see
+it runs this on a thread.
+"""
+
+import contextlib
+import select
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from lull_workers import addresses
+from lull_workers.clock import steady_us
+from lull_workers.owner import reports
+from lull_workers.owner.reports import Alive, Health, Input
+from lull_workers.portable.channel import Channel
+from lull_workers.portable.native import doors, idle
+
+POLL_S = 0.025
+_RECONNECT_S = 1.0
+
+
+def serve(worker: Channel) -> None:
+    """Until that worker has gone."""
+    meter, told = idle.Meter(), None
+    with contextlib.suppress(OSError), contextlib.closing(worker):
+        while True:
+            try:
+                ago_ms, health = meter.new_input_ms(), Health(idle.KIND, "", True, idle.DETAIL)
+            except OSError as error:
+                ago_ms, health = None, Health(idle.KIND, "", False, str(error))
+            # Input first, so that the source never seems both working and long idle.
+            if ago_ms is not None:
+                worker.send(reports.encode(Input(idle.KIND, "", steady_us() - ago_ms * 1000)))
+            if health != told:
+                worker.send(reports.encode(told := health))
+            if select.select([worker], [], [], POLL_S)[0]:
+                if not worker.recv(1):
+                    return
+                worker.send(reports.encode(Alive()))
+
+
+def main(desktop_folders: list[Path]) -> NoReturn:
+    """For the workers of those folders, or for all, also those that start later."""
+    named = [addresses.address_of("watchers", folder) for folder in desktop_folders]
+    serving: dict[str, threading.Thread] = {}
+    while True:
+        serving = {address: thread for address, thread in serving.items() if thread.is_alive()}
+        for address in set(named or addresses.on_this_machine("watchers")) - serving.keys():
+            with contextlib.suppress(OSError):  # no worker is running just now
+                worker = Channel(doors.connect(address, _RECONNECT_S))
+                serving[address] = threading.Thread(target=serve, args=(worker,), daemon=True)
+                serving[address].start()
+        time.sleep(_RECONNECT_S)
+
+
+if __name__ == "__main__":
+    main([])

@@ -1,0 +1,75 @@
+"""Accounts, what they may read, and a process's priority."""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+__all__ = [
+    "ADMINISTRATOR",
+    "become",
+    "give_away",
+    "is_administrator",
+    "make_private_folder",
+    "make_public_folder",
+    "remove_tree",
+    "stand_back",
+]
+
+if sys.platform == "win32":
+    from lull_workers.windows.rights import (
+        ADMINISTRATOR,
+        become,
+        give_away,
+        is_administrator,
+        make_private_folder,
+        make_public_folder,
+        remove_tree,
+        stand_back,
+    )
+else:
+    import pwd
+
+    from lull_workers.jobs.accounts import become
+
+    ADMINISTRATOR = ("root", "Run this with sudo.")
+
+    def is_administrator() -> bool:
+        return os.geteuid() == 0
+
+    def make_private_folder(folder: Path) -> None:
+        usual = os.umask(0o066)  # users may pass through the folders above, but not list them
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.umask(usual)
+
+    def make_public_folder(folder: Path) -> None:
+        """Everybody may read it. One that is there is left as it is."""
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            folder.chmod(0o755)
+
+    def give_away(folder: Path, account: str) -> None:
+        owner = pwd.getpwnam(account)
+        for path in (*folder.rglob("*"), folder):
+            os.chown(path, owner.pw_uid, owner.pw_gid)
+
+    def remove_tree(tree: Path) -> None:
+        """`rmtree` follows no link. Only root can remove what a job has made read-only."""
+        if not is_administrator():
+            for parent, folders, _ in os.walk(tree):
+                for path in (Path(parent, name) for name in folders):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        with suppress(RecursionError):
+            shutil.rmtree(tree, ignore_errors=True)
+
+    def stand_back() -> None:
+        """This process comes last for the CPU and the disk."""
+        os.setsid()
+        if sys.platform == "linux":
+            from lull_workers.jobs import priority
+
+            priority.stand_back()
+        else:
+            os.nice(19)

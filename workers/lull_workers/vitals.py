@@ -1,0 +1,28 @@
+"""When a machine counts as loaded or short of memory, however its system is asked."""
+
+from collections import deque
+from typing import NamedTuple
+
+WINDOW_S = 5.0
+QUIET_CPUS = 0.2  # less is not worth finding out whose it is, and is never the owner's
+LOW_MEMORY_SHARE = 0.1
+
+
+class Interval(NamedTuple):
+    length_s: float
+    busy_s: float
+    lulls_s: float
+
+
+class Window:
+    def __init__(self) -> None:
+        self._intervals: deque[Interval] = deque()
+
+    def add(self, interval: Interval) -> tuple[float, float]:
+        """All load and Lull's part of it, in CPUs, over the last few seconds."""
+        self._intervals.append(interval)
+        while sum(each.length_s for each in self._intervals) - self._intervals[0][0] >= WINDOW_S:
+            self._intervals.popleft()
+        length_s, busy_s, lulls_s = map(sum, zip(*self._intervals, strict=True))
+        length_s = max(length_s, 1.0)  # a tick or two in a moment say nothing
+        return busy_s / length_s, lulls_s / length_s

@@ -1,0 +1,51 @@
+"""A Windows program gets one line of text and splits it itself. Plain functions, for any system."""
+
+import ntpath
+import re
+from collections.abc import Mapping, Sequence
+from subprocess import list2cmdline
+
+# cmd.exe has no way to quote a percent sign, but it does not look again at a variable's value.
+_PERCENT = "LULL_PERCENT"
+_PLAIN = re.compile(r"[\w#$*+./:?@\\-]+")
+_LONGEST, _LONGEST_FOR_CMD = 32_766, 8191
+
+
+def command_line(argv: Sequence[str], shell: str) -> tuple[str, str, dict[str, str]]:
+    """The program to start, its line, and variables that the line needs. Raises ValueError."""
+    program, words = ntpath.normpath(argv[0]), list(argv[1:])
+    if any("\0" in word for word in argv):
+        raise ValueError("an argument contains a NUL character")
+    # Windows drops dots and blanks from a name's end, and would start cmd.exe by itself.
+    if program.rstrip(". ").lower().endswith((".bat", ".cmd")):
+        script = " ".join(map(_for_a_batch_file, (program, *words)))
+        return shell, _for_cmd(shell, ["/d", "/v:off"], script), {_PERCENT: "%"}
+    if ntpath.basename(program).lower() == "cmd.exe" and words[-2:-1] in (["/c"], ["/C"]):
+        return program, _for_cmd(program, words[:-2], words[-1]), {}  # which is the user's to quote
+    return program, _within(_LONGEST, list2cmdline([program, *words])), {}
+
+
+def _for_cmd(shell: str, options: list[str], script: str) -> str:
+    if re.search(r"[\r\n]", script):
+        raise ValueError("cmd.exe would cut the arguments off at their line break")
+    return _within(_LONGEST_FOR_CMD, f'{list2cmdline([shell, *options])} /s /c "{script}"')
+
+
+def _for_a_batch_file(word: str) -> str:
+    """Within quotes cmd.exe leaves all but % alone. A program reads a doubled quote as one."""
+    if _PLAIN.fullmatch(word):
+        return word
+    word = re.sub(r'(\\+)("|\Z)', r"\1\1\2", word)
+    return '"' + word.replace('"', '""').replace("%", f"%{_PERCENT}%") + '"'
+
+
+def _within(limit: int, line: str) -> str:
+    if len(line) > limit:
+        raise ValueError(f"its command line has {len(line):,} characters, and may have {limit:,}")
+    return line
+
+
+def environment(*layers: Mapping[str, str]) -> dict[str, str]:
+    """Names have no case, so a later layer's PATH replaces an earlier one's Path."""
+    merged = {name.upper(): (name, value) for layer in layers for name, value in layer.items()}
+    return dict(merged[key] for key in sorted(merged))

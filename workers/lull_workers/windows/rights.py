@@ -1,0 +1,106 @@
+"""Who may read the worker's folders. Each gets a list of its own, and inherits nothing."""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+import ntsecuritycon
+import win32api
+import win32file
+import win32process
+import win32security
+
+from lull_workers.windows import account
+from lull_workers.windows.api import Handle, kernel32, os_errors, raw
+
+ADMINISTRATOR = ("an administrator", "Run this in a terminal that was started as administrator.")
+
+# In Windows' SDDL. The owner is Administrators, and they and the system may do everything.
+PRIVATE = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)"
+_PUBLIC = f"{PRIVATE}(A;OICI;0x1200a9;;;AU)"  # and every user may read
+_TRUSTED = (win32security.WinLocalSystemSid, win32security.WinBuiltinAdministratorsSid)
+_OWNER, _LIST = win32security.OWNER_SECURITY_INFORMATION, win32security.DACL_SECURITY_INFORMATION
+_BACKGROUND_MODE = 0x100000
+
+
+def is_administrator() -> bool:
+    administrators = win32security.CreateWellKnownSid(win32security.WinBuiltinAdministratorsSid)
+    return bool(win32security.CheckTokenMembership(None, administrators))
+
+
+def attributes(sddl: str) -> Handle:
+    made = win32security.SECURITY_ATTRIBUTES()
+    made.bInheritHandle = False
+    made.SECURITY_DESCRIPTOR = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
+        sddl, win32security.SDDL_REVISION_1
+    )
+    return made
+
+
+def is_trusted(descriptor: Handle) -> bool:
+    """Its owner is the system, the administrators, or this user."""
+    owner = descriptor.GetSecurityDescriptorOwner()
+    return owner in (*map(win32security.CreateWellKnownSid, _TRUSTED), account.own_sid())
+
+
+def make_private_folder(folder: Path) -> None:
+    """Windows lets an account reach what it is given through folders that it cannot read."""
+    _make(folder, PRIVATE)
+
+
+def make_public_folder(folder: Path) -> None:
+    _make(folder, _PUBLIC)
+
+
+@os_errors()
+def _make(folder: Path, sddl: str) -> None:
+    """Any user may make folders in ProgramData, so one that is there may be a trap."""
+    if folder.parent != folder and not folder.parent.exists():
+        _make(folder.parent, sddl)
+    with contextlib.suppress(FileExistsError), os_errors():
+        if not folder.exists():
+            win32file.CreateDirectoryW(str(folder), attributes(sddl))
+    shared = Path(os.environ["PROGRAMDATA"])
+    for each in (folder, *(above for above in folder.parents if shared in above.parents)):
+        if not is_trusted(win32security.GetFileSecurity(str(each), _OWNER)):
+            raise PermissionError(errno.EACCES, "an ordinary user has made it. Remove", str(each))
+
+
+@os_errors()
+def give_away(folder: Path, name: str) -> None:
+    """With all that is in it."""
+    sid = win32security.ConvertSidToStringSid(account.sid_of(name))
+    access = f"{PRIVATE}(A;OICI;{ntsecuritycon.FILE_ALL_ACCESS:#x};;;{sid})"
+    entries = attributes(access).SECURITY_DESCRIPTOR.GetSecurityDescriptorDacl()
+    what = _LIST | win32security.PROTECTED_DACL_SECURITY_INFORMATION
+    win32security.SetNamedSecurityInfo(
+        str(folder), win32security.SE_FILE_OBJECT, what, None, None, entries, None
+    )
+
+
+def become(name: str) -> None:
+    """As far as this thread's files go."""
+    account.impersonate(account.token_of(name))
+
+
+def remove_tree(tree: Path) -> None:
+    """`rmtree` follows neither links nor junctions, but stops at what is marked read-only."""
+
+    def insist(remove: Callable[[str], object], path: str, _: object) -> None:
+        with contextlib.suppress(OSError):
+            if remove in (os.unlink, os.rmdir) and not os.lstat(path).st_reparse_tag:
+                os.chmod(path, stat.S_IWRITE)
+                remove(path)
+
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(tree, onerror=insist)
+
+
+def stand_back() -> None:
+    """This process comes last for the CPU and the disk."""
+    for mode in (win32process.IDLE_PRIORITY_CLASS, _BACKGROUND_MODE):
+        kernel32.SetPriorityClass(raw(win32api.GetCurrentProcess()), mode)

@@ -1,0 +1,74 @@
+"""python -m lull_workers.windows.service FOLDER
+
+The service that keeps a desktop's worker running. Jobs outlive a worker, and the next adopts them.
+"""
+
+import contextlib
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import BinaryIO
+
+import servicemanager
+import win32service
+import win32serviceutil
+
+from lull_workers.windows import summons
+from lull_workers.windows.python import start_python
+
+_LOOK_S, _REST_S, _LEAVING_S = 0.5, 2.0, 20
+_MAX_LOG_BYTES = 10 * 2**20
+
+
+def name_of(pool: str) -> str:
+    return f"lull-worker-{pool}"
+
+
+def keep(folder: Path, told_to_stop: threading.Event, log: BinaryIO | None = None) -> None:
+    while not told_to_stop.is_set():
+        output = log or sys.stderr
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        worker = start_python("lull_workers", str(folder), **streams)
+        try:
+            while worker.poll() is None and not told_to_stop.wait(_LOOK_S):
+                pass
+        finally:
+            _end(worker, folder)
+        if worker.returncode == 0:  # it was told to leave
+            return
+        told_to_stop.wait(0 if worker.returncode == summons.AFRESH else _REST_S)
+
+
+def _end(worker: "subprocess.Popen[bytes]", folder: Path) -> None:
+    for _ in range(_LEAVING_S):  # a worker that is only starting does not hear
+        if worker.poll() is not None:
+            return
+        summons.send("leave", folder, worker.pid)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            worker.wait(1)
+    worker.kill()
+
+
+class _Service(win32serviceutil.ServiceFramework):
+    _svc_name_ = ""
+    told_to_stop = threading.Event()
+
+    def SvcDoRun(self) -> None:
+        path = (folder := Path(sys.argv[1])) / "worker.log"
+        is_long = path.exists() and path.stat().st_size > _MAX_LOG_BYTES
+        with path.open("wb" if is_long else "ab") as log:
+            keep(folder, self.told_to_stop, log)
+
+    def SvcStop(self) -> None:
+        self.ReportServiceStatus(win32service.SERVICE_STOP_PENDING, waitHint=_LEAVING_S * 1000)
+        self.told_to_stop.set()
+
+    SvcShutdown = SvcStop
+
+
+if __name__ == "__main__":
+    _Service._svc_name_ = name_of(Path(sys.argv[1]).parent.name)
+    servicemanager.Initialize()
+    servicemanager.PrepareToHostSingle(_Service)
+    servicemanager.StartServiceCtrlDispatcher()

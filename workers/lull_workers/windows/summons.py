@@ -1,0 +1,49 @@
+"""Windows has no signals between programs. A summons is a file in the worker's own folder."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import win32con
+import win32event
+import win32file
+
+_FOLDER = "summons"
+AFRESH = 75  # the exit status with which a worker asks its keeper for a successor
+
+_handlers: dict[str, Callable[[], None]] = {}
+
+
+def heed(summons: str, handler: Callable[[], None]) -> None:
+    """The process must be in the desktop's folder. What an earlier worker was told is void."""
+    (folder := Path(_FOLDER).absolute()).mkdir(exist_ok=True)
+    if not _handlers:
+        for stale in folder.iterdir():
+            stale.unlink(missing_ok=True)
+        threading.Thread(target=_watch_forever, args=(folder,), daemon=True).start()
+    _handlers[summons] = handler
+
+
+def _watch_forever(folder: Path) -> NoReturn:
+    kind = win32con.FILE_NOTIFY_CHANGE_FILE_NAME
+    change = win32file.FindFirstChangeNotification(str(folder), False, kind)
+    while True:
+        waiting = list(folder.iterdir())
+        for file in (one for one in waiting if one.name in _handlers):
+            with contextlib.suppress(OSError):  # its sender still has it open
+                file.unlink()
+                _handlers[file.name]()
+        win32event.WaitForSingleObject(change, 100 if waiting else win32event.INFINITE)
+        win32file.FindNextChangeNotification(change)
+
+
+def send(summons: str, folder: Path, pid: int) -> None:
+    (folder / _FOLDER).mkdir(exist_ok=True)
+    (folder / _FOLDER / summons).touch()
+
+
+def start_afresh() -> NoReturn:
+    os._exit(AFRESH)
