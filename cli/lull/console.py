@@ -39,8 +39,16 @@ def _drop_output() -> None:
 
 def ending_signals() -> list[signal.Signals]:
     """Those by which a user ends a command. Under nohup a hangup is not one of them."""
+    if sys.platform == "win32":
+        return [signal.SIGINT, signal.SIGBREAK]
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup)
+
+
+def require_linux(what: str) -> None:
+    if sys.platform != "linux":
+        advice = "From here, use a pool with 'lull login', or lend to one with 'lull join'."
+        raise LullError(f"{what} needs Linux. {advice}")
 
 
 def is_terminal(stream: TextIO) -> bool:

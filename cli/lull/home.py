@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ from typing import NamedTuple, Self
 from lull_events import identity
 from lull_events.access import Token, checked_name
 from lull_events.connection import LOCAL_POOL, NotAllowed, PoolDown, how_to_start
+from lull_events.files import machine_folder
 from lull_formats.errors import LullError, did_you_mean
 
 KEEPER_LOCK = "keeper.lock"  # in a local pool's folder, held while its keeper lives
@@ -26,7 +28,7 @@ def named_pool() -> str | None:
 
 def seats_folder() -> Path:
     """Where `lull join` keeps this machine's places in shared pools."""
-    return Path(os.environ.get("LULL_HOME") or "/var/lib/lull-worker").resolve() / "joined"
+    return Path(os.environ.get("LULL_HOME") or machine_folder("lull-worker")).resolve() / "joined"
 
 
 def joined_pools() -> list[str]:
@@ -35,13 +37,19 @@ def joined_pools() -> list[str]:
 
 
 def worker_is_down(pool: str) -> PoolDown:
-    advice = f"Root can start it with 'systemctl start lull-worker@{pool}', or 'lull worker'."
+    how = {
+        "win32": f"An administrator can start it with 'sc start lull-worker-{pool}'",
+        "darwin": f"Root can start it with 'launchctl kickstart system/lull.worker.{pool}'",
+    }.get(sys.platform, f"Root can start it with 'systemctl start lull-worker@{pool}'")
+    advice = f"{how}, or 'lull worker'."
     return PoolDown(f"this machine's worker for pool '{pool}' is down. {advice}")
 
 
 def server_advice() -> str | None:
     """For those who are on a server, but are not the account that docs/server.md gives its pool."""
-    with suppress(ImportError, KeyError):
+    if sys.platform != "linux":
+        return "Ask its administrator for a token, and run 'lull login TOKEN'."
+    with suppress(KeyError):
         import pwd
 
         if pwd.getpwnam("lull").pw_uid != os.geteuid() and not os.environ.get("LULL_HOME"):
@@ -58,7 +66,7 @@ class Home(NamedTuple):
             return cls(Path(chosen).expanduser().resolve())
         from platformdirs import user_state_path
 
-        return cls(user_state_path("lull").resolve())
+        return cls(user_state_path("lull", appauthor=False).resolve())
 
     def folder(self, pool: str = LOCAL_POOL) -> Path:
         """Where `lull up` keeps a pool. It bears the pool's name."""
@@ -125,7 +133,9 @@ class Home(NamedTuple):
 
     def _has_died(self, pool: str, token: Token) -> bool:
         """Redis is gone, and so is the keeper: there is no restart to wait for."""
-        import fcntl  # a system without it has no local pool
+        if sys.platform != "linux":  # which alone has local pools
+            return False
+        import fcntl
 
         try:
             with (self.folder(pool) / KEEPER_LOCK).open() as lock:
@@ -148,6 +158,8 @@ def _vouched_for(pool: str) -> Token:
 def _why_unvouched(pool: str) -> PoolDown:
     from lull_workers import addresses
 
+    if sys.platform != "linux":
+        return NoPool(f"pool '{pool}' does not know you. {server_advice()}")
     if pool in identity.pools():
         return PoolDown(f"this machine's worker for pool '{pool}' does not answer. Try again.")
     owners = addresses.address_of("owner", seats_folder() / pool / "desktop")

@@ -16,6 +16,7 @@ from lull.session import Session
 from lull_events import ids
 from lull_events.connection import PoolDown
 from lull_formats.errors import LullError
+from lull_formats.paths import NOWHERE
 from lull_formats.transfer.plans import STAGED
 
 OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
@@ -71,7 +72,7 @@ def has_started(job: Job) -> bool:
 
 def file_of(job: Job, stream: Stream) -> Path | None:
     name, folder = job[_ATTRIBUTES[stream]], job["Iwd"]
-    return Path(str(folder), name) if isinstance(name, str) and name != os.devnull else None
+    return Path(str(folder), name) if isinstance(name, str) and name != NOWHERE else None
 
 
 def show(

@@ -1,13 +1,12 @@
 """Running one shell command in the pool as if it ran here."""
 
 import contextlib
-import fcntl
 import os
+import shlex
 import signal
 import stat
 import sys
 import tempfile
-import termios
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,10 +33,10 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
     with tempfile.TemporaryDirectory(prefix="run-", dir=home) as scratch:
         out = Tail(Path(scratch, "out"), sys.stdout.buffer)
         err = Tail(Path(scratch, "err"), sys.stderr.buffer)
-        shell = os.environ.get("SHELL", "")
+        shell, *options = _shell()
         commands = {
-            "executable": submitting.literally(shell if os.path.isfile(shell) else "/bin/sh"),
-            "arguments": ["-c", submitting.literally(command)],
+            "executable": submitting.literally(shell),
+            "arguments": [*options, submitting.literally(command)],
             "output": submitting.literally(str(out.path)),
             "error": submitting.literally(str(err.path)),
             "getenv": "true",
@@ -59,8 +58,27 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
                     _remove(session, cluster.id, watch)
 
 
+def as_command(words: Sequence[str]) -> str:
+    """For this system's shell."""
+    if sys.platform == "win32":
+        from lull_workers.windows.command_line import for_the_shell
+
+        return for_the_shell(words)
+    return shlex.join(words)
+
+
+def _shell() -> list[str]:
+    usual, own = submitting.here().shell, os.environ.get("SHELL", "")
+    return [own, "-c"] if sys.platform != "win32" and os.path.isfile(own) else usual
+
+
 def _input_is_waiting() -> bool:
     """It is left unread, as by HTCondor, so that a loop over a list does not lose the list."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+    import termios
+
     try:
         is_pipe = stat.S_ISFIFO(os.fstat(0).st_mode)
         return is_pipe and fcntl.ioctl(0, termios.FIONREAD, bytes(4)) != bytes(4)

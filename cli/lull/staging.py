@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import posixpath
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import islice
@@ -15,6 +16,7 @@ from lull_events.connection import Connection
 from lull_formats import classad
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError, LullError, excerpt
+from lull_formats.paths import NOWHERE
 from lull_formats.table import Table
 from lull_formats.transfer import plans
 from lull_formats.transfer.plans import Input
@@ -75,7 +77,7 @@ def _stage(session: Session, ads: Table) -> Table:
 def _inputs(job: Ad, describe: Callable[[str], tuple[str, int, bool]]) -> list[Input]:
     def named(attribute: str, switch: str) -> list[str]:
         path = classad.lookup(attribute, job)
-        is_wanted = classad.lookup(switch, job) is not False and path != os.devnull
+        is_wanted = classad.lookup(switch, job) is not False and path != NOWHERE
         return [path] if is_wanted and isinstance(path, str) else []
 
     folder, keeps_paths = (
@@ -121,7 +123,7 @@ def _tree(path: str, name: str) -> Iterator[tuple[str, str]]:
                 raise InputError(
                     f"the input {child} is a link to a folder", "Name that folder itself."
                 )
-            yield from _tree(child, os.path.join(name, os.path.basename(child)))
+            yield from _tree(child, posixpath.join(name, os.path.basename(child)))
 
 
 def _described(paths: dict[str, str], path: str) -> tuple[str, int, bool]:

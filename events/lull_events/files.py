@@ -1,14 +1,23 @@
 """Files that hold secrets, or must outlast a power cut."""
 
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
+
+
+def machine_folder(name: str) -> Path:
+    """Where this system keeps what belongs to no user."""
+    if sys.platform == "win32":
+        return Path(os.environ.get("PROGRAMDATA", "C:\\ProgramData"), name)
+    return Path("/Library/Application Support" if sys.platform == "darwin" else "/var/lib", name)
 
 
 def write_private(path: Path, content: bytes) -> bool:
     """Replace a file in one step, for its owner's eyes only. False if it already held this."""
     if path.exists() and path.read_bytes() == content:
         return False
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _make_own(path.parent)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
@@ -18,9 +27,27 @@ def write_private(path: Path, content: bytes) -> bool:
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)  # or it keeps a disk full
+    if sys.platform == "win32":  # which cannot open a folder
+        return True
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)  # or a power cut could take the new name away again
     finally:
         os.close(folder)
     return True
+
+
+def _make_own(folder: Path) -> None:
+    """A file on Windows has no mode, and inherits the access list of its folder."""
+    if sys.platform == "win32" and not folder.exists():
+        import win32file
+        import win32security
+
+        own = win32security.SECURITY_ATTRIBUTES()
+        own.SECURITY_DESCRIPTOR = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
+            "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)(A;OICI;FA;;;OW)", win32security.SDDL_REVISION_1
+        )
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(win32file.error):  # the next step says why
+            win32file.CreateDirectoryW(str(folder), own)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -6,16 +6,20 @@ import re
 import socket
 import sys
 
-_ARCH = {"x86_64": "X86_64", "amd64": "X86_64", "i686": "INTEL", "arm64": "aarch64"}
+_ARCH = {"x86_64": "X86_64", "amd64": "X86_64", "i686": "INTEL", "x86": "INTEL", "arm64": "aarch64"}
 
 
 def arch() -> str:
-    machine = os.uname().machine
+    if sys.platform == "win32":  # the first is set only for a program that is emulated
+        named = os.environ.get("PROCESSOR_ARCHITEW6432") or os.environ.get("PROCESSOR_ARCHITECTURE")
+        machine = (named or "amd64").lower()
+    else:
+        machine = os.uname().machine
     return _ARCH.get(machine, machine)
 
 
 def opsys() -> str:
-    return {"darwin": "MACOS"}.get(sys.platform, sys.platform.upper())
+    return {"darwin": "MACOS", "win32": "WINDOWS"}.get(sys.platform, sys.platform.upper())
 
 
 def name() -> str:
@@ -27,14 +31,21 @@ def as_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.@-]|^[.@-]", "_", text)[:100] or "_"
 
 
+def _memory_bytes() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def detected() -> dict[str, str]:
     """The macros that a config file may use without defining them."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     return {
         "DETECTED_CPUS": str(cpus),
         "DETECTED_CORES": str(cpus),
-        "DETECTED_MEMORY": str(memory_mb),
+        "DETECTED_MEMORY": str(_memory_bytes() // 2**20),
         "DETECTED_GPUS": str(len(glob.glob("/dev/nvidia[0-9]*"))),
         "ARCH": arch(),
         "OPSYS": opsys(),

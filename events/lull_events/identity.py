@@ -6,6 +6,7 @@ credentials, and the caller believes only root.
 
 import socket
 import struct
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,13 +32,17 @@ def address(pool: str, unguessable: str) -> str:
 
 def peer_of(link: socket.socket) -> tuple[int, int]:
     """Its process and its user."""
+    if sys.platform != "linux":
+        raise OSError("only Linux has this")
     pid, uid, _ = struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid
 
 
 def listening(prefix: str) -> list[str]:
     """The abstract addresses on this machine that begin so."""
-    with suppress(FileNotFoundError):  # not Linux
+    if sys.platform != "linux":
+        return []
+    with suppress(FileNotFoundError):
         lines = Path("/proc/net/unix").read_text("latin-1").split("\n")
         names = {line.rpartition(" ")[2] for line in lines}
         return sorted(f"\0{name[1:]}" for name in names if name.startswith(f"@{prefix}"))
@@ -45,6 +50,8 @@ def listening(prefix: str) -> list[str]:
 
 
 def _connected(name: str) -> socket.socket | None:
+    if sys.platform != "linux":
+        return None
     link = socket.socket(socket.AF_UNIX)
     link.settimeout(_PATIENCE_S)
     with suppress(OSError):

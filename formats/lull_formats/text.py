@@ -1,6 +1,7 @@
 """Reading users' text files, however their editor saved them."""
 
 import re
+import sys
 from pathlib import Path
 
 from lull_formats.errors import InputError, Origin, excerpt
@@ -43,7 +44,7 @@ def output_of(command: str, folder: Path) -> str:
 
     try:
         output = subprocess.run(
-            shlex.split(command),
+            command if sys.platform == "win32" else shlex.split(command),
             cwd=folder,
             stdout=subprocess.PIPE,
             check=True,

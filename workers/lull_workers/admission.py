@@ -86,10 +86,12 @@ def launch(
     """How the job starts on this machine, and its environment. Raises InputError."""
     expansion = Expansion(job, machine, now_s)
     threads = granting.job_step(_pin_flags(order)).cpus_per_task if order.pinned else order.cpus
+    is_windows = classad.lookup("opsys", machine) == "WINDOWS"
     has_gpus = "detectedgpus" in machine
     how = Launch.in_sandbox if is_sandboxed(job, machine) else Launch.of
     return how(expansion.of_ad()), {
-        "PATH": "/usr/local/bin:/usr/bin:/bin",
+        # On Windows the supervisor adds the machine's own variables, without which little starts.
+        **({} if is_windows else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),
         **dict.fromkeys(_THREAD_LIMITS, str(threads)),
         **expansion.of_environment(order.environment),
         # Also when it is empty, which keeps a job that asked for none off the others' devices.

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import sys
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -18,6 +19,9 @@ from lull_pinning.readers import sysfs
 
 _ROUNDS = 5
 _OPERATIONS = 20_000
+_FIRST_OF_WINDOWS_11 = 22_000
+# Windows counts CPU time in steps that are longer than these loops.
+_stopwatch = time.perf_counter if sys.platform == "win32" else time.thread_time
 # Where the first word of a distribution's name is not HTCondor's name for it.
 _DISTRIBUTIONS = {"rhel": "RedHat", "linuxmint": "LinuxMint", "amzn": "AmazonLinux"}
 
@@ -44,6 +48,13 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
 
 
 def _distribution() -> dict[str, str]:
+    if sys.platform == "win32":
+        return windows_named(*sys.getwindowsversion()[:3])
+    if sys.platform == "darwin":
+        number = platform.mac_ver()[0]
+        return named_in(
+            {"ID": "", "NAME": "macOS", "VERSION_ID": number, "PRETTY_NAME": f"macOS {number}"}
+        )
     try:
         return named_in(platform.freedesktop_os_release())
     except OSError:
@@ -63,8 +74,22 @@ def named_in(release: dict[str, str]) -> dict[str, str]:
     }
 
 
+def windows_named(major: int, minor: int, build: int) -> dict[str, str]:
+    """Windows 11 calls itself 10.0 too."""
+    release = 11 if build >= _FIRST_OF_WINDOWS_11 else major
+    return {
+        "OpSysName": quote(f"Windows{release}"),
+        "OpSysShortName": quote(f"Win{release}"),
+        "OpSysLongName": quote(f"Windows {release} build {build}"),
+        "OpSysMajorVer": str(major * 100 + minor),
+        "OpSysAndVer": quote(f"WINDOWS{major * 100 + minor}"),
+    }
+
+
 def _topology() -> dict[str, str]:
     """Of the CPUs that this worker may use. Without it, the desktop gets no pinned job."""
+    if sys.platform != "linux":
+        return {}
     try:
         usable = sysfs.read("local").part(mask_of(os.sched_getaffinity(0)))
     except PinningError:
@@ -96,7 +121,7 @@ def _per_second(work: Callable[[], object]) -> float:
     """By this thread's CPU time, and the best of several, so that load does not count."""
     durations = []
     for _ in range(_ROUNDS):
-        began = time.thread_time()
+        began = _stopwatch()
         work()
-        durations.append(time.thread_time() - began)
+        durations.append(_stopwatch() - began)
     return _OPERATIONS / max(min(durations), 1e-6)

@@ -4,6 +4,7 @@ The policy is kept on disk, so a desktop that starts without its server still pr
 """
 
 import logging
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -70,7 +71,8 @@ def take_up(folder: Path) -> list[str]:
     stored, setup = stored_in(folder.parent), Setup.read(folder)
     settings = DesktopSettings.of(config := stored.config())
     assert setup.joined, "only a machine that has joined gets the server's policy"
-    has_own_users = uid_domain_of(config) != stored.uid_domain
+    # Only Linux can be the pool's users.
+    has_own_users = sys.platform != "linux" or uid_domain_of(config) != stored.uid_domain
     joined = replace(setup.joined, has_own_users=has_own_users)
     filesystem = "" if joined.is_stranger else filesystem_of(config) or setup.token.principal.name
     if joined.is_stranger:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.access import Token
-from lull_events.files import write_private
+from lull_events.files import machine_folder, write_private
 from lull_events.members import Terms
 from lull_formats import classad
 from lull_formats.config import DesktopSettings
@@ -15,7 +15,6 @@ from lull_workers.jobs.accounts import GUEST_ACCOUNT
 
 FILE_NAME = "worker.json"
 LOCK_NAME = "worker.lock"  # holds the worker's process id
-_SCRATCH = "/var/lib/lull-scratch"
 
 
 class Joined(Struct, frozen=True):
@@ -54,7 +53,8 @@ class Setup(Struct, frozen=True):
         if not (self.joined or self.settings.scratch):
             return folder / "scratch"
         return Path(
-            self.settings.scratch or _SCRATCH, f"{self.token.pool}-{self.token.principal.name}"
+            self.settings.scratch or machine_folder("lull-scratch"),
+            f"{self.token.pool}-{self.token.principal.name}",
         )
 
     def needs_restart_for(self, new: "Setup") -> bool:

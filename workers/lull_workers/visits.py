@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.measures import Usage
-from lull_formats import classad
+from lull_formats import classad, paths
 from lull_formats.errors import InputError
 from lull_formats.submit import Launch
 from lull_workers.jobs.protocol import Assignment
@@ -35,7 +35,7 @@ class Visit(Struct, frozen=True):
 
 def visit_of(assignment: Assignment, began_s: int) -> Visit:
     user, program = (classad.string_in(assignment.ad.get(name)) for name in ("Owner", "Cmd"))
-    name = os.path.basename(program)
+    name = paths.name_of(program)
     if INTERPRETER.fullmatch(name):  # which tells an owner little
         with contextlib.suppress(InputError):
             name = program_of(Launch.of(classad.LazyAd(assignment.ad)).argv)

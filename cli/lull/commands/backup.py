@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from lull.commands.shared import json_option, pool_option, print_json
+from lull.console import require_linux
 from lull.home import Home, NoPool
 from lull.session import tell_on_stderr
 from lull_events import ids
@@ -23,6 +24,7 @@ def backup(target: str, as_json: bool) -> None:
 
     The file holds the pool's secrets and its jobs' environments.
     """
+    require_linux("a backup")
     from lull.local import backup
     from lull.local.plan import Folders
 
@@ -52,6 +54,7 @@ def backup(target: str, as_json: bool) -> None:
 @json_option
 def restore(file: Path, as_json: bool) -> None:
     """Make the pool of a backup again. It must not be running, and its folder is set aside."""
+    require_linux("a pool's server")
     from lull.local.restore import restore
 
     plan, taken_ms, state, tokens, earlier = restore(Home.default(), file, tell_on_stderr)

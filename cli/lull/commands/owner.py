@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
@@ -158,7 +159,11 @@ def watch() -> None:
     """Watch this graphical login for the workers here. It is meant to start with the login."""
     from lull import desktops
     from lull_workers import addresses
-    from lull_workers.owner import watcher
+
+    if sys.platform == "linux":
+        from lull_workers.owner import watcher
+    else:
+        from lull_workers.portable import watcher
 
     if not addresses.on_this_machine("watchers"):
         tell_on_stderr("no worker here takes a watcher yet. One with OWNER_SOURCES = auto will.")

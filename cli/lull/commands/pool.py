@@ -18,7 +18,7 @@ from lull.commands.shared import (
     session,
 )
 from lull.condor.documents import ad_as_json
-from lull.console import duration, ending_signals, printable
+from lull.console import duration, ending_signals, printable, require_linux
 from lull.home import Home, named_pool, server_advice
 from lull.records import Machine
 from lull.session import Session, tell_on_stderr
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 def local_pool(name: str | None = None) -> "LocalPool":
+    require_linux("a pool's server")
     from lull.local.pool import LocalPool  # it brings in the server and the worker
 
     home = Home.default()
@@ -195,6 +196,7 @@ def _version_of(machine: Machine) -> str:
 @click.command()
 def demo() -> None:
     """Watch a small pool compute, and give way to an owner. It leaves nothing behind."""
+    require_linux("the demo")
     from lull.demo import run_demo
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

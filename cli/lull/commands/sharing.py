@@ -9,13 +9,19 @@ import click
 
 from lull.commands.pool import keep_up, local_pool
 from lull.commands.shared import pool_option, token_argument
+from lull.console import require_linux
 from lull.home import Home, named_pool
 from lull.session import tell_on_stderr
 from lull_events.access import Token
 from lull_formats.errors import LullError
 
 if TYPE_CHECKING:
-    from lull.sharing.installation import Machine
+    if sys.platform == "win32":
+        from lull.sharing.windows import Machine
+    elif sys.platform == "darwin":
+        from lull.sharing.macos import Machine
+    else:
+        from lull.sharing.installation import Machine
 
 _PORT = click.IntRange(1, 65535)
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -34,6 +40,7 @@ def _warn(text: str) -> None:
 @click.group()
 def server() -> None:
     """Make and run a pool for many machines and users."""
+    require_linux("a pool's server")
 
 
 @server.command()
@@ -89,18 +96,29 @@ def run(detach: bool) -> None:
     if len(names) != 1:
         advice = "Choose one with --pool." if names else "Make one with 'lull server init'."
         raise LullError(f"{len(names) or 'no'} such pools are in {Home.default().path}. {advice}")
-    if os.geteuid() == 0:
+    if sys.platform == "linux" and os.geteuid() == 0:
         _warn("the server needs no privileges. Run it as an account of its own.")
     pool = local_pool(names[0])
     keep_up(pool, detach, lambda: pool.up(None, {}))
 
 
 def _machine(root: Path | None) -> "Machine | None":
-    from lull.sharing.installation import Machine
-
     if root is None and os.environ.get("LULL_HOME"):
         return None
-    return Machine((root or Path("/")).absolute(), _warn)
+    if sys.platform == "win32":
+        from lull.sharing import windows
+
+        if root:
+            raise click.UsageError("Windows has no --root.")
+        return windows.Machine()
+    elif sys.platform == "darwin":
+        from lull.sharing import macos
+
+        return macos.Machine((root or Path("/")).absolute())
+    else:
+        from lull.sharing import installation
+
+        return installation.Machine((root or Path("/")).absolute(), _warn)
 
 
 @click.command()
@@ -117,20 +135,23 @@ def join(
     It is safe to repeat. After an upgrade, that starts the new worker and keeps the running jobs.
     A token that names this machine changes its terms.
     """
-    import signal
-
     from lull.sharing import joining
 
+    machine = _machine(root)
     seat, setup = joining.join(token, name, submit_only, config, _warn)
     print(f"This machine is in pool '{seat.pool}' as {setup.token.principal.name}.")
-    if machine := _machine(root):
+    is_running = seat.worker() is not None
+    if machine:
         machine.install(seat.pool)
-    if machine and machine.has_systemd:
-        print(f"Its worker runs as lull-worker@{seat.pool}.service. See 'lull doctor'.")
-    elif seat.worker():
-        seat.tell_worker(signal.SIGUSR1)
-    else:
-        print("No systemd has started its worker. Have 'lull worker' run.")
+    if is_running and not (machine and machine.restarts_the_worker()):
+        seat.tell_worker("restart")
+    if service := machine and machine.runs_as(seat.pool):
+        print(f"Its worker runs as {service}. See 'lull doctor'.")
+    elif not is_running:
+        starter = "systemd" if sys.platform == "linux" else "service"
+        print(f"No {starter} has started its worker. Have 'lull worker' run.")
+    if service and sys.platform == "win32" and not is_running:
+        print("Whoever is logged on counts as present until their next logon starts its watcher.")
 
 
 @click.command()
@@ -140,7 +161,14 @@ def worker() -> None:
     from lull.local.plan import python
     from lull.sharing.joining import Seat
 
-    os.execv(sys.executable, python("lull_workers", str(Seat.chosen(named_pool()).desktop)))
+    desktop = Seat.chosen(named_pool()).desktop
+    if sys.platform == "win32":
+        import threading
+
+        from lull_workers.windows import service
+
+        return service.keep(desktop, threading.Event())
+    os.execv(sys.executable, python("lull_workers", str(desktop)))
 
 
 @click.command()

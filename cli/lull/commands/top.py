@@ -96,6 +96,17 @@ def _cpus_in_use(machine: dict[str, object]) -> str:
 @contextlib.contextmanager
 def _keyboard() -> Iterator[Callable[[float], bytes]]:
     """Gives a function that waits so long for a key."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        def key(wait_s: float) -> bytes:
+            deadline = time.monotonic() + wait_s
+            while not msvcrt.kbhit() and time.monotonic() < deadline:
+                time.sleep(0.05)
+            return msvcrt.getch() if msvcrt.kbhit() else b""
+
+        yield key
+        return
     import termios
     import tty
 

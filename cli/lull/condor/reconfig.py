@@ -4,10 +4,9 @@ import os
 
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag
+from lull.console import require_linux
 from lull.home import Home, named_pool
-from lull.local import setup
 from lull.local.plan import Plan
-from lull.local.pool import LocalPool
 from lull.session import tell_on_stderr
 from lull.sharing import joining
 from lull_formats.errors import InputError, LullError, did_you_mean
@@ -36,6 +35,10 @@ def _reconfigure(line: CommandLine) -> None:
     seats = [seat for seat in joining.Seat.all() if wanted in (None, seat.pool)]
     if seats and not any(folder.exists() for folder in home.local_pools()):
         return _reconfigure_seats(seats, line, daemon)
+    require_linux("a pool's server")
+    from lull.local import setup
+    from lull.local.pool import LocalPool
+
     pool = LocalPool(home, tell_on_stderr, home.choose(wanted))
     if not pool.folders.root.exists():
         raise LullError(f"the settings of pool '{pool.name}' are on its server. Run this there.")

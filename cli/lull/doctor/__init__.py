@@ -1,6 +1,7 @@
 """What is weaker or broken on this machine: `probes` looks, and `verdicts` judges."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -71,7 +72,8 @@ def _of_worker(status: Status) -> Iterator[Finding]:
 
 
 def _limits(desktop: str, weaknesses: list[str]) -> list[Finding]:
-    good = [Finding(desktop, "limits", "good", "Jobs are limited and frozen by cgroups.")]
+    means = "Job Objects" if sys.platform == "win32" else "cgroups"
+    good = [Finding(desktop, "limits", "good", f"Jobs are limited and frozen by {means}.")]
     return [Finding(desktop, "limits", "weaker", weakness) for weakness in weaknesses] or good
 
 
@@ -106,7 +108,7 @@ def _place_in(pool: str, home: Home, seat: Seat | None) -> _Place:
 def _of_pool(place: _Place) -> Iterator[tuple[str, Verdict]]:
     """Each check needs the one before it to have reached the server."""
     token, session = place.token, Session(place.token)
-    if place.is_stranger:
+    if place.is_stranger and sys.platform != "win32":  # there, a start that fails says why
         yield "job account", verdicts.job_account(GUEST_ACCOUNT, probes.account(GUEST_ACCOUNT))
     certificate = verdicts.certificate(probes.handshake(token), token.host, time.time())
     yield "certificate", certificate

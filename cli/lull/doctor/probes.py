@@ -1,10 +1,11 @@
 """Looking at this machine and its server. Nothing here judges."""
 
 import os
-import pwd
+import shutil
 import socket
 import ssl
 import stat
+import sys
 import tempfile
 import threading
 import time
@@ -45,6 +46,10 @@ def clock_offset_s(connection: Connection) -> tuple[float, float]:
 
 
 def account(name: str) -> Account | None:
+    if sys.platform == "win32":
+        return None
+    import pwd
+
     try:
         entry = pwd.getpwnam(name)
     except KeyError:
@@ -73,7 +78,7 @@ def in_time(
 def folder_trouble(path: str) -> str:
     """Empty if it is there. Nothing is opened, so a private home is no trouble."""
     try:
-        os.statvfs(path)  # which asks a file server, where stat may answer from a cache
+        shutil.disk_usage(path)  # which asks a file server, where stat may answer from a cache
         return "" if stat.S_ISDIR(os.stat(path).st_mode) else "Not a directory"
     except PermissionError:
         return ""
@@ -87,18 +92,21 @@ def disk_under(path: str) -> Disk:
     if trouble := folder_trouble(str(nearest)):
         return Disk(f"{nearest}: {trouble}")
     try:
+        if sys.platform == "win32":
+            return Disk("", shutil.disk_usage(nearest).free // 2**20)
         found = os.statvfs(nearest)
     except OSError as error:
         return Disk(f"{nearest}: {error.strerror}")
-    read_only, no_exec = (bool(found.f_flag & flag) for flag in (os.ST_RDONLY, os.ST_NOEXEC))
+    flags = (os.ST_RDONLY, getattr(os, "ST_NOEXEC", 0))
+    read_only, no_exec = (bool(found.f_flag & flag) for flag in flags)
     return Disk("", found.f_bavail * found.f_frsize // 2**20, read_only, no_exec)
 
 
 def cgroup_weaknesses() -> list[str]:
-    from lull_workers.jobs import cgroups
+    from lull_workers.system.desktop import limits
 
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return cgroups.weaknesses(cgroups.prepare(Path(folder)))
+            return limits.weaknesses(limits.prepare(Path(folder)))
         finally:
-            cgroups.clean_up(Path(folder))
+            limits.clean_up(Path(folder))

@@ -8,6 +8,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Collection, Iterator
 
@@ -49,6 +50,7 @@ def _marked(folders: Folders) -> Iterator[tuple[Part, psutil.Process]]:
 
 
 def running(folders: Folders) -> dict[Part, psutil.Process]:
+    assert sys.platform == "linux"
     found = {}
     for part, process in _marked(folders):
         with contextlib.suppress(ProcessLookupError, psutil.Error):
@@ -67,8 +69,11 @@ def is_alive(process: psutil.Process) -> bool:
 
 def end(processes: Collection[psutil.Process], grace_s: float) -> None:
     """Ask, wait, and then insist. With no grace, only insist."""
-    asking = [((signal.SIGTERM, signal.SIGCONT), grace_s)] if grace_s else []
-    for signals, wait_s in (*asking, ((signal.SIGKILL,), 5)):
+    if sys.platform == "win32":  # which has no signal to ask with, and kills on this one
+        polite, final = (), (signal.SIGTERM,)
+    else:
+        polite, final = (signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)
+    for signals, wait_s in (*[(polite, grace_s)] * bool(grace_s), (final, 5)):
         for process in filter(is_alive, processes):
             for number in signals:
                 with contextlib.suppress(psutil.Error):

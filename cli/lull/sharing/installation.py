@@ -42,6 +42,13 @@ class Machine(NamedTuple):
             _run("systemctl", "daemon-reload")
             _run("systemctl", "reload-or-restart", _unit(pool))  # a reload keeps the jobs
 
+    def runs_as(self, pool: str) -> str | None:
+        return _unit(pool) if self.has_systemd else None
+
+    def restarts_the_worker(self) -> bool:
+        """On installing, as the version that is there now."""
+        return self.has_systemd
+
     def _link_commands(self) -> None:
         """All of a family or none: half of another system's commands must not turn into Lull's."""
         names = _command_names()

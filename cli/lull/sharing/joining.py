@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -23,9 +23,10 @@ from lull_events.members import PROTOCOL, Terms, digest_of
 from lull_formats.config import DesktopSettings
 from lull_formats.errors import InputError, LullError
 from lull_workers import pool_policy
-from lull_workers.jobs import cgroups
 from lull_workers.jobs.journal import Journal
 from lull_workers.setup import FILE_NAME, LOCK_NAME, Joined, Setup
+from lull_workers.system import rights, summons
+from lull_workers.system.desktop import limits
 
 _LOCAL_CONFIG = """\
 # This machine's own settings, which lie over the pool's. Run condor_reconfig after a change.
@@ -69,14 +70,15 @@ class Seat(NamedTuple):
             return process if str(self.desktop) in process.cmdline() else None
         return None
 
-    def tell_worker(self, number: signal.Signals) -> None:
+    def tell_worker(self, what: summons.Summons) -> None:
         if worker := self.worker():
-            worker.send_signal(number)
+            summons.send(what, self.desktop, worker.pid)
 
 
 def require_root(to: str) -> None:
-    if os.geteuid() != 0:
-        raise LullError(f"only root can {to}. Run this with sudo.")
+    if not rights.is_administrator():
+        who, advice = rights.ADMINISTRATOR
+        raise LullError(f"only {who} can {to}. {advice}")
 
 
 def join(
@@ -91,10 +93,14 @@ def join(
         advice = "'lull machine add' gives one. A user's token is for 'lull login'."
         raise InputError("this is not a token for a machine", advice)
     require_root("join a pool, since jobs run as their users")
+    if submit_only and sys.platform != "linux":
+        raise LullError("only Linux vouches for its users. To submit from here, use 'lull login'.")
     seat = Seat(seats_folder() / checked_name(invitation.pool))
     local = config.absolute() if config else seat.path / "local.conf"
     if config:
         pool_policy.settings_of([], local)  # a bad file must not use up the invitation
+    if seat.path.exists():
+        rights.make_private_folder(seat.desktop)  # which refuses one that somebody has planted
     before = _earlier(seat, invitation)
     name = name or (before.token.principal.name if before else host.name())
     if before and _is_accepted(before.token):
@@ -167,9 +173,8 @@ def _join_again(seat: Seat, setup: Setup, invitation: Token, name: str, submit_o
 
 def _enrol(seat: Seat, invitation: Token, name: str, submit_only: bool) -> Setup:
     for folder in (seats_folder().parent, seats_folder(), seat.path):
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            folder.chmod(0o755)
+        rights.make_public_folder(folder)
+    rights.make_private_folder(seat.desktop)
     # Kept from before the request, so that a join that was cut off can be finished.
     secret_file = seat.desktop / "joining"
     secret = secret_file.read_text() if secret_file.exists() else secrets.token_hex(24)
@@ -188,13 +193,19 @@ def reconfigure(seat: Seat) -> list[str]:
     """Takes up the machine's own file, and returns warnings."""
     require_root("reconfigure this machine")
     warnings = pool_policy.take_up(seat.desktop)
-    seat.tell_worker(signal.SIGHUP)
+    seat.tell_worker("reconfigure")
     return warnings
 
 
 def _end_work(seat: Seat) -> None:
     if worker := seat.worker():
+        if sys.platform == "win32":
+            seat.tell_worker("leave")
         processes.end([worker], grace_s=10)
+    if sys.platform != "linux":  # they would keep their frozen jobs for a next worker
+        from lull_workers.portable import starter
+
+        processes.end(starter.supervisors_in(seat.desktop), grace_s=0)
     for journal in Journal.all_in(seat.desktop):
         journal.kill_remains()
 
@@ -203,8 +214,8 @@ def leave(seat: Seat, warn: Callable[[str], None]) -> None:
     """Its jobs go back to the queue. Nothing is left, even if the server cannot be told."""
     token = (setup := Setup.read(seat.desktop)).token
     _end_work(seat)
-    cgroups.clean_up(seat.desktop)
-    shutil.rmtree(sandboxes := setup.sandboxes(seat.desktop), ignore_errors=True)
+    limits.clean_up(seat.desktop)
+    rights.remove_tree(sandboxes := setup.sandboxes(seat.desktop))
     with suppress(OSError):  # something else is in it
         sandboxes.parent.rmdir()
     try:

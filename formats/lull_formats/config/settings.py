@@ -32,7 +32,7 @@ _KNOBS = (
     "HighLoad",
     "CHECKPOINT_INTERVAL",
 )
-_SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome")
+_SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome", "windows", "macos")
 _GPU = re.compile(r"(CUDA)?[0-9]{1,3}|(GPU|MIG)-[A-Za-z0-9/-]+")
 _DEFAULT_PATHS = {
     "terminal": ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS*"),
@@ -174,6 +174,8 @@ def _owner_sources(config: Config) -> tuple[OwnerSource, ...]:
         elif kind in _SOURCE_KINDS:
             sources.append(OwnerSource(kind, argument))
         elif kind:
-            choices = "Use auto, terminal:GLOB, evdev:DIR, x11:DISPLAY, wayland or gnome."
+            choices = (
+                "Use auto, terminal:GLOB, evdev:DIR, x11:DISPLAY, wayland, gnome, windows or macos."
+            )
             raise bad(config, "OWNER_SOURCES", did_you_mean(kind, _SOURCE_KINDS, choices))
     return tuple(sources)

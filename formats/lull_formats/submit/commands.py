@@ -17,6 +17,7 @@ from lull_formats.classad import quote
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.macros import Definition, Macros
 from lull_formats.mail import Notification
+from lull_formats.paths import NOWHERE, are_alike, is_on_windows, resolved
 from lull_formats.submit import values
 
 _Value = TypeVar("_Value")
@@ -63,6 +64,15 @@ class Submitter(NamedTuple):
     filesystem: str
     now_s: int = 0
     check_pinning: Callable[[str], None] = _no_pinning  # raises InputError for bad srun flags
+
+    @property
+    def is_windows(self) -> bool:
+        return self.opsys == "WINDOWS"
+
+    @property
+    def shell(self) -> list[str]:
+        """With the option that makes it run one command."""
+        return ["cmd.exe", "/d", "/c"] if self.is_windows else ["/bin/sh", "-c"]
 
 
 @lru_cache(maxsize=1024)
@@ -161,12 +171,17 @@ def _executable(job: Commands) -> dict[str, str]:
     def checked(text: str) -> str:
         if not job.get("transfer_executable", values.yes_or_no, True):
             # It is named as the desktop sees it, from the job's own folder.
-            if not os.path.isfile(os.path.join(_folder(job), text)):
+            is_known = text.lower() == "cmd.exe" or (
+                is_on_windows(text) and not job.submitter.is_windows
+            )
+            if not (is_known or os.path.isfile(os.path.join(_folder(job), text))):
                 job.warn("executable", f"{text} is not here. A desktop without it holds the job.")
             return text
         path = os.path.join(job.submitter.folder, text)
         if not os.path.isfile(path):
             raise _missing_executable(text, path, job.submitter.environ.get("PATH", ""))
+        if job.submitter.is_windows or path.lower().endswith((".exe", ".bat", ".cmd")):
+            return path
         if _is_script_with_crlf(path):
             cause = f"{text} is a script with CRLF (DOS/Windows) line endings, and cannot start"
             raise InputError(cause, f"Run dos2unix {text}.")
@@ -175,7 +190,8 @@ def _executable(job: Commands) -> dict[str, str]:
         return path
 
     if job.get("shell", str, ""):
-        return {"Cmd": quote("/bin/sh")}
+        stays = {"TransferExecutable": "false"} if job.submitter.is_windows else {}
+        return {"Cmd": quote(job.submitter.shell[0])} | stays
     if not (path := job.get("executable", checked, "")):
         cause = "No 'executable' parameter was provided"
         raise InputError(cause, "Add a line 'executable = PROGRAM'.", Origin(job.file))
@@ -201,30 +217,39 @@ def _is_script_with_crlf(path: str) -> bool:
 
 
 def _streams(job: Commands) -> dict[str, str]:
+    def stream(text: str) -> str:
+        return NOWHERE if job.submitter.is_windows and text.upper() == "NUL" else text
+
     folder = _folder(job)
-    stdin, log = (job.get(command, str, "") for command in ("input", "log"))
-    kept = {os.path.normpath(os.path.join(folder, name)) for name in (stdin, log) if name}
+    stdin, log = (job.get(command, stream, "") for command in ("input", "log"))
+    kept = [resolved(folder, name) for name in (stdin, log) if name]
 
     def harmless(text: str) -> str:
-        if kept and text != os.devnull and os.path.normpath(os.path.join(folder, text)) in kept:
+        if (text := stream(text)) != NOWHERE and any(
+            are_alike(resolved(folder, text), one) for one in kept
+        ):
             cause = f"{excerpt(text)} is also the job's input or log, which would be overwritten"
             raise InputError(cause, "Give it another name.")
         return text
 
-    if stdin and "$$(" not in stdin and not os.path.exists(os.path.join(folder, stdin)):
+    if (
+        stdin not in ("", NOWHERE)
+        and "$$(" not in stdin
+        and not os.path.exists(os.path.join(folder, stdin))
+    ):
         job.warn("input", f"{stdin} does not exist. The job is held unless it does by then.")
     ad = {
         "Iwd": quote(folder),
-        "In": quote(stdin or os.devnull),
-        "Out": quote(job.get("output", harmless, os.devnull)),
-        "Err": quote(job.get("error", harmless, os.devnull)),
+        "In": quote(stdin or NOWHERE),
+        "Out": quote(job.get("output", harmless, NOWHERE)),
+        "Err": quote(job.get("error", harmless, NOWHERE)),
     }
     return ad | {"UserLog": quote(os.path.join(folder, log))} if log else ad
 
 
 def _arguments(job: Commands) -> dict[str, str]:
     if script := job.get("shell", str, ""):
-        return {"Arguments": quote(words.join_new(["-c", script]))}
+        return {"Arguments": quote(words.join_new([*job.submitter.shell[1:], script]))}
     return job.get("arguments", values.arguments, {"Arguments": '""'})
 
 
@@ -328,6 +353,9 @@ def environment(job: Commands) -> dict[str, str]:
         job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
         del inherited[name]
     own = job.get("environment", values.environment, nothing)
+    if job.submitter.is_windows:  # where names have no case, and PATH is full of semicolons
+        replaced = {name.upper() for name in own}
+        return {n: v for n, v in inherited.items() if n.upper() not in replaced} | own
     # As in HTCondor, which loses them without a word.
     if own and (lost := [n for n, v in inherited.items() if n not in own and set(v) & set(";\n")]):
         job.warn(

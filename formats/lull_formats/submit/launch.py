@@ -6,8 +6,9 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lull_formats import classad, words
+from lull_formats import classad, paths, words
 from lull_formats.classad import Ad
+from lull_formats.paths import NOWHERE
 from lull_formats.transfer.plans import STDERR, STDOUT
 
 
@@ -36,10 +37,9 @@ class Launch(Struct, frozen=True):
     def of(cls, job: Ad) -> Self:
         folder = text_of("iwd", job, "/")
         program, stdin, stdout, stderr = (
-            os.path.join(folder, text_of(name, job) or os.devnull)
-            for name in ("cmd", "in", "out", "err")
+            paths.resolved(folder, text_of(name, job)) for name in ("cmd", "in", "out", "err")
         )
-        shared = os.path.normpath(stdout) == os.path.normpath(stderr) != os.devnull
+        shared = paths.are_alike(stdout, stderr) and not paths.are_alike(stdout, NOWHERE)
         streamed = any(classad.lookup(name, job) is True for name in ("streamout", "streamerr"))
         mailed = isinstance(code := classad.lookup("jobnotification", job), int) and code > 0
         argv = [program, *argv_of(job)]
@@ -50,12 +50,14 @@ class Launch(Struct, frozen=True):
         """With paths that are relative to the job's own folder, which `moved_to` names."""
 
         def arrived(name: str, switch: str) -> str:
-            path = text_of(name, job) or os.devnull
-            stays = path == os.devnull or classad.lookup(switch, job) is False
-            return path if stays else os.path.basename(path)
+            path = text_of(name, job) or NOWHERE
+            stays = path == NOWHERE or classad.lookup(switch, job) is False
+            return path if stays else paths.name_of(paths.resolved(at_home.folder, path))
 
         at_home = cls.of(job)
-        places = {at_home.stderr: STDERR, at_home.stdout: STDOUT, os.devnull: os.devnull}
+        is_one_file = paths.are_alike(at_home.stdout, at_home.stderr)
+        places = {at_home.stderr: STDOUT if is_one_file else STDERR, at_home.stdout: STDOUT}
+        places[NOWHERE] = NOWHERE
         return replace(
             at_home,
             argv=[arrived("cmd", "transferexecutable"), *at_home.argv[1:]],
@@ -66,8 +68,8 @@ class Launch(Struct, frozen=True):
 
     def moved_to(self, folder: str) -> Self:
         program, stdin, stdout, stderr = (
-            os.path.join(folder, path)
+            os.devnull if path == NOWHERE else os.path.join(folder, path)
             for path in (self.argv[0], self.stdin, self.stdout, self.stderr)
         )
-        paths = {"folder": folder, "stdin": stdin, "stdout": stdout, "stderr": stderr}
-        return replace(self, argv=[program, *self.argv[1:]], **paths)
+        moved = {"folder": folder, "stdin": stdin, "stdout": stdout, "stderr": stderr}
+        return replace(self, argv=[program, *self.argv[1:]], **moved)

@@ -6,14 +6,17 @@ Whoever unpacks believes nothing: a parcel may come from a machine whose owner h
 import errno
 import hashlib
 import os
+import posixpath
 import shutil
 import stat
 import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from pathlib import PurePath
 from typing import IO, BinaryIO, NamedTuple, cast
 
 from lull_formats.errors import LullError, excerpt
+from lull_formats.paths import NOWHERE
 from lull_formats.transfer.plans import (
     STDERR,
     STDOUT,
@@ -69,13 +72,13 @@ def _is_changed(path: str) -> bool:
 def _is_ours(path: str, folder: str) -> bool:
     """A file or a folder that does not lie, or lead, outside the job's."""
     real, top = os.path.realpath(path), os.path.realpath(folder)
-    return os.path.commonpath([real, top]) == top and (os.path.isfile(real) or os.path.isdir(real))
+    return PurePath(real).is_relative_to(top) and (os.path.isfile(real) or os.path.isdir(real))
 
 
 def _listed(path: str, name: str, folder: str) -> Iterator[Entry]:
     for child in sorted(os.listdir(path)):
         if _is_ours(os.path.join(path, child), folder):
-            yield Entry(os.path.join(name, child), os.path.join(path, child))
+            yield Entry(posixpath.join(name, child), os.path.join(path, child))
 
 
 def _tree(path: str, name: str, folder: str) -> Iterator[Entry]:
@@ -164,6 +167,8 @@ def _place(member: tarfile.TarInfo, to: Destination) -> str | None:
     is_expected = named or to.expected is None or top in to.expected
     if not (is_inside(name) and is_expected):
         raise BadParcel(f"the returned name {excerpt(name)} is not one that the job may return.")
+    if named == NOWHERE and member.isfile():
+        return None
     if named:  # by the user, who may mean a link
         path = os.path.realpath(os.path.join(to.folder, named))
         path = (
@@ -175,7 +180,7 @@ def _place(member: tarfile.TarInfo, to: Destination) -> str | None:
         root = os.path.realpath(os.path.join(to.folder, to.remaps.get(top, "") if slash else ""))
         path = os.path.join(root, rest if slash and top in to.remaps else name)
         folder = os.path.realpath(path if member.isdir() else os.path.dirname(path))
-        if os.path.commonpath([folder, root]) != root:
+        if not PurePath(folder).is_relative_to(root):
             raise BadParcel(f"the returned {excerpt(name)} would lead out of {root} by a link.")
     os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
     is_special = named and os.path.exists(path) and not os.path.isfile(path)  # such as /dev/null
@@ -183,7 +188,7 @@ def _place(member: tarfile.TarInfo, to: Destination) -> str | None:
 
 
 def _write(source: IO[bytes], path: str, mode: int, durably: bool) -> None:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_NOFOLLOW", 0)
     with open(os.open(path, flags, mode & 0o777 | 0o600), "wb") as file:
         shutil.copyfileobj(source, file, CHUNK)
         if durably:  # the server's copy goes once this is reported

@@ -2,13 +2,14 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Self
 from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
 
-from lull_formats import classad
+from lull_formats import classad, paths
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError, excerpt
 from lull_formats.table import Table
@@ -30,7 +31,7 @@ class Input(NamedTuple):
 
     @property
     def name(self) -> str:
-        return os.fsdecode(self.path)
+        return self.path.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 class Saved(NamedTuple):
@@ -51,7 +52,11 @@ def is_homeless(ads: Table) -> bool:
 
 
 def is_inside(name: str) -> bool:
-    return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+    """Of a name whose parts are joined by slashes, on this system."""
+    parts = name.split("/")
+    if sys.platform == "win32" and not all(map(paths.is_plain_on_windows, parts)):
+        return False
+    return "\0" not in name and all(part not in ("", ".", "..") for part in parts)
 
 
 def manifest_of(inputs: Iterable[Input]) -> str:
@@ -65,7 +70,9 @@ def inputs_in(manifest: str) -> list[Input]:
     for word in manifest.split():
         found = _ENTRY.fullmatch(word)
         path = unquote_to_bytes(found[1]) if found else b""
-        if not (found and is_inside(os.fsdecode(path))):
+        if found and not is_inside(name := path.decode(errors="surrogateescape")):
+            raise InputError(f"no input can be called {excerpt(name)} here", "Rename it.")
+        if not found:
             raise InputError(f"{excerpt(word)} is no staged input", "Submit the job again.")
         inputs.append(Input(path, found[2], int(found[3]), found[4] == "x"))
     return inputs
@@ -131,9 +138,9 @@ class Sandbox(Struct, frozen=True):
 
 def arriving_name(path: str, keeps_paths: bool) -> str:
     """Empty for `folder/`, whose contents arrive in its place."""
-    if keeps_paths and is_inside(relative := os.path.normpath(path)):
+    if keeps_paths and is_inside(relative := os.path.normpath(path).replace(os.sep, "/")):
         return relative
-    return "" if path.endswith("/") else os.path.basename(os.path.normpath(path))
+    return "" if path.endswith(("/", os.sep)) else os.path.basename(os.path.normpath(path))
 
 
 class Destination(Struct, frozen=True):
@@ -148,9 +155,7 @@ class Destination(Struct, frozen=True):
     @classmethod
     def of(cls, job: Ad) -> Self:
         folder, sandbox = _text("iwd", job) or "/", Sandbox.of(job)
-        stdout, stderr = (
-            os.path.join(folder, _text(name, job) or os.devnull) for name in ("out", "err")
-        )
+        stdout, stderr = (paths.resolved(folder, _text(name, job)) for name in ("out", "err"))
         tops = [
             arriving_name(name, sandbox.keeps_paths).partition("/")[0]
             for name in sandbox.outputs or ()

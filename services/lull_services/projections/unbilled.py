@@ -1,6 +1,5 @@
 """The attempts of jobs that have not ended. How much of one is useful work may still change."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from lull_events import facts, ids
 from lull_events.measures import Usage
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad
+from lull_formats import classad, paths
 from lull_formats.pbs.usage import UNKNOWN, Run
 
 SCHEMA = """
@@ -126,7 +125,7 @@ def _measured(
         created=cluster.submitted_ms // 1000,
         user=cluster.owner,
         group=cluster.accounting_group(proc) or cluster.group or UNKNOWN,
-        name=(name or os.path.basename(program))[:200].encode(errors="replace").decode(),
+        name=(name or paths.name_of(program))[:200].encode(errors="replace").decode(),
         machine=attempt.machine,
         day="",
         started=max(started_ms, cluster.submitted_ms) // 1000,

@@ -1,6 +1,5 @@
 """The list of jobs: those in the queue, or those that have left it."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 
 from lull_events import ids, keys, views
 from lull_events.records import ClusterRecord, JobRecord, Status
-from lull_formats import classad
+from lull_formats import classad, paths
 from lull_services.projections.history import read_history
 from lull_services.web import glance, pages
 from lull_services.web.calls import Call
@@ -34,7 +33,7 @@ class Listed(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.text("JobBatchName") or os.path.basename(self.text("Cmd"))
+        return self.text("JobBatchName") or paths.name_of(self.text("Cmd"))
 
     @property
     def state(self) -> str:

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
+
 from lull_workers.jobs.protocol import Link, Place
 from lull_workers.portable.callers import Callers
 from lull_workers.portable.native import doors, start_python
@@ -38,6 +40,15 @@ class Starter:
 
     def dismiss_the_idle(self) -> None:
         """Each ends with its attempt."""
+
+
+def supervisors_in(folder: Path) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if _SUPERVISOR in process.cmdline() and folder.samefile(process.cwd()):
+                found.append(process)
+    return found
 
 
 def _start(plan: bytes, journal: int) -> None:

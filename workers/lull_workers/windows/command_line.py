@@ -18,11 +18,16 @@ def command_line(argv: Sequence[str], shell: str) -> tuple[str, str, dict[str, s
         raise ValueError("an argument contains a NUL character")
     # Windows drops dots and blanks from a name's end, and would start cmd.exe by itself.
     if program.rstrip(". ").lower().endswith((".bat", ".cmd")):
-        script = " ".join(map(_for_a_batch_file, (program, *words)))
+        script = for_the_shell([program, *words])
         return shell, _for_cmd(shell, ["/d", "/v:off"], script), {_PERCENT: "%"}
+    # One word after /c is a line for cmd.exe, and is the user's to quote.
     if ntpath.basename(program).lower() == "cmd.exe" and words[-2:-1] in (["/c"], ["/C"]):
-        return program, _for_cmd(program, words[:-2], words[-1]), {}  # which is the user's to quote
+        return program, _for_cmd(program, words[:-2], words[-1]), {_PERCENT: "%"}
     return program, _within(_LONGEST, list2cmdline([program, *words])), {}
+
+
+def for_the_shell(words: Sequence[str]) -> str:
+    return " ".join(map(_for_a_batch_file, words))
 
 
 def _for_cmd(shell: str, options: list[str], script: str) -> str:

@@ -27,6 +27,8 @@ def unable(trouble: str) -> dict[str, str]:
 
 def attributes(criu: str, as_user: bool) -> tuple[dict[str, str], str]:
     """With CRIU's path. It takes a second or so, in the desktop's folder."""
+    if sys.platform != "linux":
+        return unable("CRIU needs Linux"), ""
     if not (
         path := criu
         and shutil.which(criu, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
@@ -60,6 +62,7 @@ def cpu_features(cpuinfo: str) -> list[str]:
 
 def _platform() -> str:
     """Nearly every job has the C library mapped. A desktop checks the rest before it restores."""
+    assert sys.platform == "linux"
     library = re.search(
         r"(?m)/\S*/(libc[.-][^/\s]*|ld-musl[^/\s]*)$", Path("/proc/self/maps").read_text()
     )
