@@ -18,8 +18,8 @@ _MOST_ASKED, _MOST_SHOWN = 12, 5  # of one cluster
 _DECIDING = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "pinflags")
 
 
-def why(session: Session, job: str) -> Explanation:
-    report = session.demand(requests.Why(job))[0].report
+def why(session: Session, job: str, node: str | None = None) -> Explanation:
+    report = session.demand(requests.Why(job, node))[0].report
     assert isinstance(report, Explanation)
     return report
 
@@ -74,6 +74,10 @@ def _from_history(session: Session, selection: Selection) -> Iterator[Explanatio
     job = next(session.history(selection), None) if selection.targets else None
     if job and job.status == "removed":
         yield Explanation(job.id, "removed", f"was removed: {job.reason}")
+    elif job and job._record.nodes:
+        why = f": {job.reason}" if job.reason else ""
+        summary = f"is a workflow that has ended with exit code {job.exit_code}{why}."
+        yield Explanation(job.id, "completed", summary)
     elif job:
         outcome = f"signal {job.signal}" if job.signal else f"exit code {job.exit_code}"
         yield Explanation(job.id, "completed", f"has completed on {job.machine}, with {outcome}.")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lull.selection import Selection
 from lull_events import ids
 from lull_events.records import THROTTLES, JobRecord, PoolState
+from lull_events.workflows import PARENT
 from lull_formats import classad
 
 
@@ -72,8 +73,18 @@ def in_queue(queue: PoolState, selection: Selection) -> list[Batch]:
         start = (number, first)
         new = Batch(cluster.owner, name, cluster.submitted_ms / 1000, start, start, Counter())
         batch = batches.setdefault((cluster.owner, name), new)
+        lead = state.jobs.get(ids.job_id(number, 0))
+        if lead and lead.nodes:  # a workflow counts its nodes, and shows the ids of their jobs
+            batch.total += lead.nodes.total - cluster.ads.has(PARENT)
+            batch.done += lead.nodes.done
+            continue
+        is_node = cluster.ads.has(PARENT) and cluster.number(PARENT, 0) in found
+        if is_node and not batch.tally:
+            batch.first = start
         batch.last = (number, last)
         batch.tally += tally
+        if is_node:
+            continue
         batch.total += cluster.ads.count
         batch.done += cluster.ads.count - ids.size(queue.procs[number]) + tally["completed"]
     return list(batches.values())

@@ -41,26 +41,37 @@ class Pool:
     def __repr__(self) -> str:
         return f"<Pool {self.name} as {self._session.token.principal}>"
 
-    def submit(self, description: Mapping[str, object], count: int = 1) -> Cluster:
-        """Queue jobs from submit commands. `arguments` may be a list, and `environment` a dict."""
+    def submit(
+        self, description: Mapping[str, object], count: int = 1, *, after: object = ()
+    ) -> Cluster:
+        """Queue jobs from submit commands. `arguments` may be a list, and `environment` a dict.
+
+        They start once the jobs in `after` have succeeded, and are removed if one does not.
+        """
         from lull import submitting
 
-        return self._submit(submitting.from_commands(description, count))
+        return self._submit(submitting.from_commands(description, count), after)
 
-    def submit_file(self, path: str | os.PathLike[str]) -> Cluster:
+    def submit_file(self, path: str | os.PathLike[str], *, after: object = ()) -> Cluster:
+        """A submit file, or a DAG file, whose cluster is one job that stands for the whole."""
         from lull import submitting
+        from lull.workflows import files, starting
 
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"a {type(path).__name__} is not a path", "For a dict, use submit.")
-        return self._submit(submitting.from_file(os.fspath(path)))
+        if not files.is_dag(os.fspath(path)):
+            return self._submit(submitting.from_file(os.fspath(path)), after)
+        dag = files.prepared(os.fspath(path), submitting.here(), files.DagOptions())
+        self._session.warn(dag.warnings)
+        return starting.start(self._session, dag, files.DagOptions(), _awaited(after))
 
-    def _submit(self, description: "Description") -> Cluster:
+    def _submit(self, description: "Description", after: object) -> Cluster:
         from lull import submitting
 
         checked = description.expand(cluster=1)
         for warning in checked.warnings:
             self._session.notify(f"warning: {warning}")
-        return submitting.submit(self._session, description, checked)
+        return submitting.submit(self._session, description, checked, after=_awaited(after))
 
     def cluster(self, number: int) -> Cluster:
         """One that was submitted earlier, to wait for."""
@@ -116,6 +127,11 @@ def _targets(jobs: Iterable[object]) -> list[str]:
     if not (targets := [checked_target(job) for job in _ids(jobs)]):
         raise InputError("no job is named", "Pass ids, Jobs or Clusters.")
     return targets
+
+
+def _awaited(after: object) -> list[str]:
+    jobs = after if isinstance(after, Iterable) and not isinstance(after, str | bytes) else [after]
+    return [checked_target(job) for job in _ids(jobs)]
 
 
 def _ids(jobs: Iterable[object]) -> list[object]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from lull.console import printable
 from lull.records import Job
 from lull.selection import Selection, checked_target
 from lull.session import Session
-from lull_events import facts, feed, host, ids
+from lull_events import facts, feed, host, ids, views, workflows
 from lull_events.connection import PoolDown
 from lull_events.records import ClusterRecord, JobRecord
 from lull_formats import classad
@@ -65,7 +66,8 @@ def wait_for(
         wanted.setdefault(cluster, set()).add(proc)
     if not wanted:
         queued = session.view().state.clusters.values()
-        wanted = {c.id: {None} for c in queued if c.owner == session.token.principal.name}
+        own = (c for c in queued if c.owner == session.token.principal.name)
+        wanted = {c.id: {None} for c in own if not c.ads.has(workflows.PARENT)}
     watches = [
         Watch(session, cluster, None if None in procs else {proc or 0 for proc in procs})
         for cluster, procs in sorted(wanted.items())
@@ -112,6 +114,7 @@ class Watch:
         self._cursor = submitted[1] if submitted else b""
         self._in_doubt = submitted is None
         self._last_position = 0
+        self._nodes: workflows.Progress | None = None
         self._down_since: float | None = None
         if self._in_doubt:
             self._look_up()
@@ -119,6 +122,17 @@ class Watch:
     @property
     def total(self) -> int:
         return len(self._procs) if self._procs else self._record.ads.count if self._record else 0
+
+    def nodes(self) -> workflows.Progress | None:
+        """If it is a workflow."""
+        if not (self._record and self._record.ads.has(workflows.FILE)):
+            return None
+        if self.left:
+            return self.left[0]._record.nodes
+        with suppress(PoolDown):
+            job = views.stored_job(self._session.connection, ids.job_id(self._cluster, 0))
+            self._nodes = job.nodes if job else self._nodes
+        return self._nodes
 
     def wait(self, timeout_s: float | None) -> list[Job]:
         return self.wait_until(_deadline(timeout_s))

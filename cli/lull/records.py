@@ -1,12 +1,11 @@
 """Jobs and machines as the client hands them out: each as it was when it was read."""
 
-import os
 import time
 from functools import cached_property
 
 from lull_events import ads, ids
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad
+from lull_formats import classad, paths
 from lull_formats.errors import InputError
 
 _COMMAND = ("cmd", "args", "arguments")
@@ -90,6 +89,9 @@ class Job(Advertised):
     @property
     def run_time_s(self) -> float:
         """Time on a machine, frozen or not, over all its attempts."""
+        if self._record.nodes:
+            until_s = self._record.changed_ms / 1000 if self._record.is_over else time.time()
+            return max(until_s - self.submitted_at, 0)
         attempt = self._record.attempt
         current_s = max(time.time() - attempt.matched_ms / 1000, 0) if attempt else 0
         return self._record.occupied_ms / 1000 + current_s
@@ -109,4 +111,4 @@ class Job(Advertised):
             arguments = argv_of(ad)
         except InputError:
             arguments = []
-        return " ".join([os.path.basename(str(classad.lookup("cmd", ad))), *arguments])
+        return " ".join([paths.name_of(str(classad.lookup("cmd", ad))), *arguments])

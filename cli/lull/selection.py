@@ -8,6 +8,7 @@ from lull.expressions import condition
 from lull.records import Job, parsed_ad
 from lull_events import ids
 from lull_events.records import ClusterRecord, PoolState
+from lull_events.workflows import PARENT
 from lull_formats.errors import InputError, excerpt
 
 _TARGET = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
@@ -37,6 +38,14 @@ class Selection(NamedTuple):
         texts = [str(word) for word in words]
         targets = frozenset(ids.split_target(text) for text in texts if is_target(text))
         return cls(targets, frozenset(text for text in texts if not is_target(text)), constraint)
+
+    def with_nodes(self, state: PoolState) -> Self:
+        """Also the jobs of the workflows that it names."""
+        targets = set(self.targets)
+        for number, cluster in sorted(state.clusters.items()) if targets else ():
+            if (cluster.number(PARENT, 0), None) in targets:
+                targets.add((number, None))
+        return self._replace(targets=frozenset(targets))
 
     def whole_clusters(self, state: PoolState) -> set[int]:
         """Those of which it takes every job, as far as that shows without looking at each."""

@@ -98,6 +98,12 @@ def in_words(fact: Fact) -> str:
             return f"{_jobs(cluster, procs)}: {edits}"
         case facts.AboutJobs():
             return f"{_jobs(fact.cluster, fact.procs)}: {fact.reason}"
+        case facts.JobsDeferred(cluster, after):
+            return f"{cluster}: after {', '.join(after[:8])}{', ...' * (len(after) > 8)}"
+        case facts.JobsUnblocked(cluster):
+            return f"{cluster}: the jobs that it waited for have succeeded"
+        case facts.AboutWorkflow():
+            return f"{fact.cluster}{_about_workflow(fact)}"
         case facts.AboutAttempt():
             late = f" (reported {fact.late_ms / 1000:.1f} s later)" if fact.late_ms else ""
             return f"{fact.job} on {fact.machine}{_about_attempt(fact)}{late}"
@@ -135,6 +141,24 @@ def in_words(fact: Fact) -> str:
             return f"by {by_ms / 1000:+.0f} s"
         case facts.HalfLifeSet(seconds):
             return f"{seconds:g} s"
+        case _:
+            assert_never(fact)
+
+
+def _about_workflow(fact: facts.WorkflowFact) -> str:
+    match fact:
+        case facts.WorkflowBegan(graph=graph):
+            return f": {len(graph.names):,} nodes" if graph.names else ""  # a feed has no graph
+        case facts.WorkflowHomed(machine=machine):
+            return f": its files are read on {machine}" if machine else ": its home is silent"
+        case facts.NodeAdvanced(name=name, now=now):
+            jobs = f" as {now.cluster}" * (now.phase == "queued")
+            retry, why = f", retry {now.retry}" * bool(now.retry), f": {now.reason}"
+            return f" {name}: {now.phase}{jobs}{retry}{why * bool(now.reason)}"
+        case facts.WorkflowStopping(stop=stop):
+            return f": {stop.reason}"
+        case facts.WorkflowEnded(exit_code=code, reason=reason):
+            return f": exit {code}{f', {reason}' * bool(reason)}"
         case _:
             assert_never(fact)
 

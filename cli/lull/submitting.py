@@ -4,12 +4,12 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from lull import staging
+from lull import awaiting, staging
 from lull.cluster import Cluster
 from lull.console import printable
 from lull.pinning import check_job_flags
@@ -78,6 +78,7 @@ def submit(
     description: Description,
     checked: Submission,
     warn: Callable[[str], None] | None = None,
+    after: Sequence[str] = (),
 ) -> Cluster:
     """`checked` is the description expanded for any cluster, which showed that it is sound."""
     if checked.ads.count == 0:
@@ -86,15 +87,22 @@ def submit(
     if checked.uses_cluster:
         reserved = session.demand(requests.Reserve())[0].cluster
         checked = description.expand(reserved or 0)
-    ads, environments = _in_this_domain(session, checked.ads), checked.environments
+    ads, environments = in_this_domain(session, checked.ads), checked.environments
     warn = warn or (lambda text: session.notify(f"warning: {text}"))
     if ads.has("UserLog") and is_homeless(ads):
         warn("the job log stays empty: this machine has not joined the pool. Use 'lull wait'.")
-    _create_logs(ads)
+    create_logs(ads)
     ads = staging.staged(session, ads, warn)
     has_environment = environments.common or environments.varying()
     request = requests.Submit(ads, environments if has_environment else None, reserved)
-    answer, cursor = session.demand(request)
+    return send(session, request, after, warn)
+
+
+def send(
+    session: Session, request: requests.Submit, after: Sequence[str], warn: Callable[[str], None]
+) -> Cluster:
+    ads = request.ads
+    answer, cursor = awaiting.demand(session, request, after)
     for text in map(printable, answer.warnings):
         warn(text)
     session.wait_for_job_log(ads, answer.position)
@@ -102,7 +110,7 @@ def submit(
     return Cluster(session, record.id, submitted=(record, cursor))
 
 
-def _in_this_domain(session: Session, ads: Table) -> Table:
+def in_this_domain(session: Session, ads: Table) -> Table:
     """The file was read before its pool was known. Only a managed machine shares its folders."""
     if not session.token.authority or ads.common.get(_DOMAIN) != classad.quote(host.name()):
         return ads
@@ -111,13 +119,13 @@ def _in_this_domain(session: Session, ads: Table) -> Table:
     return replace(ads, common=ads.common | {_DOMAIN: domain})
 
 
-def _create_logs(ads: Table) -> None:
+def create_logs(ads: Table) -> None:
     """Now, while a path that cannot be written can still be refused."""
     cells = {ads.cell("UserLog", proc) for proc in range(min(ads.count, _LOGS_CREATED_AT_ONCE))}
     for path in filter(None, map(classad.string_in, cells)):
         try:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_NONBLOCK", 0), 0o666))
         except OSError as error:
             if error.errno != errno.ENXIO:  # a FIFO whose reader is yet to come
                 cause = f"cannot write the log {path}: {error.strerror}"

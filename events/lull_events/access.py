@@ -106,6 +106,7 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
         rules.append(f"(+xread +xdel ~{keys.home(filesystem)})")
         rules.append(f"(+set +pexpire ~{keys.home_writer(filesystem)})")
         rules.append(f"(+xadd %W~{keys.home_progress(filesystem)})")
+        rules.append(f"(+brpop ~{keys.home_wanted(filesystem)} ~{keys.chores(principal.name)})")
     return rules
 
 

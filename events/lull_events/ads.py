@@ -40,7 +40,8 @@ _ITS_OWN = (
     "EnteredCurrentStatus NumJobStarts NumJobCompletions NumHolds TotalSuspensions "
     "RemoteWallClockTime RemoteUserCpu RemoteSysCpu RemoteHost LastRemoteHost AssignedGPUs "
     "NumShadowStarts JobRunCount GlobalJobId CommittedTime CumulativeSuspensionTime "
-    "NumCkpts NumRestarts CheckpointRequirements CheckpointInSandbox"
+    "NumCkpts NumRestarts CheckpointRequirements CheckpointInSandbox "
+    "DAGManJobId DAGNodeName DAGFile"
 )
 KEPT_BY_THE_POOL = frozenset(_ITS_OWN.lower().split())
 
@@ -78,6 +79,9 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
     }
     if job.attempts or job.fate != "queued":
         known |= _story_so_far(job)
+    if nodes := job.nodes:
+        counts = {"Total": nodes.total, "Done": nodes.done, "Failed": nodes.failed}
+        known |= {f"DAG_Nodes{n}": str(c) for n, c in (counts | {"Queued": nodes.queued}).items()}
     return _overlay(_JOB_DEFAULTS, cluster.ads.row(proc), known)
 
 
@@ -105,7 +109,8 @@ def _story_so_far(job: JobRecord) -> dict[str, str]:
         ad["CheckpointRequirements"] = _to_restore(job.checkpoints[0])
         ad |= {} if job.checkpoints[0].in_place else {"CheckpointInSandbox": "true"}
     if job.reason is not None:
-        ad["HoldReason" if job.fate == "held" else "RemoveReason"] = quote(job.reason)
+        names = {"held": "HoldReason", "completed": "ExitReason"}
+        ad[names.get(job.fate, "RemoveReason")] = quote(job.reason)
     if job.hold_code:
         ad["HoldReasonCode"], ad["HoldReasonSubCode"] = map(str, job.hold_code)
     if job.fate == "completed":

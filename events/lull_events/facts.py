@@ -11,6 +11,8 @@ from lull_events.measures import Usage
 from lull_events.members import Terms
 from lull_events.pinning import Seen
 from lull_events.requests import PauseCause
+from lull_events.workflows import Node, Stop
+from lull_formats.dag.graph import Graph
 from lull_formats.table import Table
 
 VERSION = b"v1"  # the name of a log entry's one field
@@ -59,6 +61,47 @@ class JobsRemoved(AboutJobs, frozen=True, tag="job.removed"):
 
 class JobsCleared(AboutJobs, frozen=True, tag="job.cleared"):
     """Finished jobs go to the history, which `leave_in_queue` or unfetched output had kept."""
+
+
+class JobsDeferred(Tagged, frozen=True, tag="job.deferred"):
+    """The cluster's jobs start only once these jobs and clusters have succeeded."""
+
+    cluster: int
+    after: list[str]
+
+
+class JobsUnblocked(Tagged, frozen=True, tag="job.unblocked"):
+    cluster: int
+
+
+class AboutWorkflow(Tagged, frozen=True):
+    cluster: int  # of the workflow's own job
+
+
+class WorkflowBegan(AboutWorkflow, frozen=True, tag="workflow.began"):
+    graph: Graph
+    by_admin: bool = False
+
+
+class WorkflowHomed(AboutWorkflow, frozen=True, tag="workflow.homed"):
+    machine: str  # empty once its home has fallen silent
+
+
+class NodeAdvanced(AboutWorkflow, frozen=True, tag="workflow.node"):
+    node: int
+    name: str
+    now: Node
+
+
+class WorkflowStopping(AboutWorkflow, frozen=True, tag="workflow.stopping"):
+    """From now on only its FINAL node starts."""
+
+    stop: Stop
+
+
+class WorkflowEnded(AboutWorkflow, frozen=True, tag="workflow.ended"):
+    exit_code: int
+    reason: str = ""
 
 
 class Dated(Tagged, frozen=True, kw_only=True):
@@ -360,12 +403,18 @@ MachineFact: TypeAlias = (
     | MachineDraining
     | MachineUndrained
 )
+WorkflowFact: TypeAlias = (
+    WorkflowBegan | WorkflowHomed | NodeAdvanced | WorkflowStopping | WorkflowEnded
+)
 ShareFact: TypeAlias = ShareSet | HalfLifeSet
 Fact: TypeAlias = (
     ClusterReserved
     | JobsSubmitted
     | JobsEdited
     | JobsFact
+    | JobsDeferred
+    | JobsUnblocked
+    | WorkflowFact
     | AttemptFact
     | MachineFact
     | ShareFact
@@ -395,6 +444,8 @@ def concerns(fact: Fact, cluster: int, proc: int | None) -> bool:
             return fact.cluster == cluster and (proc or 0) < fact.ads.count
         case AboutJobs() | JobsEdited():
             return fact.cluster == cluster and (proc is None or contains(fact.procs, proc))
+        case AboutWorkflow() | JobsDeferred() | JobsUnblocked():
+            return fact.cluster == cluster
         case AboutAttempt():
             its_cluster, its_proc = split_id(fact.job)
             return its_cluster == cluster and proc in (None, its_proc)

@@ -77,5 +77,24 @@ def home_writer(filesystem: str) -> str:
     return f"lull:home:{filesystem}:writer"
 
 
+def home_wanted(filesystem: str) -> str:
+    """A list that any desktop with that file system may take from."""
+    return f"lull:home:{filesystem}:wanted"
+
+
+def chores(desktop: str) -> str:
+    """A list of what workflows ask of their home. It holds environments, and soon expires."""
+    return f"lull:chores:{desktop}"
+
+
+def graph(workflow: int) -> str:
+    return f"{VIEWS}graph:{workflow}"
+
+
+def marks(workflow: int) -> str:
+    """One byte for each node's phase."""
+    return f"{VIEWS}marks:{workflow}"
+
+
 def home_progress(filesystem: str) -> str:
     return f"lull:delivered:{filesystem}"

@@ -13,6 +13,7 @@ from lull_events.accounts import Account
 from lull_events.checkpoints import Checkpoint
 from lull_events.measures import Sample, Usage
 from lull_events.members import Members
+from lull_events.workflows import Progress, WorkflowRecord
 from lull_formats import classad
 from lull_formats.table import Table
 from lull_formats.transfer.plans import Destination
@@ -88,17 +89,20 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     checkpoints_made: int = 0
     restores: int = 0
     mishap: str = ""  # the last with a checkpoint, unless one has been taken since
+    nodes: Progress | None = None  # if it is a workflow
 
     @property
     def status(self) -> Status:
         if self.fate != "queued":
             return self.fate
         if self.attempt is None:
-            return "idle"
+            return "running" if self.nodes else "idle"
         return "suspended" if self.attempt.paused else "running"
 
     @property
     def is_over(self) -> bool:
+        if self.nodes:
+            return self.nodes.is_over
         return self.attempt is None and self.fate in ("removed", "completed")
 
     @property
@@ -187,6 +191,9 @@ class PoolState(Struct):
     time_zone: str = "UTC"
     last_attempt: int = 0  # of any job, in an earlier epoch
     members: Members = field(default_factory=Members)
+    workflows: dict[int, WorkflowRecord] = field(default_factory=dict)
+    awaited: dict[int, list[str]] = field(default_factory=dict)  # by the cluster that waits
+    failed: dict[int, list[tuple[int, int]]] = field(default_factory=dict)  # unsorted ranges
 
     def job(self, cluster: int, proc: int) -> JobRecord | None:
         job_id = ids.job_id(cluster, proc)

@@ -33,6 +33,9 @@ Code = Literal[
     "fair_share",
     "own_jobs",
     "incomplete",
+    # About workflows
+    "parent",
+    "node",
 ]
 
 

@@ -13,17 +13,20 @@ from lull_events.ids import JobId, Target
 from lull_events.measures import Count, Sample, Usage
 from lull_events.members import Digest, Name, Terms
 from lull_events.pinning import Seen
+from lull_formats.dag.graph import Graph
 from lull_formats.errors import InputError, did_you_mean
 from lull_formats.table import Table
 
 VERSION = b"v1"  # the name of an inbox entry's one field
 MAX_REQUEST_BYTES = 32 * 2**20
+MAX_AWAITED = 10_000
 STDERR_BYTES = 2048
 LONGEST_DRAIN_S = 10**8
 DRAIN_REASON = "drained on request"
 
 Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
+ChoreId = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}(\.[a-z0-9]{1,12}){1,3}\Z")]
 Targets = Annotated[list[Target], Meta(min_length=1)]
 Sightings = Annotated[list[Seen], Meta(max_length=10_000)]
 Sender = Literal["user", "admin", "member", "desktop", "invitation", "home"]
@@ -40,12 +43,22 @@ class Message(
     sent_by: ClassVar[Sender] = "user"
 
 
+class Plan(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Makes a workflow of a cluster's one job. Only the graph enters the log."""
+
+    graph: Graph
+    recipes: list[str]  # as JSON
+    descriptions: dict[str, str] = {}
+
+
 class Submit(Message, frozen=True, tag="submit"):
     """Queue a cluster of jobs. Each attribute of the ad is ClassAd text."""
 
     ads: Table
     environments: Table | None = None
     cluster: Count | None = None
+    after: Annotated[list[Target], Meta(max_length=MAX_AWAITED)] = []
+    plan: Plan | None = None
 
 
 class Reserve(Message, frozen=True, tag="reserve"):
@@ -200,9 +213,10 @@ class Question(Message, frozen=True):
 
 
 class Why(Question, frozen=True, tag="why"):
-    """Ask what a job is waiting for."""
+    """Ask what a job is waiting for, or one node of a workflow."""
 
     job: JobId
+    node: Reason | None = None
 
 
 class ShowShares(Question, frozen=True, tag="show-shares"):
@@ -367,6 +381,26 @@ class Delivered(Message, frozen=True, tag="output-delivered"):
     sent_by = "home"
 
 
+class AtHome(Message, frozen=True, tag="at-home"):
+    """A desktop does workflows' chores on this file system, and is busy with these."""
+
+    filesystem: Name
+    chores: Annotated[list[ChoreId], Meta(max_length=1_000_000)] = []
+
+    sent_by = "desktop"
+
+
+class ChoreDone(Message, frozen=True, tag="chore-done"):
+    """A workflow's home has run a script, read a node's file, or written a rescue file."""
+
+    chore: ChoreId
+    result: Annotated[int, Meta(ge=-2000, le=2**32)] = 0
+    trouble: Reason = ""
+    jobs: Submit | None = None
+
+    sent_by = "desktop"
+
+
 UserRequest: TypeAlias = (
     Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare | PublishPinning
 )
@@ -385,6 +419,8 @@ Request: TypeAlias = (
     | ShowMembers
     | DesktopRequest
     | Delivered
+    | AtHome
+    | ChoreDone
 )
 
 TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}

@@ -8,16 +8,20 @@ from msgspec import Struct, field
 
 from lull_events import facts, feed, keys
 from lull_events.access import Principal, Token
-from lull_events.connection import Connection, Script, xread
-from lull_events.facts import JobsSubmitted, Logged
+from lull_events.connection import Connection, Script, count_fitting, xread
+from lull_events.facts import JobsSubmitted, Logged, WorkflowBegan
 from lull_events.feed import Answer
 from lull_events.measures import Sample
 from lull_events.records import JobRecord
+from lull_events.workflows import HomeMail
+from lull_formats.dag.graph import Graph
 from lull_formats.errors import LullError
 from lull_formats.table import Table
 
 ANSWERS_KEPT_S = 24 * 3600
 STDERR_KEPT_S = 24 * 3600
+MAIL_KEPT_S = 10
+MAIL_BYTES_PER_BATCH = 16 * 2**20  # the rest counts as lost, and is sent again
 ENTRIES_PER_INBOX = 200  # in one batch, so that one busy sender delays the others only so much
 MAX_BATCH_BYTES = 60 * 2**20  # Redis hangs up on an argument of over 64 MB
 
@@ -53,6 +57,7 @@ class Batch(Struct):
     environments: dict[int, Table | None] = field(default_factory=dict)  # None deletes
     samples: dict[str, Sample] = field(default_factory=dict)
     stderr: dict[tuple[str, int], str] = field(default_factory=dict)  # by job and attempt
+    mail: list[tuple[str, HomeMail]] = field(default_factory=list)  # with their keys
 
 
 class _Plan(Struct):
@@ -68,6 +73,8 @@ class _Plan(Struct):
     orders: list[tuple[str, str]]
     samples: dict[str, str]
     stderr: dict[str, str]
+    mail: list[tuple[str, str]]
+    mail_kept_s: int = MAIL_KEPT_S
     feed_length: int = feed.LENGTH
     answers_kept_s: int = ANSWERS_KEPT_S
     stderr_kept_s: int = STDERR_KEPT_S
@@ -141,6 +148,7 @@ class Store:
         self, batch: Batch, consumed: Sequence[InboxEntry], messages: Sequence[tuple[str, str]]
     ) -> None:
         """`messages` are Celery's, each with its desktop."""
+        mail = [(key, _json(item)) for key, item in batch.mail]
         plan = _Plan(
             expected=batch.expected,
             version=facts.VERSION.decode(),
@@ -161,6 +169,7 @@ class Store:
             orders=[(keys.orders(desktop), message) for desktop, message in messages],
             samples={desktop: _json(sample) for desktop, sample in batch.samples.items()},
             stderr={keys.stderr(*attempt): text for attempt, text in batch.stderr.items()},
+            mail=mail[: count_fitting((len(text) for _, text in mail), MAIL_BYTES_PER_BATCH)],
         )
         for entry in consumed:
             plan.consumed.setdefault(entry.sender.inbox, []).append(entry.id.decode())
@@ -182,5 +191,8 @@ def _feed_entry(appended: Appended, owner: str, text: str) -> tuple[str, ...]:
     if isinstance(logged.fact, JobsSubmitted):  # its ads may run to megabytes
         brief = msgspec.structs.replace(logged.fact, ads=Table(logged.fact.ads.count))
         text = _json(msgspec.structs.replace(logged, fact=brief))
+    elif isinstance(logged.fact, WorkflowBegan):
+        began = WorkflowBegan(logged.fact.cluster, Graph([], [], []))
+        text = _json(msgspec.structs.replace(logged, fact=began))
     final = (feed.FINAL_RECORD, _json(final_record)) if final_record else ()
     return (Principal("user", owner).feed, feed.FACT, text, *final)

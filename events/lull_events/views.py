@@ -85,6 +85,11 @@ def filesystems(connection: Connection) -> set[str | None]:
     return {machine.ad.get("FileSystemDomain") for machine in machines.values()}
 
 
+def stored_job(connection: Connection, job: str) -> JobRecord | None:
+    stored = connection.call("HGET", keys.JOBS, job)
+    return msgspec.json.decode(stored, type=JobRecord) if stored else None
+
+
 def read_stored_pool(connection: Connection) -> PoolView | None:
     """However far behind the log it is."""
     hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.SAMPLES)

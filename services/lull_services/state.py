@@ -22,7 +22,7 @@ from lull_events.records import (
     PoolState,
     SetAside,
 )
-from lull_services import accounts, checkpoints, members, moments
+from lull_services import accounts, checkpoints, members, moments, workflows
 
 
 class Change(NamedTuple):
@@ -59,6 +59,19 @@ def apply(state: PoolState, logged: Logged) -> Step:
             record = state.clusters[cluster]
             state.clusters[cluster] = replace(record, ads=record.ads.edited(procs, attributes))
             return Step(logged, state.clusters[cluster])
+        case facts.JobsDeferred(cluster):
+            state.awaited[cluster] = fact.after
+            return Step(logged, state.clusters[cluster])
+        case facts.JobsUnblocked(cluster):
+            del state.awaited[cluster]
+            return Step(logged, state.clusters[cluster])
+        case facts.AboutWorkflow(cluster):
+            (job,) = state.jobs_of(cluster)
+            if not isinstance(fact, facts.WorkflowEnded):  # which alone changes its job's fate
+                state.jobs[job.id] = workflows.apply(state, fact, job)
+                return Step(logged, state.clusters[cluster])
+            changes: tuple[Change, ...]
+            changes = (Change(job, workflows.apply(state, fact, _stamped(job, logged))),)
         case facts.ShareSet() | facts.HalfLifeSet():
             accounts.apply(state, fact, at_ms)
             return Step(logged)
@@ -98,7 +111,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
     for before, after in changes:
         if before.attempt is not after.attempt:
             accounts.charge(state, state.clusters[cluster], before, after)
+    record = state.clusters[cluster]
     _store(state, cluster, changes)
+    workflows.note_failures(state, fact, record)
     return step
 
 

@@ -26,7 +26,8 @@ def busy(server):
 
 def check_queue(server):
     seen = views.read_pool(server.redis.connect("viewer:wall")).state
-    assert seen == msgspec.structs.replace(server.state, last_cluster=0, users={}, groups={})
+    unseen = {"last_cluster": 0, "users": {}, "groups": {}, "failed": {}}
+    assert seen == msgspec.structs.replace(server.state, **unseen)
 
 
 def delete_views(server):

@@ -32,8 +32,8 @@ def start(folder: Path, setup: Setup) -> None:
     if not (joined and joined.is_stranger):
         from lull_workers import home
 
-        write = partial(home.write_job_logs_forever, setup.token, setup.filesystem)
-        vital_thread(partial(write, as_their_users=joined is not None))
+        for work in (home.write_job_logs_forever, home.do_chores_forever):
+            vital_thread(partial(work, setup.token, setup.filesystem, joined is not None))
     if joined:
         from lull_workers import pool_policy
 

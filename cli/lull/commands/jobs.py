@@ -1,6 +1,5 @@
 """lull run, submit, q, history, wait, rm, hold and release"""
 
-import shlex
 from collections.abc import Sequence
 
 import click
@@ -19,11 +18,12 @@ from lull.commands.shared import (
     session,
 )
 from lull.condor.documents import ad_as_json
-from lull.console import duration
+from lull.console import duration, printable
 from lull.records import Job
 from lull.selection import Selection
 from lull.session import tell_on_stderr
 from lull_events import requests
+from lull_events.workflows import FILE
 
 which_argument = click.argument(
     "which", nargs=-1, metavar="[CLUSTER|JOB|USER]...", shell_complete=completion.jobs
@@ -42,12 +42,21 @@ def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
     """
     from lull import running
 
-    return running.run(session(), command[0] if len(command) == 1 else shlex.join(command), append)
+    return running.run(
+        session(), command[0] if len(command) == 1 else running.as_command(command), append
+    )
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.option(
     "--dry-run", "only_show", is_flag=True, help="Show the jobs and queue nothing. Needs no pool."
+)
+@click.option(
+    "--after",
+    multiple=True,
+    metavar="JOB",
+    help="Start once this job or cluster has succeeded. May be repeated.",
+    shell_complete=completion.jobs,
 )
 @json_option
 @pool_option
@@ -59,16 +68,20 @@ def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
     metavar="FILE [ARGS]...",
     shell_complete=completion.files,
 )
-def submit(only_show: bool, as_json: bool, words: tuple[str, ...]) -> None:
-    """Queue the jobs of an HTCondor submit file.
+def submit(only_show: bool, after: tuple[str, ...], as_json: bool, words: tuple[str, ...]) -> None:
+    """Queue the jobs of an HTCondor submit file, or the workflow of a DAG file.
 
-    ARGS are condor_submit's: name=value, -append, -queue and -batch-name.
+    ARGS are condor_submit's: name=value, -append, -queue and -batch-name. For a DAG file they are
+    condor_submit_dag's, such as -maxjobs and -force.
     """
     from lull import dry_run, submitting
     from lull.condor import flags
     from lull.condor.submit import DESCRIBING_FLAGS, description_from
+    from lull.workflows.files import is_dag
 
     try:
+        if any(is_dag(word) for word in words if "=" not in word):
+            return _submit_dag(only_show, after, as_json, words)
         description = description_from(flags.parse(words, DESCRIBING_FLAGS))
     except flags.UsageError as error:
         raise click.UsageError(str(error)) from None
@@ -77,10 +90,31 @@ def submit(only_show: bool, as_json: bool, words: tuple[str, ...]) -> None:
         tell_on_stderr(f"warning: {warning}")
     if only_show:
         return print_json(dry_run.jobs(checked)) if as_json else print(dry_run.text(checked))
-    cluster, count = submitting.submit(session(), description, checked).id, checked.ads.count
+    cluster = submitting.submit(session(), description, checked, after=after).id
+    count = checked.ads.count
     if as_json:
         return print_json({"cluster": cluster, "jobs": count})
     return print(f"{count} job(s) submitted to cluster {cluster}. See 'lull wait {cluster}'.")
+
+
+def _submit_dag(only_show: bool, after: Sequence[str], as_json: bool, words: Sequence[str]) -> None:
+    from lull.condor import flags, submit_dag
+    from lull.workflows import showing, starting
+
+    line = flags.parse(submit_dag.in_lower_case(list(words)), submit_dag.DESCRIBING_FLAGS)
+    dag, options = submit_dag.dag_from(line)
+    for warning in dag.warnings:
+        tell_on_stderr(f"warning: {warning}")
+    plan = dag.request.plan
+    assert plan
+    if only_show:
+        return print_json(showing.as_json(plan)) if as_json else print(showing.text(plan))
+    cluster, nodes = starting.start(session(), dag, options, after).id, len(plan.graph.names)
+    if as_json:
+        return print_json({"cluster": cluster, "jobs": 1, "nodes": nodes, "rescue": dag.rescue})
+    rescued = f", of which {len(plan.graph.done):,} are done by rescue file {dag.rescue}"
+    what = f"A workflow of {nodes:,} node(s){rescued * bool(dag.rescue)}"
+    return print(f"{what}: submitted to cluster {cluster}. See 'lull wait {cluster}'.")
 
 
 def _as_json(job: Job) -> dict[str, object]:
@@ -152,6 +186,8 @@ def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     if failed:
         shown = ", ".join(f"{job.id} ({_outcome(job)})" for job in failed[:10])
         advice = f"See 'lull logs --both {failed[0].id}'."
+        if FILE in failed[0] and failed[0].reason:
+            advice = f"{printable(failed[0].reason)}. Submit it again to run what is left."
         tell_on_stderr(f"failed: {shown}{', ...' * (len(failed) > 10)}. {advice}")
     return 1 if failed else 0
 

@@ -2,12 +2,16 @@
 
 import contextlib
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
 from lull.cluster import Watch
 from lull.console import is_terminal
+from lull_events.workflows import Progress
+
+_LOOK_S = 0.1
 
 
 @contextlib.contextmanager
@@ -30,18 +34,26 @@ def progress_bar() -> Iterator[Callable[[list[Watch]], None]]:
     )
     task = bar.add_task("", total=None)
     seen: Counter[Watch] = Counter()
-    failed = 0
+    graphs: dict[Watch, Progress] = {}  # a workflow counts as its nodes
+    failed, looked_at = 0, 0.0
 
     def show(watches: list[Watch]) -> None:
-        nonlocal failed
-        for watch in watches:
+        nonlocal failed, looked_at
+        if time.monotonic() > looked_at + _LOOK_S:
+            looked_at = time.monotonic()
+            graphs.update((watch, nodes) for watch in watches if (nodes := watch.nodes()))
+        plain = [watch for watch in watches if watch not in graphs]
+        for watch in plain:
             newest = islice(reversed(watch.left.values()), len(watch.left) - seen[watch])
             failed += sum(not job.succeeded for job in newest)
             seen[watch] = len(watch.left)
-        troubles = {"failed": failed, "held": sum(len(watch.held) for watch in watches)}
+        failed_nodes = sum(nodes.failed for nodes in graphs.values())
+        held = sum(len(watch.held) for watch in watches)
+        troubles = {"failed": failed + failed_nodes, "held": held}
         words = "".join(f", [red]{n} {what}[/]" for what, n in troubles.items() if n)
-        total = sum(watch.total for watch in watches)
-        bar.update(task, total=total, completed=seen.total(), description=words)
+        total = sum(one.total for one in plain) + sum(one.total for one in graphs.values())
+        done = sum(seen[watch] for watch in plain) + sum(one.done for one in graphs.values())
+        bar.update(task, total=total, completed=done + failed_nodes, description=words)
 
     with bar:
         yield show

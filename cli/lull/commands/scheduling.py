@@ -22,12 +22,19 @@ _AMOUNT = click.FloatRange(0, 1e12)
 
 @click.command()
 @click.argument("which", nargs=-1, metavar="[CLUSTER|JOB|USER]...")
+@click.option("--node", metavar="NAME", help="Only about this node of the workflow named.")
 @json_option
 @pool_option
-def why(which: tuple[str, ...], as_json: bool) -> None:
+def why(which: tuple[str, ...], node: str | None, as_json: bool) -> None:
     """Say what jobs are waiting for (default: yours). One job stands for those like it."""
     line = session()
-    found = asking.explanations(line, Selection.of(which or [line.token.principal.name]))
+    selection = Selection.of(which or [line.token.principal.name])
+    if node is None:
+        found = asking.explanations(line, selection)
+    elif len(selection.targets) == len(which) == 1:
+        found = [asking.why(line, f"{min(selection.targets)[0]}.0", node[:2000])]
+    else:
+        raise click.UsageError("--node goes with one workflow's number.")
     if which and not found:
         raise Refused(f"there is no job for {' '.join(which)}. See 'lull q'.", "not_found")
     if as_json:

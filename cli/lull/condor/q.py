@@ -13,6 +13,8 @@ from lull.records import Job
 from lull.selection import Selection
 from lull_events import host
 from lull_events.records import PoolState
+from lull_events.workflows import NODE, PARENT
+from lull_formats import classad
 
 FLAGS = (
     *flags.QUEUE,
@@ -36,7 +38,7 @@ FLAGS = (
     Flag("cumulative-time", "Run time of all attempts (the default)", shortest=3),
     Flag("better-analyze", "Why jobs wait; of a cluster, a few that are unlike", shortest=2),
     Flag("analyze", "The same", shortest=2),
-    Flag("dag", "Accepted; no job is shown under another", shortest=2),
+    Flag("dag", "With -nobatch, each node's jobs under their workflow", shortest=2),
     Flag("expert", "Accepted; messages stay the same"),
     Flag("stream-results", "Accepted; the queue is read in one step", shortest=3),
 )
@@ -76,6 +78,8 @@ def _show(line: CommandLine) -> None:
         return
     queue = session.view().state
     state = batches.materialized(queue)
+    if line.has("dag") or not line.flags:
+        selection = selection.with_nodes(queue)
     only, jobs = _only(line), _picked(line, selection.in_queue(state))
     if output.print_custom(line, jobs):
         return
@@ -84,7 +88,7 @@ def _show(line: CommandLine) -> None:
     print(f"\n\n-- Schedd: {host.name()} : {address} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
     if only or line.has("nobatch", "limit"):
         jobs = list(jobs)
-        tally: Counter[str] = Counter(job.status for job in jobs)
+        tally: Counter[str] = Counter(job.status for job in jobs if not job._record.nodes)
         rows = _one_a_line(jobs, line)
     else:
         summed = batches.in_queue(queue, selection)
@@ -119,6 +123,7 @@ def _print_totals(tally: Counter[str], state: PoolState, blank_first: bool) -> N
     everybody: Counter[str] = Counter()
     for cluster_tally in state.tallies().values():
         everybody.update(cluster_tally)
+    everybody.subtract(job.status for job in state.jobs.values() if job.nodes)
     print("\n" * blank_first + f"Total for query: {_counts(tally)} ")
     print(f"Total for all users: {_counts(everybody)}\n")
 
@@ -145,7 +150,7 @@ def _one_a_line(jobs: Iterable[Job], line: CommandLine) -> Iterator[str]:
     only = _only(line)
     clock = "CPU_TIME" if line.has("cputime") else "RUN_TIME"
     yield (
-        " ID      OWNER          "
+        f" ID      {'OWNER/NODENAME' if line.has('dag') else 'OWNER':<15}"
         + {
             None: f"  SUBMITTED     {clock} ST PRI SIZE CMD",
             "run": f"  SUBMITTED     {clock} HOST(S)",
@@ -153,9 +158,22 @@ def _one_a_line(jobs: Iterable[Job], line: CommandLine) -> Iterator[str]:
             "idle": "UNIVERSE  CPUS MEMORY STARTS LAST_HOST",
         }[only]
     )
-    for job in jobs:
+    for job, owner in _as_trees(jobs) if line.has("dag") else ((job, job.owner) for job in jobs):
         columns = _columns(job, only, _time_s(job, line))
-        yield f"{job.cluster:>4}.{job.proc:<3} {job.owner:<14} {columns}"
+        yield f"{job.cluster:>4}.{job.proc:<3} {owner:<14} {columns}"
+
+
+def _as_trees(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
+    """Each with what stands for its owner. A workflow is older than its nodes' jobs."""
+    paths: dict[int | None, tuple[int, ...]] = {}
+    rows = []
+    for job in jobs:
+        cluster = job._cluster
+        above = paths.get(cluster.number(PARENT, 0), ())
+        paths[job.cluster] = path = (*above, job.cluster)
+        node = f"{'  ' * len(above)}|-{classad.string_in(cluster.ads.cell(NODE, 0))}"[1:]
+        rows.append((path, job.proc, job, node if above else job.owner))
+    return (row[2:] for row in sorted(rows, key=lambda row: row[:2]))
 
 
 def _time_s(job: Job, line: CommandLine) -> float:

@@ -49,6 +49,10 @@ end
 for _, order in ipairs(plan.orders) do
   redis.pcall('LPUSH', order[1], order[2])
 end
+for _, mail in ipairs(plan.mail) do
+  redis.pcall('LPUSH', mail[1], mail[2])
+  redis.pcall('EXPIRE', mail[1], plan.mail_kept_s)
+end
 for desktop, sample in pairs(plan.samples) do
   redis.pcall('HSET', samples, desktop, sample)
 end

@@ -99,6 +99,10 @@ def _happened(
             if not number and (code or 0) == success:
                 return "succeeded", f"completed with exit code {success}", ""
             return "failed", f"failed with {_ending(code, number)}", ""
+        case facts.WorkflowEnded(exit_code=code) if job.fate == "completed":
+            if code:
+                return "failed", f"failed with exit code {code}", fact.reason
+            return "succeeded", "completed with exit code 0", fact.reason
         case facts.JobsRemoved():
             return "withdrawn" if by_its_user else "removed", "removed", fact.reason
         case facts.JobsHeld(code=hold) if hold in (HELD_BY_USER, HOLD_CODE):

@@ -19,6 +19,7 @@ from lull_services.state import Change, Step
 
 POSTED = "lull:posted"
 _EVENTS_PER_DELIVERY = 2000
+_NOWHERE = joblog.Place("scheduler", 0, 0, 0)  # where a workflow runs
 
 
 class JobLogs:
@@ -79,6 +80,8 @@ def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
         for proc in range(cluster.ads.count):
             host = _string(cluster.ads, "FileSystemDomain", proc)
             yield proc, joblog.Writer(cluster.id, proc, at_s).submitted(host)
+    if isinstance(step.logged.fact, facts.WorkflowBegan):
+        yield 0, joblog.Writer(cluster.id, 0, at_s).executing(_NOWHERE)
     for change in step.changes:
         proc = ids.split_id(change.after.id)[1]
         writer = joblog.Writer(cluster.id, proc, at_s)
@@ -94,6 +97,9 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
         # Not earlier, since whoever reads of the end goes on to read the job's files.
         place, run = _place(before.parcel.attempt), _used(before.parcel.usage)
         return writer.terminated(after.exit_code, after.signal, place, run, _used(after.usage))
+    if isinstance(fact, facts.WorkflowEnded) and after.fate == "completed":
+        nothing = _used(Usage())
+        return writer.terminated(fact.exit_code, None, _NOWHERE, nothing, nothing)
     if isinstance(fact, facts.JobCheckpointDropped):
         return writer.note(fact.reason)
     if (attempt := before.attempt) is None:
@@ -135,7 +141,7 @@ def _about_fate(writer: joblog.Writer, step: Step, change: Change) -> str:
         return "" if before.attempt else writer.released(fact.reason)
     if after.attempt is None and after.fate == "held":
         return writer.held(after.reason or "", *(after.hold_code or (0, 0)))
-    if after.attempt is None and after.fate == "removed":
+    if after.is_over and after.fate == "removed":
         return writer.aborted(after.reason or "")
     return ""
 

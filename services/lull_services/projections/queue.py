@@ -5,10 +5,13 @@ from typing import TypeVar
 
 import msgspec
 
-from lull_events import facts, keys, views
+from lull_events import facts, ids, keys, views
 from lull_events.connection import Argument, Command, Connection, PoolDown
 from lull_events.records import PoolState
+from lull_events.workflows import MARKS, first_marks
 from lull_services.state import Step
+
+GRAPH_KEPT_MS = 86_400_000  # after its workflow has ended
 
 _Key = TypeVar("_Key", int, str)
 
@@ -32,6 +35,7 @@ class QueueView:
         touched = {step.cluster.id for step in steps if step.cluster}
         told = [step.logged.fact for step in steps]
         written = {f.cluster for f in told if isinstance(f, facts.JobsSubmitted | facts.JobsEdited)}
+        jobs |= {ids.job_id(f.cluster, 0) for f in told if isinstance(f, facts.AboutWorkflow)}
         machines = {fact.machine for fact in told if isinstance(fact, facts.AboutMachine)}
         if any(isinstance(fact, facts.ClockSet) for fact in told):
             written.update(state.clusters)
@@ -43,11 +47,24 @@ class QueueView:
             *_mirror(keys.PROCS, state.procs, touched),
             *_mirror(keys.JOBS, state.jobs, jobs),
             *_mirror(keys.MACHINES, state.machines, machines),
+            *(command for step in steps for command in _graph(step.logged)),
             views.mark_progress(self._progress, state.position),
         ]
         if not connection.transaction(commands)[0]:
             self.clear(connection)
             raise PoolDown("the view was deleted, and is being rebuilt")
+
+
+def _graph(logged: facts.Logged) -> Iterator[Command]:
+    match logged.fact:
+        case facts.WorkflowBegan(number, graph):
+            yield ("SET", keys.graph(number), msgspec.json.encode(graph))
+            yield ("SET", keys.marks(number), bytes(first_marks(graph)))
+        case facts.NodeAdvanced(number, node, _, now):
+            yield ("SETRANGE", keys.marks(number), node, bytes([MARKS[now.phase]]))
+        case facts.WorkflowEnded(number):
+            for key in (keys.graph(number), keys.marks(number)):
+                yield ("PEXPIREAT", key, logged.at_ms + GRAPH_KEPT_MS)
 
 
 def _mirror(key: str, records: Mapping[_Key, object], changed: set[_Key]) -> Iterator[Command]:

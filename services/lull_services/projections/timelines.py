@@ -27,6 +27,8 @@ def record(database: sqlite3.Connection, steps: list[Step]) -> None:
         elif isinstance(fact, facts.AboutJobs | facts.JobsEdited):
             cluster = fact.cluster
             proc = fact.procs[0][0] if ids.size(fact.procs) == 1 else _SEVERAL
+        elif isinstance(fact, facts.JobsDeferred | facts.JobsUnblocked | facts.WorkflowEnded):
+            cluster, proc = fact.cluster, _SEVERAL
         else:
             continue
         if isinstance(fact, facts.JobsEdited):  # a timeline names them, and values may be large

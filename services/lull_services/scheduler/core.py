@@ -5,7 +5,7 @@ nothing leaves until the whole batch is committed. If that fails, the scheduler 
 and a new one is made from the log.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -33,12 +33,15 @@ from lull_services.scheduler.health import Health
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.rounds import Rounds
 from lull_services.scheduler.search import OutOfTime, TimeIsUp
+from lull_services.scheduler.workflows import admission, standing
+from lull_services.scheduler.workflows.after import Dependents
+from lull_services.scheduler.workflows.conductor import Conductor
 from lull_services.state import Step, apply
 
 RESEND_MS = 3000
 SILENCE_MS = 20_000  # four heartbeats
 LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
-MATCHES_PER_BATCH = 500
+MATCHES_PER_BATCH = NODE_STARTS_PER_BATCH = 500
 _EDITS_CHECKED = 5  # clusters of one request, for jobs that can then never start
 
 _NO_MAIL = "no mail will be sent: this pool has no SMTP_SERVER. Its administrator can set one."
@@ -89,6 +92,8 @@ class Scheduler:
         self._health = Health(state, self._matchmaker)
         self._evictions = Evictions(state, self._matchmaker)
         self._fallbacks = restores.Fallbacks(state, self._matchmaker)
+        self._conductor = Conductor(state, environments, self._queue)
+        self._dependents = Dependents(state)
         self._evictions_due = False
         self._rounds = Rounds(state, lambda machine: self._contacts[machine].sample)
         self._rounds_due = False
@@ -105,6 +110,8 @@ class Scheduler:
             self._record([facts.TimeZoneSet(settings.time_zone)], now)
 
     def take_output(self) -> tuple[Batch, list[tuple[str, Order]]]:
+        homes = self._conductor.homes
+        self._batch.mail, homes.mail = homes.mail, []
         output = self._batch, self._orders
         self._batch, self._orders = Batch(self.state.position), []
         return output
@@ -127,6 +134,9 @@ class Scheduler:
             if isinstance(request, requests.Question):
                 report = self._report(request, explainer, now)
                 return Answer(request.key, True, self.state.position, report=report)
+            if isinstance(request, requests.ChoreDone):
+                self._record(self._conductor.chore_done(sender.name, request), now, str(sender))
+                return Answer(request.key, True, self.state.position)
             decided = self._decide(sender, request, now)
             warnings = slips.warnings(self.state, self._membership, decided)
         except Refusal as refusal:
@@ -138,10 +148,9 @@ class Scheduler:
         answer = Answer(request.key, True, self.state.position)
         match request, decided:
             case requests.Submit(), [facts.JobsSubmitted(cluster, _, table), *_]:
-                if request.environments:
-                    self._environments[cluster] = request.environments
-                    self._batch.environments[cluster] = request.environments
-                warnings += explainer.warnings_on(cluster, [(0, table.count)])
+                self._keep_beside(cluster, request)
+                if not request.plan:
+                    warnings += explainer.warnings_on(cluster, [(0, table.count)])
                 warnings += self._about_mail(cluster)
                 return replace(answer, cluster=cluster, jobs=table.count, warnings=warnings)
             case requests.Edit(), _:
@@ -162,6 +171,17 @@ class Scheduler:
                 self._batch.stderr[job, attempt] = stderr
         changed = sum(len(step.changes) for step in steps)
         return replace(answer, jobs=changed or None, warnings=warnings)
+
+    def _queue(self, user: Principal, request: requests.Submit, cluster: int) -> list[Fact]:
+        """For a workflow's node."""
+        decided = users.submit(self.state, self._membership, user, request, cluster)
+        self._keep_beside(cluster, request)
+        return decided
+
+    def _keep_beside(self, cluster: int, request: requests.Submit) -> None:
+        plan, kept = request.plan, request.environments
+        if kept := admission.kept_beside(kept, plan) if plan else kept:
+            self._environments[cluster] = self._batch.environments[cluster] = kept
 
     def _about_mail(self, cluster: int) -> list[str]:
         return [_NO_MAIL] * (
@@ -188,7 +208,8 @@ class Scheduler:
         cluster, proc = ids.split_id(question.job)
         if not (job := self.state.job(cluster, proc)):
             raise Refusal("not_found", f"job {question.job} is not in the queue.")
-        return explainer.explain(self.state.clusters[cluster], job)
+        found = standing.explain(self.state, self._conductor, cluster, job, question.node)
+        return found or explainer.explain(self.state.clusters[cluster], job)
 
     def _decide(
         self,
@@ -197,7 +218,8 @@ class Scheduler:
         | requests.DrainRequest
         | requests.MemberRequest
         | requests.DesktopRequest
-        | requests.Delivered,
+        | requests.Delivered
+        | requests.AtHome,
         now: Now,
     ) -> list[Fact]:
         if isinstance(request, requests.AboutMembers):
@@ -208,6 +230,8 @@ class Scheduler:
             return draining.decide(self.state, self._matchmaker, sender, request, now.wall_ms)
         if isinstance(request, requests.Delivered):
             return desktops.decide_delivery(self.state, sender, request)
+        if isinstance(request, requests.AtHome):
+            return self._conductor.at_home(sender.name, request, now.steady_ms)
         if not isinstance(request, requests.Report):
             return users.decide(self.state, self._membership, sender, request)
         if isinstance(request, requests.Heartbeat):
@@ -269,6 +293,7 @@ class Scheduler:
         self._record(list(self._health.tick(now.wall_ms)), now)
         self._record(membership.expired(self.state.members, now.wall_ms), now)
         self._record(draining.due(self.state, self._matchmaker, now.wall_ms), now)
+        self._record(self._conductor.tick(now.steady_ms), now)
         self._matchmaker.time_passed()
         self._evictions_due = self._rounds_due = True
 
@@ -284,6 +309,19 @@ class Scheduler:
 
     def match(self, now: Now, time_is_up: TimeIsUp = _never) -> bool:
         """Start what can be started. True if there may be more, once this batch is committed."""
+        self._move_workflows(now)
+        more = self._match(now, time_is_up)
+        self._move_workflows(now)
+        self._conductor.homes.send(now.steady_ms)
+        return more or self._conductor.has_more
+
+    def _move_workflows(self, now: Now) -> None:
+        """Until nothing is left that only this batch knows of."""
+        self._record(self._conductor.propose(NODE_STARTS_PER_BATCH), now)
+        while self._record(self._dependents.propose(), now):
+            self._record(self._conductor.propose(starts=0), now)
+
+    def _match(self, now: Now, time_is_up: TimeIsUp) -> bool:
         if self._rounds_due:
             self._rounds_due = False
             self._record(self._rounds.propose(now.wall_ms, time_is_up), now)
@@ -304,7 +342,7 @@ class Scheduler:
                 self._record([dropped], now)
 
     def _record(
-        self, decided: list[Fact], now: Now, by: str | None = None, key: str | None = None
+        self, decided: Iterable[Fact], now: Now, by: str | None = None, key: str | None = None
     ) -> list[Step]:
         steps = []
         for fact in decided:
@@ -312,6 +350,8 @@ class Scheduler:
             self._matchmaker.follow(step)
             self._rounds.follow(step)
             self._fallbacks.follow(step)
+            self._conductor.follow(step)
+            self._dependents.follow(step)
             self._follow(step, now)
             steps.append(step)
         return steps

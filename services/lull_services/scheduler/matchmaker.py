@@ -94,9 +94,9 @@ class Matchmaker:
             for name in self._state.machines:
                 self._follow_machine(name)
             self.waiting = Waiting(self._state, self.waiting.machines_read, self.running)
-        elif cluster and isinstance(fact, facts.JobsSubmitted):
+        elif cluster and isinstance(fact, facts.JobsSubmitted | facts.JobsUnblocked):
             self.waiting.add_cluster(cluster)
-        elif cluster and isinstance(fact, facts.JobsEdited):
+        elif cluster and isinstance(fact, facts.JobsEdited | facts.JobsDeferred):
             self.waiting.sort_again(cluster)
         elif cluster:
             for before, after in step.changes:

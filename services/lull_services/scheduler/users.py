@@ -1,5 +1,6 @@
 """The rules for what users ask: from the state and a request to facts, or to a refusal."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from lull_events import facts, ids, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact
 from lull_events.records import THROTTLES, JobRecord, PoolState, accounting_group
+from lull_events.workflows import FILE
 from lull_formats import classad, words
 from lull_formats.classad import tree
 from lull_formats.config.shares import GROUP_NAME, ShareSettings
@@ -18,6 +20,7 @@ from lull_formats.transfer.plans import MANIFEST, STAGED
 from lull_services.scheduler import limits, pinning
 from lull_services.scheduler.checks import Refusal, check_edit, check_jobs
 from lull_services.scheduler.job_policy import AT_EXIT, DURATIONS, HELD_BY_USER, PERIODIC
+from lull_services.scheduler.workflows import admission, after
 
 _GROUP_ATTRIBUTES = ("AcctGroup", "AcctGroupUser", "AccountingGroup")
 _READ_BY_NAME = (
@@ -49,7 +52,10 @@ def decide(
         case requests.Reserve():
             return [facts.ClusterReserved(state.last_cluster + 1, sender.name)]
         case requests.Submit():
-            return _submit(state, membership, sender, request)
+            if request.cluster is not None and state.reserved.get(request.cluster) != sender.name:
+                raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
+            cluster = request.cluster or state.last_cluster + 1
+            return submit(state, membership, sender, request, cluster)
         case requests.Edit():
             return _edit(state, sender, request)
         case requests.PublishPinning():
@@ -60,26 +66,39 @@ def decide(
             return _change(state, sender, request)
 
 
-def _submit(
-    state: PoolState, membership: Membership, sender: Principal, request: requests.Submit
+def submit(
+    state: PoolState,
+    membership: Membership,
+    sender: Principal,
+    request: requests.Submit,
+    cluster: int,
 ) -> list[Fact]:
     ads = request.ads.respelt(_READ_BY_NAME)
-    if request.cluster is not None and state.reserved.get(request.cluster) != sender.name:
-        raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
     check_jobs(ads, request.environments)
     pinning.check_flags(ads)
     unix_groups = membership.unix_groups(sender.name)
     for group in groups_charged(ads):
         _check_group(membership.settings, sender, unix_groups, group)
     primary = unix_groups[0] if unix_groups else ""
-    cluster = request.cluster or state.last_cluster + 1
+    further: list[Fact] = []
+    if awaited := after.checked(state, request.after):
+        further.append(facts.JobsDeferred(cluster, awaited))
+    if request.plan:
+        admission.check(state, sender.name, ads, request.plan)
+        further.append(facts.WorkflowBegan(cluster, request.plan.graph, sender.role == "admin"))
+        if not ads.has("JobBatchName"):
+            name = os.path.basename(classad.string_in(ads.cell(FILE, 0)))
+            ads = admission.with_attributes(
+                ads, {"JobBatchName": classad.quote(f"{name}+{cluster}")}
+            )
     held: ids.Ranges = []
     if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.varying():
         held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
     if not held:
-        return [facts.JobsSubmitted(cluster, sender.name, ads, primary)]
+        return [facts.JobsSubmitted(cluster, sender.name, ads, primary), *further]
     return [
         facts.JobsSubmitted(cluster, sender.name, _without_hold_reason(ads), primary),
+        *further,
         facts.JobsHeld(cluster, held, HOLD_REASON, HOLD_CODE),
     ]
 
@@ -153,7 +172,10 @@ def _without_hold_reason(ads: Table) -> Table:
 
 
 _APPLIES_TO: dict[type[JobsRequest], tuple[Callable[[JobRecord], bool], str]] = {
-    requests.Remove: (lambda job: job.fate != "removed" or job.is_over, "already removed"),
+    requests.Remove: (
+        lambda job: job.fate != "removed" or job.is_over or job.nodes is not None,
+        "already removed",
+    ),
     requests.Hold: (lambda job: job.fate == "queued", "already held or removed"),
     requests.Release: (lambda job: job.fate == "held", "not held"),
     requests.Preempt: (

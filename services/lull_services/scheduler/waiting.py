@@ -143,6 +143,8 @@ class Waiting:
 
     def add_untouched(self, cluster: ClusterRecord, procs: ids.Ranges) -> None:
         """Jobs that have never been matched. A plain cluster is one run, whatever its size."""
+        if cluster.id in self._state.awaited or cluster.id in self._state.workflows:
+            return
         stop = self._held_back.get(cluster.id, cluster.ads.count)
         windows = self._windows(cluster, ids.between(procs, 0, stop))
         if window := next(windows, None):

@@ -47,6 +47,14 @@ def _in_words(fact: facts.Fact) -> tuple[str, str, str]:
     match fact:
         case facts.JobsEdited():
             return "idle", "Edited", ", ".join(fact.attributes)
+        case facts.JobsDeferred():
+            return "idle", "Waits for other jobs", ", ".join(fact.after)
+        case facts.JobsUnblocked():
+            return "idle", "Those have succeeded", ""
+        case facts.WorkflowEnded(exit_code=0):
+            return "completed", "Completed", fact.reason
+        case facts.WorkflowEnded():
+            return "failed", "Ended unfinished", fact.reason
         case facts.JobsHeld():
             return "held", "Held", fact.reason
         case facts.JobsReleased():

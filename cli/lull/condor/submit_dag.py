@@ -1,0 +1,101 @@
+"""condor_submit_dag"""
+
+import os
+import sys
+
+from lull import submitting
+from lull.condor import flags
+from lull.condor.flags import CommandLine, Flag, UsageError
+from lull.workflows import files, starting
+from lull.workflows.files import DagOptions, Prepared
+from lull_events import workflows
+from lull_formats import classad
+from lull_formats.dag import statements
+from lull_formats.dag.graph import Limits
+from lull_formats.mail import Notification
+
+DESCRIBING_FLAGS = (
+    Flag("maxjobs", "At most this many nodes queued at once", ("num",), 4),
+    Flag("maxidle", "At most this many of them not yet started (1000)", ("num",), 4),
+    Flag("maxpre", "At most this many PRE scripts at once (20)", ("num",), 5),
+    Flag("maxpost", "At most this many POST scripts at once (20)", ("num",), 5),
+    Flag("force", "Run every node, and rename the rescue files to *.old"),
+    Flag("autorescue", "With 0, pass the rescue files over", ("0|1",), 2),
+    Flag("dorescuefrom", "Go on from that rescue file", ("num",), 5),
+    Flag("alwaysrunpost", "Run a POST script even after its PRE script has failed", shortest=2),
+    Flag("dontalwaysrunpost", "The default", shortest=6),
+    Flag("usedagdir", "Paths count from the DAG file's folder", shortest=2),
+    Flag("priority", "Added to each node's", ("num",), 2),
+    Flag("batch-name", "A name for the jobs in condor_q", ("name",)),
+    Flag("notification", "Mail about the whole: never, error, complete, always", ("when",), 3),
+)
+_ALWAYS_SO = {
+    "import_env": "the whole environment is always taken",
+    "update_submit": "there is no submit file for DAGMan",
+    "no_recurse": "a SUBDAG is read when its turn comes",
+    "do_recurse": "a SUBDAG is read when its turn comes",
+    "allowversionmismatch": "there is no DAGMan to differ",
+    "verbose": "there is no more to tell",
+}
+FLAGS = (
+    *flags.QUEUE,
+    *DESCRIBING_FLAGS,
+    Flag("no_submit", "Check the DAG file, and queue nothing", shortest=4),
+    Flag("terse", "Print only the workflow's id"),
+    Flag("debug", "Accepted; there is no more to tell", ("level",), 2),
+    Flag("include_env", f"Accepted; {_ALWAYS_SO['import_env']}", ("names",), 3),
+    *(Flag(name, f"Accepted; {why}", shortest=2) for name, why in _ALWAYS_SO.items()),
+)
+
+
+def main() -> None:
+    sys.argv[1:] = in_lower_case(sys.argv[1:])
+    flags.run("condor_submit_dag [options] file", FLAGS, _submit, "ERROR: ")
+
+
+def in_lower_case(words: list[str]) -> list[str]:
+    """Its flags, unlike those of the other commands, ignore case."""
+    return [word.lower() if word.startswith("-") else word for word in words]
+
+
+def dag_from(line: CommandLine) -> tuple[Prepared, DagOptions]:
+    """`lull submit` takes the same words."""
+    if len(line.words) != 1:
+        raise UsageError("Name one DAG file. To run several as one, SPLICE them into another.")
+    most = {name: line.number(f"max{name}") for name in Limits.__struct_fields__}
+    batch = line.value("batch-name")
+    attributes = {"JobBatchName": classad.quote(batch)} if batch else {}
+    for when in line.all("notification"):
+        if when.upper() not in Notification.__members__:
+            raise UsageError(f"-notification is never, error, complete or always, not '{when}'.")
+        attributes["JobNotification"] = str(Notification[when.upper()].value)
+    options = DagOptions(
+        Limits(**{name: min(count, 10**9) for name, count in most.items() if count is not None}),
+        line.has("force"),
+        line.number("dorescuefrom") or (0 if line.number("autorescue") == 0 else None),
+        line.has("alwaysrunpost"),
+        statements.number(line.value("priority") or "0"),
+        attributes,
+    )
+    file, here = line.words[0], submitting.here()
+    if line.has("usedagdir"):
+        folder, file = os.path.split(file)
+        here = here._replace(folder=here.folder / folder)
+    return files.prepared(file, here, options), options
+
+
+def _submit(line: CommandLine) -> None:
+    dag, options = dag_from(line)
+    for warning in dag.warnings:
+        print(f"WARNING: {warning}", file=sys.stderr)
+    if line.has("no_submit"):
+        return print(f"{line.words[0]} is sound. Nothing is queued.")
+    cluster = starting.start(line.session(), dag, options).id
+    if line.has("terse"):
+        return print(f"{cluster}.0 - {cluster}.0")
+    if dag.rescue:
+        print(f"Running rescue DAG {dag.rescue}")
+    name = os.path.relpath(classad.string_in(dag.request.ads.cell(workflows.FILE, 0)))
+    print(f"Submitting job(s).\n1 job(s) submitted to cluster {cluster}.\n{'-' * 71}")
+    print(f"{'Output of scripts, and warnings':<51}: {name}.dagman.out")
+    return print(f"{'Log of the life of the workflow itself':<51}: {name}.dagman.log\n{'-' * 71}")

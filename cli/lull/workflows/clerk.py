@@ -1,0 +1,184 @@
+"""python -m lull.workflows.clerk POOL [ACCOUNT]
+
+Does one workflow's chores at its home. A worker starts it, and it takes the user's rights before
+it reads any. Chores come as JSON lines on standard input, and results go to standard output.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from typing import BinaryIO, NoReturn
+
+import msgspec
+
+from lull.home import Home, NoPool
+from lull.session import Session
+from lull.workflows import files, nodes
+from lull_events import requests, workflows
+from lull_events.access import Token
+from lull_events.connection import PoolDown
+from lull_events.requests import ChoreDone
+from lull_events.workflows import NOT_SUBMITTED, CallOff, Chore
+from lull_formats import classad
+from lull_formats.dag.recipes import Recipe, script_words
+from lull_formats.errors import LullError
+
+CANNOT_START = 127  # as a shell has it
+# Loaded first, since the user may not be able to read Python's files.
+_NEEDED_LATER = (
+    *("charset_normalizer", "difflib", "encodings.cp1252", "encodings.idna", "encodings.utf_8_sig"),
+    *("encodings.utf_16", "encodings.latin_1", "lull_events.web", "platformdirs", "shlex", "ssl"),
+)
+
+
+class _OwnSession(Session):
+    """With the user's own token, which is looked for only if a node's files may have to be sent."""
+
+    def __init__(self, pool: str) -> None:
+        self._pool = pool
+        self._of_thread = threading.local()
+
+    @cached_property
+    def token(self) -> Token:  # type: ignore[override]
+        return Home.default().token(self._pool)
+
+
+class Clerk:
+    def __init__(self, pool: str, results: BinaryIO) -> None:
+        self._session = _OwnSession(pool)
+        self._results = results
+        self._lock = threading.RLock()
+        self._open: dict[str, subprocess.Popen[bytes] | None] = {}  # with its script
+        self._reader = ThreadPoolExecutor(1)  # so nodes are queued in the order of their turns
+        self._warned: set[str] = set()
+        self._has_environment = False
+
+    def take(self, chore: Chore) -> None:
+        if chore.environment and not self._has_environment:
+            os.environ.clear()
+            os.environ.update(chore.environment)
+            self._has_environment = True
+        self._open[chore.id] = None
+        if chore.kind in ("pre", "post"):
+            threading.Thread(target=self._do, args=(chore,), daemon=True).start()
+        else:
+            self._reader.submit(self._do, chore)
+
+    def call_off(self, chores: list[str]) -> None:
+        with self._lock:
+            for script in filter(None, (self._open.pop(chore, None) for chore in chores)):
+                with suppress(OSError):
+                    os.killpg(script.pid, signal.SIGKILL)
+
+    def leave(self, *_: object) -> NoReturn:
+        """No script outlives it, since whatever is unfinished will be done again."""
+        self.call_off(list(self._open))
+        os.kill(os.getpid(), signal.SIGKILL)
+        raise AssertionError("unreachable")
+
+    def _do(self, chore: Chore) -> None:
+        if chore.id not in self._open:
+            return
+        try:
+            line = requests.encode(self._result(chore))
+        except Exception as error:  # whatever it is, the node fails and the workflow goes on
+            known = isinstance(error, LullError | OSError)
+            trouble = (str(error) if known else repr(error)).encode(errors="replace").decode()
+            if chore.kind != "submit":
+                what = "rescue file" if chore.kind == "rescue" else f"{chore.kind.upper()} script"
+                trouble = f"its {what} failed: {trouble}"
+            self._note(chore, trouble)
+            result = NOT_SUBMITTED if chore.kind == "submit" else CANNOT_START
+            line = requests.encode(ChoreDone(chore.id, result, trouble[:1500]))
+        with self._lock:
+            if self._open.pop(chore.id, False) is not False:
+                self._results.write(line + b"\n")
+                self._results.flush()
+
+    def _result(self, chore: Chore) -> ChoreDone:
+        if chore.kind == "rescue":
+            files.write_rescue(_dag_file(chore), chore.text)
+            return ChoreDone(chore.id)
+        recipe = msgspec.json.decode(chore.recipe, type=Recipe)
+        if chore.kind != "submit":
+            return ChoreDone(chore.id, self._run_script(chore, recipe))
+        while True:
+            try:
+                jobs = nodes.jobs_of(chore, recipe, self._session, lambda t: self._warn(chore, t))
+                return ChoreDone(chore.id, jobs=jobs)
+            except NoPool:
+                raise
+            except PoolDown:  # which is no fault of the node's
+                if chore.id not in self._open:
+                    raise
+                time.sleep(1)
+
+    def _run_script(self, chore: Chore, recipe: Recipe) -> int:
+        folder = nodes.folder_of(chore, recipe)
+        program, *words = script_words(getattr(recipe, chore.kind), chore.macros)
+        with open(_notes(chore), "ab") as notes, self._lock:
+            if chore.id not in self._open:
+                return CANNOT_START
+            script = self._open[chore.id] = subprocess.Popen(
+                [str(folder / program), *words],
+                cwd=folder,
+                env=chore.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=notes,
+                stderr=notes,
+                start_new_session=True,
+            )
+        return script.wait()
+
+    def _warn(self, chore: Chore, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._note(chore, f"warning: {warning}")
+
+    def _note(self, chore: Chore, text: str) -> None:
+        with suppress(OSError, ValueError), open(_notes(chore), "a", encoding="utf-8") as notes:
+            print(time.strftime("%F %T"), chore.macros.get("JOB", "-"), text, file=notes)
+
+
+def _dag_file(chore: Chore) -> str:
+    return classad.string_in(chore.ad.get(workflows.FILE))
+
+
+def _notes(chore: Chore) -> str:
+    return f"{_dag_file(chore)}.dagman.out"
+
+
+def main(pool: str, account: str | None = None) -> NoReturn:
+    # Commands in submit files inherit the standard streams, so the worker's are moved away.
+    mail, results = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.chdir("/")
+    if account is not None:
+        from lull_workers.jobs.accounts import become
+
+        for name in _NEEDED_LATER:
+            import_module(name)
+        try:
+            become(account)
+        except LookupError as error:
+            sys.exit(f"no workflow of {account} can run here: {error}")
+        os.dup2(nothing, 2)  # the worker's log is not the user's to write
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)
+    clerk = Clerk(pool, results)
+    signal.signal(signal.SIGTERM, clerk.leave)
+    for line in mail:
+        item = msgspec.json.decode(line, type=Chore | CallOff)
+        clerk.take(item) if isinstance(item, Chore) else clerk.call_off(item.chores)
+    clerk.leave()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

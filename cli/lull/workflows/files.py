@@ -1,0 +1,111 @@
+"""From a DAG file and its rescue files to the request that starts it."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from lull_events import requests, workflows
+from lull_formats.classad import quote
+from lull_formats.dag.graph import Limits
+from lull_formats.dag.reader import MAX_DEPTH, read_dag
+from lull_formats.dag.recipes import rescue_number
+from lull_formats.errors import InputError
+from lull_formats.submit import Submitter
+from lull_formats.submit.commands import is_unicode
+from lull_formats.table import Table
+
+DEPTH, FORCE = "DAGDepth", "DAGForce"  # attributes that a SUBDAG takes from its parent
+_LAST_RESCUE = 999
+_FIRST_BYTES = 2**16
+_DECLARATION = re.compile(rb"(?im)^[ \t]*(JOB|SPLICE|SUBDAG)[ \t]+[^=\s]+[ \t]+[^=\s]")
+
+
+class DagOptions(NamedTuple):
+    limits: Limits = Limits()
+    force: bool = False  # put the rescue files aside
+    rescue: int | None = None  # the default is the latest, and 0 is none
+    always_run_post: bool = False
+    priority: int = 0
+    attributes: Mapping[str, str] = {}  # of the workflow's job
+    depth: int = 0
+
+
+class Prepared(NamedTuple):
+    request: requests.Submit
+    rescue: int
+    warnings: list[str]
+
+
+def is_dag(file: str) -> bool:
+    if file.lower().endswith(".dag"):
+        return True
+    try:
+        if not os.path.isfile(file):  # a pipe can be read only once
+            return False
+        with open(file, "rb") as opened:
+            return bool(_DECLARATION.search(opened.read(_FIRST_BYTES)))
+    except (OSError, ValueError):
+        return False
+
+
+def prepared(file: str, submitter: Submitter, options: DagOptions) -> Prepared:
+    """It changes no file."""
+    path = os.path.normpath(submitter.folder / file)
+    if not is_unicode(path + str(submitter.folder)):
+        raise InputError("the DAG file's path is not valid UTF-8", "Rename it.")
+    if options.depth > MAX_DEPTH:
+        raise InputError(f"SUBDAGs may be nested only {MAX_DEPTH} deep", "Flatten them.")
+    rescue = options.rescue
+    if rescue is None:
+        rescue = 0 if options.force else _latest_rescue(path)
+    dag = read_dag(file, submitter.folder, _rescue_file(file, rescue) if rescue else None)
+    ad = {
+        "Cmd": quote(path),
+        "JobUniverse": workflows.UNIVERSE,
+        "JobPrio": str(options.priority),
+        "Iwd": quote(str(submitter.folder)),
+        "UserLog": quote(f"{path}.dagman.log"),
+        "FileSystemDomain": quote(submitter.filesystem),
+        workflows.FILE: quote(path),
+        DEPTH: str(options.depth),
+        FORCE: str(options.force).lower(),
+        **options.attributes,
+    }
+    environ = submitter.environ.items()
+    environment = {n: v for n, v in environ if n and "=" not in n and is_unicode(n + v)}
+    graph = replace(dag.graph, limits=options.limits, always_run_post=options.always_run_post)
+    encode = msgspec.json.Encoder().encode
+    plan = requests.Plan(graph, [encode(one).decode() for one in dag.recipes], dag.descriptions)
+    request = requests.Submit(Table(1, ad), Table(1, environment), plan=plan)
+    return Prepared(request, rescue, dag.warnings)
+
+
+def _rescue_file(dag: str, number: int) -> str:
+    return f"{dag}.rescue{number:03}"
+
+
+def _latest_rescue(dag: str) -> int:
+    try:
+        return rescue_number(os.path.basename(dag), os.listdir(os.path.dirname(dag)))
+    except (OSError, ValueError):
+        return 0  # reading the DAG file names the fault
+
+
+def put_rescues_aside(dag: str, after: int) -> None:
+    """Or the next submission would go by an older run's."""
+    for number in range(after + 1, _latest_rescue(dag) + 1):
+        if os.path.exists(old := _rescue_file(dag, number)):
+            os.replace(old, f"{old}.old")
+
+
+def write_rescue(dag: str, text: str) -> None:
+    path = _rescue_file(dag, min(_latest_rescue(dag) + 1, _LAST_RESCUE))
+    with open(draft := f"{path}.part", "w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)

@@ -1,0 +1,73 @@
+"""Reading a node's file when its turn has come, as its user would with condor_submit."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from lull import staging, submitting
+from lull.pinning import check_job_flags
+from lull.session import Session
+from lull.workflows import files
+from lull_events import host, requests, workflows
+from lull_events.workflows import Chore
+from lull_formats import classad
+from lull_formats.dag.recipes import Recipe
+from lull_formats.errors import InputError
+from lull_formats.submit import Description, Options, Submitter
+from lull_formats.text import read_text
+
+_IN_SUBMIT_FILES = ("JOB", "RETRY", "MAX_RETRIES", "DAG_STATUS", "FAILED_COUNT", "DAG_PARENT_NAMES")
+
+
+def folder_of(chore: Chore, recipe: Recipe) -> Path:
+    return Path(classad.string_in(chore.ad.get("Iwd")), recipe.folder)
+
+
+def jobs_of(
+    chore: Chore, recipe: Recipe, session: Session, warn: Callable[[str], None]
+) -> requests.Submit:
+    machine = (host.arch(), host.opsys(), classad.string_in(chore.ad.get("FileSystemDomain")))
+    now_s, folder = int(time.time()), folder_of(chore, recipe)
+    submitter = Submitter(folder, chore.environment, *machine, now_s, check_job_flags)
+    priority = _number(chore, "JobPrio") + int(chore.macros["PRIORITY"])
+    if recipe.is_dag:
+        return _subdag(chore, recipe, submitter, priority, warn)
+    given = {name: submitting.without_macros(chore.macros[name]) for name in _IN_SUBMIT_FILES}
+    given |= {"NODE_NAME": given["JOB"], workflows.PARENT: str(chore.workflow)}
+    given |= {"priority": str(priority)} if priority else {}
+    appended = [f"{name} = {value}" for name, value in recipe.after.items()]
+    options = Options(appended=appended, commands=given | recipe.before)
+    shown, text = recipe.file, chore.description
+    if text is None:
+        text = read_text(folder / recipe.file, shown := os.path.join(recipe.folder, recipe.file))
+    found = Description(text, shown, submitter, options).expand(int(chore.macros["CLUSTERID"]))
+    if found.ads.count == 0:
+        raise InputError(f"{shown} queues no jobs", "Check its queue statement.")
+    for warning in found.warnings:
+        if warning.startswith(f"{shown}, line "):  # and so is not about a macro given here
+            warn(warning)
+    submitting.create_logs(found.ads)
+    has_environment = found.environments.common or found.environments.varying()
+    ads = staging.staged(session, found.ads, warn)
+    return requests.Submit(ads, found.environments if has_environment else None)
+
+
+def _subdag(
+    chore: Chore, recipe: Recipe, submitter: Submitter, priority: int, warn: Callable[[str], None]
+) -> requests.Submit:
+    """A retry goes on from its rescue file."""
+    force = chore.ad.get(files.FORCE) == "true" and chore.macros["RETRY"] == "0"
+    depth = _number(chore, files.DEPTH) + 1
+    options = files.DagOptions(force=force, priority=priority, depth=depth)
+    dag = files.prepared(recipe.file, submitter, options)
+    for warning in dag.warnings:
+        warn(warning)
+    if force:
+        files.put_rescues_aside(str(submitter.folder / recipe.file), after=0)
+    return dag.request
+
+
+def _number(chore: Chore, attribute: str) -> int:
+    value = classad.lookup(attribute.lower(), classad.parse_attributes(chore.ad))
+    return value if isinstance(value, int) else 0

@@ -1,0 +1,97 @@
+"""A workflow's progress, and the chores that its home does for it.
+
+A workflow is a job that no machine runs. Its cluster's number is its own.
+"""
+
+from typing import Literal, TypeAlias, get_args
+
+from msgspec import Struct, field
+
+from lull_formats.dag.graph import Graph
+
+UNIVERSE = "7"  # HTCondor's scheduler universe
+FILE, PARENT, NODE = "DAGFile", "DAGManJobId", "DAGNodeName"
+# DAGMan's results for what has no exit code. A signal counts as its negative.
+NOT_SUBMITTED, REMOVED, PRE_FAILED = -1001, -1002, -1004
+# DAGMan's $DAG_STATUS
+WELL, NODES_FAILED, ABORTED, WITHDRAWN = 0, 2, 3, 4
+
+REPORT_S = 3  # how often a home that has chores says so
+
+# In order. `ready` waits for its turn to be submitted, and `ran` for that of its POST script.
+Phase = Literal["waiting", "pre", "ready", "submit", "queued", "ran", "post", "done", "failed"]
+MARKS: dict[Phase, int] = dict(zip(get_args(Phase), b"wprsqaodf", strict=True))
+PHASES = {mark: phase for phase, mark in MARKS.items()}
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    phase: Phase = "waiting"
+    retry: int = 0
+    cluster: int = 0  # of its jobs
+    jobs: int = 0
+    pre_result: int = -1
+    result: int = 0  # of its jobs; or, once it has failed, its own
+    reason: str = ""  # for a result that is not 0
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """Counts of nodes."""
+
+    total: int
+    done: int = 0
+    failed: int = 0
+    queued: int = 0
+    is_over: bool = False
+
+
+class Stop(Struct, frozen=True):
+    status: int
+    exit_code: int
+    reason: str
+
+
+class WorkflowRecord(Struct):
+    """Changed in place: a step must cost the same in a graph of any size."""
+
+    graph: Graph
+    marks: bytearray  # each node's phase
+    by_admin: bool
+    nodes: dict[int, Node] = field(default_factory=dict)  # begun, and not done
+    home: str = ""  # the desktop that does its chores
+    stop: Stop | None = None
+
+    def phase(self, node: int) -> Phase:
+        return PHASES[self.marks[node]]
+
+
+def first_marks(graph: Graph) -> bytearray:
+    marks = bytearray([MARKS["waiting"]]) * len(graph.names)
+    for node in graph.done:
+        marks[node] = MARKS["done"]
+    return marks
+
+
+class Chore(Struct, frozen=True, omit_defaults=True, tag="chore"):
+    """It may come twice. It holds an environment, and so goes to the workflow's home alone."""
+
+    id: str
+    workflow: int
+    kind: Literal["pre", "submit", "post", "rescue"]
+    ad: dict[str, str]  # of the workflow's job
+    owner: str
+    environment: dict[str, str]
+    recipe: str = ""  # as JSON
+    description: str | None = None  # if the node's is inline
+    macros: dict[str, str] = {}
+    text: str = ""  # of a rescue file
+
+
+class CallOff(Struct, frozen=True, tag="call_off"):
+    chores: list[str]
+
+
+class HomeWanted(Struct, frozen=True, tag="home_wanted"):
+    """Whichever desktop of the file system gets this answers with `AtHome`."""
+
+
+HomeMail: TypeAlias = Chore | CallOff | HomeWanted

@@ -1,0 +1,289 @@
+"""Reading a DAG file. Includes and splices are flattened. Nodes may be declared anywhere."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lull_formats.dag import statements
+from lull_formats.dag.graph import (
+    MAX_LINKS,
+    MAX_NAME_CHARACTERS,
+    MAX_NODES,
+    Graph,
+    Join,
+    Links,
+    Rules,
+)
+from lull_formats.dag.keywords import IGNORED, SYNOPSES, refusal_of
+from lull_formats.dag.recipes import Recipe
+from lull_formats.dag.statements import Draft, Malformed, Setting
+from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
+from lull_formats.macros.lines import Lines
+from lull_formats.text import read_text
+
+MAX_DEPTH = 20  # of files within files
+MAX_STATEMENTS = 3_000_000  # as often as their file is spliced in, and for each of ALL_NODES
+_RESERVED = ("PARENT", "CHILD", "ALL_NODES")
+_SETTINGS: dict[str, Callable[[str], Setting]] = {
+    "VARS": statements.variables,
+    "RETRY": statements.retry,
+    "ABORT-DAG-ON": statements.abort,
+    "PRIORITY": statements.priority,
+    "PRE-SKIP": statements.pre_skip,
+}
+
+
+class Dag(NamedTuple):
+    graph: Graph
+    recipes: list[Recipe]
+    descriptions: dict[str, str]  # the inline ones
+    warnings: list[str]
+
+
+class _Ends(NamedTuple):
+    first: list[int]  # without a parent
+    last: list[int]
+
+
+class _Scope:
+    """The top file or a splice, with what it includes."""
+
+    def __init__(self, prefix: str, folder: str) -> None:
+        self.prefix = prefix
+        self.folder = folder
+        self.nodes: dict[str, int] = {}
+        self.splices: dict[str, _Ends] = {}
+        self.descriptions: dict[str, str] = {}  # each with its name in the whole
+        self.settings: list[tuple[Origin, str, Setting]] = []
+        self.joins: list[tuple[Origin, list[str], list[str]]] = []
+
+
+def read_dag(file: str, folder: Path, rescue: str | None = None) -> Dag:
+    """Paths count from `folder`. A rescue file is read as if the DAG file included it."""
+    reader = _Reader(folder)
+    reader.read_scope(_Scope("", ""), [file, *filter(None, [rescue])])
+    return reader.result(file)
+
+
+class _Reader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.names: list[str] = []
+        self.drafts: list[Draft] = []
+        self.joins: list[Join] = []
+        self.origins: list[Origin] = []  # of the joins
+        self.final: int | None = None
+        self.categories: dict[str, int] = {}
+        self.descriptions: dict[str, str] = {}
+        self.warnings: dict[str, str] = {}
+        self.open_files: list[str] = []
+        self.statements = self.links = 0
+
+    def result(self, file: str) -> Dag:
+        if not self.names:
+            raise InputError("there are no nodes", "Add a line 'JOB NAME FILE'.", Origin(file))
+        if cycle := Links(len(self.names), self.joins).cycle():
+            names = [self.names[node] for node, _ in (*cycle, cycle[0])]
+            names[8:-1] = ["..."] * (len(names) > 9)
+            origin = self.origins[max(join for _, join in cycle)]
+            cause = f"this closes a cycle: {' -> '.join(names)}"
+            raise InputError(cause, "Take one of its dependencies away.", origin)
+        done = [node for node, draft in enumerate(self.drafts) if draft.rules.pop("done", False)]
+        distinct: dict[Rules, int] = {}
+        rules_of = [distinct.setdefault(Rules(**d.rules), len(distinct)) for d in self.drafts]
+        shape = (self.joins, done, self.final, self.categories)
+        graph = Graph(self.names, list(distinct), rules_of, *shape)
+        recipes = [draft.recipe for draft in self.drafts]
+        return Dag(graph, recipes, self.descriptions, list(self.warnings.values()))
+
+    def read_scope(self, scope: _Scope, files: Sequence[str]) -> None:
+        for file in files:
+            self.read_file(scope, file)
+        for node in scope.nodes.values():
+            recipe = self.drafts[node].recipe
+            recipe.file = scope.descriptions.get(recipe.file, recipe.file)
+        for origin, name, setting in scope.settings:
+            if name.upper() == "ALL_NODES":
+                nodes = [node for node in scope.nodes.values() if node != self.final]
+                self.count(len(nodes), origin)
+            else:
+                nodes = [self.node(scope, name, origin)]
+            for node in nodes:
+                setting(self.drafts[node])
+        for origin, parents, children in scope.joins:
+            above = [node for name in parents for node in self.ends(scope, name, origin).last]
+            below = [node for name in children for node in self.ends(scope, name, origin).first]
+            self.links += len(above) + len(below)
+            if self.links > MAX_LINKS:
+                cause = f"PARENT lines may name at most {MAX_LINKS:,} nodes in all"
+                raise InputError(cause, "Name many parents and children in one line.", origin)
+            if above and below:
+                self.joins.append((list(dict.fromkeys(above)), list(dict.fromkeys(below))))
+                self.origins.append(origin)
+
+    def count(self, more: int, origin: Origin) -> None:
+        self.statements += more
+        if self.statements > MAX_STATEMENTS:
+            cause = f"a workflow may have at most {MAX_STATEMENTS:,} statements"
+            raise InputError(cause, "Split it with SUBDAG.", origin)
+
+    def node(self, scope: _Scope, name: str, origin: Origin) -> int:
+        if name in scope.splices:
+            raise InputError(f"{excerpt(name)} is a splice", "Name a node, in its file.", origin)
+        if name not in scope.nodes:
+            advice = did_you_mean(name, list(scope.nodes)[:5000], "Declare it with JOB.")
+            raise InputError(f"there is no node {excerpt(name)}", advice, origin)
+        return scope.nodes[name]
+
+    def ends(self, scope: _Scope, name: str, origin: Origin) -> _Ends:
+        if name in scope.splices:
+            return scope.splices[name]
+        if (node := self.node(scope, name, origin)) == self.final:
+            cause = f"the FINAL node {excerpt(name)} can have no parent or child"
+            raise InputError(cause, "It runs after all the others.", origin)
+        return _Ends([node], [node])
+
+    def read_file(self, scope: _Scope, file: str) -> None:
+        shown = os.path.join(scope.folder, file)
+        lines = Lines(read_text(self.folder / shown, shown), shown)
+        if (real := os.path.realpath(self.folder / shown)) in self.open_files:
+            raise InputError(f"{shown} would contain itself", "Take this line away.")
+        if len(self.open_files) == MAX_DEPTH:
+            raise InputError(f"files may be nested only {MAX_DEPTH} deep", "Flatten them.")
+        self.open_files.append(real)
+        while (statement := lines.next_statement()) is not None:
+            word, rest = _first_word(statement)
+            keyword = word.upper().replace("_", "-")
+            self.count(1, lines.origin)
+            try:
+                self.read_statement(scope, keyword, rest, lines)
+            except Malformed:
+                advice = f"Write {SYNOPSES[keyword]}."
+                if "#" in rest:
+                    advice += " A comment needs a line of its own."
+                cause = f"cannot understand {excerpt(statement)}"
+                raise InputError(cause, advice, lines.origin) from None
+            except InputError as error:
+                raise error.at(lines.origin) from None
+        self.open_files.pop()
+
+    def read_statement(self, scope: _Scope, keyword: str, rest: str, lines: Lines) -> None:
+        words, origin = rest.split(), lines.origin
+        match keyword, words:
+            case _, [name, *_] if keyword in _SETTINGS:
+                scope.settings.append((origin, name, _SETTINGS[keyword](_first_word(rest)[1])))
+            case "JOB" | "FINAL", [name, file, *options]:
+                if inline := self.inline(scope, name, file, lines):
+                    file, options = inline[0], [*options, *inline[1]]
+                self.declare(scope, name, Recipe(file), options, is_final=keyword == "FINAL")
+            case "SUBDAG", [external, name, file, *options] if external.upper() == "EXTERNAL":
+                self.declare(scope, name, Recipe(file, is_dag=True), options)
+            case "SUBMIT-DESCRIPTION", [name, opener]:
+                if name in scope.descriptions:
+                    raise InputError(f"{excerpt(name)} is described twice", "Rename one.")
+                if not (inline := self.inline(scope, name, opener, lines)) or inline[1]:
+                    raise Malformed
+                scope.descriptions[name] = inline[0]
+            case "PARENT", _:
+                at = next((i for i, word in enumerate(words) if word.upper() == "CHILD"), 0)
+                if not 0 < at < len(words) - 1:
+                    raise Malformed
+                scope.joins.append((origin, words[:at], words[at + 1 :]))
+            case "SCRIPT", [when, name, *command] if when.upper() in ("PRE", "POST") and command:
+                scope.settings.append((origin, name, statements.script(when.lower(), command)))
+            case "SCRIPT", [kind, *_] if kind.upper() in ("HOLD", "DEFER", "DEBUG"):
+                raise refusal_of(f"SCRIPT {kind.upper()}")
+            case "DONE", [name]:
+                scope.settings.append((origin, name, lambda node: node.rules.update(done=True)))
+            case "CATEGORY", [name, category]:
+                scope.settings.append((origin, name, statements.category(_own(scope, category))))
+            case "MAXJOBS", [category, most]:
+                self.categories[_own(scope, category)] = statements.number(most, 0)
+            case "INCLUDE", [file]:
+                self.read_file(scope, file)
+            case "SPLICE", [name, file, *options]:
+                self.splice(scope, name, file, options)
+            case _ if keyword in SYNOPSES:
+                raise Malformed
+            case _ if keyword in IGNORED:
+                warning = f"{origin}: Lull does not honour {keyword}: {IGNORED[keyword]}."
+                self.warnings.setdefault(keyword, warning)
+            case _:
+                raise refusal_of(keyword)
+
+    def inline(
+        self, scope: _Scope, name: str, opener: str, lines: Lines
+    ) -> tuple[str, list[str]] | None:
+        """The name under which the description is kept, and the words that follow its end."""
+        if opener != "{" and not (opener.startswith("@=") and opener[2:]):
+            return None
+        closer, origin = "}" if opener == "{" else f"@{opener[2:]}", lines.origin
+        body: list[str] = []
+        while (line := lines.next_statement()) is not None:
+            if (found := _first_word(line))[0] == closer:
+                key = f"the description of {scope.prefix}{name} ({origin})"
+                self.descriptions[key] = "\n".join(body)
+                return key, found[1].split()
+            body.append(line)
+        raise InputError("this block is never closed", f"End it with a line '{closer}'.", origin)
+
+    def declare(
+        self, scope: _Scope, name: str, recipe: Recipe, options: list[str], is_final: bool = False
+    ) -> None:
+        _check_name(scope, name)
+        if len(self.names) == MAX_NODES:
+            cause = f"a workflow may have at most {MAX_NODES:,} nodes"
+            raise InputError(cause, "Split it with SUBDAG, or queue many jobs in one node.")
+        recipe.folder, flags = _options(scope, options, ("NOOP",) if is_final else ("NOOP", "DONE"))
+        if is_final:
+            if self.final is not None or scope.prefix:
+                raise InputError("there may be one FINAL node, and not in a splice", "Use JOB.")
+            self.final = len(self.names)
+        scope.nodes[name] = len(self.names)
+        self.names.append(scope.prefix + name)
+        self.drafts.append(Draft(recipe, dict.fromkeys(flags, True)))
+
+    def splice(self, scope: _Scope, name: str, file: str, options: list[str]) -> None:
+        _check_name(scope, name)
+        first_node, first_join = len(self.names), len(self.joins)
+        self.read_scope(_Scope(f"{scope.prefix}{name}+", _options(scope, options, ())[0]), [file])
+        nodes, joins = range(first_node, len(self.names)), self.joins[first_join:]
+        parents = {node for above, _ in joins for node in above}
+        children = {node for _, below in joins for node in below}
+        scope.splices[name] = _Ends(
+            [node for node in nodes if node not in children],
+            [node for node in nodes if node not in parents],
+        )
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    first, rest, *_ = *text.split(maxsplit=1), "", ""
+    return first, rest
+
+
+def _own(scope: _Scope, category: str) -> str:
+    """A splice has its own categories, but for those that begin with +."""
+    return category if category.startswith("+") else scope.prefix + category
+
+
+def _check_name(scope: _Scope, name: str) -> None:
+    if name in scope.nodes or name in scope.splices:
+        raise InputError(f"the name {excerpt(name)} is taken", "Give each node its own.")
+    is_long = len(scope.prefix + name) > MAX_NAME_CHARACTERS
+    if name.upper() in _RESERVED or "+" in name or is_long or not name.isprintable():
+        advice = f"Use at most {MAX_NAME_CHARACTERS} characters, no + and no keyword."
+        raise InputError(f"{excerpt(name)} cannot be a node's name", advice)
+
+
+def _options(scope: _Scope, words: list[str], allowed: Sequence[str]) -> tuple[str, list[str]]:
+    """The folder, and the flags in lower case."""
+    folder, flags, pending = scope.folder, [], iter(words)
+    for word in pending:
+        if word.upper() in allowed:
+            flags.append(word.lower())
+        elif word.upper() == "DIR" and (named := next(pending, None)):
+            folder = os.path.join(scope.folder, named)
+        else:
+            raise Malformed
+    return folder, flags

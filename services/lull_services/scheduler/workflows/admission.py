@@ -1,0 +1,78 @@
+"""What a workflow must be like to enter the log, and how its recipes are kept beside it."""
+
+from msgspec.structs import replace
+
+from lull_events import requests
+from lull_events.access import NAME
+from lull_events.records import PoolState
+from lull_events.workflows import FILE
+from lull_formats import classad
+from lull_formats.dag.graph import MAX_LINKS, MAX_NAME_CHARACTERS, Graph
+from lull_formats.table import Table
+from lull_formats.transfer.plans import is_homeless
+from lull_services.scheduler.checks import MAX_ROW_CHARACTERS, Refusal
+
+MAX_CATEGORIES = 1000
+# No variable's name has an equals sign, so these can share a table with the environment.
+RECIPE, DESCRIPTION = "=recipe", "=description "
+
+
+def kept_beside(environment: Table | None, plan: requests.Plan) -> Table:
+    """One row for each node."""
+    descriptions = {DESCRIPTION + name: text for name, text in plan.descriptions.items()}
+    common = (environment.row(0) if environment else {}) | descriptions
+    return Table(len(plan.recipes), common, {RECIPE: list(plan.recipes)})
+
+
+def filesystem_of(ads: Table) -> str:
+    return classad.string_in(ads.cell("FileSystemDomain", 0))
+
+
+def check(state: PoolState, owner: str, ads: Table, plan: requests.Plan) -> None:
+    """A cycle needs no check: its nodes would never start, and the workflow would fail."""
+    if ads.count != 1 or not NAME.fullmatch(filesystem_of(ads)):
+        raise Refusal("invalid", "a workflow is one job, which names its FileSystemDomain.")
+    if is_homeless(ads):
+        advice = "Submit it from one that has, or see 'lull join --help'."
+        cause = "a workflow's files are read where they lie, and this machine has not joined"
+        raise Refusal("invalid", f"{cause} the pool as a managed one. {advice}")
+    if not _is_sound(plan.graph) or len(plan.recipes) != len(plan.graph.names):
+        raise Refusal("invalid", "the graph is malformed. Submit it as a DAG file.")
+    if len(plan.graph.categories) > MAX_CATEGORIES:
+        raise Refusal("invalid", f"at most {MAX_CATEGORIES:,} categories may have a MAXJOBS.")
+    if max(map(len, (*plan.recipes, *plan.descriptions.values()))) > MAX_ROW_CHARACTERS:
+        limit = f"{MAX_ROW_CHARACTERS:,} characters"
+        raise Refusal("invalid", f"a node may have at most {limit}. Put the data in a file.")
+    for number in state.workflows:
+        other = state.clusters[number]
+        same = (other.ads.cell(n, 0) == ads.cell(n, 0) for n in (FILE, "FileSystemDomain"))
+        if other.owner == owner and all(same):
+            advice = f"Wait for it, or end it with 'lull rm {number}'."
+            file = classad.string_in(ads.cell(FILE, 0))
+            raise Refusal("wrong_state", f"{file} is already running as job {number}. {advice}")
+
+
+def _is_sound(graph: Graph) -> bool:
+    sides = [side for join in graph.joins for side in join]
+    final = [] if graph.final is None else [graph.final]
+    return bool(
+        len(graph.rules_of) == len(graph.names) > 0
+        and max(graph.rules_of) < len(graph.rules)
+        and max(map(len, graph.names)) <= MAX_NAME_CHARACTERS
+        and "".join(graph.names).isprintable()
+        and all(sides)
+        and sum(map(len, sides)) <= MAX_LINKS
+        and max([0, *map(max, sides), *graph.done, *final]) < len(graph.names)
+        and not (final and any(graph.final in side for side in sides))
+    )
+
+
+def with_attributes(ads: Table, attributes: dict[str, str]) -> Table:
+    """In place of any that the ads have under those names."""
+    ads = ads.respelt(attributes)
+    return replace(
+        ads,
+        common=ads.common | attributes,
+        columns={name: cells for name, cells in ads.columns.items() if name not in attributes},
+        patterns={name: parts for name, parts in ads.patterns.items() if name not in attributes},
+    )

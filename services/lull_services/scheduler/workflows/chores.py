@@ -1,0 +1,85 @@
+"""What a workflow's home is told to do."""
+
+from itertools import islice
+from typing import Literal, cast
+
+import msgspec
+
+from lull_events.records import ClusterRecord
+from lull_events.workflows import NODES_FAILED, WELL, Chore, Node
+from lull_formats.dag.recipes import Recipe, rescue_text
+from lull_formats.table import Table
+from lull_services.scheduler.workflows.admission import DESCRIPTION, RECIPE
+from lull_services.scheduler.workflows.lanes import Lanes
+
+_PARENTS_NAMED = 100
+
+
+def id_of(workflow: int, index: int, node: Node) -> str:
+    return f"{workflow}.{index}.{node.retry}.{node.phase}"
+
+
+def rescue_id(workflow: int) -> str:
+    return f"{workflow}.rescue"
+
+
+def place_of(chore: str) -> tuple[int, int | None]:
+    """Its workflow and its node."""
+    workflow, node = chore.split(".")[:2]
+    return int(workflow), int(node) if node.isdigit() else None
+
+
+def parents_of(lanes: Lanes, index: int) -> str:
+    parents = dict.fromkeys(islice(lanes.links.parents(index), _PARENTS_NAMED))
+    return ",".join(lanes.graph.names[parent] for parent in parents)
+
+
+def chore(name: str, cluster: ClusterRecord, lanes: Lanes, kept: Table) -> Chore:
+    graph, index, ad = lanes.graph, place_of(name)[1], cluster.ads.row(0)
+    if index is None:
+        return Chore(name, cluster.id, "rescue", ad, cluster.owner, {}, text=_rescue(lanes))
+    node, stop = lanes.active[index], lanes.workflow.stop
+    macros = {
+        "JOB": graph.names[index],
+        "NODE": graph.names[index],
+        "RETRY": node.retry,
+        "MAX_RETRIES": graph.rules_for(index).retries,
+        "DAGID": cluster.id,
+        "DAG_STATUS": stop.status if stop else NODES_FAILED if lanes.failed else WELL,
+        "FAILED_COUNT": lanes.failed,
+        "NODE_COUNT": len(graph.names),
+    }
+    if node.phase == "submit":
+        macros["CLUSTERID"], macros["PRIORITY"] = node.cluster, graph.rules_for(index).priority
+        macros["DAG_PARENT_NAMES"] = parents_of(lanes, index)
+    if node.phase == "post":
+        macros["RETURN"], macros["PRE_SCRIPT_RETURN"] = node.result, node.pre_result
+        macros["CLUSTERID"], macros["JOB_COUNT"] = node.cluster or -1, node.jobs
+        macros["JOBID"] = f"{node.cluster or -1}.{node.jobs - 1}"
+    recipe = kept.cell(RECIPE, index) or ""
+    return Chore(
+        name,
+        cluster.id,
+        cast(Literal["pre", "submit", "post"], node.phase),
+        ad,
+        cluster.owner,
+        {variable: text for variable, text in kept.common.items() if "=" not in variable},
+        recipe,
+        kept.common.get(DESCRIPTION + _file_in(recipe)),
+        {macro: str(value) for macro, value in macros.items()},
+    )
+
+
+def _file_in(recipe: str) -> str:
+    try:
+        return msgspec.json.decode(recipe, type=Recipe).file
+    except (msgspec.MsgspecError, RecursionError):
+        return ""  # the home says what is wrong with it
+
+
+def _rescue(lanes: Lanes) -> str:
+    """The FINAL node is left out, since it runs every time."""
+    names, phase = lanes.graph.names, lanes.workflow.phase
+    done = [n for i, n in enumerate(names) if phase(i) == "done" and i != lanes.graph.final]
+    failed = [names[index] for index in lanes.workflow.nodes if phase(index) == "failed"]
+    return rescue_text(len(names), done, failed)

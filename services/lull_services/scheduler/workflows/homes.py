@@ -1,0 +1,105 @@
+"""Getting chores to the workflows' homes, and noticing when a home is gone.
+
+A home reports only while it has chores. Whatever it does not list is sent again. Mail expires
+before a silent home is given up, so one that comes back starts nothing that another has taken.
+"""
+
+from collections.abc import Callable
+
+from lull_events import keys
+from lull_events.records import PoolState
+from lull_events.store import MAIL_KEPT_S
+from lull_events.workflows import REPORT_S, CallOff, Chore, HomeMail, HomeWanted
+from lull_services.scheduler.workflows.admission import filesystem_of
+
+RESEND_MS = REPORT_S * 1000 + 1000
+SILENCE_MS = 30_000
+_LAST_MAIL_MS = SILENCE_MS - MAIL_KEPT_S * 1000 - 5000
+
+
+class Homes:
+    def __init__(self, state: PoolState, chore: Callable[[int, str], Chore | None]) -> None:
+        """`chore` makes one from its workflow and id, unless it has to wait."""
+        self.mail: list[tuple[str, HomeMail]] = []  # with their keys
+        self._state = state
+        self._chore = chore
+        self._due_ms: dict[int, dict[str, int]] = {}  # when to send each, by workflow
+        self._unsent: dict[tuple[int, str], None] = {}
+        self._silent_since_ms: dict[str, int] = {}  # of the homes that owe a report
+        self._wanted_ms: dict[str, int] = {}  # by file system
+
+    def ask(self, workflow: int, chore: str) -> None:
+        self._due_ms.setdefault(workflow, {})[chore] = 0
+        self._unsent[workflow, chore] = None
+
+    def is_open(self, workflow: int, chore: str) -> bool:
+        return chore in self._due_ms.get(workflow, ())
+
+    def close(self, workflow: int, chore: str, call_off: bool = False) -> None:
+        sent = self._due_ms.get(workflow, {}).pop(chore, None)
+        self._unsent.pop((workflow, chore), None)
+        if not self._due_ms.get(workflow):
+            self._due_ms.pop(workflow, None)
+        if sent and call_off and (home := self._state.workflows[workflow].home):
+            self.mail.append((keys.chores(home), CallOff([chore])))
+
+    def chores_of(self, workflow: int) -> list[str]:
+        return list(self._due_ms.get(workflow, ()))
+
+    def ask_again(self, workflow: int) -> None:
+        self._unsent |= dict.fromkeys((workflow, chore) for chore in self.chores_of(workflow))
+
+    def homeless_on(self, filesystem: str) -> list[int]:
+        return [
+            number
+            for number in self._due_ms
+            if not self._state.workflows[number].home and self._filesystem(number) == filesystem
+        ]
+
+    def has_answered(self, home: str) -> None:
+        self._silent_since_ms.pop(home, None)
+
+    def heard(self, home: str, holds: list[str], now_ms: int) -> None:
+        self.has_answered(home)
+        void = set(holds)
+        for number, due in self._due_ms.items():
+            if self._state.workflows[number].home == home:
+                for chore in void & due.keys():
+                    due[chore] = now_ms + RESEND_MS
+                    void.remove(chore)
+                    self._silent_since_ms[home] = now_ms
+        if void:
+            self.mail.append((keys.chores(home), CallOff(sorted(void))))
+
+    def tick(self, now_ms: int) -> list[int]:
+        """The workflows whose home is given up."""
+        busy = {self._state.workflows[number].home for number in self._due_ms}
+        self._silent_since_ms = {h: ms for h, ms in self._silent_since_ms.items() if h in busy}
+        lost = {h for h, since in self._silent_since_ms.items() if now_ms - since > SILENCE_MS}
+        for number, due in self._due_ms.items():
+            self._unsent |= dict.fromkeys((number, one) for one, ms in due.items() if ms <= now_ms)
+        for home in lost:
+            del self._silent_since_ms[home]
+        return [n for n, one in self._state.workflows.items() if one.home in lost] if lost else []
+
+    def send(self, now_ms: int) -> None:
+        unsent, self._unsent = self._unsent, {}
+        for number, name in unsent:
+            if not (home := self._state.workflows[number].home):
+                self._want_home(self._filesystem(number), now_ms)
+            elif chore := self._chore(number, name):
+                if now_ms - self._silent_since_ms.setdefault(home, now_ms) < _LAST_MAIL_MS:
+                    self.mail.append((keys.chores(home), chore))
+                self._due_ms[number][name] = now_ms + RESEND_MS
+
+    def homed(self, workflow: int) -> None:
+        self._wanted_ms.pop(self._filesystem(workflow), None)
+        self.ask_again(workflow)
+
+    def _want_home(self, filesystem: str, now_ms: int) -> None:
+        if self._wanted_ms.get(filesystem, now_ms) <= now_ms:
+            self._wanted_ms[filesystem] = now_ms + MAIL_KEPT_S * 1000 // 2
+            self.mail.append((keys.home_wanted(filesystem), HomeWanted()))
+
+    def _filesystem(self, workflow: int) -> str:
+        return filesystem_of(self._state.clusters[workflow].ads)

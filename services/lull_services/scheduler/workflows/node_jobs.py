@@ -1,0 +1,41 @@
+"""Holding, releasing and removing the jobs that a workflow has queued."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from lull_events import facts, ids
+from lull_events.facts import Fact
+from lull_events.records import JobRecord, PoolState
+from lull_services.scheduler.job_policy import HELD_BY_USER
+
+
+def _those(state: PoolState, cluster: int, test: Callable[[JobRecord], bool]) -> ids.Ranges:
+    jobs = state.jobs_of(cluster) if cluster in state.clusters else ()
+    return ids.ranges_of(ids.split_id(job.id)[1] for job in jobs if test(job))
+
+
+def _hold_reason(workflow: int) -> str:
+    return f"its workflow {workflow} is held"
+
+
+def held(state: PoolState, workflow: int, clusters: Iterable[int]) -> Iterator[Fact]:
+    for cluster in clusters:
+        if procs := _those(state, cluster, lambda job: job.fate == "queued"):
+            yield facts.JobsHeld(cluster, procs, _hold_reason(workflow), HELD_BY_USER)
+
+
+def released(state: PoolState, workflow: int, clusters: Iterable[int]) -> Iterator[Fact]:
+    """A job that was held for a reason of its own stays so."""
+    why = _hold_reason(workflow)
+    for cluster in clusters:
+        if procs := _those(state, cluster, lambda job: job.fate == "held" and job.reason == why):
+            yield facts.JobsReleased(cluster, procs, f"its workflow {workflow} was released")
+
+
+def removed(state: PoolState, cluster: int, reason: str) -> Iterator[Fact]:
+    if procs := _those(state, cluster, lambda job: job.fate in ("queued", "held")):
+        yield facts.JobsRemoved(cluster, procs, reason)
+
+
+def are_final(state: PoolState, cluster: int) -> bool:
+    """So their files have been delivered."""
+    return cluster not in state.clusters or all(job.is_final for job in state.jobs_of(cluster))
