@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from lull_events import identity
 from lull_events.access import Token, checked_name
 from lull_events.connection import LOCAL_POOL, NotAllowed, PoolDown, how_to_start
-from lull_events.files import machine_folder
+from lull_events.files import seats_folder
 from lull_formats.errors import LullError, did_you_mean
 
 KEEPER_LOCK = "keeper.lock"  # in a local pool's folder, held while its keeper lives
@@ -24,11 +24,6 @@ class NoPool(PoolDown):
 def named_pool() -> str | None:
     """`--pool` sets the variable too."""
     return os.environ.get("LULL_POOL") or None
-
-
-def seats_folder() -> Path:
-    """Where `lull join` keeps this machine's places in shared pools."""
-    return Path(os.environ.get("LULL_HOME") or machine_folder("lull-worker")).resolve() / "joined"
 
 
 def joined_pools() -> list[str]:

@@ -13,6 +13,11 @@ def machine_folder(name: str) -> Path:
     return Path("/Library/Application Support" if sys.platform == "darwin" else "/var/lib", name)
 
 
+def seats_folder() -> Path:
+    """Where `lull join` keeps this machine's places in shared pools."""
+    return Path(os.environ.get("LULL_HOME") or machine_folder("lull-worker")).resolve() / "joined"
+
+
 def write_private(path: Path, content: bytes) -> bool:
     """Replace a file in one step, for its owner's eyes only. False if it already held this."""
     if path.exists() and path.read_bytes() == content:

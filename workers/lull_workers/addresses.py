@@ -4,9 +4,12 @@ Anybody can call there, or take such a name, so both ends go by the other's cred
 """
 
 import hashlib
+import sys
 from pathlib import Path
 from typing import Literal
 
+from lull_events.files import seats_folder
+from lull_events.identity import listening
 from lull_workers.system import doors
 
 Purpose = Literal["owner", "watchers"]
@@ -17,4 +20,6 @@ def address_of(purpose: Purpose, desktop_folder: Path) -> str:
 
 
 def on_this_machine(purpose: Purpose) -> list[str]:
-    return doors.listening(f"lull-{purpose}/")
+    if sys.platform == "linux":
+        return listening(f"lull-{purpose}/")
+    return [address_of(purpose, seat / "desktop") for seat in sorted(seats_folder().glob("*"))]

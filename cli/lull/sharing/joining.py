@@ -12,13 +12,12 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from lull.home import seats_folder
 from lull.local import processes
 from lull.session import Refused, Session
 from lull_events import host, requests
 from lull_events.access import Principal, Token, checked_name
 from lull_events.connection import NotAllowed
-from lull_events.files import write_private
+from lull_events.files import seats_folder, write_private
 from lull_events.members import PROTOCOL, Terms, digest_of
 from lull_formats.config import DesktopSettings
 from lull_formats.errors import InputError, LullError

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from lull.home import seats_folder
+from lull_events.files import seats_folder
 from lull_formats.errors import LullError
 
 

@@ -11,7 +11,7 @@ import win32service
 import win32serviceutil
 import winerror
 
-from lull.home import seats_folder
+from lull_events.files import seats_folder
 from lull_workers.windows import service
 from lull_workers.windows.api import Handle, os_errors
 

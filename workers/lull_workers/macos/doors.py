@@ -1,7 +1,6 @@
 """Local connections, by sockets in a folder in which only root can make any."""
 
 import contextlib
-import glob
 import os
 import socket
 import struct
@@ -23,10 +22,6 @@ def address(name: str) -> str:
 def for_supervisors(folder: Path) -> str:
     """They are in that folder, and a socket's whole path may be too long."""
     return SOCKET_NAME
-
-
-def listening(prefix: str) -> list[str]:
-    return sorted(glob.glob(f"{address(prefix)}*"))
 
 
 class Door:

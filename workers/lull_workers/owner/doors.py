@@ -8,9 +8,7 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from lull_events.identity import listening, peer_of
-
-__all__ = ["Door", "address", "connect", "listening", "people_here"]
+from lull_events.identity import peer_of
 
 
 def address(name: str) -> str:

@@ -2,12 +2,12 @@
 
 import sys
 
-__all__ = ["Door", "address", "connect", "listening", "people_here"]
+__all__ = ["Door", "address", "connect", "people_here"]
 
 
 if sys.platform == "win32":
-    from lull_workers.windows.doors import Door, address, connect, listening, people_here
+    from lull_workers.windows.doors import Door, address, connect, people_here
 elif sys.platform == "darwin":
-    from lull_workers.macos.doors import Door, address, connect, listening, people_here
+    from lull_workers.macos.doors import Door, address, connect, people_here
 else:
-    from lull_workers.owner.doors import Door, address, connect, listening, people_here
+    from lull_workers.owner.doors import Door, address, connect, people_here

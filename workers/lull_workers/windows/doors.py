@@ -8,7 +8,6 @@ import _winapi
 import contextlib
 import errno
 import hashlib
-import os
 import socket
 import time
 from collections.abc import Sequence
@@ -36,13 +35,6 @@ def address(name: str) -> str:
 
 def for_supervisors(folder: Path) -> str:
     return address(f"lull-supervisors/{hashlib.sha256(bytes(folder)).hexdigest()[:24]}")
-
-
-def listening(prefix: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        found = (_PIPES + name for name in os.listdir(_PIPES))
-        return sorted(one for one in found if one.startswith(address(prefix)))
-    return []
 
 
 class Door:
