@@ -1,9 +1,12 @@
 """When the last input came. Windows tells that only to a program within the same logon."""
 
 import contextlib
+import functools
 import os
 
 import win32api
+import win32con
+import win32service
 import win32ts
 
 from lull_workers.windows.api import os_errors
@@ -33,10 +36,13 @@ class Meter:
         return int(ago_ms if before is None else min(ago_ms, (now - looked) % _WRAP))
 
 
+@functools.cache
 def own_logon() -> int | None:
-    """None for a service."""
+    """None for a service, whose windows are not where the input goes."""
+    station = win32service.GetProcessWindowStation()
+    name = win32service.GetUserObjectInformation(station, win32con.UOI_NAME)
     logon = int(win32ts.ProcessIdToSessionId(os.getpid()))
-    return None if logon == _SERVICES else logon
+    return logon if logon != _SERVICES and name.lower() == "winsta0" else None
 
 
 def logons() -> dict[int, str]:

@@ -14,6 +14,7 @@ import win32file
 import win32process
 import win32security
 
+from lull_events.files import machine_folder
 from lull_workers.windows import account
 from lull_workers.windows.api import Handle, kernel32, os_errors, raw
 
@@ -64,7 +65,7 @@ def _make(folder: Path, sddl: str) -> None:
     with contextlib.suppress(FileExistsError), os_errors():
         if not folder.exists():
             win32file.CreateDirectoryW(str(folder), attributes(sddl))
-    shared = Path(os.environ["PROGRAMDATA"])
+    shared = machine_folder("")
     for each in (folder, *(above for above in folder.parents if shared in above.parents)):
         if not is_trusted(win32security.GetFileSecurity(str(each), _OWNER)):
             raise PermissionError(errno.EACCES, "an ordinary user has made it. Remove", str(each))
