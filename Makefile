@@ -25,7 +25,7 @@ lint: .venv/lint.installed
 	$(BIN)/lint-imports
 
 bench: .venv/test.installed
-	$(BIN)/python benchmarks/trivial_jobs.py
+	$(BIN)/python benchmarks/side_by_side.py
 	$(BIN)/python benchmarks/owner.py
 	$(BIN)/python benchmarks/moving.py
 	$(BIN)/python benchmarks/accounting.py

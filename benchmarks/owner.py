@@ -1,7 +1,6 @@
 """What the owner notices: how soon jobs stop, how fast their own program runs, what a worker costs.
 
-The peer is the real HTCondor, which peers/htcondor-pool unpacks on a Debian host. As root, name an
-ordinary account for it in HTCONDOR_USER. HTCONDOR_PREFIX keeps the download for the next run.
+The peer is the real HTCondor, which peers/htcondor-pool unpacks on a Debian host.
 """
 
 import argparse
@@ -127,11 +126,12 @@ def htcondor_delays_ms(rounds: int) -> list[float]:
             type_key()
             os.utime(path)  # the kernel would take up to 8 s more, which is not held against it
 
-        with running_htcondor(CORES, config) as submit:
+        with running_htcondor(CORES, config) as shell:
             Path("spin.py").write_text(SPINNER)
-            submit(
-                f"executable = {PYTHON}\narguments = ../spin.py stamp.$(Process)\n"
-                f"should_transfer_files = NO\nrequest_disk = 1\nqueue {CORES}\n"
+            shell.run(
+                "condor_submit",
+                text=f"executable = {PYTHON}\narguments = ../spin.py stamp.$(Process)\n"
+                f"should_transfer_files = NO\nrequest_disk = 1\nqueue {CORES}\n",
             )
             return delays_ms(Path("pool"), type_and_touch, rounds)
 
@@ -141,9 +141,6 @@ def report_yielding(rounds: int) -> None:
     slowest = statistics.quantiles(ours, n=100, method="inclusive")[-1]
     print(f"Input to every job stopped, ms, {CORES} spinning jobs")
     print(f"  Lull, {rounds} rounds: {spread(ours, 2)}, 99th percentile {slowest:.2f}")
-    if os.getuid() == 0 and "HTCONDOR_USER" not in os.environ:
-        print("  HTCondor was not run: as root it needs HTCONDOR_USER.")
-        return
     theirs = htcondor_delays_ms(max(rounds // 10, 3))
     print(f"  Tuned HTCondor, {len(theirs)} rounds: {spread(theirs, 0)}")
     print(f"  HTCondor / Lull: {statistics.median(theirs) / statistics.median(ours):.0f}")
