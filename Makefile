@@ -22,6 +22,8 @@ lint: .venv/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --config-file tests/mypy/win32.ini
+	$(BIN)/mypy --config-file tests/mypy/darwin.ini
 	$(BIN)/lint-imports
 
 bench: .venv/test.installed

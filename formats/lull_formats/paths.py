@@ -18,7 +18,7 @@ def resolved(folder: str, path: str) -> str:
     """As the submitter's system reads it in that folder."""
     if not path or path == NOWHERE:
         return NOWHERE
-    return (ntpath if is_on_windows(folder) else posixpath).join(folder, path)
+    return ntpath.join(folder, path) if is_on_windows(folder) else posixpath.join(folder, path)
 
 
 def are_alike(one: str, other: str) -> bool:
@@ -28,7 +28,7 @@ def are_alike(one: str, other: str) -> bool:
 
 def name_of(path: str) -> str:
     """The last part of a whole path."""
-    return (ntpath if is_on_windows(path) else posixpath).basename(path)
+    return ntpath.basename(path) if is_on_windows(path) else posixpath.basename(path)
 
 
 def is_plain_on_windows(name: str) -> bool:

@@ -1,5 +1,6 @@
 """When a machine counts as loaded or short of memory, however its system is asked."""
 
+import math
 from collections import deque
 from typing import NamedTuple
 
@@ -23,6 +24,6 @@ class Window:
         self._intervals.append(interval)
         while sum(each.length_s for each in self._intervals) - self._intervals[0][0] >= WINDOW_S:
             self._intervals.popleft()
-        length_s, busy_s, lulls_s = map(sum, zip(*self._intervals, strict=True))
+        length_s, busy_s, lulls_s = map(math.fsum, zip(*self._intervals, strict=True))
         length_s = max(length_s, 1.0)  # a tick or two in a moment say nothing
         return busy_s / length_s, lulls_s / length_s

@@ -4,6 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from ctypes import c_char_p, c_int64, c_long, c_uint32, c_void_p
+from typing import Any
 
 from lull_workers.clock import steady_ms
 
@@ -18,14 +19,15 @@ def _reader() -> Callable[[], int]:
     io, core = (
         ctypes.CDLL(f"{_FRAMEWORKS}/{n}.framework/{n}") for n in ("IOKit", "CoreFoundation")
     )
-    for function, returns, takes in (
+    signatures: tuple[tuple[Any, Any, list[Any]], ...] = (
         (io.IOServiceMatching, c_void_p, [c_char_p]),
         (io.IOServiceGetMatchingService, c_uint32, [c_uint32, c_void_p]),
         (io.IORegistryEntryCreateCFProperty, c_void_p, [c_uint32, c_void_p, c_void_p, c_uint32]),
         (core.CFStringCreateWithCString, c_void_p, [c_void_p, c_char_p, c_uint32]),
         (core.CFNumberGetValue, ctypes.c_bool, [c_void_p, c_long, c_void_p]),
         (core.CFRelease, None, [c_void_p]),
-    ):
+    )
+    for function, returns, takes in signatures:
         function.restype, function.argtypes = returns, takes
     service = io.IOServiceGetMatchingService(0, io.IOServiceMatching(b"IOHIDSystem"))
     key = core.CFStringCreateWithCString(None, b"HIDIdleTime", _UTF_8)

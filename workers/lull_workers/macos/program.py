@@ -73,7 +73,9 @@ class Job(Descendants):
                     env=plan.environment | {marks.VARIABLE: str(plan.mark)},
                     start_new_session=True,
                     preexec_fn=self._step_down,
-                    **streams._asdict(),
+                    stdin=streams.stdin,
+                    stdout=streams.stdout,
+                    stderr=streams.stderr,
                 )
             except subprocess.SubprocessError:
                 raise LookupError(f"it may not run as {plan.account}") from None

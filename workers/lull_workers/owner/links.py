@@ -1,21 +1,16 @@
 """The worker's ends of its connections to those who watch for the owner."""
 
 import contextlib
-import os
 import selectors
-import socket
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
 
-from lull_events.identity import peer_of
 from lull_workers.jobs import protocol
 from lull_workers.owner import reports
 from lull_workers.owner.reports import Health, Input, Login, Logins, Report
-from lull_workers.system import marks
 
 _ASK_EVERY_S = 2
 _ANSWER_S = 3  # then the other end counts as hung
@@ -93,47 +88,3 @@ class Link:
         self._allowance -= 1
         if self._allowance < 0 or len(self._health) > _MAX_SOURCES:
             self.close()
-
-
-class Connect(Protocol):
-    def __call__(
-        self, connection: socket.socket, uid: int, *, decode: Callable[[bytes], Report] = ...
-    ) -> Link: ...
-
-
-class Door:
-    """Where the watchers of logins call. Open to any user who may log in, but to no job."""
-
-    def __init__(self, address: str, selector: selectors.BaseSelector, connect: Connect) -> None:
-        self.links: list[Link] = []
-        self._selector = selector
-        self._connect = connect
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._listener.setblocking(False)
-        self._listener.bind(address)
-        self._listener.listen()
-        selector.register(self._listener, selectors.EVENT_READ, self._admit)
-
-    def tick(self) -> None:
-        for link in self.links:
-            link.tick()
-
-    def close(self) -> None:
-        for link in self.links:
-            link.close()
-        self._selector.unregister(self._listener)
-        self._listener.close()
-
-    def _admit(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except OSError:
-            return
-        pid, uid = peer_of(connection)
-        self.links = [link for link in self.links if link.is_open]
-        is_full = sum(link.uid == uid for link in self.links) >= MAX_WATCHERS_A_USER
-        # A caller that has ended, and left the connection to a child, may have been a job.
-        if is_full or marks.is_job(pid) or not os.path.exists(f"/proc/{pid}"):
-            connection.close()
-        else:
-            self.links.append(self._connect(connection, uid))

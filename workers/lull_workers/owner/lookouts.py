@@ -17,7 +17,8 @@ from inotify_simple import INotify, flags
 
 from lull_workers.owner import reports, watcher
 from lull_workers.owner.devices import devices_in
-from lull_workers.owner.links import Connect, Link
+from lull_workers.owner.links import Link
+from lull_workers.owner.watchers_door import Connect
 
 _RESTART_S = 1
 # udev sets a device's permissions after the kernel has made it.

@@ -14,7 +14,7 @@ from lull_formats.config.settings import OwnerSource
 from lull_workers import addresses
 from lull_workers.clock import steady_us
 from lull_workers.owner import places
-from lull_workers.owner.links import Door, Link
+from lull_workers.owner.links import Link
 from lull_workers.owner.lookouts import (
     DeviceReader,
     OwnWatcher,
@@ -23,6 +23,7 @@ from lull_workers.owner.lookouts import (
 )
 from lull_workers.owner.reports import Health, Input, Login, SourceStatus
 from lull_workers.owner.terminals import Terminals
+from lull_workers.owner.watchers_door import Door
 
 _OF_A_LOGIN = ("x11", "wayland", "gnome")
 _LOGIND = ("logind", "")

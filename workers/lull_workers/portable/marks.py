@@ -26,8 +26,10 @@ def is_job(pid: int) -> bool:
 
 def kill_bearers(mark: int) -> None:
     """On Windows a job has gone with its supervisor."""
+    if sys.platform == "win32":
+        return
     killed: set[psutil.Process] = set()
-    while sys.platform != "win32" and (alive := _bearers(mark) - killed):
+    while alive := _bearers(mark) - killed:
         for process in alive:
             with contextlib.suppress(psutil.Error):
                 process.kill()

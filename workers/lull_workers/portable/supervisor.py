@@ -50,9 +50,9 @@ class _Supervisor(Supervision):
         self.call_worker()
         self.heard_ms = steady_ms()
         errand = self.plan.errand
-        self.meanwhile(lambda: errand and carrying.bring_in(errand), self.begin)
+        self.meanwhile(lambda: carrying.bring_in(errand) if errand else None, self.begin)
         while self.outcome is None:
-            waiting_for = [self.bell, *([self.link] if self.link else [])]
+            waiting_for: list[Bell | Link] = [self.bell, self.link] if self.link else [self.bell]
             ready = select.select(waiting_for, [], [], LOOK_AROUND_S)[0]
             if self.link in ready:
                 self.listen()

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import win32api
 import win32con
@@ -25,7 +26,7 @@ _DYING_S = 2.0
 class JobObject:
     @os_errors()
     def __init__(self, kills_on_close: bool = True) -> None:
-        self._handle: Handle = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
+        self._handle: Handle = win32job.CreateJobObject(None, "")
         self._frozen: dict[int, Handle] = {}  # a handle keeps its process's id from being reused
         self._port: Handle = None
         self._cpus: int | None = None
@@ -50,7 +51,7 @@ class JobObject:
         share = min(10_000 * cpus // kernel32.GetActiveProcessorCount(0xFFFF), 10_000)
         self._offer(_CPU_RATE, (ctypes.c_uint32 * 2)(_HARD_CAP, max(share, 1)))
 
-    def _offer(self, kind: int, value: "ctypes.Array[ctypes._CData]") -> None:
+    def _offer(self, kind: int, value: "ctypes.Array[Any]") -> None:
         """Remote Desktop's own fair share rules a CPU rate out, for one."""
         kernel32.SetInformationJobObject(raw(self._handle), kind, value, ctypes.sizeof(value))
 

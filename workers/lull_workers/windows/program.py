@@ -78,7 +78,7 @@ class Job(JobObject):
         with trying_to("put the job in a Job Object"), os_errors():
             self.take(self._process)
             win32process.ResumeThread(thread)
-        return self._pid
+        return int(self._pid)
 
     def _found(self) -> str:
         """Windows is not on the same drive everywhere, so its own programs go by their names."""
