@@ -11,7 +11,7 @@ import msgspec
 
 from lull import pinning
 from lull.commands.shared import json_option, pool_option, print_json, print_table, session
-from lull.console import printable
+from lull.console import ending_signals, printable
 from lull.selection import checked_target
 from lull_events.access import checked_name
 from lull_formats.errors import InputError, LullError, Origin
@@ -142,7 +142,8 @@ def _gather(
         words = shlex.split(program or "") or ["true"]
     except ValueError as error:
         raise click.UsageError(f"--program: {error}.") from None
-    for number in (signal.SIGTERM, signal.SIGHUP):  # a cancelled CI job must give its nodes back
+    # A cancelled CI job must give its nodes back.
+    for number in set(ending_signals()) - {signal.SIGINT}:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     if not live:
         return list(verifying.on_pool(session(), machines, cases, words, timeout)), []

@@ -50,7 +50,8 @@ def _marked(folders: Folders) -> Iterator[tuple[Part, psutil.Process]]:
 
 
 def running(folders: Folders) -> dict[Part, psutil.Process]:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":  # which alone has local pools
+        return {}
     found = {}
     for part, process in _marked(folders):
         with contextlib.suppress(ProcessLookupError, psutil.Error):

@@ -4,9 +4,6 @@ import os
 import sys
 from contextlib import suppress
 
-if sys.platform != "win32":
-    import pwd
-
 GUEST_ACCOUNT = "lull-job"
 _NOBODY = 65534
 
@@ -15,6 +12,8 @@ def become(name: str) -> None:
     """For good, with that user's groups. Raises LookupError if no job may run so."""
     if sys.platform == "win32":
         raise LookupError("Windows has another way")
+    import pwd
+
     try:
         account = pwd.getpwnam(name)
     except KeyError:

@@ -62,7 +62,6 @@ def cpu_features(cpuinfo: str) -> list[str]:
 
 def _platform() -> str:
     """Nearly every job has the C library mapped. A desktop checks the rest before it restores."""
-    assert sys.platform == "linux"
     library = re.search(
         r"(?m)/\S*/(libc[.-][^/\s]*|ld-musl[^/\s]*)$", Path("/proc/self/maps").read_text()
     )
