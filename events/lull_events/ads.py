@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from lull_events import ids
 from lull_events.checkpoints import Checkpoint
@@ -147,8 +148,18 @@ def _exit(code: int | None, signal: int | None) -> dict[str, str]:
 
 def _overlay(*layers: Mapping[str, str]) -> dict[str, str]:
     """Later layers win, whatever the letter case."""
+    merged: dict[str, str] = {}
+    for layer in layers:
+        merged.update(layer)
+    if _are_distinct(tuple(merged)):
+        return merged
     entries = {name.lower(): (name, text) for layer in layers for name, text in layer.items()}
     return dict(entries.values())
+
+
+@lru_cache(maxsize=64)
+def _are_distinct(names: tuple[str, ...]) -> bool:
+    return len({*map(str.lower, names)}) == len(names)
 
 
 def situation(idle_s: int, sample: Sample, now_s: int) -> dict[str, Scalar]:
@@ -190,8 +201,11 @@ def free_slot(
     return values | slot(machine.name, number, "Unclaimed", "Idle", machine.changed_ms // 1000)
 
 
+_literal = lru_cache(maxsize=1024, typed=True)(classad.literal)
+
+
 def with_values(ad: classad.Ad, values: Mapping[str, Scalar]) -> classad.Ad:
-    return {**ad, **{name.lower(): classad.literal(value) for name, value in values.items()}}
+    return {**ad, **{name.lower(): _literal(value) for name, value in values.items()}}
 
 
 def machine_ad(

@@ -68,6 +68,9 @@ JOB_ROOTS = (
     "checkpointrequirements",
 )
 
+# Of the job, by `admits` itself and not by the machine's expressions.
+READ_FOR_ADMISSION = ("allowguest", "filesystemdomain", "inputsstaged", "checkpointrequirements")
+
 LONGEST_PRESENCE_S = 10
 
 Step = Literal["suspend", "continue", "preempt"]

@@ -78,8 +78,9 @@ class Upload:
     def write(self, chunks: list[bytes]) -> None:
         self._store.charge(self._user, sum(map(len, chunks)))
         start = self._file.tell()
-        for view in map(memoryview, chunks):
-            self._digest.update(view)
+        for chunk in chunks:
+            self._digest.update(chunk)
+            view = memoryview(chunk)
             while view:
                 view = view[self._file.write(view) :]
         if hasattr(os, "posix_fadvise"):  # it starts the disk on them, so the last sync is short

@@ -109,11 +109,15 @@ class ServerFolder(NamedTuple):
         return Token.decode(self.token_file.read_text())
 
 
+def collect_garbage_seldom() -> None:
+    """A large pool is millions of objects, and looking for cycles took half the time."""
+    gc.set_threshold(100_000)
+
+
 def begin_service(role: str) -> ServerFolder:
     """Start of `python -m SERVICE FOLDER`: there is only ever one of each in a folder."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    # A fact about 100,000 jobs makes as many records, and looking for cycles took half its time.
-    gc.set_threshold(100_000)
+    collect_garbage_seldom()
     folder = ServerFolder(Path(sys.argv[1]))
     try:  # the descriptor stays open, and so locked, for as long as the process lives
         lock = os.open(folder.lock_file(role), os.O_RDWR | os.O_CREAT, 0o600)

@@ -13,6 +13,8 @@ from lull_formats.classad.tree import Scalar
 from lull_formats.classad.values import (
     ERROR,
     MAX_STEPS,
+    NO_SCOPE,
+    UNDEFINED,
     AbsoluteTime,
     Ad,
     Evaluation,
@@ -132,18 +134,27 @@ def evaluate(expr: Expr, my: Ad, target: Ad | None = None, now_s: int = 0) -> Va
         scope.target.target, scope.target.is_target = scope, True
     try:
         evaluation.spend(expr.steps)
-        return expr.run(scope)
+        value = expr.run(scope)
     except (TooCostly, RecursionError):
         return ERROR
+    if not isinstance(value, (Scope, list)):
+        scope.target = None  # or the two would be left to the garbage collector
+    return value
 
 
 def lookup(name: str, my: Ad, target: Ad | None = None, now_s: int = 0) -> Value:
     """The value of one of `my`'s own attributes."""
     lowered = name.lower()
-    if (expr := my.get(lowered)) and isinstance(expr.tree, tree.Constant):
-        return evaluate(expr, my)  # a job's arguments cost nothing to read, however long
-    own = Expr(tree.Name(name), lambda scope: scope.value_of(lowered))
-    return evaluate(own, my, target, now_s)
+    if (expr := my.get(lowered)) is None:
+        return UNDEFINED
+    if type(expr.tree) is tree.Constant:
+        return expr.run(NO_SCOPE)  # a job's arguments cost nothing to read, however long
+    return evaluate(_own(lowered), my, target, now_s)
+
+
+@lru_cache(maxsize=256)
+def _own(name: str) -> Expr:
+    return Expr(tree.Name(name), lambda scope: scope.value_of(name))
 
 
 def string_in(text: str | None) -> str:

@@ -1,6 +1,7 @@
 """Syntax tree to closures, and the rules for finding an attribute."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import assert_never
 
 from lull_formats.classad import tree
@@ -8,7 +9,18 @@ from lull_formats.classad.functions import FUNCTIONS, Function
 from lull_formats.classad.operators import BINARY, unary
 from lull_formats.classad.parser import parse_tree
 from lull_formats.classad.tree import Node
-from lull_formats.classad.values import ERROR, UNDEFINED, Expr, Run, Scope, Value, truth, wrap
+from lull_formats.classad.values import (
+    ERROR,
+    UNDEFINED,
+    Evaluation,
+    Expr,
+    Run,
+    Scope,
+    TooCostly,
+    Value,
+    truth,
+    wrap,
+)
 from lull_formats.errors import InputError
 
 # What these names mean where no ad has an attribute of that name.
@@ -39,7 +51,26 @@ def _steps(node: Node) -> int:
     return steps
 
 
+def _is_arithmetic(node: Node) -> bool:
+    """On numbers alone, as macros such as `15 * $(MINUTE)` leave it."""
+    if isinstance(node, tree.Constant):
+        return type(node.value) in (int, float)
+    is_plain = isinstance(node, tree.Chain | tree.Parentheses | tree.Items) or (
+        isinstance(node, tree.Call) and node.function.lower() in ("min", "max")
+    )
+    return is_plain and all(map(_is_arithmetic, tree.children(node)))
+
+
 def _compile(node: Node) -> Run:
+    run = _closure(node)
+    if isinstance(node, tree.Chain | tree.Call) and _is_arithmetic(node):
+        with suppress(TooCostly):
+            if isinstance(value := run(Scope({}, Evaluation(0))), int | float):
+                return lambda scope: value
+    return run
+
+
+def _closure(node: Node) -> Run:
     match node:
         case tree.Constant(value):
             constant = wrap(value) if type(value) is int else value
@@ -48,6 +79,8 @@ def _compile(node: Node) -> Run:
             return _reference(name.lower(), from_root)
         case tree.Select(ad, name):
             run_ad, lowered = _compile(ad), name.lower()
+            if isinstance(ad, tree.Name) and (ad.name.lower(), ad.from_root) == ("target", False):
+                return _of_target(lowered, run_ad)
             return lambda scope: _select(run_ad(scope), lowered)
         case tree.Index(container, key):
             run_container, run_key = _compile(container), _compile(key)
@@ -80,7 +113,9 @@ def _reference(name: str, from_root: bool) -> Run:
     built_in = BUILT_IN_NAMES.get(name)
 
     def run(scope: Scope) -> Value:
-        if holder := scope.holder_of(name):
+        if name in scope.ad:
+            return scope.value_of(name)
+        if scope.parent and (holder := scope.holder_of(name)):
             return holder.value_of(name)
         if built_in:
             return built_in(scope)
@@ -89,9 +124,20 @@ def _reference(name: str, from_root: bool) -> Run:
     return run
 
 
+def _of_target(name: str, run_ad: Run) -> Run:
+    """Most of matching is this, so it has a short way."""
+
+    def run(scope: Scope) -> Value:
+        if scope.target is None or scope.parent or "target" in scope.ad:
+            return _select(run_ad(scope), name)
+        return scope.target.value_of(name)
+
+    return run
+
+
 def _select(ad: Value, name: str) -> Value:
     if isinstance(ad, Scope):
-        return (ad.holder_of(name) or ad).value_of(name)
+        return ((ad.parent and ad.holder_of(name)) or ad).value_of(name)
     if isinstance(ad, list):
         return [_select(item, name) for item in ad]
     return UNDEFINED if ad is UNDEFINED else ERROR

@@ -29,6 +29,8 @@ def _unfit(left: Value, right: Value) -> Value:
 
 def _comparison(holds: Callable[[Any, Any], bool]) -> Binary:
     def compare(left: Value, right: Value) -> Value:
+        if type(left) is type(right) is int:
+            return holds(left, right)
         if isinstance(left, str) and isinstance(right, str):
             enough = min(len(left), len(right)) + 1  # so the cost is that of the shorter one
             return holds(utf8(left[:enough]).lower(), utf8(right[:enough]).lower())

@@ -149,8 +149,13 @@ class Scope:
             self.evaluation.change_sides()
 
 
+NO_SCOPE = Scope({}, Evaluation(0))  # for a constant, which reads nothing
+
+
 def truth(value: Value) -> bool | Special:
     """A value as a condition. Numbers count; strings, lists and ads are an error."""
+    if value is True or value is False:
+        return value
     if isinstance(value, int | float):
         return value != 0
     return UNDEFINED if value is UNDEFINED else ERROR

@@ -28,10 +28,18 @@ class Clause(NamedTuple):
         return classad.is_true(classad.evaluate(self.expr, job, machine, now_s))
 
 
-def clauses_of(job: Ad) -> list[Clause]:
+def _demands(job: Ad) -> list[tree.Node]:
     nodes = list(_conjuncts(job["requirements"].tree))
-    if len(nodes) > _MOST_CLAUSES:
-        nodes = [job["requirements"].tree]
+    return nodes if len(nodes) <= _MOST_CLAUSES else [job["requirements"].tree]
+
+
+def demands_of(job: Ad) -> list[Clause]:
+    """Those of its Requirements alone, for a matchmaker that does not ask whether they last."""
+    return [Clause(classad.compile_tree(node), is_lasting=False) for node in _demands(job)]
+
+
+def clauses_of(job: Ad) -> list[Clause]:
+    nodes = _demands(job)
     for request, name in _CAPACITY.items():
         if request in job and classad.lookup(request, job) != 0:
             nodes.append(classad.parse(f"TARGET.{name} >= Request{name}").tree)

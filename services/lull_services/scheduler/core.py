@@ -26,13 +26,13 @@ from lull_formats.table import Table
 from lull_formats.transfer.plans import Saved
 from lull_services.mail.notices import asks_for_mail
 from lull_services.scheduler import desktops, draining, membership, restores, slips, users
+from lull_services.scheduler.board import OutOfTime, TimeIsUp
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.explain import Explainer
 from lull_services.scheduler.health import Health
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.rounds import Rounds
-from lull_services.scheduler.search import OutOfTime, TimeIsUp
 from lull_services.scheduler.workflows import admission, standing
 from lull_services.scheduler.workflows.after import Dependents
 from lull_services.scheduler.workflows.conductor import Conductor

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from lull_events import facts, ids
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats import classad, policy
+from lull_services.scheduler.board import TimeIsUp
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.offers import Desk, Offer, Room
-from lull_services.scheduler.search import TimeIsUp
 from lull_services.scheduler.waiting import Kind
 
 

@@ -14,10 +14,10 @@ from lull_formats import policy
 from lull_formats.config.shares import ShareSettings, lineage
 from lull_formats.transfer.plans import can_reach
 from lull_services.scheduler import clauses
+from lull_services.scheduler.board import TimeIsUp
 from lull_services.scheduler.looks import Likeness, Look
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.offers import Desk, Offer, Room
-from lull_services.scheduler.search import TimeIsUp
 from lull_services.scheduler.standing import PAUSES, about_checkpoints, where_it_stands
 from lull_services.scheduler.waiting import Kind
 

@@ -4,23 +4,27 @@ Work is done when something changes, not on a cycle.
 """
 
 from collections import Counter, deque
-from collections.abc import Set
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from itertools import islice
 
 from lull_events import facts, ids
 from lull_events.measures import Sample
 from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_formats.config import PoolSettings
+from lull_services.scheduler.board import Board, OutOfTime, TimeIsUp
 from lull_services.scheduler.limits import Limits, needs_of
 from lull_services.scheduler.offers import Desk, Offer, Room
-from lull_services.scheduler.search import Candidate, OutOfTime, Search, TimeIsUp, fits
+from lull_services.scheduler.search import Candidate, Search, fits
 from lull_services.scheduler.shares import Shares
+from lull_services.scheduler.turns import Turns
 from lull_services.scheduler.waiting import Kind, Run, Waiting
 from lull_services.state import Step
 
 # Small jobs may pass a large one this often for each CPU that it needs. Then room is kept for it.
 OVERTAKES_PER_CPU = 2
 SHUN_TICKS = 30  # for this long a job that is to be retried keeps off the machine where it failed
+OFFERS_PER_TICK = 500  # are made anew for the clock's sake
 _ALTERNATIVES_TRIED = 20
 _EVERYTHING = Room(2**62, 0, 0, 0)
 
@@ -37,12 +41,16 @@ class Matchmaker:
         self._shuns_end: deque[tuple[int, str]] = deque()
         self._ticks = 0
         self._changed: set[str] = set()
-        self._open: set[str] = set()  # the desktops that have an offer
+        self._board = Board()
+        self._turns: Turns | None = None
+        self._turns_hold_for: object = None
+        self._proposed: tuple[Kind, Run] | None = None
+        self._ageing: deque[str] = deque()
         self._pool_cpus = 0
         self._searches: dict[Kind, Search] = {}
         self._overruns: Counter[str] = Counter()  # by user, since a search last came to its end
         self.running: dict[int, set[str]] = {}  # by cluster
-        read = frozenset[str]().union(*(desk.reads for desk in self.desks.values()))
+        read = frozenset[str]().union(*(desk.named for desk in self.desks.values()))
         for job in state.jobs.values():
             if job.attempt:
                 self._occupy(job, state.clusters[ids.split_id(job.id)[0]])
@@ -57,23 +65,38 @@ class Matchmaker:
         return Shares(self._state, self._settings.shares, self._pool_cpus, now_ms)
 
     def waiting_kinds(self, now_ms: int) -> list[Kind]:
-        return self._in_turn(self.waiting.heads(), self.shares(now_ms))
+        self.waiting.refill()
+        turns = Turns(self._state, self.waiting, self.shares(now_ms), self._overruns)
+        return [kind for kind, _ in turns if self.limits.allow(kind.needs)]
 
     def set_available(self, machine: str, sample: Sample | None) -> None:
         """A desktop gets jobs only while it has a sample, which comes with its heartbeat."""
         desk = self.desks.get(machine)
         if desk and desk.sample != sample:
             desk.sample = sample
-            self._changed.add(machine)
+            self._has_changed(machine)
 
     def limit_jobs(self, machine: str, most: int | None) -> None:
         if self.desks[machine].most_jobs != most:
             self.desks[machine].most_jobs = most
-            self._changed.add(machine)
+            self._has_changed(machine)
+
+    def _has_changed(self, machine: str) -> None:
+        """In a way that may let in a job that it did not."""
+        self._changed.add(machine)
+        self._turns = None
 
     def time_passed(self) -> None:
+        self.waiting.forget_the_empty()
+        self._searches = {kind: one for kind, one in self._searches.items() if kind.runs}
+        self._turns = None
         for_all = any(kind.reads_clock for kind in self.waiting.kinds.values())
-        self._changed.update(n for n, desk in self.desks.items() if for_all or desk.reads_clock)
+        self._ageing = self._ageing or deque(self.desks)
+        for _ in range(min(len(self._ageing), OFFERS_PER_TICK)):
+            desk = self.desks[name := self._ageing.popleft()]
+            may_open = desk.offer or not (desk.is_fixed_size and desk.attempts)
+            if may_open and (for_all or desk.reads_clock):
+                self._changed.add(name)
         self._ticks += 1
         self.kept_off = {
             cluster: left
@@ -88,12 +111,14 @@ class Matchmaker:
 
     def follow(self, step: Step) -> None:
         fact, cluster = step.logged.fact, step.cluster
+        if not isinstance(fact, facts.JobMatched):
+            self._turns = None
         if isinstance(fact, facts.AboutMachine):
             self._follow_machine(fact.machine)
         elif isinstance(fact, facts.ClockSet):
             for name in self._state.machines:
                 self._follow_machine(name)
-            self.waiting = Waiting(self._state, self.waiting.machines_read, self.running)
+            self._sort_anew(self.waiting.machines_name)
         elif cluster and isinstance(fact, facts.JobsSubmitted | facts.JobsUnblocked):
             self.waiting.add_cluster(cluster)
         elif cluster and isinstance(fact, facts.JobsEdited | facts.JobsDeferred):
@@ -140,9 +165,12 @@ class Matchmaker:
         else:
             self.desks[name] = Desk(record)
         self._changed.add(name)
-        reads = self.desks[name].reads
-        if not reads <= self.waiting.machines_read:  # it may tell apart jobs that were one kind
-            self.waiting = Waiting(self._state, self.waiting.machines_read | reads, self.running)
+        named = self.desks[name].named
+        if not named <= self.waiting.machines_name:  # it may tell apart jobs that were one kind
+            self._sort_anew(self.waiting.machines_name | named)
+
+    def _sort_anew(self, machines_name: frozenset[str]) -> None:
+        self.waiting, self._searches = Waiting(self._state, machines_name, self.running), {}
 
     def _occupy(self, job: JobRecord, cluster: ClusterRecord) -> None:
         assert job.attempt
@@ -163,28 +191,32 @@ class Matchmaker:
 
     def propose(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         """One match. Have the matchmaker follow it before asking for the next."""
-        self.kept_free = {}
-        if not ((self._changed or self._open) and (heads := self.waiting.heads())):
+        self.waiting.refill()
+        proposed, self._proposed = self._proposed, None
+        if self.waiting.kinds:
+            self._renew_offers(now_ms)
+        if not (self.waiting.kinds and self._board.offers):
+            self._turns, self.kept_free = None, {}
             return None
-        if any(kind.reads_clock and kind not in self._searches for kind in heads):
-            self._changed |= self._open  # their offers may be hours old
-        self._searches = {k: self._searches.get(k) or Search(k, self.desks) for k in heads}
-        shares = self.shares(now_ms)
-        try:
-            found = self._search(heads, shares, time_is_up) if self._open else None
-        except OutOfTime as overrun:
-            self._overruns[overrun.args[0]] += 1  # so slow expressions delay their own user only
-            raise
-        if found is None:
+        shares, holds_for = self.shares(now_ms), (now_ms, self.waiting.changes)
+        if self._turns is None or self._turns_hold_for != holds_for:
+            self._turns = Turns(self._state, self.waiting, shares, self._overruns)
+            self._turns_hold_for, self.kept_free = holds_for, {}
+        elif proposed:
+            self._turns.has_started(*proposed, shares)
+        if not (found := self._search(self._turns, now_ms, time_is_up)):
             self._overruns.clear()
             return None
-        run, (_, offer, (_, _, room)) = heads[found[0]], found[1]
+        kind, run, (offer, (_, _, room)) = found
+        if not run.is_waiting(self._state):  # it was in line as another kind too, and has started
+            self._turns = None
+            return self.propose(now_ms, time_is_up)
+        self._proposed = (kind, run)
         job, gpus = ids.job_id(run.cluster, run.first), tuple(offer.gpus[: room.gpus])
         place = (offer.machine.name, offer.slot)
-        pinned = offer.cpus_for(found[0])
         number = max(run.attempts, self._state.last_attempt) + 1
         return facts.JobMatched(
-            job, number, *place, room.cpus, room.memory_mb, room.disk_kb, gpus, pinned
+            job, number, *place, room.cpus, room.memory_mb, room.disk_kb, gpus, offer.cpus_for(kind)
         )
 
     def _renew_offers(self, now_ms: int) -> None:
@@ -193,25 +225,37 @@ class Matchmaker:
             self._pool_cpus -= desk.cpus
             desk.renew_offer(now_ms)
             self._pool_cpus += desk.cpus
-            (self._open.add if desk.offer else self._open.discard)(name)
-        if opened := self._changed & self._open:
-            for search in self._searches.values():
-                search.unseen |= opened
+            self._board.put(name, desk.offer)
         self._changed.clear()
 
+    def _search_of(self, kind: Kind, now_ms: int) -> Search:
+        if kind not in self._searches:
+            if kind.reads_clock:  # offers may be hours old
+                offers = self._board.offers
+                self._changed.update(n for n in offers if offers[n].now_s != now_ms // 1000)
+                self._renew_offers(now_ms)
+            self._searches[kind] = Search(kind, self._board)
+        return self._searches[kind]
+
     def _search(
-        self, heads: dict[Kind, Run], shares: Shares, time_is_up: TimeIsUp
-    ) -> tuple[Kind, Candidate] | None:
-        kinds = self._in_turn(heads, shares)
+        self, turns: Turns, now_ms: int, time_is_up: TimeIsUp
+    ) -> tuple[Kind, Run, Candidate] | None:
         overtaken: list[Search] = []
         saving_up: set[object] = set()  # caps under which a large job waits for its CPUs
-        for kind in kinds:
-            search = self._searches[kind]
-            best = search.best(time_is_up, self._closed_to(heads[kind]))
-            if not (wanted := best or search.nearest()):
+        for kind, run in turns:
+            if kind.needs and not self.limits.allow(kind.needs):
+                continue
+            search = self._search_of(kind, now_ms)
+            with self._on_account_of(kind):
+                best = search.best(time_is_up, self._closed_to(run))
+                wanted = best or search.nearest(time_is_up)
+            if not wanted:
+                turns.pass_over(kind, run)
                 continue
             cpus = wanted.terms.room.cpus
-            caps = {cap.group or (kind.owner,): cap for cap in shares.caps(kind.owner, kind.group)}
+            caps = {
+                cap.group or (kind.owner,): cap for cap in turns.shares.caps(kind.owner, kind.group)
+            }
             if not saving_up.isdisjoint(caps) or any(cpus > cap.most for cap in caps.values()):
                 continue
             if full := {name for name, cap in caps.items() if cap.held + cpus > cap.most}:
@@ -221,53 +265,45 @@ class Matchmaker:
                     other.overtaken += 1
                 search.overtaken = 0
                 if not self.desks[best.machine].ranks_jobs:
-                    return kind, best
-                return self._favourite_of(
-                    kind, best, {k: heads[k] for k in kinds}, shares, time_is_up
-                )
+                    return kind, run, best
+                return self._favourite_of((kind, run, best), turns, now_ms, time_is_up)
             elif search.overtaken >= OVERTAKES_PER_CPU * cpus:
                 self.kept_free.setdefault(wanted.machine, wanted.terms.room)
+                turns.pass_over(kind, run)
             else:
                 overtaken.append(search)
         return None
 
-    def _in_turn(self, heads: dict[Kind, Run], shares: Shares) -> list[Kind]:
-        """By fair share. A job's priority orders only its user's own jobs.
-
-        A kind that is at a concurrency limit has no turn.
-        """
-        allowed = [kind for kind in heads if not kind.needs or self.limits.allow(kind.needs)]
-        if len(allowed) < 2:
-            return allowed
-        oldest: dict[str, int] = {}
-        for kind, run in heads.items():
-            oldest[kind.owner] = min(oldest.get(kind.owner, run.cluster), run.cluster)
-        users = {user: (shares.turn_of_user(user), first) for user, first in oldest.items()}
-        groups = {group: shares.turn_of_group(group) for group in {kind.group for kind in allowed}}
-        return sorted(
-            allowed,
-            key=lambda k: (self._overruns[k.owner], groups[k.group], users[k.owner], heads[k]),
-        )
+    @contextmanager
+    def _on_account_of(self, kind: Kind) -> Iterator[None]:
+        """Slow expressions delay their own user only."""
+        try:
+            yield
+        except OutOfTime:
+            self._overruns[kind.owner] += 1
+            self._turns = None
+            raise
 
     def _favourite_of(
-        self,
-        kind: Kind,
-        found: Candidate,
-        heads: dict[Kind, Run],
-        shares: Shares,
-        time_is_up: TimeIsUp,
-    ) -> tuple[Kind, Candidate]:
+        self, first: tuple[Kind, Run, Candidate], turns: Turns, now_ms: int, time_is_up: TimeIsUp
+    ) -> tuple[Kind, Run, Candidate]:
         """A waiting job that the machine ranks higher goes first, to wherever it likes best."""
-        favourite, there = kind, found
-        for rival, run in heads.items():
-            terms = self._searches[rival].terms(found.offer, time_is_up)
+        (favourite, its_run, there), offer = first, first[2].offer
+        for rival, run in turns:
+            with self._on_account_of(rival):
+                terms = self._search_of(rival, now_ms).terms(offer, time_is_up)
             if terms and terms.machine_rank > there.terms.machine_rank:
-                candidate = found._replace(terms=terms)
-                if fits(candidate, self._closed_to(run)) and shares.allow(rival, terms.room.cpus):
-                    favourite, there = rival, candidate
-        closed = self._closed_to(heads[favourite])
-        return favourite, self._searches[favourite].best(time_is_up, closed) or there
+                candidate = Candidate(offer, terms)
+                is_allowed = self.limits.allow(rival.needs) and turns.shares.allow(
+                    rival, terms.room.cpus
+                )
+                if is_allowed and fits(candidate, self._closed_to(run)):
+                    favourite, its_run, there = rival, run, candidate
+        with self._on_account_of(favourite):
+            best = self._searches[favourite].best(time_is_up, self._closed_to(its_run))
+        return favourite, its_run, best or there
 
     def _closed_to(self, run: Run) -> dict[str, Room]:
         """The room on each desktop that these jobs may not have."""
-        return self.kept_free | dict.fromkeys(self.kept_off.get(run.cluster, ()), _EVERYTHING)
+        kept_off = self.kept_off.get(run.cluster)
+        return self.kept_free | dict.fromkeys(kept_off, _EVERYTHING) if kept_off else self.kept_free

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import copy
 from itertools import count
+from operator import add, sub
 from typing import NamedTuple
 
 from lull_events import ads
@@ -23,20 +24,40 @@ class Room(NamedTuple):
 
     @classmethod
     def taken_by(cls, attempts: Iterable[Attempt]) -> "Room":
-        each = [
-            (one.cpus, one.memory_mb, one.disk_kb, len(one.gpus), cpus_of(one.pinned).bit_count())
-            for one in attempts
+        cpus = memory_mb = disk_kb = gpus = real_cpus = 0
+        for one in attempts:
+            cpus, memory_mb, disk_kb = (
+                cpus + one.cpus,
+                memory_mb + one.memory_mb,
+                disk_kb + one.disk_kb,
+            )
+            gpus += len(one.gpus)
+            real_cpus += cpus_of(one.pinned).bit_count() if one.pinned else 0
+        return cls(cpus, memory_mb, disk_kb, gpus, real_cpus)
+
+    @classmethod
+    def plainly_asked_by(cls, kind: Kind) -> "Room | None":
+        """None if it may depend on the machine."""
+        names = ("requestcpus", "requestmemory", "requestdisk" * kind.reserves_disk, "requestgpus")
+        if kind.pin_flags or any(classad.names_in(kind.ad[n]) for n in names if n in kind.ad):
+            return None
+        amounts = [
+            policy.amount(name, kind.ad, None, 0) if name in kind.ad else 0 for name in names
         ]
-        return cls(*map(sum, zip((0, 0, 0, 0, 0), *each, strict=True)))
+        cpus, *rest = (amount or 0 for amount in amounts)
+        return None if None in amounts else cls(max(cpus, 1), *rest)
 
     def plus(self, other: "Room") -> "Room":
-        return Room(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Room(*map(add, self, other))
 
     def minus(self, other: "Room") -> "Room":
-        return Room(*(mine - theirs for mine, theirs in zip(self, other, strict=True)))
+        return Room(*map(sub, self, other))
 
     def holds(self, wanted: "Room") -> bool:
-        return all(need <= max(free, 0) for need, free in zip(wanted, self, strict=True))
+        for need, free in zip(wanted, self, strict=True):  # noqa: SIM110  # a generator is dear here
+            if need > free and need > 0:
+                return False
+        return True
 
 
 class Terms(NamedTuple):
@@ -45,19 +66,43 @@ class Terms(NamedTuple):
     room: Room
 
 
+class Findings:
+    """What searches have found out about a desktop, for one another."""
+
+    def __init__(self) -> None:
+        self.ranks: dict[object, tuple[float, float]] = {}
+        self.passes: dict[object, bool] = {}
+        self.terms: dict[object, Terms | None] = {}
+
+
 class Offer:
     """A desktop's lowest free slot, at one moment. Any change makes a new offer."""
 
-    def __init__(self, desk: "Desk", sample: Sample, now_ms: int) -> None:
+    def __init__(
+        self, desk: "Desk", sample: Sample, now_ms: int, last: "Offer | None" = None
+    ) -> None:
         attempts = desk.attempts.values()
         taken = {attempt.slot for attempt in attempts}
         self.machine = desk.record
         self.slot = next(number for number in count(1) if number not in taken)
         self.now_s = now_ms // 1000
-        self._static = desk.ad
-        values = ads.free_slot(self.machine, sample, self.slot, now_ms)
-        self._values: dict[str, Scalar] = {name.lower(): value for name, value in values.items()}
-        self.ad = ads.with_values(desk.ad, values)
+        self.serial = 0  # on the board
+        self.stands = True
+        self._sample = sample
+        self.about_slot = Findings()
+        self.about_machine: Findings
+        self.ad: classad.Ad
+        if (
+            last
+            and last.machine is self.machine
+            and (last.now_s, last._sample) == (self.now_s, sample)
+        ):
+            name = ads.slot_name(self.machine.name, self.slot)
+            place: dict[str, Scalar] = {"Name": name, "SlotID": self.slot}
+            self.ad, self.about_machine = ads.with_values(last.ad, place), last.about_machine
+        else:
+            values = ads.free_slot(self.machine, sample, self.slot, now_ms)
+            self.ad, self.about_machine = ads.with_values(desk.ad, values), Findings()
         self.gpus = [gpu for gpu in desk.gpus if all(gpu not in one.gpus for one in attempts)]
         self._topology = desk.topology
         self._pinned = sum(cpus_of(one.pinned) for one in attempts if one.pinned)
@@ -68,18 +113,15 @@ class Offer:
             len(desk.gpus),
             desk.real_cpus,
         )
-        self.free = self.whole.minus(Room.taken_by(attempts))._replace(gpus=len(self.gpus))
+        self.free = self.whole.minus(Room.taken_by(attempts))
+        if desk.gpus:
+            self.free = self.free._replace(gpus=len(self.gpus))
 
     def _total(self, name: str) -> int:
         return policy.amount(name, self.ad, None, self.now_s) or 0
 
-    def likeness(self, kind: Kind) -> object:
-        """Offers that are equal in this get the same terms from that kind."""
-        if "*" in kind.reads:
-            return self
-        seen = [self._values.get(name, self._static.get(name)) for name in kind.reads]
-        pinning = kind.pin_flags and (self._topology, self._pinned)
-        return (*seen, pinning, self.now_s if "currenttime" in kind.reads else 0)
+    def findings(self, kind: Kind) -> Findings:
+        return self.about_slot if kind.minds_the_slot else self.about_machine
 
     def cpus_for(self, kind: Kind) -> str:
         """Those that such a job would have to itself, if it is pinned and they are free."""
@@ -117,13 +159,20 @@ class Desk:
         self.sample: Sample | None = None  # None while it is not to be given jobs
         self.most_jobs: int | None = None  # set while there is doubt about its health
         self.offer: Offer | None = None
+        self._last: Offer | None = None  # open or not
         self.cpus = 0  # that it gives the pool, free or not
+        self._texts: dict[str, str] | None = None
         self.update(record)
 
     def update(self, record: MachineRecord) -> None:
         self.record = record
+        if record.ad is self._texts:  # its owner has come or gone, say
+            return
+        self._texts = record.ad
         self.ad = classad.parse_attributes(record.ad)
         named = frozenset[str]().union(*map(classad.names_in, self.ad.values()))
+        self.named = named
+        self.is_fixed_size = not classad.names_in(self.ad.get("cpus", classad.literal(0)))
         self.reads = named | {*policy.MACHINE_ROOTS}
         self.reads_clock = not named.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.ranks_jobs = "rank" in self.ad and bool(classad.names_in(self.ad["rank"]))
@@ -149,6 +198,7 @@ class Desk:
         return self.sample is not None and in_service and is_trusted
 
     def renew_offer(self, now_ms: int) -> None:
-        offer = Offer(self, self.sample, now_ms) if self.sample and self.takes_jobs else None
+        sample = self.sample if self.takes_jobs else None
+        self._last = offer = Offer(self, sample, now_ms, self._last) if sample else None
         self.cpus = offer.whole.cpus if offer else 0
         self.offer = offer if offer and offer.free.cpus > 0 else None

@@ -13,9 +13,9 @@ from lull_events.checkpoints import Resume
 from lull_events.facts import Fact
 from lull_events.records import Attempt, JobRecord, PoolState
 from lull_formats import policy
+from lull_services.scheduler.board import TimeIsUp
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.matchmaker import Matchmaker
-from lull_services.scheduler.search import TimeIsUp
 from lull_services.scheduler.waiting import Kind
 from lull_services.state import Step
 

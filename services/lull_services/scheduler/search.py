@@ -1,28 +1,26 @@
 """One kind of job's way through the desktops' offers.
 
-It looks at each offer once, and keeps the ones that suit it, best first, until that desktop makes
-another.
+It takes them in the order of its liking, and judges only until one suits. One that does not is
+never looked at again.
 """
 
 import heapq
 from collections.abc import Callable, Mapping
-from itertools import count
+from functools import cached_property
 from typing import NamedTuple
 
-from lull_services.scheduler.offers import Desk, Offer, Room, Terms
+from lull_formats import classad, policy
+from lull_formats.classad import Ad
+from lull_services.scheduler import clauses
+from lull_services.scheduler.board import Board, Entry, Order, OutOfTime, TimeIsUp
+from lull_services.scheduler.offers import Offer, Room, Terms
 from lull_services.scheduler.waiting import Kind
 
-_TERMS_REMEMBERED = 4096
-
-TimeIsUp = Callable[[], bool]
-
-
-class OutOfTime(Exception):
-    """The search has not ended. Asking again takes it up where it stopped."""
+_OFFERS_WORTH_SIFTING = 16
+_ADMISSION = classad.parse("{" + ", ".join(policy.READ_FOR_ADMISSION) + "}")
 
 
 class Candidate(NamedTuple):
-    preference: tuple[float, float, float, str, int]  # the lowest is the best
     offer: Offer
     terms: Terms
 
@@ -32,71 +30,112 @@ class Candidate(NamedTuple):
 
 
 class Search:
-    def __init__(self, kind: Kind, desks: dict[str, Desk]) -> None:
-        self.unseen = set(desks)
+    def __init__(self, kind: Kind, board: Board) -> None:
         self.overtaken = 0  # by jobs behind it that fitted where it did not, since its last start
         self._kind = kind
-        self._desks = desks
-        self._suitable: list[Candidate] = []  # a heap
-        self._too_full: list[Candidate] = []  # another, of those that lack the fewest CPUs
-        self._terms: dict[object, Terms | None] = {}
-        self._serial = count()
+        self._board = board
+        self._ranking = board.ranking_for(kind)
+        self._room = Room.plainly_asked_by(kind)
+        self._seen = 0  # the board's serial number
+        self._order = Order()
+        self._next = 0  # in that order
+        self._newer: list[Entry] = []  # a heap
+        self._too_full: list[Entry] = []  # another, of those that lack the fewest CPUs
+        self._token = object()  # for offers to remember it by, without keeping it alive
+
+    @cached_property
+    def _tests(self) -> list[tuple[str, Callable[[Ad, Ad, int], bool]]]:
+        """Each clause of its Requirements, and then the machine's policy. Many kinds share each."""
+        kind = self._kind
+        own = [(kind.key_of(one.expr), one.holds) for one in clauses.demands_of(kind.ad)]
+        return [*own, (kind.key_of(_ADMISSION), _is_admitted)]
 
     def terms(self, offer: Offer, time_is_up: TimeIsUp) -> Terms | None:
         """Whether or not there is room now."""
-        if offer.machine.name == self._kind.shuns:
+        kind, known = self._kind, offer.findings(self._kind)
+        if offer.machine.name == kind.shuns:
             return None
-        likeness = offer.likeness(self._kind)
-        if likeness not in self._terms:
+        if len(self._board.offers) > _OFFERS_WORTH_SIFTING:
+            for key, test in self._tests:
+                if (holds := known.passes.get(key)) is None:
+                    if time_is_up():
+                        raise OutOfTime
+                    holds = known.passes[key] = test(kind.ad, offer.ad, offer.now_s)
+                if not holds:
+                    return None
+            if self._room:
+                job_rank, machine_rank, *_ = self._ranking.entry(offer, time_is_up)
+                return Terms(-job_rank, -machine_rank, self._room)
+        if self._token not in known.terms:
             if time_is_up():
-                raise OutOfTime(self._kind.owner)
-            if len(self._terms) >= _TERMS_REMEMBERED:
-                self._terms.clear()
-            self._terms[likeness] = offer.terms(self._kind)
-        return self._terms[likeness]
+                raise OutOfTime
+            known.terms[self._token] = offer.terms(kind)
+        return known.terms[self._token]
 
     def best(self, time_is_up: TimeIsUp, kept_free: Mapping[str, Room]) -> Candidate | None:
-        self._look(time_is_up)
+        self._catch_up(time_is_up)
         passed_over = []
-        while (found := self._first(self._suitable)) and not fits(found, kept_free):
-            passed_over.append(heapq.heappop(self._suitable))
-        for candidate in passed_over:
-            heapq.heappush(self._suitable, candidate)
+        try:
+            while (found := self._first(time_is_up)) and not fits(found, kept_free):
+                passed_over.append(heapq.heappop(self._newer))
+        finally:
+            for entry in passed_over:
+                heapq.heappush(self._newer, entry)
         return found
 
-    def nearest(self) -> Candidate | None:
+    def nearest(self, time_is_up: TimeIsUp) -> Candidate | None:
         """Of the desktops that would take it once other jobs have ended. Ask after `best`."""
-        return self._first(self._too_full)
+        while self._too_full:
+            if (offer := self._too_full[0][-1]).stands and (terms := self.terms(offer, time_is_up)):
+                return Candidate(offer, terms)
+            heapq.heappop(self._too_full)
+        return None
 
-    def _look(self, time_is_up: TimeIsUp) -> None:
-        for name in list(self.unseen):
-            offer = self._desks[name].offer
-            if offer and (terms := self.terms(offer, time_is_up)):
-                # At equal rank, the owner who has been away longest is least likely to return.
-                tie = (offer.machine.away_since_ms or float("inf"), name, next(self._serial))
-                if offer.free.holds(terms.room):
-                    order = (-terms.job_rank, -terms.machine_rank, *tie)
-                    self._keep(self._suitable, Candidate(order, offer, terms))
-                elif offer.whole.holds(terms.room):
-                    lacking = terms.room.minus(offer.free)
-                    order = (max(lacking.cpus, 0), lacking.memory_mb, *tie)
-                    self._keep(self._too_full, Candidate(order, offer, terms))
-            self.unseen.remove(name)
+    def _catch_up(self, time_is_up: TimeIsUp) -> None:
+        if self._seen == self._board.serial:
+            return
+        if (offers := self._board.few_since(self._seen)) is None:
+            self._order, offers = self._ranking.in_order(time_is_up)
+            self._next, self._newer, self._too_full = 0, [], []
+        for entry in [self._ranking.entry(offer, time_is_up) for offer in offers]:
+            self._keep(self._newer, entry)
+        self._seen = self._board.serial
 
-    def _keep(self, heap: list[Candidate], candidate: Candidate) -> None:
-        if len(heap) > 2 * len(self._desks) + 100:  # old offers below the top are never popped
-            heap[:] = sorted(filter(self._stands, heap))
-        heapq.heappush(heap, candidate)
+    def _first(self, time_is_up: TimeIsUp) -> Candidate | None:
+        """It is left at the top of the heap."""
+        newer, ordered = self._newer, self._order.entries
+        while True:
+            self._next = at = self._order.first_standing(self._next)
+            if at < len(ordered) and not (newer and newer[0] < ordered[at]):
+                heapq.heappush(newer, ordered[at])
+                self._next += 1
+            if not newer:
+                return None
+            if (offer := newer[0][-1]).stands and (terms := self._if_free(newer[0], time_is_up)):
+                return Candidate(offer, terms)
+            heapq.heappop(newer)
 
-    def _first(self, heap: list[Candidate]) -> Candidate | None:
-        while heap and not self._stands(heap[0]):
-            heapq.heappop(heap)
-        return heap[0] if heap else None
+    def _if_free(self, entry: Entry, time_is_up: TimeIsUp) -> Terms | None:
+        offer, room = entry[-1], self._room
+        if room is None or offer.free.holds(room):
+            if not (terms := self.terms(offer, time_is_up)) or offer.free.holds(terms.room):
+                return terms
+            room = terms.room
+        if offer.whole.holds(room):
+            lacking = max(room.cpus - offer.free.cpus, 0), room.memory_mb - offer.free.memory_mb
+            self._keep(self._too_full, (*lacking, *entry[2:]))
+        return None
 
-    def _stands(self, candidate: Candidate) -> bool:
-        return self._desks[candidate.machine].offer is candidate.offer
+    def _keep(self, heap: list[Entry], entry: Entry) -> None:
+        if len(heap) > 2 * len(self._board.offers) + 100:  # old ones below the top are never popped
+            heap[:] = sorted(old for old in heap if old[-1].stands)
+        heapq.heappush(heap, entry)
 
 
 def fits(candidate: Candidate, kept_free: Mapping[str, Room]) -> bool:
     kept, free = kept_free.get(candidate.machine), candidate.offer.free
     return (free.minus(kept) if kept else free).holds(candidate.terms.room)
+
+
+def _is_admitted(job: Ad, machine: Ad, now_s: int) -> bool:
+    return policy.admits(machine, job, now_s)

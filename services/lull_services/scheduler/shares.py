@@ -54,7 +54,8 @@ class Shares:
         self._left_over = dict(self._quotas)  # of each quota, once its parts have had theirs
         self._whole: dict[str, _Use] = {}  # with its parts
         self._own: dict[str, _Use] = {}  # without them
-        if settings.groups:
+        self.has_groups = bool(settings.groups)
+        if self.has_groups:
             self._work_out_groups()
 
     def _work_out_groups(self) -> None:
@@ -66,15 +67,17 @@ class Shares:
             self._quotas[name] = self._left_over[name] = quota
             self._left_over[parent] -= quota
         for name, account in self._state.groups.items():
-            path = self._path(name)
+            path = self.path(name)
             recent = self._recent_cpus(account) - LEAST_RECENT_CPUS
             use = _Use(account.held_cpus, recent, account.total_cpu_s_at(self._now_ms))
             innermost = path[-1] if path else NO_GROUP
             self._own[innermost] = self._own.get(innermost, _Use()).plus(use)
             self._whole |= {group: self._whole.get(group, _Use()).plus(use) for group in path}
 
-    def _path(self, group: str) -> list[str]:
-        return [name for name in lineage(group) if name in self._settings.groups]
+    def path(self, group: str) -> tuple[str, ...]:
+        """The listed groups that it is in, from the outermost."""
+        listed = self._settings.groups
+        return tuple(name for name in lineage(group) if name in listed) if listed else ()
 
     def _share_of(self, account: Account | None) -> Share:
         return account.share if account else Share()
@@ -95,10 +98,9 @@ class Shares:
         has_its_floor = account.held_cpus >= (account.share.floor or 0)
         return has_its_floor, (account.held_cpus + 1) * priority, account.last_match
 
-    def turn_of_group(self, name: str) -> GroupTurn:
-        if not self._settings.groups:
+    def turn_of_group(self, path: tuple[str, ...]) -> GroupTurn:
+        if not self.has_groups:
             return ()
-        path = self._path(name)
         innermost = path[-1] if path else NO_GROUP
         return (
             *(self._whole.get(group, _Use()).turn(self._quotas[group]) for group in path),
@@ -108,7 +110,7 @@ class Shares:
     def caps(self, user: str, group: str) -> Iterator[Cap]:
         if (account := self._state.users.get(user)) and account.share.ceiling:
             yield Cap(None, account.share.ceiling, account.held_cpus)
-        for name in self._path(group):
+        for name in self.path(group):
             if not self._settings.groups[name].accepts_surplus:
                 # A fraction of a small pool must not round down to nothing.
                 yield Cap(name, math.ceil(self._quotas[name] - 1e-9), self._cpus_of(name))

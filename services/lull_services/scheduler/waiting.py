@@ -1,6 +1,7 @@
 """The idle jobs, grouped into kinds that every machine judges alike."""
 
 import heapq
+import sys
 from collections.abc import Iterator, Mapping, Sized
 from itertools import groupby
 from typing import NamedTuple
@@ -28,6 +29,7 @@ _ROOTS = (
     "acctgroup",
     "accountinggroup",
 )
+_OF_THE_SLOT = ("*", "slotid", "name")
 _DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
 
 
@@ -64,6 +66,15 @@ class Kind:
         own_reads = classad.attributes_read(_ROOTS, ad)
         self.reads_clock = not own_reads.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.runs: list[Run] = []  # a heap
+        self.texts: Mapping[str, str] = {}  # of its ad
+        self.machines_name: frozenset[str] = frozenset()
+        self.minds_the_slot = True  # what a machine and it think of each other may differ by slot
+
+    def key_of(self, expr: classad.Expr) -> str:
+        """Of the expression and all of the job that it may read: equal keys give equal values."""
+        reads = classad.attributes_read(classad.names_in(expr) | self.machines_name, self.ad)
+        known = sorted(item for item in self.texts.items() if "*" in reads or item[0] in reads)
+        return sys.intern(repr((classad.unparse(expr.tree), known)))
 
     @classmethod
     def of(cls, cluster: ClusterRecord, job: JobRecord) -> "Kind":
@@ -85,10 +96,13 @@ class Kind:
 
 class Waiting:
     def __init__(
-        self, state: PoolState, machines_read: frozenset[str], running: Mapping[int, Sized]
+        self, state: PoolState, machines_name: frozenset[str], running: Mapping[int, Sized]
     ) -> None:
-        """`machines_read` is every name in any machine's expressions."""
-        self.machines_read = machines_read
+        """`machines_name` is every name in any machine's expressions."""
+        self.machines_name = machines_name
+        self.machines_read = machines_name | {*policy.MACHINE_ROOTS}
+        self.changes = 0  # other than that a kind's first job has gone
+        self._by_user: dict[tuple[str, str], list[Kind]] = {}
         self.kinds: dict[object, Kind] = {}
         self._state = state
         self._running = running
@@ -112,6 +126,7 @@ class Waiting:
         self._backlog = [entry for entry in self._backlog if entry[1][0].cluster != cluster.id]
         for kind in self.kinds.values():
             kind.runs = sorted(run for run in kind.runs if run.cluster != cluster.id)
+        self.changes += 1
         self.add_cluster(cluster)
         prefix = f"{cluster.id}."
         for job in self._state.jobs.values():
@@ -170,9 +185,13 @@ class Waiting:
                 kind, priority = self._classify(cluster, job)
                 known[likeness] = kind, Run(-priority, cluster.id, first, end, 0)
             kind, run = known[likeness]
-            heapq.heappush(kind.runs, run._replace(first=first, stop=end))
+            self._put(kind, run._replace(first=first, stop=end))
 
-    def _refill(self) -> None:
+    def _put(self, kind: Kind, run: Run) -> None:
+        heapq.heappush(kind.runs, run)
+        self.changes += 1
+
+    def refill(self) -> None:
         for cluster in list(self._held_back):
             self._let_more_in(cluster)
         pending, self._backlog = self._backlog, []
@@ -187,14 +206,16 @@ class Waiting:
     def add_again(self, job: JobRecord, shuns: str = "") -> None:
         cluster, proc = ids.split_id(job.id)
         kind, priority = self._classify(self._state.clusters[cluster], job, shuns)
-        heapq.heappush(kind.runs, Run(-priority, cluster, proc, proc + 1, job.attempts))
+        self._put(kind, Run(-priority, cluster, proc, proc + 1, job.attempts))
 
-    def heads(self) -> dict[Kind, Run]:
-        """The first job of each kind. Kinds that have run out are forgotten."""
-        self._refill()
-        firsts = {key: kind.first(self._state) for key, kind in self.kinds.items()}
-        self.kinds = {key: kind for key, kind in self.kinds.items() if firsts[key]}
-        return {self.kinds[key]: run for key, run in firsts.items() if run}
+    def by_user(self) -> dict[tuple[str, str], list[Kind]]:
+        """By user and group. A kind among them may turn out to have no job left."""
+        found = {who: [k for k in kinds if k.runs] for who, kinds in self._by_user.items()}
+        return {who: kinds for who, kinds in found.items() if kinds}
+
+    def forget_the_empty(self) -> None:
+        self.kinds = {key: kind for key, kind in self.kinds.items() if kind.first(self._state)}
+        self._by_user = self.by_user()
 
     def _alike(
         self, cluster: ClusterRecord, procs: ids.Ranges
@@ -225,8 +246,10 @@ class Waiting:
         telling = frozenset(item for item in texts.items() if "*" in reads or item[0] in reads)
         key = (cluster.owner, telling, shuns)
         if key not in self.kinds:
-            self.kinds[key] = Kind(cluster, job, ad, reads)
-            self.kinds[key].shuns = shuns
+            self.kinds[key] = kind = Kind(cluster, job, ad, reads)
+            kind.shuns, kind.texts, kind.machines_name = shuns, texts, self.machines_name
+            kind.minds_the_slot = bool(kind.pin_flags) or not reads.isdisjoint(_OF_THE_SLOT)
+            self._by_user.setdefault((kind.owner, kind.group), []).append(kind)
         return self.kinds[key], cluster.number("JobPrio", ids.split_id(job.id)[1]) or 0
 
 

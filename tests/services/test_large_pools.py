@@ -1,0 +1,60 @@
+"""In a large pool the matchmaker takes short cuts. They must lead where the long way does."""
+
+import random
+
+import pytest
+
+from lull_events import facts, ids, requests
+from lull_events.access import Principal
+from lull_services.scheduler.matchmaker import Matchmaker
+from lull_services.scheduler.offers import Offer
+from lull_services.scheduler.waiting import Kind
+from tests.services.bench import jobs
+
+STARTS = ("true", "true", 'TARGET.Owner != "u1"', "SlotID != 2", "TARGET.RequestMemory < 900")
+RANKS = ("0", "Mips", "-Memory", "Mips * Weight")
+DEMANDS = ("true", "Mips > Least", "Mips > Least && Memory > 1500", 'Machine != "m7"')
+
+
+def choices(matchmaker, kind, now_ms):
+    for name, desk in matchmaker.desks.items():
+        offer = Offer(desk, desk.sample, now_ms)
+        terms = offer.terms(kind)
+        if terms and offer.free.holds(terms.room) and name not in matchmaker.kept_free:
+            yield -terms.job_rank, -terms.machine_rank, name
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_job_gets_its_best_machine_and_none_waits_beside_one(bench, seed, monkeypatch):
+    chance, state, propose = random.Random(seed), bench.state, Matchmaker.propose
+
+    def kind_of(job_id):
+        cluster, proc = ids.split_id(job_id)
+        return Kind.of(state.clusters[cluster], state.job(cluster, proc))
+
+    def checked(matchmaker, now_ms, time_is_up):
+        if matched := propose(matchmaker, now_ms, time_is_up):
+            best = min(choices(matchmaker, kind_of(matched.job), now_ms))
+            assert matched.machine in (best[-1], *matchmaker.kept_free)
+        else:
+            idle = (
+                next((j for j in state.jobs_of(c) if j.status == "idle"), None) for c in state.procs
+            )
+            assert not any(any(choices(matchmaker, kind_of(j.id), now_ms)) for j in idle if j)
+        return matched
+
+    for number in range(80):
+        size = {"Cpus": chance.choice("12"), "Memory": str(chance.randrange(1000, 2000))}
+        bench.join(f"m{number}", Start=chance.choice(STARTS), Mips=str(chance.randrange(9)), **size)
+    monkeypatch.setattr(Matchmaker, "propose", checked)
+    for number in range(12):
+        own = {"Least": str(chance.randrange(8)), "Weight": chance.choice(("1", "-1"))}
+        own |= {"Rank": chance.choice(RANKS), "Requirements": chance.choice(DEMANDS)}
+        table = jobs(15, RequestMemory=chance.choice(("400", "950")), **own)
+        bench.scheduler.handle(
+            Principal("user", f"u{number % 3}"), requests.Submit(table), bench.now
+        )
+    bench.settle()
+    for _ in range(20):
+        bench.finish(chance.choice(bench.running()))
+    assert sum(isinstance(logged.fact, facts.JobMatched) for logged in bench.log) > 90
