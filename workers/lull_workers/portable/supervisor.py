@@ -22,6 +22,7 @@ from lull_workers.jobs import carrying, protocol, tail
 from lull_workers.jobs.allowance import Allowance
 from lull_workers.jobs.protocol import Link, Plan, Stop
 from lull_workers.jobs.supervision import LOOK_AROUND_S, Supervision
+from lull_workers.portable import saving
 from lull_workers.portable.channel import Channel
 from lull_workers.portable.native import doors
 from lull_workers.portable.program import CannotStart, Program, Tally, open_streams, trying_to
@@ -43,14 +44,16 @@ class _Supervisor(Supervision):
         self.bell = Bell()
         self.tally = Tally()
         self.is_to_restart = False  # after it has saved its state, once it may run
+        self.checkpoints = 0
+        self.is_saving = False
+        self.is_at_checkpoint = False  # the server holds all that the job has done
 
     def run(self) -> None:
         told_to_stop = partial(self.stop, Stop("its supervisor was told to stop", grace_ms=0))
         signal.signal(signal.SIGTERM, lambda *_: self.bell.soon(told_to_stop))
         self.call_worker()
         self.heard_ms = steady_ms()
-        errand = self.plan.errand
-        self.meanwhile(lambda: carrying.bring_in(errand) if errand else None, self.begin)
+        self.meanwhile(self.fetch, self.begin)
         while self.outcome is None:
             waiting_for: list[Bell | Link] = [self.bell, self.link] if self.link else [self.bell]
             ready = select.select(waiting_for, [], [], LOOK_AROUND_S)[0]
@@ -72,16 +75,26 @@ class _Supervisor(Supervision):
 
         threading.Thread(target=attend, daemon=True).start()
 
+    def fetch(self) -> Outcome | None:
+        """The job's files, and its checkpoint. None if it can start."""
+        if self.plan.errand and (failure := carrying.bring_in(self.plan.errand)):
+            return failure
+        return saving.restore(self.plan) if self.resumes else None
+
+    @property
+    def resumes(self) -> bool:
+        return bool(self.plan.saving and self.plan.saving.resume)
+
     def begin(self, failure: Outcome | None) -> None:
         if failure or self.stopped_as:
             return self.end(self.stopped_as or failure)
-        if self.launch(goes_on=False):
+        if self.launch(goes_on=self.resumes):
             self.started = True
             self.tell(requests.Started(*self.about))
         return None
 
     def launch(self, goes_on: bool) -> bool:
-        self.is_to_restart = False
+        self.is_to_restart = self.is_at_checkpoint = False
         try:
             with contextlib.ExitStack() as closing:
                 with trying_to(f"run as the user '{self.plan.account}'"), self.job.as_its_user():
@@ -96,13 +109,20 @@ class _Supervisor(Supervision):
     def learn_of_exit(self, exited: requests.Exited) -> None:
         self.leader = 0
         self.job.kill()  # whatever it has left behind
-        saving = self.plan.saving
-        if saving and exited == requests.Exited(saving.exit_code) and not self.stopped_as:
-            self.is_to_restart = True
+        if self.plan.saving and exited == requests.Exited(self.plan.saving.exit_code):
+            self.is_saving, self.checkpoints = True, self.checkpoints + 1
+            so_far = self.used() + Usage(self.wall_ms())
+            self.meanwhile(partial(saving.take, self.plan, self.checkpoints, so_far), self.go_on)
         elif exited.exit_code and self.job.was_refused_memory():
             self.end(self.stopped_as or self.memory.overrun())
         else:
             self.end(self.stopped_as or exited)
+
+    def go_on(self, news: requests.Checkpointed | requests.CheckpointFailed) -> None:
+        self.tell(news)
+        self.is_saving, self.is_at_checkpoint = False, isinstance(news, requests.Checkpointed)
+        self.is_to_restart = not self.stopped_as
+        self.end(self.stopped_as)
 
     def end(self, outcome: Outcome | None) -> None:
         self.outcome = self.outcome or outcome
@@ -113,7 +133,7 @@ class _Supervisor(Supervision):
     def ask_to_end(self, number: int) -> None:
         if self.leader:
             self.job.ask_to_end(number)
-        else:
+        elif not self.is_saving:
             self.kill()
 
     def kill(self) -> None:
@@ -147,7 +167,9 @@ class _Supervisor(Supervision):
                 stderr = tail.read(self.plan.stderr)
         if self.plan.errand and self.started:
             outcome, output = carrying.send_out(self.plan.errand, outcome)
-        self.tell(requests.Ended(*self.about, outcome, usage, stderr, output))
+        self.tell(
+            requests.Ended(*self.about, outcome, usage, stderr, output, self.is_at_checkpoint)
+        )
         # Closing first, with instructions unread, could take the last message back.
         with contextlib.suppress(OSError):
             while self.link and self.link.recv(protocol.MAX_MESSAGE_BYTES):

@@ -20,20 +20,28 @@ from lull_workers.portable.native import doors, idle
 
 POLL_S = 0.025
 _RECONNECT_S = 1.0
+_REPORT_US = 250_000  # after the first of a burst, so that the rhythm of typing goes nowhere
 
 
 def serve(worker: Channel) -> None:
     """Until that worker has gone."""
     meter, told = idle.Meter(), None
+    untold: Input | None = None
+    report_at_us = 0
     with contextlib.suppress(OSError), contextlib.closing(worker):
         while True:
             try:
                 ago_ms, health = meter.new_input_ms(), Health(idle.KIND, "", True, idle.DETAIL)
             except OSError as error:
                 ago_ms, health = None, Health(idle.KIND, "", False, str(error))
-            # Input first, so that the source never seems both working and long idle.
             if ago_ms is not None:
-                worker.send(reports.encode(Input(idle.KIND, "", steady_us() - ago_ms * 1000)))
+                is_first = untold is None and steady_us() >= report_at_us
+                at_us = steady_us() - ago_ms * 1000 if is_first else report_at_us
+                untold = Input(idle.KIND, "", at_us)
+            # Input first, so that the source never seems both working and long idle.
+            if untold and steady_us() >= report_at_us:
+                worker.send(reports.encode(untold))
+                untold, report_at_us = None, steady_us() + _REPORT_US
             if health != told:
                 worker.send(reports.encode(told := health))
             if select.select([worker], [], [], POLL_S)[0]:

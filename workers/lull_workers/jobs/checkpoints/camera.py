@@ -7,7 +7,6 @@ that the user cannot reach by any path, since CRIU trusts an image with its own 
 
 import errno
 import os
-import pwd
 import sys
 from contextlib import suppress
 from functools import partial
@@ -24,15 +23,18 @@ from lull_events.web import Web, WebRefused
 from lull_formats.errors import LullError
 from lull_formats.transfer import parcels
 from lull_formats.transfer.plans import Destination, is_inside
-from lull_workers.jobs import accounts, marks
-from lull_workers.jobs.checkpoints import criu, files, namespaces
+from lull_workers.jobs.checkpoints import files
 from lull_workers.jobs.checkpoints.messages import Failed, Restored, Shot, Stored, Taken
 from lull_workers.jobs.group import figures
-from lull_workers.jobs.program import die_with_parent
 from lull_workers.jobs.quarters import Quarters
 from lull_workers.setup import Setup
-from lull_workers.system.rights import make_private_folder
+from lull_workers.system import rights
 from lull_workers.transfer.porter import patiently
+
+if sys.platform == "linux":  # elsewhere there are only programs that save their own state
+    from lull_workers.jobs import marks
+    from lull_workers.jobs.checkpoints import criu, namespaces
+    from lull_workers.jobs.program import die_with_parent
 
 _MANIFEST = "manifest.json"
 # CRIU's time. It runs at idle priority, perhaps under its owner's hands.
@@ -137,10 +139,11 @@ def _check_own_files(shot: Shot, manifest: Manifest) -> None:
 
 
 def _enter_darkroom(shot: Shot) -> None:
-    make_private_folder(Path(shot.saving.folder))
-    (inner := Path(shot.saving.folder, "image")).mkdir(mode=0o700, exist_ok=True)
-    if shot.account is not None:
-        os.chown(inner, pwd.getpwnam(shot.account).pw_uid, -1)
+    rights.make_private_folder(Path(shot.saving.folder))
+    if not (inner := Path(shot.saving.folder, "image")).exists():
+        inner.mkdir(mode=0o700)
+        if shot.account is not None:
+            rights.give_away(inner, shot.account)
     os.chdir(inner)
     _clear()
 
@@ -152,9 +155,10 @@ def _clear() -> None:
 
 def _become_user(shot: Shot) -> None:
     if shot.account is not None:
-        become = partial(accounts.become, shot.account)
+        become = partial(rights.become, shot.account)
         namespaces.keeping_rights_for_criu(become) if shot.saving.criu else become()
-        die_with_parent()
+        if sys.platform == "linux":
+            die_with_parent()
 
 
 def _told(error: Exception) -> str:

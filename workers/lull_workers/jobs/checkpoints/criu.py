@@ -6,8 +6,8 @@ import signal
 import subprocess
 import time
 
-from lull_formats.errors import LullError
 from lull_workers.jobs.checkpoints import namespaces
+from lull_workers.jobs.checkpoints.messages import CheckpointError
 from lull_workers.jobs.checkpoints.namespaces import JOB_PID
 from lull_workers.jobs.enclosure import send
 from lull_workers.jobs.group import read
@@ -16,10 +16,6 @@ _ALWAYS = ("--no-default-config", "--unprivileged", "--images-dir=.", "--file-lo
 _ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 _ERROR = re.compile(r"Error \([^)]*\): (.*)")
 _SETTLING_S = 30
-
-
-class CheckpointError(LullError):
-    pass
 
 
 def dump(criu: str, limit_s: float) -> None:

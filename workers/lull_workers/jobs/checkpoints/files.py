@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from lull_formats.transfer.parcels import INPUT_TIME
 from lull_formats.transfer.plans import STDERR, STDOUT
-from lull_workers.jobs.checkpoints.criu import CheckpointError
+from lull_workers.jobs.checkpoints.messages import CheckpointError
 from lull_workers.jobs.group import read
 
 # Of files outside a job's own folder. Past these, only a file's length is kept.
@@ -72,14 +72,14 @@ def changed_in(folder: bytes, names: list[str] | None) -> Iterator[bytes]:
     """Relative paths, each folder before what is in it. `names` narrows it, and must all exist."""
     pending = os.listdir(folder)
     if names is not None:
-        pending = [os.fsencode(os.path.normpath(name)) for name in names]
+        pending = [os.fsencode(os.path.normpath(name).replace(os.sep, "/")) for name in names]
         for name in (name for name in pending if not os.path.lexists(os.path.join(folder, name))):
             raise CheckpointError(f"it did not make {os.fsdecode(name)}")
         pending += {*os.listdir(folder)} & {STDOUT.encode(), STDERR.encode()}
     while pending:
         found = os.lstat(path := os.path.join(folder, name := pending.pop()))
         if stat.S_ISDIR(found.st_mode):
-            pending += (os.path.join(name, child) for child in os.listdir(path))
+            pending += (b"%s/%s" % (name, child) for child in os.listdir(path))
         if found.st_mtime != INPUT_TIME:
             yield name
 

@@ -6,9 +6,14 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.requests import Outcome
+from lull_formats.errors import LullError
 from lull_workers.jobs.protocol import Place, Plan, Saving
 
 LAST = b"last"  # to a repeater: do not start the program again
+
+
+class CheckpointError(LullError):
+    pass
 
 
 class Shot(Struct, frozen=True):
