@@ -8,18 +8,21 @@ import sys
 from lull_events import requests
 from lull_formats.submit import Launch
 from lull_workers.clock import steady_ms
+from lull_workers.jobs.forking import Forker
 from lull_workers.jobs.protocol import Assignment, Steer, Stop
 from lull_workers.jobs.supervisors import Supervisors
 from tests.waiting import wait_until
 
 
 class Supervised:
-    def __init__(self, folder, place):
+    def __init__(self, folder, place, starter=Forker):
         self.folder, self.place = folder, place
         self.news, self._steering = [], {}
         self._numbers = itertools.count(1)
         self.selector = selectors.DefaultSelector()
-        self.supervisors = Supervisors(folder, place, self.selector, self.news.append)
+        self.supervisors = Supervisors(
+            folder, place, self.selector, self.news.append, starter=starter
+        )
 
     def start(self, *argv, cpus=1, memory_mb=128, masks=()):
         key = (f"{next(self._numbers)}.0", 1)
@@ -71,10 +74,13 @@ class Supervised:
         self.until(lambda: len(self.output(key)) >= words)
         return self.output(key)
 
-    def close(self):
+    def end_all(self):
         for key in self._steering:
             self.supervisors.instruct(key, Stop("the test is over", grace_ms=0))
             self.end(key)
+
+    def close(self):
+        self.end_all()
         spawner = self.supervisors.starter._spawner
         for link, _ in self.supervisors.starter._idle:
             link.close()

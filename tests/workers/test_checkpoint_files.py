@@ -6,7 +6,7 @@ import pytest
 
 from lull_formats.transfer.parcels import INPUT_TIME
 from lull_workers.jobs.checkpoints import ability, files
-from lull_workers.jobs.checkpoints.criu import CheckpointError
+from lull_workers.jobs.checkpoints.messages import CheckpointError
 
 
 @pytest.fixture
