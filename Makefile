@@ -34,6 +34,7 @@ bench: .venv/test.installed
 	$(BIN)/python benchmarks/accounting.py --ends-only
 	$(BIN)/python benchmarks/monthly_report.py
 	$(BIN)/python benchmarks/recovery.py
+	$(BIN)/python benchmarks/workflows.py
 	$(BIN)/python benchmarks/office_month.py
 
 install: .venv/lull.installed

@@ -113,7 +113,7 @@ def apply(state: PoolState, logged: Logged) -> Step:
             accounts.charge(state, state.clusters[cluster], before, after)
     record = state.clusters[cluster]
     _store(state, cluster, changes)
-    workflows.note_failures(state, fact, record)
+    workflows.note_failures(state, fact, record, changes)
     return step
 
 

@@ -1,10 +1,14 @@
 """How facts change workflows, and the jobs that wait for others. It is a part of `state.apply`."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from lull_events import facts, ids
 from lull_events.records import ClusterRecord, JobRecord, PoolState
 from lull_events.workflows import MARKS, Node, Progress, WorkflowRecord, first_marks
+
+_Changes = Iterable[tuple[JobRecord, JobRecord]]
 
 
 def apply(state: PoolState, fact: facts.WorkflowFact, job: JobRecord) -> JobRecord:
@@ -40,31 +44,33 @@ def apply(state: PoolState, fact: facts.WorkflowFact, job: JobRecord) -> JobReco
     return job
 
 
-def failed_by(fact: facts.Fact, cluster: ClusterRecord) -> ids.Ranges:
+def failed_by(fact: facts.Fact, cluster: ClusterRecord, changes: _Changes) -> ids.Ranges:
     """The cluster's jobs that can no longer succeed, for this fact."""
     match fact:
         case facts.JobsRemoved():
             return fact.procs
+        case facts.JobsCleared():  # with files that were never delivered
+            return ids.ranges_of(ids.split_id(job.id)[1] for job, _ in changes if job.parcel)
         case facts.WorkflowEnded() if fact.exit_code:
             return [(0, 1)]
         case facts.JobCompleted():
             proc = ids.split_id(fact.job)[1]
-            if fact.signal or (fact.exit_code or 0) != success_code(cluster, proc):
+            if fact.signal or (fact.exit_code or 0) != (
+                cluster.number("JobSuccessExitCode", proc) or 0
+            ):
                 return [(proc, proc + 1)]
     return []
 
 
-def success_code(cluster: ClusterRecord, proc: int) -> int:
-    return cluster.number("JobSuccessExitCode", proc) or 0
-
-
-def note_failures(state: PoolState, fact: facts.Fact, cluster: ClusterRecord) -> None:
+def note_failures(
+    state: PoolState, fact: facts.Fact, cluster: ClusterRecord, changes: _Changes
+) -> None:
     """They are kept while a job of the cluster is queued. After that, the history has them."""
     if cluster.id not in state.clusters:
         state.failed.pop(cluster.id, None)
         state.awaited.pop(cluster.id, None)
         return
-    for start, stop in failed_by(fact, cluster):
+    for start, stop in failed_by(fact, cluster, changes):
         known = state.failed.setdefault(cluster.id, [])
         if known and known[-1][1] == start:
             start = known.pop()[0]

@@ -42,6 +42,7 @@ def test_the_readme(reader):
         ("pool", r"desk2 +Unclaimed"),
         ("desktops", r"present +2 +wait +freeze"),
         ("classads", "^true"),
+        ("workflows", r"\n3\.14159265358979"),
     ],
 )
 def test_a_page_that_starts_from_nothing(reader, page, shown):

@@ -255,3 +255,20 @@ def test_a_large_file_takes_little_memory_in_any_process(site):
     assert (site.home_of("ada") / "copy").stat().st_size == size
     print(f"most growth: {max(growth.values()) / 2**20:.0f} MB")
     assert growth.keys() - before.keys() and max(growth.values()) < 100 * 2**20
+
+
+def test_a_workflow_acts_as_its_user_and_its_nodes_travel(site):
+    home = site.home_of("bob")
+    site.write("bob", "who", '#!/bin/sh\necho "$(id -u) $HOME" > who.txt\n')
+    site.write("bob", "twice", "#!/bin/sh\ncat who.txt who.txt > twice.txt\n")
+    site.write(
+        "bob", "far.sub", f"executable = twice\ntransfer_input_files = who.txt\n{FAR}queue\n"
+    )
+    lines = "JOB a far.sub\nSCRIPT PRE a who\nSCRIPT POST a /bin/cp twice.txt seen.txt\n"
+    site.write("bob", "x.dag", f"{lines}JOB b missing.sub\n")
+    number = site.near.json("submit", "x.dag", user="bob")["cluster"]
+    said = site.near.run("lull", "wait", number, user="bob", status=1).stderr
+    assert "node b failed: it could not be submitted: cannot read missing.sub" in said
+    assert (home / "seen.txt").read_text() == f"{USERS['bob']} {home}\n" * 2
+    assert (home / "x.dag.rescue001").read_text().endswith("DONE a\n")
+    assert {path.stat().st_uid for path in home.glob("x.dag.*")} == {USERS["bob"]}

@@ -62,14 +62,13 @@ class Clerk:
 
     def take(self, chore: Chore) -> None:
         if chore.environment and not self._has_environment:
-            os.environ.clear()
             os.environ.update(chore.environment)
             self._has_environment = True
         self._open[chore.id] = None
-        if chore.kind in ("pre", "post"):
-            threading.Thread(target=self._do, args=(chore,), daemon=True).start()
-        else:
+        if chore.kind == "submit":
             self._reader.submit(self._do, chore)
+        else:
+            threading.Thread(target=self._do, args=(chore,), daemon=True).start()
 
     def call_off(self, chores: list[str]) -> None:
         with self._lock:
@@ -172,6 +171,7 @@ def main(pool: str, account: str | None = None) -> NoReturn:
         os.dup2(nothing, 2)  # the worker's log is not the user's to write
     os.dup2(nothing, 0)
     os.dup2(nothing, 1)
+    os.environ.clear()  # the workflow's takes its place
     clerk = Clerk(pool, results)
     signal.signal(signal.SIGTERM, clerk.leave)
     for line in mail:

@@ -17,7 +17,7 @@ from lull_formats.errors import InputError
 from lull_formats.submit import Description, Options, Submitter
 from lull_formats.text import read_text
 
-_IN_SUBMIT_FILES = ("JOB", "RETRY", "MAX_RETRIES", "DAG_STATUS", "FAILED_COUNT", "DAG_PARENT_NAMES")
+_IN_SUBMIT_FILES = ("JOB", "RETRY", "DAG_STATUS", "FAILED_COUNT", "DAG_PARENT_NAMES")
 
 
 def folder_of(chore: Chore, recipe: Recipe) -> Path:

@@ -311,9 +311,10 @@ class Scheduler:
         """Start what can be started. True if there may be more, once this batch is committed."""
         self._move_workflows(now)
         more = self._match(now, time_is_up)
+        position = self.state.position
         self._move_workflows(now)
         self._conductor.homes.send(now.steady_ms)
-        return more or self._conductor.has_more
+        return more or self._conductor.has_more or self.state.position > position
 
     def _move_workflows(self, now: Now) -> None:
         """Until nothing is left that only this batch knows of."""

@@ -12,7 +12,7 @@ from lull_events.reports import Explanation
 from lull_services.projections import timelines
 from lull_services.projections.history import read_job
 from lull_services.projections.sqlite import reading
-from lull_services.web import glance, pages, timeline
+from lull_services.web import glance, pages, timeline, workflow
 from lull_services.web.calls import Call, Site
 from lull_services.web.jobs import Listed
 
@@ -22,7 +22,7 @@ _MOST_ENTRIES = 300
 _KEPT_S, _LONGEST_KEPT_S = 10.0, 60.0
 _ASKING_SHARE = 0.01
 
-_answers: dict[tuple[Site, str, int], tuple[float, Explanation | None]] = {}
+_answers: dict[tuple[Site, str, object], tuple[float, Explanation | None]] = {}
 
 
 def job_page(call: Call) -> Response:
@@ -36,6 +36,8 @@ def job_page(call: Call) -> Response:
     caller = call.connection.token.principal
     in_full = caller.role == "admin" or caller == ("user", job.cluster.owner)
     entries = list(timeline.entries(job.cluster, story, in_full))
+    nodes = job.record.nodes
+    is_asked = job.state == "idle" or (nodes and job.state == "running")
     return pages.page(
         call,
         "job.html",
@@ -43,7 +45,8 @@ def job_page(call: Call) -> Response:
         entries=entries[-_MOST_ENTRIES:],
         earlier=len(entries[:-_MOST_ENTRIES]),
         in_full=in_full,
-        why=_why(call, job.record) if job.state == "idle" and call.has_scheduler() else None,
+        why=_why(call, job.record) if is_asked and call.has_scheduler() else None,
+        picture=workflow.picture_of(call.connection, cluster) if nodes else None,
     )
 
 
@@ -58,14 +61,14 @@ def _find(call: Call, cluster: int, proc: int) -> Listed:
 
 
 def _why(call: Call, job: JobRecord) -> Explanation | None:
-    now, question = time.monotonic(), (call.site, job.id, job.position)
+    now, question = time.monotonic(), (call.site, job.id, (job.position, job.nodes))
     for known, (kept_until, _) in _answers.copy().items():
         if kept_until < now:
             _answers.pop(known, None)
     if call.is_refresh and (answered := _answers.get(question)):
         return answered[1]
     report = feed.ask(call.connection, requests.Why(job.id), lambda _: None)[0].report
-    why = report if isinstance(report, Explanation) and report.status == "idle" else None
+    why = report if isinstance(report, Explanation) and report.status == job.status else None
     kept_s = min(max((time.monotonic() - now) / _ASKING_SHARE, _KEPT_S), _LONGEST_KEPT_S)
     _answers[question] = now + kept_s, why
     return why

@@ -69,11 +69,11 @@ class Dependents:
             self._watch(fact.cluster)
         if not (cluster and (watchers := self._of.get(cluster.id))):
             return
-        failed = failed_by(fact, cluster)
+        failed = failed_by(fact, cluster, step.changes)
         for _, job in step.changes:
             proc = ids.split_id(job.id)[1]
             if ids.contains(failed, proc):
-                how = "was removed" if job.fate == "removed" else "has failed"
+                how = "was removed" if isinstance(fact, facts.AboutJobs) else "has failed"
                 doomed = sorted({*watchers.pop(proc, ()), *watchers.pop(None, ())})
                 self._doomed += ((w, f"it was to run after {job.id}, which {how}") for w in doomed)
             elif job.is_final:

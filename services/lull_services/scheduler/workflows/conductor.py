@@ -36,7 +36,7 @@ class Conductor:
         self._environments = environments
         self._queue = queue
         self._nodes: dict[int, tuple[int, int]] = {}  # workflow and node, by their jobs' cluster
-        self._failures: deque[tuple[int, JobRecord]] = deque()
+        self._failures: deque[tuple[str, int]] = deque()  # jobs, with their results
         self._to_check: dict[int, None] = {}  # nodes' clusters that may be through
         self._new_fates: deque[tuple[int, JobRecord, JobRecord]] = deque()
         self._stirred: dict[int, None] = {}  # workflows that may be able to go on
@@ -94,8 +94,11 @@ class Conductor:
             if isinstance(fact, facts.JobMatched) and place[1] in self.lanes[place[0]].idle:
                 self.lanes[place[0]].idle.remove(place[1])
                 self._stirred[place[0]] = None
-            if failed_by(fact, cluster):
-                self._failures.append((cluster.id, step.changes[0].after))
+            if failed_by(fact, cluster, step.changes):
+                job = step.changes[0].after
+                result = -(job.signal or 0) or job.exit_code or 0
+                was_removed = isinstance(fact, facts.AboutJobs)
+                self._failures.append((job.id, REMOVED if was_removed else result))
             if any(after.is_final for _, after in step.changes):
                 self._to_check[cluster.id] = None
 
@@ -145,15 +148,15 @@ class Conductor:
             if node.phase != "queued" or final_too:
                 yield self._advanced(number, index, _stopped(node))
 
-    def _job_failed(self, cluster: int, job: JobRecord) -> Iterator[Fact]:
+    def _job_failed(self, job: str, result: int) -> Iterator[Fact]:
         """The first failure is the node's result, and ends its other jobs."""
-        if cluster not in self._nodes:
+        if (cluster := ids.split_id(job)[0]) not in self._nodes:
             return
         number, index = self._nodes[cluster]
         if (node := self.lanes[number].active[index]).result:
             return
-        result = REMOVED if job.fate == "removed" else -(job.signal or 0) or job.exit_code or 1
-        reason = f"job {job.id} {rules.in_words(result)}"
+        reason = f"job {job} {rules.in_words(result)}"
+        result = result or 1  # 0 is a failure too, where success_exit_code names another
         yield self._advanced(number, index, replace(node, result=result, reason=reason))
         yield from node_jobs.removed(self._state, cluster, f"its node has failed: {reason}")
 

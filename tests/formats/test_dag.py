@@ -1,0 +1,72 @@
+import pytest
+
+from lull_formats.dag import reader
+from lull_formats.dag.reader import read_dag
+from lull_formats.errors import InputError
+
+SOUND = 'JOB é a.sub\nJOB b b.sub DIR in\nVARS é x="1 \\"2\\""\nPARENT é \\\n  CHILD b\n'
+
+
+def read(folder, text, **others):
+    for name, content in {"x": text, **others}.items():
+        (folder / f"{name}.dag").write_bytes(
+            content if type(content) is bytes else content.encode()
+        )
+    return read_dag("x.dag", folder)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_it_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    dag = read(tmp_path, SOUND.replace("\n", "\r\n").encode(encoding))
+    assert (dag.graph.names, dag.graph.joins) == (["é", "b"], [([0], [1])])
+    assert (dag.recipes[0].before, dag.recipes[1].folder) == ({"x": '1 "2"'}, "in")
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [
+        ("PARENT a CHILD b\nPARENT b CHILD a", "line 4: this closes a cycle: b -> a -> b"),
+        ("PARENT a CHILD a", "line 3: this closes a cycle: a -> a"),
+        ("PARENT a CHILD c", "line 3: there is no node 'c'"),
+        ("RETRY A 2", "line 3: there is no node 'A'. Did you mean a?"),
+        ("PARENTS a CHILD b", "line 3: 'PARENTS' is no keyword of a DAG file. Did you mean PARENT"),
+        ("SERVICE s s.sub", "line 3: Lull does not support SERVICE"),
+        ("SCRIPT DEFER 1 5 PRE a x", "line 3: Lull does not support SCRIPT DEFER"),
+        ("PARENT a CHILD", "line 3: cannot understand 'PARENT a CHILD'. Write PARENT NAME"),
+        ("JOB c c.sub # last", "A comment needs a line of its own"),
+        ("VARS a x=1", 'line 3: cannot understand .* variable="value"'),
+        ('VARS a queue="1"', "line 3: a variable may not be called 'queue'"),
+        ("RETRY a -1", "line 3: -1 is out of range"),
+        ("ABORT-DAG-ON a 1 RETURN 256", "line 3: 256 is out of range"),
+        ("JOB a other.sub", "line 3: the name 'a' is taken"),
+        ("JOB c+d c.sub", "line 3: 'c\\+d' cannot be a node's name"),
+        ("JOB c {\nexecutable = x", "line 3: this block is never closed"),
+        ("FINAL f f.sub\nPARENT a CHILD f", "line 4: the FINAL node 'f' can have no parent"),
+        ("INCLUDE x.dag", "line 3: x.dag would contain itself"),
+        ("SPLICE s none.dag", "line 3: cannot read none.dag"),
+        ("SPLICE s bad.dag", "^bad.dag, line 2: there is no node 'a'"),
+    ],
+)
+def test_a_fault_is_refused_with_its_file_and_line(tmp_path, lines, told):
+    with pytest.raises(InputError, match=told):
+        read(tmp_path, f"JOB a a.sub\nJOB b b.sub\n{lines}\n", bad="JOB z z.sub\nRETRY a 1\n")
+
+
+def test_what_changes_nothing_that_runs_is_only_warned_of(tmp_path):
+    (warning,) = read(tmp_path, "JOB a a.sub\nDOT a.dot\n").warnings
+    assert warning.startswith("x.dag, line 2: Lull does not honour DOT")
+
+
+def test_many_parents_of_many_children_are_one_join(tmp_path):
+    part = "".join(f"JOB n{n} n.sub\n" for n in range(2000)) + "CATEGORY ALL_NODES own\n"
+    text = "SPLICE s part.dag\nSPLICE t part.dag\nPARENT s CHILD t\n"
+    graph = read(tmp_path, text, part=part).graph
+    assert graph.joins == [([*range(2000)], [*range(2000, 4000)])]
+    assert [rules.category for rules in graph.rules] == ["s+own", "t+own"]
+
+
+def test_splices_that_multiply_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_STATEMENTS", 500)
+    twice = {f"s{n}": f"SPLICE a s{n + 1}.dag\nSPLICE b s{n + 1}.dag\n" for n in range(15)}
+    with pytest.raises(InputError, match="at most 500 statements"):
+        read(tmp_path, "INCLUDE s0.dag", **twice, s15="")

@@ -1,0 +1,247 @@
+"""Workflows and `after` in the scheduler's core. The tests play the home."""
+
+import random
+
+import msgspec
+import pytest
+
+from lull_events import facts, keys, requests
+from lull_events.records import PoolState
+from lull_events.workflows import CallOff, Chore, HomeWanted
+from lull_formats.dag.graph import Graph, Limits, Rules
+from lull_formats.table import Table
+from lull_services.scheduler.workflows.homes import SILENCE_MS
+from lull_services.web.drawing import MOST_IN_A_ROW, MOST_ROWS, drawing_of
+from tests.services.bench import jobs, replayed
+
+SECRET = Table(common={"KEY": "hunter2"})
+
+
+def graph_of(count, joins=(), rules=None, **more):
+    names = [f"n{n}" for n in range(count)]
+    return Graph(names, [rules or Rules()], [0] * count, list(joins), **more)
+
+
+def chain(count):
+    return [([n], [n + 1]) for n in range(count - 1)]
+
+
+def begin(bench, graph, **more):
+    plan = requests.Plan(graph, ['{"file": "hunter2.sub"}'] * len(graph.names))
+    ads = jobs(FileSystemDomain='"nfs"', DAGFile='"/x.dag"')
+    bench.send("user:ada", requests.Submit(ads, SECRET, plan=plan, **more))
+
+
+def chores(bench, home="home"):
+    sent = [item for key, item in bench.batch.mail if key == keys.chores(home)]
+    return [item.id for item in sent if isinstance(item, Chore)]
+
+
+def at_home(bench, *holds, home="home"):
+    bench.send(f"desktop:{home}", requests.AtHome("nfs", list(holds)))
+    return chores(bench, home)
+
+
+def read(bench, chore, home="home", count=1):
+    bench.send(f"desktop:{home}", requests.ChoreDone(chore, jobs=requests.Submit(jobs(count))))
+
+
+def test_a_repeated_report_queues_a_node_once_and_only_its_home_may_send_it(bench):
+    begin(bench, graph_of(1))
+    assert bench.batch.mail == [(keys.home_wanted("nfs"), HomeWanted())]
+    (chore,) = at_home(bench)
+    assert bench.batch.mail[0][1].environment == SECRET.common
+    read(bench, chore, home="other")
+    assert (bench.answer.problem, bench.facts) == ("not_found", [])
+    read(bench, chore)
+    assert bench.state.clusters[2].owner == "ada"
+    read(bench, chore)
+    assert (bench.answer.problem, sorted(bench.state.clusters)) == ("not_found", [1, 2])
+    assert b"hunter2" not in msgspec.json.encode(bench.log)
+
+
+def test_a_lost_chore_is_sent_again_and_a_silent_home_is_replaced(bench):
+    begin(bench, graph_of(1, rules=Rules(pre=True)))
+    (chore,) = at_home(bench)
+    bench.wait(3000), at_home(bench, chore), bench.wait(3000)
+    assert chores(bench) == []
+    bench.wait(3000)
+    assert chores(bench) == [chore]
+    bench.wait(SILENCE_MS)
+    assert at_home(bench, home="other") == [chore]
+    at_home(bench, chore)
+    assert bench.batch.mail == [(keys.chores("home"), CallOff([chore]))]
+
+
+def test_an_edge_fires_only_after_delivery(bench):
+    bench.join("desk")
+    begin(bench, graph_of(2, chain(2)))
+    read(bench, *at_home(bench))
+    sent = requests.StoredOutput("a" * 64, 1)
+    bench.send("desktop:desk", requests.Ended("2.0", 1, requests.Exited(0), output=sent))
+    assert chores(bench) == []
+    bench.send("desktop:desk", requests.Delivered("2.0", 1))
+    assert chores(bench) == ["1.1.0.submit"]
+
+
+def test_a_node_fails_if_its_job_is_removed_with_its_files_undelivered(bench):
+    bench.join("desk")
+    begin(bench, graph_of(2, chain(2)))
+    read(bench, *at_home(bench))
+    sent = requests.StoredOutput("a" * 64, 1)
+    bench.send("desktop:desk", requests.Ended("2.0", 1, requests.Exited(0), output=sent))
+    bench.send("user:ada", requests.Remove(["2"]))
+    assert chores(bench) == ["1.rescue"]
+
+
+def test_the_first_failure_of_a_nodes_jobs_ends_the_others(bench):
+    bench.join("desk")
+    begin(bench, graph_of(1))
+    read(bench, *at_home(bench), count=3)
+    bench.finish("2.0", exit_code=7)
+    assert 2 not in bench.state.clusters
+    assert chores(bench) == ["1.rescue"]
+    bench.send("desktop:home", requests.ChoreDone("1.rescue"))
+    assert bench.facts == [facts.WorkflowEnded(1, 1, "node n0 failed: job 2.0 exited with 7")]
+    assert (bench.environments, bench.state.workflows, bench.state.failed) == ({}, {}, {})
+
+
+def test_hold_and_release_act_on_the_whole_graph(bench):
+    begin(bench, graph_of(4, limits=Limits(jobs=3)))
+    first, second, third = at_home(bench)
+    read(bench, first), read(bench, second)
+    bench.send("user:ada", requests.Hold(["3"], "its own"))
+    bench.send("user:ada", requests.Hold(["1"]))
+    read(bench, third)
+    assert [bench.state.job(n, 0).status for n in (2, 3, 4)] == ["held"] * 3
+    bench.send("user:ada", requests.Remove(["2"]))
+    assert chores(bench) == []
+    bench.send("user:ada", requests.Release(["1"]))
+    assert [bench.state.job(n, 0).status for n in (3, 4)] == ["held", "idle"]
+    assert chores(bench) == ["1.3.0.submit"]
+
+
+def test_a_removal_runs_the_final_node_and_a_second_one_waits_for_nothing(bench):
+    begin(bench, graph_of(2, final=1))
+    read(bench, *at_home(bench))
+    bench.send("user:ada", requests.Remove(["1"]))
+    assert (sorted(bench.state.clusters), chores(bench)) == ([1], ["1.1.0.submit"])
+    assert bench.batch.mail[0][1].macros["DAG_STATUS"] == "4"
+    bench.send("user:ada", requests.Remove(["1"]))
+    assert (bench.state.clusters, bench.state.workflows) == ({}, {})
+
+
+def test_a_large_graph_is_a_few_facts_and_is_fed_in_as_jobs_start(bench):
+    begin(
+        bench,
+        graph_of(20_000, [([*range(10_000)], [*range(10_000, 20_000)])], limits=Limits(idle=2)),
+    )
+    assert len(bench.facts) == 4
+    for chore in at_home(bench):
+        read(bench, chore)
+    assert "held back by -maxidle" in bench.why("1.0").causes[2].text
+    bench.join("desk")
+    assert chores(bench) == ["1.2.0.submit"]
+
+
+@pytest.mark.parametrize(
+    "fault", [{"joins": [([0], [2])]}, {"joins": [([], [1])]}, {"rules_of": [0, 1]}, {"final": 2}]
+)
+def test_a_malformed_graph_is_refused(bench, fault):
+    begin(bench, msgspec.structs.replace(graph_of(2), **fault))
+    assert (bench.answer.problem, bench.log) == ("invalid", [])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_whatever_is_lost_or_restarted_each_node_runs_once_and_after_its_parents(bench, seed):
+    dice = random.Random(seed)
+    joins = [(dice.sample(range(n), min(n, 2)), [n]) for n in range(1, 12) if dice.random() < 0.7]
+    rules = Rules(pre=seed % 2 == 0, post=seed % 3 == 0, retries=seed % 4, category="c")
+    bench.join("desk", Cpus="3")
+    begin(bench, graph_of(12, joins, rules, categories={"c": 2}))
+    seen = set()
+    for _ in range(3000):
+        if not bench.state.clusters:
+            break
+        seen.update(chores(bench))
+        chance = dice.random()
+        if chance < 0.05:
+            bench.restart()
+        elif chance < 0.3:
+            at_home(bench), seen.update(chores(bench)), bench.pass_time(1)
+        elif chance < 0.7 and seen:
+            chore = dice.choice(sorted(seen))
+            if dice.random() < 0.8:
+                seen.remove(chore)
+            submitted = requests.Submit(jobs()) if chore.endswith("submit") else None
+            bench.send("desktop:home", requests.ChoreDone(chore, jobs=submitted))
+        elif bench.running():
+            bench.finish(dice.choice(bench.running()), exit_code=int(dice.random() < 0.15))
+        assert len(bench.state.clusters) <= 3
+        assert msgspec.json.decode(msgspec.json.encode(bench.state), type=PoolState) == bench.state
+    assert replayed(bench.log) == bench.state
+    moves = [one.fact for one in bench.log if isinstance(one.fact, facts.NodeAdvanced)]
+    parents = {below[0]: set(above) for above, below in joins}
+    done, failed, tries = set(), set(), []
+    for move in moves:
+        assert parents.get(move.node, set()) <= done
+        assert move.node not in done | failed
+        {"done": done, "failed": failed}.get(move.now.phase, set()).add(move.node)
+        tries += [(move.node, move.now.retry)] * (
+            move.now.phase == "queued" and not move.now.result
+        )
+    assert len(tries) == len(set(tries)) == bench.state.last_cluster - 1
+    assert done | failed == {n for n in range(12) if parents.get(n, set()) <= done}
+    assert bench.log[-1].fact.exit_code == bool(failed)
+
+
+def after(bench, *targets, count=1):
+    bench.send("user:ada", requests.Submit(jobs(count), after=list(targets)))
+    return bench.answer
+
+
+def test_jobs_start_once_all_that_they_run_after_have_succeeded(bench):
+    bench.join("desk", Cpus="8")
+    bench.submit(3), bench.finish("1.0")
+    after(bench, "1"), after(bench, "1.0", "1.1"), after(bench, "1.0")
+    bench.send("user:ada", requests.Hold(["2"]), requests.Release(["2"]))
+    bench.restart(), bench.pass_time(1)
+    assert bench.running() == ["1.1", "1.2", "4.0"]
+    assert bench.why("3.0").causes[0].text == "it runs after 1.1"
+    assert bench.finish("1.1") == [("3.0", "desk")]
+    assert bench.finish("1.2") == [("2.0", "desk")]
+
+
+def test_a_failure_removes_all_that_were_to_follow_and_refuses_more(bench):
+    bench.join("desk", Cpus="2")
+    bench.submit(2)
+    after(bench, "1.0", count=5), after(bench, "2"), after(bench, "1.1")
+    bench.finish("1.0", exit_code=1)
+    assert [fact.reason for fact in bench.facts[-2:]] == [
+        "it was to run after 1.0, which has failed",
+        "it was to run after 2.0, which was removed",
+    ]
+    assert sorted(bench.state.clusters) == [1, 4]
+    assert [after(bench, one).problem for one in ("1", "1.0", "1.2", "2")] == [
+        *("wrong_state", "wrong_state", "not_found", "not_found")
+    ]
+
+
+def test_a_workflow_may_wait_and_be_waited_for(bench):
+    bench.join("desk", Cpus="4")
+    bench.submit()
+    begin(bench, graph_of(1, rules=Rules(noop=True)), after=["1"])
+    after(bench, "2")
+    assert bench.state.jobs["2.0"].nodes.done == 0
+    assert bench.finish("1.0") == [("3.0", "desk")]
+
+
+def test_a_drawing_folds_fans_and_long_chains():
+    fans = [([0], [*range(1, 101)]), *(([n], [n + 100]) for n in range(1, 101))]
+    drawing = drawing_of(graph_of(202, [*fans, ([*range(101, 201)], [201])]))
+    assert ([len(box.nodes) for box in drawing.boxes], len(drawing.edges)) == ([1, 100, 100, 1], 3)
+    tree = [([n // 3], [n + 1]) for n in range(4999)]
+    for joins in (chain(5000), tree):
+        boxes = drawing_of(graph_of(5000, joins)).boxes
+        assert len(boxes) <= MOST_ROWS * MOST_IN_A_ROW
+        assert sorted(node for box in boxes for node in box.nodes) == [*range(5000)]

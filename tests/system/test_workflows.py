@@ -1,0 +1,135 @@
+"""Workflows in a real pool, against what the real DAGMan did with the same files."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import requests
+
+import lull
+from tests.data.dags import record
+from tests.recordings import DATA
+from tests.waiting import wait_until
+
+DESKTOPS = {"desk1": "NUM_CPUS = 4"}
+ANSWERS = json.loads((DATA / "dags/answers.json").read_text())
+GATE = '#!/bin/sh\necho "$1" >> began\nwhile [ ! -e "$1.go" ]; do sleep 0.05; done\n'
+
+
+def began(site):
+    path = site.folder / "began"
+    return path.read_text().split() if path.exists() else []
+
+
+@pytest.fixture
+def gated(shared):
+    """Each node of gate.sub runs until its file NAME.go exists."""
+    for old in (*shared.folder.glob("*.go"), *shared.folder.glob("began")):
+        old.unlink()
+    shared.write("gate", GATE)
+    shared.write("gate.sub", "executable = gate\narguments = $(JOB)\nqueue\n")
+    return shared
+
+
+@pytest.mark.parametrize("name", record.GIVEN["cases"])
+def test_it_does_what_dagman_did(shared, tmp_path, name):
+    case = record.GIVEN["cases"][name]
+    record.lay_out(name, tmp_path)
+    for theirs in ANSWERS[name]:
+        submit = ["condor_submit_dag", *case.get("flags", ()), "x.dag"]
+        for command in (submit, ["condor_wait", "-wait", "60", "x.dag.dagman.log"]):
+            with shared.start(*command, cwd=tmp_path) as process:
+                assert process.wait() == 0, process.communicate()
+        ours = record.observed(tmp_path)
+        if not case.get("ordered"):
+            ours["trace"].sort()
+            theirs["trace"].sort()
+        assert ours == theirs
+
+
+def test_it_is_shown_and_explained_and_outlives_its_scheduler(gated):
+    fan = [f"<b>{n}" for n in range(6)]
+    lines = [f"JOB {name} gate.sub" for name in ("first", "last")]
+    lines += [f"JOB {name} gate.sub NOOP" for name in fan]
+    lines += [f"PARENT first CHILD {' '.join(fan)}", f"PARENT {' '.join(fan)} CHILD last"]
+    gated.write("shown.dag", "\n".join(lines))
+    number = gated.json("submit", "shown.dag")["cluster"]
+    wait_until(lambda: began(gated) == ["first"])
+    assert "already running" in gated.run("condor_submit_dag", "shown.dag", status=1).stderr
+    tree = gated.run("condor_q", "-dag", "-nobatch", number).stdout
+    assert "OWNER/NODENAME" in tree
+    assert f"{number + 1:>4}.0    |-first " in tree
+    (batch,) = [row for row in gated.run("condor_q").stdout.splitlines() if "shown.dag" in row]
+    assert batch.split()[1] == f"shown.dag+{number}"
+    assert batch.split()[4:] == ["_", "1", "_", "8", f"{number + 1}.0"]
+    assert "node <b>0 waits for first" in gated.run("lull", "why", number).stdout
+    assert "<b>4 and 1 more" in gated.run("lull", "why", number, "--node", "last").stdout
+    address = gated.json("info")["web_url"].replace("/?", f"/jobs/{number}.0?")
+    page = requests.get(address, timeout=30).text
+    assert "0 of 6 done" in page
+    assert "&lt;b&gt;…" in page
+
+    gated.write("first.go", "")
+    wait_until(lambda: began(gated) == ["first", "last"])
+    os.kill(gated.pid("scheduler"), signal.SIGKILL)
+    gated.write("last.go", "")
+    gated.run("lull", "wait", number, "--timeout", 60)
+    assert began(gated) == ["first", "last"]
+    assert "6 of 6 done" in requests.get(address, timeout=30).text
+
+
+def test_removal_ends_scripts_and_jobs_and_leaves_a_rescue_file(gated):
+    gated.write("pid", "#!/bin/sh\necho $$ > script.pid\nexec ./gate script\n")
+    gated.write("gone.dag", "JOB a gate.sub\nJOB b gate.sub\nJOB c gate.sub\nSCRIPT PRE c pid\n")
+    gated.write("a.go", "")
+    number = gated.json("submit", "gone.dag")["cluster"]
+    wait_until(lambda: gated.json("q", number)[0]["ad"]["DAG_NodesDone"] == 1)
+    wait_until(lambda: sorted(began(gated)) == ["a", "b", "script"])
+    gated.run("condor_rm", number)
+    gated.run("lull", "wait", number, "--timeout", 60, status=1)
+    assert gated.json("q") == []
+    assert (gated.folder / "gone.dag.rescue001").read_text().endswith("\n\nDONE a\n")
+    script = Path("/proc", (gated.folder / "script.pid").read_text().strip())
+    wait_until(lambda: not script.exists())
+
+    gated.write("b.go", ""), gated.write("c.go", ""), gated.write("script.go", "")
+    gated.run("lull", "wait", gated.json("submit", "gone.dag", "-force")["cluster"])
+    assert began(gated).count("a") == 2
+    assert [path.name for path in gated.folder.glob("gone.dag.res*")] == ["gone.dag.rescue001.old"]
+
+
+def test_a_script_is_run_again_after_its_worker_has_died(gated):
+    gated.write("again.dag", "JOB a gate.sub\nSCRIPT PRE a gate script\n")
+    number = gated.json("submit", "again.dag")["cluster"]
+    wait_until(lambda: began(gated) == ["script"])
+    os.kill(gated.pid("worker"), signal.SIGKILL)
+    wait_until(lambda: began(gated) == ["script", "script"])
+    gated.write("script.go", ""), gated.write("a.go", "")
+    gated.run("lull", "wait", number, "--timeout", 60)
+    assert began(gated) == ["script", "script", "a"]
+
+
+def test_a_failure_is_told_with_its_cause(shared):
+    shared.write("bad.sub", "executable = nowhere\nqueue\n")
+    shared.write("bad.dag", "JOB a bad.sub\n")
+    number = shared.json("submit", "bad.dag")["cluster"]
+    said = shared.run("lull", "wait", number, "--timeout", 60, status=1).stderr
+    assert "node a failed: it could not be submitted: bad.sub, line 1" in said
+
+
+def test_jobs_run_after_others_even_those_that_have_left(pool, gated):
+    gone = pool.submit({"executable": "/bin/true"}).wait(60)
+    first = pool.submit({"executable": "gate", "arguments": "first"})
+    second = pool.submit({"executable": "gate", "arguments": "second"}, after=[*gone, first])
+    third = gated.json("submit", "gate.sub", "JOB=third", "--after", second.id)["cluster"]
+    assert f"it runs after {first.id}" in gated.run("lull", "why", second.id).stdout
+    gated.write("first.go", "")
+    wait_until(lambda: began(gated) == ["first", "second"])
+    pool.remove(second)
+    (doomed,) = pool.cluster(third).wait(60)
+    assert doomed.reason == f"it was to run after {second.id}.0, which was removed"
+    for after, words in ((doomed, "has failed or was removed"), (10**6, "there is no job")):
+        with pytest.raises(lull.Refused, match=words):
+            pool.submit({"executable": "/bin/true"}, after=after)
