@@ -26,6 +26,7 @@ def name_of(pool: str) -> str:
 
 
 def keep(folder: Path, told_to_stop: threading.Event, log: BinaryIO | None = None) -> None:
+    """Without a log it is in a terminal, and ends with a worker that was told to leave."""
     while not told_to_stop.is_set():
         output = log or sys.stderr
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
@@ -35,7 +36,7 @@ def keep(folder: Path, told_to_stop: threading.Event, log: BinaryIO | None = Non
                 pass
         finally:
             _end(worker, folder)
-        if worker.returncode == 0:  # it was told to leave
+        if worker.returncode == 0 and not log:
             return
         told_to_stop.wait(0 if worker.returncode == summons.AFRESH else _REST_S)
 
