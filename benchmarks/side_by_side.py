@@ -10,6 +10,7 @@ import argparse
 import compileall
 import os
 import platform
+import signal
 import sys
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def main() -> int:
     if asked.rounds < 1 or min(asked.jobs, asked.queued) < 10:
         parser.error("give at least 1 round and 10 jobs")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pools are stopped
     # As pip would have. Under PYTHONDONTWRITEBYTECODE every command would compile its source anew.
     for package in Path(__file__).resolve().parent.parent.glob("*/lull*/"):
         compileall.compile_dir(package, quiet=1)

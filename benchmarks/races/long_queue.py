@@ -1,11 +1,14 @@
-"""A long queue of jobs that no machine starts: submitting it, listing it and holding it."""
+"""A long queue of jobs that no machine starts: submitting it, listing it and holding it.
+
+Stock is HTCondor's better setting here. Tuning only shortens timers, which adds idle work.
+"""
 
 import sys
 from statistics import median
 
 from harness import Shell, running_htcondor, running_lull, seconds
 
-from races.scores import LULL, STOCK, TUNED, Score, report_sizes
+from races.scores import LULL, STOCK, Score, report_sizes
 from races.trivial import DESCRIPTION
 
 CONFIG = "START = False"
@@ -30,7 +33,6 @@ def submit_and_list(rounds: int, count: int) -> bool:
             pools = {
                 STOCK: (running_htcondor(2, HTCONDOR_CONFIG, "stock"), "condor_schedd"),
                 LULL: (running_lull(2, CONFIG), "lull_services.scheduler"),
-                TUNED: (running_htcondor(2, HTCONDOR_CONFIG), "condor_schedd"),
             }
             for who, (pool, scheduler) in pools.items():
                 with pool as shell:
