@@ -12,14 +12,18 @@ from lull_formats.errors import InputError, excerpt
 _BLANKS = " \t\r\n"
 _OLD_WORD = re.compile(f"[^{_BLANKS}]+")
 _QUOTED = re.compile(r"'((?:[^']|'')*+)'")
+_SPECIAL = re.compile(f"['{_BLANKS}]+")
 _NEW_WORD = re.compile(f"(?:{_QUOTED.pattern}|[^'{_BLANKS}])+")
 
 
 def split_old(text: str) -> list[str]:
-    return _OLD_WORD.findall(text)
+    # str.split is much faster, but knows more blanks. Only the space among them is printable.
+    return text.split() if text.isprintable() else _OLD_WORD.findall(text)
 
 
 def split_new(text: str) -> list[str]:
+    if "'" not in text:
+        return split_old(text)
     if text.count("'") % 2:
         raise InputError(
             f"a single quote is never closed in {excerpt(text)}",
@@ -32,10 +36,11 @@ def split_new(text: str) -> list[str]:
 
 
 def join_new(words: Iterable[str]) -> str:
-    def protect(special: re.Match[str]) -> str:
-        return "'" + special[0].replace("'", "''") + "'"
+    return " ".join([_SPECIAL.sub(_protected, word) or "''" for word in words])
 
-    return " ".join(re.sub(f"['{_BLANKS}]+", protect, word) or "''" for word in words)
+
+def _protected(special: re.Match[str]) -> str:
+    return "'" + special[0].replace("'", "''") + "'"
 
 
 def variables(assignments: Iterable[str]) -> dict[str, str]:

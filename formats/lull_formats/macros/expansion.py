@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.macros.functions import call, is_function
@@ -16,15 +17,18 @@ _OPENER = re.compile(r"\$\$\(|\$([A-Za-z_]*)\(")
 _NAME = re.compile(r"[\w.+]+")
 
 
-class Definition(NamedTuple):
+class Definition(Struct, frozen=True):
     name: str
     text: str
     origin: Origin
 
 
-class _Reference(NamedTuple):
+class _Reference(Struct, frozen=True):
     function: str  # empty for a plain $(NAME)
     body: str
+    name: str  # the body up to its colon, and
+    default: str  # what follows that
+    is_plain: bool  # the name is a macro's as it stands
 
 
 @lru_cache(maxsize=4096)
@@ -40,11 +44,16 @@ def _pieces(text: str) -> tuple[str | _Reference, ...]:
             if end is None:
                 break
             yield text[done : opener.start()]
-            yield _Reference(function, text[position:end])
+            name, default = _split_default(body := text[position:end])
+            yield _Reference(function, body, name, default, _is_name(name))
             done = position = end + 1
         yield text[done:]
 
     return tuple(piece for piece in scan() if piece)
+
+
+def _is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text)) and text.upper() != "DOLLAR"
 
 
 def _closing(text: str, start: int) -> int | None:
@@ -109,8 +118,9 @@ class Macros:
         try:
             parts, length = [], 0
             for piece in _pieces(text):
-                parts.append(piece if isinstance(piece, str) else self._resolve(piece))
-                length += len(parts[-1])
+                part = piece if isinstance(piece, str) else self._resolve(piece)
+                parts.append(part)
+                length += len(part)
                 if length > MAX_LENGTH or self._references > MAX_REFERENCES:
                     raise _too_long()
             return "".join(parts)
@@ -121,17 +131,15 @@ class Macros:
         self._references += 1
         if reference.function:
             return call(reference.function, self.expand(reference.body), self.value, self.environ)
-        name, default = _split_default(reference.body)
-        name = self.expand(name)
-        if not _NAME.fullmatch(name):  # such as a shell's $(date +%F)
-            return f"$({self.expand(reference.body)})"
-        if name.upper() == "DOLLAR":
-            return "$"
+        name = reference.name
+        if not (reference.is_plain or _is_name(name := self.expand(name))):
+            # Such as a shell's $(date +%F).
+            return "$" if name.upper() == "DOLLAR" else f"$({self.expand(reference.body)})"
         value = self.value(name)
         if not (value or ":" in reference.body or self.definition(name)):
             within = next(filter(None, reversed(self._underway)), "")
             self.undefined.setdefault(name, self.definitions.get(within))
-        return value or self.expand(default)
+        return value or self.expand(reference.default)
 
 
 def _split_default(body: str) -> tuple[str, str]:
@@ -150,8 +158,8 @@ def _substitute(key: str, earlier: str, text: str, depth: int) -> str:
     for piece in _pieces(text):
         if isinstance(piece, str):
             parts.append(piece)
-        elif not piece.function and _split_default(piece.body)[0].lower() == key:
-            parts.append(earlier or _split_default(piece.body)[1])
+        elif not piece.function and piece.name.lower() == key:
+            parts.append(earlier or piece.default)
         else:
             parts.append(f"${piece.function}({_substitute(key, earlier, piece.body, depth + 1)})")
         length += len(parts[-1])

@@ -87,7 +87,7 @@ class _Conditional:
                 if then != otherwise and (named := then or otherwise):
                     texts = [(side and side.text) or "undefined" for side in (then, otherwise)]
                     text = f"ifThenElse({condition}, {texts[0]}, {texts[1]})"
-                    merged[key] = named._replace(text=text)
+                    merged[key] = Definition(named.name, text, named.origin)
 
 
 class Script:

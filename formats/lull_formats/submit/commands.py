@@ -88,6 +88,7 @@ class Commands:
         self.submitter = submitter
         self.file = file
         self.warnings: dict[tuple[str, str], str] = {}  # the first for each command and topic
+        self.unset: set[str] = set()  # found to have no definition at this queue statement
 
     def definition(self, command: str) -> Definition | None:
         for spelling in spellings(command):
@@ -96,9 +97,11 @@ class Commands:
         return None
 
     def get(self, command: str, convert: Callable[[str], _Value], default: _Value) -> _Value:
-        found = self.definition(command)
-        text = self.macros.value(found.name).strip() if found else ""
-        if not (found and text) or (command in _OPTIONAL and text.lower() == "undefined"):
+        if command in self.unset or not (found := self.definition(command)):
+            self.unset.add(command)
+            return default
+        text = self.macros.value(found.name).strip()
+        if not text or (command in _OPTIONAL and text.lower() == "undefined"):
             return default
         try:
             if "\0" in text or not is_unicode(text):

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -160,6 +160,7 @@ class _Reader:
             self.script.warnings.append(f"{lines.origin}: this queue statement gives no jobs.")
             return
         self.variables.update(queue.variables)
+        self.commands.unset.clear()
         written_so_far = dict(self.macros.definitions)
         custom = [rule for found in written_so_far.values() if (rule := custom_rule(found))]
         names = [*(found.name for found in written_so_far.values()), *queue.variables]
@@ -197,12 +198,16 @@ class _Reader:
     def each_job(self, queue: Queue, first_proc: int, origin: Origin) -> Iterator[None]:
         """Sets one job's variables after another."""
         definitions, proc = self.macros.definitions, first_proc
+        variables = list(enumerate(queue.variables))
         for index, item in queue.items:
-            for variable, field in zip(queue.variables, queue.fields(item), strict=True):
-                definitions[variable.lower()] = Definition(variable, field, origin)
+            fields = queue.fields(item)
+            for column, variable in variables:
+                definitions[variable.lower()] = Definition(variable, fields[column], origin)
+            definitions["row"] = definitions["itemindex"] = Definition("row", str(index), _BUILT_IN)
             for step in range(queue.steps):
-                for name, number in zip(_COUNTERS, (proc, proc, step, index, index), strict=True):
-                    definitions[name] = Definition(name, str(number), _BUILT_IN)
+                definitions["step"] = Definition("step", str(step), _BUILT_IN)
+                number = Definition("process", str(proc), _BUILT_IN)
+                definitions["process"] = definitions["procid"] = number
                 yield
                 proc += 1
 
@@ -222,21 +227,24 @@ class _Reader:
         # A later rule wins: that is how +Name overrides a command.
         winner = {name.lower(): index for index, result in enumerate(results) for name in result}
 
-        def merged(indexed: Sequence[tuple[int, dict[str, str]]]) -> dict[str, str]:
-            if len(rules) == 1:  # an environment, whose names do not ignore case
-                return indexed[0][1] if indexed else {}
-            return {
-                spelling.get(name.lower(), name): text
-                for index, result in indexed
-                for name, text in result.items()
-                if winner.get(name.lower(), index) <= index
-            }
+        def merged(indexes: Iterable[int]) -> dict[str, str]:
+            row: dict[str, str] = {}
+            for index in indexes:
+                for name, text in results[index].items():
+                    if len(rules) == 1:  # an environment, whose names do not ignore case
+                        row[name] = text
+                    elif winner.get(key := name.lower(), index) <= index:
+                        row[spelling.get(key, name)] = text
+            return row
 
-        shared = merged([pair for pair in enumerate(results) if pair[0] not in varying])
+        shared = merged(index for index in range(len(rules)) if index not in varying)
         if not varying:
             return shared, []
-        own = [merged([(index, results[index]) for index in varying])]
-        own += (merged([(index, rules[index](self.commands)) for index in varying]) for _ in jobs)
+        own = [merged(varying)]
+        for _ in jobs:
+            for index in varying:
+                results[index] = rules[index](self.commands)
+            own.append(merged(varying))
         self.asked |= self.macros.read
         return shared, own
 
