@@ -1,5 +1,6 @@
 """What every command does the same way: failing, and showing other people's text."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from lull_formats.errors import LullError
 
 def finish(command: Callable[[], int | None], prefix: str) -> NoReturn:
     """Run a command to the process's exit. No expected failure shows a traceback."""
+    gc.freeze()  # or the exit would search all that was imported: a sixth of a short command
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

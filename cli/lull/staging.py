@@ -1,13 +1,12 @@
 """Sending a cluster's inputs to the server, if a job of it may run where its files are not."""
 
-import hashlib
-import json
 import os
 import posixpath
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import islice
 
+import msgspec
 from msgspec.structs import replace
 
 from lull.session import Session
@@ -127,6 +126,8 @@ def _tree(path: str, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _described(paths: dict[str, str], path: str) -> tuple[str, int, bool]:
+    import hashlib  # which is slow to import
+
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             raise InputError(f"the input {path} is not a plain file", "Leave it out.")
@@ -148,9 +149,9 @@ def _send(connection: Connection, paths: dict[str, str]) -> None:
     from lull_events.web import Web  # which is slow to import
 
     web = Web(connection, _SILENCE_S)
-    sizes = json.dumps({digest: os.path.getsize(path) for digest, path in paths.items()})
-    with web.call("POST", "/files/lacking", body=sizes.encode()) as response:
-        lacking = json.load(response)
+    sizes = msgspec.json.encode({digest: os.path.getsize(path) for digest, path in paths.items()})
+    with web.call("POST", "/files/lacking", body=sizes) as response:
+        lacking = msgspec.json.decode(response.read(), type=list[str])
     for digest in lacking:
         with open(paths[digest], "rb") as file:
             if web.put("/files/inputs", iter(partial(file.read, _CHUNK), b""))[0] != digest:

@@ -434,7 +434,8 @@ class Logged(Struct, frozen=True, omit_defaults=True):
     key: str | None = None  # that request's key
 
 
-decode = msgspec.json.Decoder(Logged).decode
+def decode(payload: bytes) -> Logged:
+    return msgspec.json.decode(payload, type=Logged)
 
 
 def concerns(fact: Fact, cluster: int, proc: int | None) -> bool:

@@ -3,6 +3,7 @@
 No request names its sender: the inbox does. A docstring here is the help of `lull publish`.
 """
 
+from functools import cache
 from typing import Annotated, ClassVar, Literal, TypeAlias, get_args
 
 import msgspec
@@ -425,7 +426,10 @@ Request: TypeAlias = (
 
 TYPES: dict[str, type[Request]] = {kind.__struct_config__.tag: kind for kind in get_args(Request)}
 
-_decoder: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
+
+@cache  # it is slow to make, and most commands only encode
+def _decoder() -> msgspec.json.Decoder[Request]:
+    return msgspec.json.Decoder(Request)
 
 
 def encode(request: Request) -> bytes:
@@ -440,7 +444,7 @@ def encode(request: Request) -> bytes:
 def decode(payload: bytes) -> Request:
     _check_size(payload)
     try:
-        return _decoder.decode(payload)
+        return _decoder().decode(payload)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         advice = "'lull publish --help' lists the requests and their fields."
         if str(error).endswith("`$.type`"):

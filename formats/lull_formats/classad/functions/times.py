@@ -1,6 +1,5 @@
 """The clock, moments and spans of time."""
 
-import calendar
 import re
 import time
 from collections.abc import Callable
@@ -66,7 +65,9 @@ def _read_moment(text: str) -> AbsoluteTime:
     found = _MOMENT.fullmatch(text) if len(text) < 100 else None  # the pattern backtracks
     if not found:
         raise Unfit
-    wall_s = calendar.timegm(tuple(int(field or 0) for field in found.groups()[:6]))
+    from calendar import timegm  # which is slow to import
+
+    wall_s = timegm(tuple(int(field or 0) for field in found.groups()[:6]))
     if found["sign"]:
         offset_s = int(found["sign"] + "60") * (int(found["hours"]) * 60 + int(found["minutes"]))
     else:
