@@ -2,8 +2,11 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
+
+_TRIES_ON_WINDOWS = 100
 
 
 def machine_folder(name: str) -> Path:
@@ -29,7 +32,7 @@ def write_private(path: Path, content: bytes) -> bool:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        unfinished.replace(path)
+        put_in_place(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)  # or it keeps a disk full
     if sys.platform == "win32":  # which cannot open a folder
@@ -40,6 +43,15 @@ def write_private(path: Path, content: bytes) -> bool:
     finally:
         os.close(folder)
     return True
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Windows refuses for as long as anybody is reading the old file."""
+    for _ in range(_TRIES_ON_WINDOWS if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return os.replace(draft, path)
+        time.sleep(0.02)
+    return os.replace(draft, path)
 
 
 def _make_own(folder: Path) -> None:

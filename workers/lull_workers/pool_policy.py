@@ -4,6 +4,7 @@ The policy is kept on disk, so a desktop that starts without its server still pr
 """
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from lull_events import host, keys
 from lull_events.connection import Connection, PoolDown
+from lull_events.files import put_in_place
 from lull_formats.config import Config, DesktopSettings, advice_on
 from lull_formats.config.published import Policies, Policy, config_of, filesystem_of, uid_domain_of
 from lull_formats.errors import LullError
@@ -59,10 +61,12 @@ def fetch(connection: Connection, folder: Path, after: bytes = b"0-0") -> bytes:
             joined.config_file,
             uid_domain_of(config_of(policies[""], None, host.detected())),
         )
-        draft = folder / FILE_NAME
+        draft = (
+            folder.parent / f".{FILE_NAME}.{os.getpid()}"
+        )  # Windows gives it its folder's rights
         draft.write_bytes(msgspec.json.encode(stored))
         draft.chmod(0o644)
-        draft.replace(folder.parent / FILE_NAME)
+        put_in_place(draft, folder.parent / FILE_NAME)
     return after
 
 

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from lull import desktops
@@ -93,7 +94,7 @@ def _of_shared_pools() -> Iterator[Finding]:
 
 
 def _place_in(pool: str, home: Home, seat: Seat | None) -> _Place:
-    if seat and os.access(seat.desktop, os.R_OK):  # root's way needs no worker
+    if seat and _may_list(seat.desktop):  # root's way needs no worker
         setup = Setup.read(seat.desktop)
         return _Place(
             setup.token, setup.filesystem, bool(setup.joined and setup.joined.is_stranger)
@@ -103,6 +104,13 @@ def _place_in(pool: str, home: Home, seat: Seat | None) -> _Place:
         raise LullError("This user has no token, and no worker gives one. Run this with sudo.")
     token = Token.decode(file.read_text()) if os.path.exists(file) else home.token(pool)
     return _Place(token, managed.filesystem if managed else "")
+
+
+def _may_list(folder: Path) -> bool:
+    """By trying, since `os.access` knows nothing of Windows' access lists."""
+    with suppress(OSError), os.scandir(folder):
+        return True
+    return False
 
 
 def _of_pool(place: _Place) -> Iterator[tuple[str, Verdict]]:

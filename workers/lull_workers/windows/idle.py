@@ -40,9 +40,9 @@ class Meter:
 def own_logon() -> int | None:
     """None for a service, whose windows are not where the input goes."""
     station = win32service.GetProcessWindowStation()
-    name: str = win32service.GetUserObjectInformation(station, win32con.UOI_NAME)
+    name = win32service.GetUserObjectInformation(station, win32con.UOI_NAME)
     logon = int(win32ts.ProcessIdToSessionId(os.getpid()))
-    return logon if logon != _SERVICES and name.lower() == "winsta0" else None
+    return logon if logon != _SERVICES and str(name).lower() == "winsta0" else None
 
 
 def logons() -> dict[int, str]:

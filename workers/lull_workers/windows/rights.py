@@ -23,6 +23,7 @@ ADMINISTRATOR = ("an administrator", "Run this in a terminal that was started as
 # In Windows' SDDL. The owner is Administrators, and they and the system may do everything.
 PRIVATE = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)"
 _PUBLIC = f"{PRIVATE}(A;OICI;0x1200a9;;;AU)"  # and every user may read
+_PASSAGE = f"{PRIVATE}(A;;0x1200a0;;;AU)"  # or pass through, but not list it
 _TRUSTED = (win32security.WinLocalSystemSid, win32security.WinBuiltinAdministratorsSid)
 _OWNER, _LIST = win32security.OWNER_SECURITY_INFORMATION, win32security.DACL_SECURITY_INFORMATION
 _BACKGROUND_MODE = 0x100000
@@ -49,24 +50,23 @@ def is_trusted(descriptor: Handle) -> bool:
 
 
 def make_private_folder(folder: Path) -> None:
-    """Windows lets an account reach what it is given through folders that it cannot read."""
-    _make(folder, PRIVATE)
+    _make(folder, PRIVATE, above=_PASSAGE)
 
 
 def make_public_folder(folder: Path) -> None:
-    _make(folder, _PUBLIC)
+    _make(folder, _PUBLIC, above=_PUBLIC)
 
 
 @os_errors()
-def _make(folder: Path, sddl: str) -> None:
+def _make(folder: Path, sddl: str, above: str) -> None:
     """Any user may make folders in ProgramData, so one that is there may be a trap."""
     if folder.parent != folder and not folder.parent.exists():
-        _make(folder.parent, sddl)
+        _make(folder.parent, above, above)
     with contextlib.suppress(FileExistsError), os_errors():
         if not folder.exists():
             win32file.CreateDirectoryW(str(folder), attributes(sddl))
     shared = machine_folder("")
-    for each in (folder, *(above for above in folder.parents if shared in above.parents)):
+    for each in (folder, *(one for one in folder.parents if shared in one.parents)):
         if not is_trusted(win32security.GetFileSecurity(str(each), _OWNER)):
             raise PermissionError(errno.EACCES, "an ordinary user has made it. Remove", str(each))
 
