@@ -49,9 +49,11 @@ def enrol(admin: Token, count: int) -> list[Token]:
     tokens = [new_token(Principal("desktop", f"stand-in-{n}")) for n in range(count)]
     with Connection(admin) as connection:
         ask(connection, requests.Invite(invited.principal.name, digest_of(invited.secret), 3600))
+    *joins, last = (requests.Join(t.principal.name, digest_of(t.secret), PROTOCOL) for t in tokens)
     with Connection(invited) as connection:
-        for token in tokens:
-            ask(connection, requests.Join(token.principal.name, digest_of(token.secret), PROTOCOL))
+        inbox = ("XADD", invited.principal.inbox, "*", requests.VERSION)
+        connection.pipeline([(*inbox, requests.encode(join)) for join in joins])
+        ask(connection, last)
     return tokens
 
 
