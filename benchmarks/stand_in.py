@@ -28,7 +28,6 @@ from lull_events.members import PROTOCOL, digest_of
 from lull_formats.config import DesktopSettings, desktop_config
 from lull_formats.transfer import plans
 from lull_workers import measure
-from lull_workers.desk import HEARTBEAT_MS
 
 _SAMPLE = Sample(disk_kb=2**30)
 _RETRY_S = 0.2  # as a worker's
@@ -93,6 +92,7 @@ class StandIn:
         self._token = token
         self._ad = ad
         self._boot = os.urandom(8).hex()
+        self._rest_s = orders.HEARTBEAT_MS / 1000
 
     async def play_forever(self) -> None:
         token = self._token
@@ -107,10 +107,10 @@ class StandIn:
 
     async def _play(self, link: "_Link") -> None:
         who, reports = self._token.principal, self._answer_to(orders.Introduce())
-        beat_s = time.monotonic() + random.random() * HEARTBEAT_MS / 1000  # not all in step
+        beat_s = time.monotonic() + random.random() * self._rest_s  # not all in step
         while True:
             if time.monotonic() >= beat_s:
-                beat_s = time.monotonic() + HEARTBEAT_MS / 1000
+                beat_s = time.monotonic() + self._rest_s
                 reports.append(self._heartbeat())
             texts = map(requests.encode, reports)
             sending = [("XADD", who.inbox, "*", requests.VERSION, text) for text in texts]
@@ -125,6 +125,8 @@ class StandIn:
             case orders.StartJob(job, attempt):
                 ended = requests.Ended(job, attempt, requests.Exited(0), Usage(wall_ms=1))
                 return [requests.Started(job, attempt), ended]
+            case orders.Renew():
+                self._rest_s = order.next_ms / 1000
             case orders.StopJob(job, attempt, reason):
                 return [requests.Ended(job, attempt, requests.Declined(reason))]
         return []

@@ -40,6 +40,8 @@ class Account(Struct, omit_defaults=True):
         return self.total_cpu_s + self.running_cpus * self._seconds_until(now_ms)
 
     def advance(self, now_ms: int, half_life_s: float) -> None:
+        if now_ms == self.at_ms:  # as for all but the first of a batch
+            return
         self.recent_cpus = self.recent_cpus_at(now_ms, half_life_s)
         self.total_cpu_s = self.total_cpu_s_at(now_ms)
         self.at_ms = now_ms

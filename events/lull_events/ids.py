@@ -2,6 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from operator import itemgetter
 from typing import Annotated
 
 from msgspec import Meta
@@ -14,10 +16,14 @@ Target = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}(\.[0-9]{1,12})?\Z")]
 Ranges = list[tuple[int, int]]
 
 
+_START = itemgetter(0)
+
+
 def job_id(cluster: int, proc: int) -> str:
     return f"{cluster}.{proc}"
 
 
+@lru_cache(maxsize=8192)  # a job's id is taken apart many times for each of its facts
 def split_id(job: str) -> tuple[int, int]:
     cluster, _, proc = job.partition(".")
     return int(cluster), int(proc)
@@ -29,7 +35,7 @@ def split_target(target: str) -> tuple[int, int | None]:
 
 
 def _last_starting_by(ranges: Ranges, proc: int) -> int:
-    return bisect_right(ranges, proc, key=lambda span: span[0]) - 1
+    return bisect_right(ranges, proc, key=_START) - 1
 
 
 def contains(ranges: Ranges, proc: int) -> bool:
@@ -38,8 +44,8 @@ def contains(ranges: Ranges, proc: int) -> bool:
 
 
 def discard(ranges: Ranges, proc: int) -> None:
-    if contains(ranges, proc):
-        index = _last_starting_by(ranges, proc)
+    index = _last_starting_by(ranges, proc)
+    if index >= 0 and proc < ranges[index][1]:
         start, stop = ranges[index]
         ranges[index : index + 1] = [(a, b) for a, b in ((start, proc), (proc + 1, stop)) if a < b]
 

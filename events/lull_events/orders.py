@@ -10,6 +10,8 @@ from msgspec import Struct
 from lull_events.checkpoints import Resume
 from lull_formats.transfer.plans import Saved
 
+HEARTBEAT_MS = 5000  # in a pool that is not large
+
 
 class Lease(Struct, frozen=True):
     """Runs from a heartbeat of the desktop's, so that only the desktop's own clock is needed."""
@@ -50,6 +52,7 @@ class Renew(Struct, frozen=True, tag="renew"):
 
     lease: Lease
     attempts: list[tuple[str, int]]
+    next_ms: int = HEARTBEAT_MS  # until its next heartbeat
 
 
 class Introduce(Struct, frozen=True, tag="introduce"):

@@ -45,6 +45,8 @@ def apply(state: PoolState, logged: Logged) -> Step:
     state.position = logged.position
     fact, at_ms = logged.fact, logged.at_ms
     match fact:
+        case facts.AboutAttempt():  # first, since nearly all are
+            return _about_attempt(state, logged, fact)
         case facts.ClusterReserved(cluster, owner):
             state.last_cluster = cluster
             state.reserved[cluster] = owner
@@ -98,23 +100,28 @@ def apply(state: PoolState, logged: Logged) -> Step:
             jobs = state.jobs_of(cluster, fact.procs)
             with_fate = _fate_of(fact)
             changes = tuple([Change(job, with_fate(_stamped(job, logged))) for job in jobs])
-        case facts.AboutAttempt():
-            cluster, proc = ids.split_id(fact.job)
-            jobs = state.jobs_of(cluster, [(proc, proc + 1)])
-            changes = tuple(Change(job, _after(state, _stamped(job, logged), fact)) for job in jobs)
-            if changes[0].before.parcel and _runs_in_place(state, fact):
-                # Its streams begin again, and older ones must not be written over them.
-                changes = (Change(changes[0].before, replace(changes[0].after, parcel=None)),)
         case _:
             assert_never(fact)
-    step = Step(logged, state.clusters[cluster], changes)
+    return _changed(state, logged, cluster, changes)
+
+
+def _about_attempt(state: PoolState, logged: Logged, fact: facts.AttemptFact) -> Step:
+    cluster = ids.split_id(fact.job)[0]
+    before = state.jobs.get(fact.job) or JobRecord(fact.job, state.clusters[cluster].submitted_ms)
+    after = _after(state, _stamped(before, logged), fact)
+    if before.parcel and _runs_in_place(state, fact):
+        after = replace(after, parcel=None)  # its streams begin again, and must not be overwritten
+    return _changed(state, logged, cluster, (Change(before, after),))
+
+
+def _changed(state: PoolState, logged: Logged, cluster: int, changes: tuple[Change, ...]) -> Step:
+    record = state.clusters[cluster]
     for before, after in changes:
         if before.attempt is not after.attempt:
-            accounts.charge(state, state.clusters[cluster], before, after)
-    record = state.clusters[cluster]
+            accounts.charge(state, record, before, after)
     _store(state, cluster, changes)
-    workflows.note_failures(state, fact, record, changes)
-    return step
+    workflows.note_failures(state, logged.fact, record, changes)
+    return Step(logged, record, changes)
 
 
 def _runs_in_place(state: PoolState, fact: facts.AttemptFact) -> bool:
@@ -188,14 +195,14 @@ def _fate_of(fact: facts.JobsFact) -> Callable[[JobRecord], JobRecord]:
 
 def _after(state: PoolState, job: JobRecord, fact: facts.AttemptFact) -> JobRecord:
     at_ms = job.changed_ms
-    if isinstance(fact, facts.CheckpointFact):
-        return checkpoints.apply(job, fact, state.machines[fact.machine])
     if isinstance(fact, facts.JobMatched):
         place = (fact.machine, fact.slot, fact.cpus, fact.memory_mb)
         matched = Attempt(
             fact.attempt, *place, at_ms, disk_kb=fact.disk_kb, gpus=fact.gpus, pinned=fact.pinned
         )
         return replace(job, attempt=matched, attempts=fact.attempt)
+    if isinstance(fact, facts.CheckpointFact):
+        return checkpoints.apply(job, fact, state.machines[fact.machine])
     if isinstance(fact, facts.JobOutputDelivered):
         kept = job.parcel and replace(job.parcel, trouble=fact.trouble) if fact.trouble else None
         return replace(job, parcel=kept)

@@ -6,6 +6,7 @@ import pytest
 
 from lull_events import facts, ids, requests
 from lull_events.access import Principal
+from lull_services.scheduler import core
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.offers import Offer
 from lull_services.scheduler.waiting import Kind
@@ -58,3 +59,16 @@ def test_each_job_gets_its_best_machine_and_none_waits_beside_one(bench, seed, m
     for _ in range(20):
         bench.finish(chance.choice(bench.running()))
     assert sum(isinstance(logged.fact, facts.JobMatched) for logged in bench.log) > 90
+
+
+def test_a_large_pools_hearts_beat_more_slowly_and_are_given_longer(bench, monkeypatch):
+    monkeypatch.setattr(core, "DESKTOPS_PER_HEARTBEAT", 1)
+    bench.join("one"), bench.join("two"), bench.beat("two")
+    assert [order.next_ms for _, order in bench.orders] == [10_000]
+    assert bench.wait(40_000) == []
+    assert len(bench.wait(1)) == 2
+
+
+def test_a_start_that_is_not_confirmed_is_repeated_ever_more_seldom(bench):
+    bench.join("desk"), bench.submit()
+    assert [second for second in range(1, 20) if bench.wait(1000) or bench.orders] == [3, 6, 12]

@@ -26,7 +26,6 @@ from lull_workers.jobs.protocol import (
     Stop,
 )
 
-HEARTBEAT_MS = 5000
 TICK_MS = 500  # well within the time that a supervisor allows for silence
 _LOAD_STEP = 0.1
 
@@ -63,7 +62,7 @@ class Desk:
         self._cpu_busy = (False, 0)  # HTCondor's CpuBusy, and since when
         self.confined_to: int | None = None
         self._ended: dict[Key, int] = {}  # until no copy of their start can be on its way
-        self._heartbeat_ms = HEARTBEAT_MS
+        self._heartbeat_ms = orders.HEARTBEAT_MS
         self._last_heartbeat = requests.Heartbeat(boot, 0, sample)
         self._leaving = False
         self.configure(ad)
@@ -75,7 +74,8 @@ class Desk:
     @property
     def tick_ms(self) -> int:
         """With no job and no owner there is little to look at, and an idle worker should sleep."""
-        return TICK_MS if self.guests or self._present else max(self._heartbeat_ms // 2, TICK_MS)
+        restful_ms = max(min(self._heartbeat_ms, orders.HEARTBEAT_MS) // 2, TICK_MS)
+        return TICK_MS if self.guests or self._present else restful_ms
 
     def configure(self, ad: dict[str, str]) -> list[Action]:
         """Running jobs are not touched, but from now on this policy judges them."""
@@ -226,7 +226,7 @@ class Desk:
         lease = order.lease
         if lease.boot != self._boot:
             return []
-        self._heartbeat_ms = min(HEARTBEAT_MS, lease.duration_ms // 4)
+        self._heartbeat_ms = min(order.next_ms, lease.duration_ms // 4)
         # Orders arrive in order, and the scheduler had seen these ends before it sent this one.
         self._ended = {key: at for key, at in self._ended.items() if at >= lease.heartbeat_ms}
         actions: list[Action] = []

@@ -15,7 +15,8 @@ from lull_formats.errors import LullError
 
 SHUT_OUT_S = 60
 _LOOK_S = 0.25
-_WORTH_A_LOOK = 256 * 2**10  # of growth in Redis's memory; until then no inbox is asked about
+# Of growth in Redis's memory, for each 100 clients. Until then no inbox is asked about.
+_WORTH_A_LOOK = 256 * 2**10
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Bouncer:
         self._let_in([who for who, at_s in self._back_at.items() if at_s <= now_s])
         used = self._used_memory()
         self._memory = min(self._memory, used)
-        if used < self._memory + _WORTH_A_LOOK:
+        if used < self._memory + _WORTH_A_LOOK * max(len(self._least) // 100, 1):
             return
         self._memory = used
         for who, backlog in self._backlogs().items():

@@ -2,6 +2,7 @@
 
 import base64
 from functools import cache
+from itertools import count
 from typing import Any
 from uuid import uuid4
 
@@ -13,6 +14,8 @@ from kombu.utils import json
 
 from lull_events import keys
 from lull_events.orders import Order
+
+_DESKTOP, _ID, _BODY = "<desktop>", "<id>", "<body>"  # what is filled in needs no quoting
 
 
 class _KeepingChannel(virtual.Channel):
@@ -34,29 +37,26 @@ class CeleryMessages:
         self._channel: Any = self._connection.channel()
         self._producer = Producer(self._channel, auto_declare=False)
         self._sample = cache(self._make_sample)
+        self._first_part, self._serial = str(uuid4())[:-12], count()
 
     def of(self, desktop: str, order: Order) -> str:
-        """Celery makes a sample of each kind, which is copied: making one takes a millisecond."""
-        sample, keywords, options = self._sample(desktop, str(order.__struct_config__.tag))
-        body = msgspec.json.encode(([order], keywords, options))
-        task_id = str(uuid4())
-        message = {
-            "body": base64.b64encode(body).decode(),
-            "headers": sample["headers"] | {"id": task_id, "root_id": task_id},
-            "properties": sample["properties"]
-            | {"correlation_id": task_id, "delivery_tag": task_id},
-        }
-        return msgspec.json.encode(sample | message).decode()
+        """Celery makes a sample of each kind, to be filled in: making one takes a millisecond."""
+        sample, keywords, options = self._sample(str(order.__struct_config__.tag))
+        body = base64.b64encode(msgspec.json.encode(([order], keywords, options))).decode()
+        task_id = f"{self._first_part}{next(self._serial):012x}"
+        return sample.replace(_DESKTOP, desktop).replace(_ID, task_id).replace(_BODY, body)
 
-    def _make_sample(self, desktop: str, task: str) -> tuple[dict[str, Any], object, object]:
+    def _make_sample(self, task: str) -> tuple[str, object, object]:
         self._app.send_task(
             task,
             argsrepr="(order,)",  # Celery logs this, and an order holds the job's environment
-            queue=keys.orders(desktop),
+            task_id=_ID,
+            queue=keys.orders(_DESKTOP),
             producer=self._producer,
             declare=[],
             ignore_result=True,
         )
         sample = json.loads(self._channel.kept)
         _, keywords, options = json.loads(base64.b64decode(sample["body"]))
-        return sample, keywords, options
+        sample["body"], sample["properties"]["delivery_tag"] = _BODY, _ID
+        return msgspec.json.encode(sample).decode(), keywords, options

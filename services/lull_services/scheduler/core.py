@@ -39,7 +39,9 @@ from lull_services.scheduler.workflows.conductor import Conductor
 from lull_services.state import Step, apply
 
 RESEND_MS = 3000
-SILENCE_MS = 20_000  # four heartbeats
+SILENCE_MS = 4 * orders.HEARTBEAT_MS
+DESKTOPS_PER_HEARTBEAT = 400  # a larger pool's hearts beat more slowly, so that it costs no more
+LONGEST_RESEND_MS = 30_000
 LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
 MATCHES_PER_BATCH = NODE_STARTS_PER_BATCH = 500
 _EDITS_CHECKED = 5  # clusters of one request, for jobs that can then never start
@@ -259,7 +261,8 @@ class Scheduler:
         ours = {(job.id, job.attempt.number): job for job in jobs if job.attempt}
         theirs = set(beat.attempts)
         self._evictions.relocatable[name] = [key for key in beat.relocatable if key in ours]
-        self._orders.append((name, orders.Renew(lease, sorted(theirs & ours.keys()))))
+        next_ms = round(orders.HEARTBEAT_MS * self._slowness)
+        self._orders.append((name, orders.Renew(lease, sorted(theirs & ours.keys()), next_ms)))
         for job_id, number in sorted(theirs - ours.keys()):
             self._orders.append((name, orders.StopJob(job_id, number, "the attempt is void")))
         lost = []
@@ -274,6 +277,10 @@ class Scheduler:
             return []
         return desktops.given_up(lost, f"{name} no longer has it")
 
+    @property
+    def _slowness(self) -> float:
+        return max(len(self.state.machines) / DESKTOPS_PER_HEARTBEAT, 1)
+
     def clock_was_set(self, by_ms: int, now: Now) -> None:
         """To be called before anything else is given the new time."""
         self._record([facts.ClockSet(by_ms)], now)
@@ -283,9 +290,10 @@ class Scheduler:
         for name in self._resting:
             self._matchmaker.set_available(name, self._contacts[name].sample)
         self._resting.clear()
+        patience_ms = min(SILENCE_MS * self._slowness, self._settings.lease_ms)
         for name, contact in self._contacts.items():
             silent_ms = now.steady_ms - contact.heard_ms
-            if silent_ms > min(SILENCE_MS, self._settings.lease_ms):
+            if silent_ms > patience_ms:
                 self._give_up_on(name, silent_ms, now)
         for job_id, due_ms in list(self._unconfirmed.items()):
             if now.steady_ms >= due_ms:
@@ -383,7 +391,10 @@ class Scheduler:
         if attempt is None or (attempt.started and attempt.stop_reason is None):
             self._unconfirmed.pop(job.id, None)
             return
-        self._unconfirmed[job.id] = now.steady_ms + RESEND_MS
+        # Ever more seldom, or a scheduler that is behind would bury itself in repeated answers.
+        waited_ms = 0 if attempt.started else now.wall_ms - attempt.matched_ms
+        rest_ms = min(max(waited_ms, round(RESEND_MS * self._slowness)), LONGEST_RESEND_MS)
+        self._unconfirmed[job.id] = now.steady_ms + rest_ms
         lease = self._contacts[attempt.machine].lease
         if lease is None:
             return
