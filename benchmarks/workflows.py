@@ -6,10 +6,12 @@ HTCONDOR_USER. HTCONDOR_PREFIX keeps the download for the next run.
 
 import argparse
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
+from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,6 +23,8 @@ CHAIN, LEAST_RATIO = 50, 20
 SIZES, MOST_S = (25_000, 50_000, 100_000), 10
 MOST_GROWTH = 1.5  # of the cost of one node, from the smallest graph to the largest
 NODE = "executable = /bin/true\nshould_transfer_files = NO\nqueue\n"
+# Or its slots stay claimed and idle for five minutes, with the next node waiting.
+PEER_SLOTS, PEER_CONFIG = 8, "CLAIM_WORKLIFE = 0\n"
 SUBMIT_AND_WAIT = "condor_submit_dag x.dag && condor_wait x.dag.dagman.log"
 OUR_PATH = f"PATH={Path(sys.executable).parent}:$PATH"
 
@@ -39,6 +43,13 @@ def chain_s(folder: str, preparation: str, user: str | None = None) -> float:
     if "(return value 0)" not in Path(folder, "x.dag.dagman.log").read_text():
         sys.exit("The chain has failed, so there is no figure.")
     return took_s
+
+
+def usual_turn_s(log: Path) -> float:
+    """HTCondor now and then leaves a job idle for minutes, which must not count for Lull."""
+    stamps = re.findall(r"(?m)^000 \S+ (\S+ \S+)", log.read_text())
+    turns = pairwise(map(datetime.fromisoformat, stamps))
+    return statistics.median((later - earlier).total_seconds() for earlier, later in turns)
 
 
 def accepted_s(pool: lull.Pool, size: int) -> float:
@@ -80,11 +91,12 @@ def main() -> int:
     if os.getuid() == 0 and not user:
         print("  HTCondor was not run: as root it needs HTCONDOR_USER.")
         return 0 if is_met else 1
-    with running_htcondor(2, ""):
-        theirs = chain_s("chain", ". pool/env", user)
+    with running_htcondor(PEER_SLOTS, PEER_CONFIG):
+        took_s = chain_s("chain", ". pool/env", user)
+        theirs = min(took_s, CHAIN * usual_turn_s(Path("chain/x.dag.nodes.log")))
     ratio = theirs / statistics.median(ours)
     verdict = "met" if ratio >= LEAST_RATIO else "MISSED"
-    print(f"  Tuned DAGMan  {theirs:.2f}, once")
+    print(f"  Tuned DAGMan  {took_s:.2f}, once; {theirs:.2f} at its median turn, if less")
     print(f"  DAGMan / Lull {ratio:.1f}, at least {LEAST_RATIO}: {verdict}")
     return 0 if is_met and ratio >= LEAST_RATIO else 1
 

@@ -52,6 +52,11 @@ def test_a_fault_is_refused_with_its_file_and_line(tmp_path, lines, told):
         read(tmp_path, f"JOB a a.sub\nJOB b b.sub\n{lines}\n", bad="JOB z z.sub\nRETRY a 1\n")
 
 
+def test_an_accent_may_be_written_either_way(tmp_path):
+    graph = read(tmp_path, "JOB \xe9 a.sub\nJOB b b.sub\nPARENT e\u0301 CHILD b\n").graph
+    assert graph.joins == [([0], [1])]
+
+
 def test_what_changes_nothing_that_runs_is_only_warned_of(tmp_path):
     (warning,) = read(tmp_path, "JOB a a.sub\nDOT a.dot\n").warnings
     assert warning.startswith("x.dag, line 2: Lull does not honour DOT")

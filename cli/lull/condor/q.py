@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from lull import asking, batches
 from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
 from lull.console import duration, printable
-from lull.records import Job
+from lull.records import Job, parsed_ad
 from lull.selection import Selection
 from lull_events import host
 from lull_events.records import PoolState
@@ -51,6 +53,12 @@ LETTERS = {
     "suspended": "S",
 }
 _ONLY = {"run": ("running", "suspended"), "hold": ("held",), "idle": ("idle",)}
+# What `_columns` shows, and a submitter can set.
+_IN_COLUMNS = (
+    *("jobprio", "imagesize", "requestcpus", "requestmemory", "jobcurrentstartdate"),
+    *("holdreasoncode", "holdreasonsubcode", "remotehost", "lastremotehost"),
+)
+_EACH_JOBS_OWN = {"procid", "globaljobid", "currenttime", "*"}
 _TOTALS = ("completed", "removed", "idle", "running", "held", "suspended")
 
 
@@ -78,7 +86,7 @@ def _show(line: CommandLine) -> None:
         return
     queue = session.view().state
     state = batches.materialized(queue)
-    if line.has("dag") or not line.flags:
+    if line.has("dag"):
         selection = selection.with_nodes(queue)
     only, jobs = _only(line), _picked(line, selection.in_queue(state))
     if output.print_custom(line, jobs):
@@ -91,7 +99,7 @@ def _show(line: CommandLine) -> None:
         tally: Counter[str] = Counter(job.status for job in jobs if not job._record.nodes)
         rows = _one_a_line(jobs, line)
     else:
-        summed = batches.in_queue(queue, selection)
+        summed = batches.in_queue(queue, selection.with_nodes(queue))
         tally = sum((batch.tally for batch in summed), Counter())
         rows = _batches(summed)
     if not line.has("totals"):
@@ -158,9 +166,24 @@ def _one_a_line(jobs: Iterable[Job], line: CommandLine) -> Iterator[str]:
             "idle": "UNIVERSE  CPUS MEMORY STARTS LAST_HOST",
         }[only]
     )
+    before, columns = None, ""
     for job, owner in _as_trees(jobs) if line.has("dag") else ((job, job.owner) for job in jobs):
-        columns = _columns(job, only, _time_s(job, line))
-        yield f"{job.cluster:>4}.{job.proc:<3} {owner:<14} {columns}"
+        # Working out the columns for each of a sweep's jobs would be most of a long listing.
+        if not (before and _has_same_story(job, before)):
+            columns = _columns(job, only, _time_s(job, line))
+            before = job if _holds_for_its_cluster(job) else None
+        command = "" if only else f" {job.command}"
+        yield f"{job.cluster:>4}.{job.proc:<3} {owner:<14} {columns}{command}"
+
+
+def _has_same_story(job: Job, other: Job) -> bool:
+    return job._cluster is other._cluster and replace(job._record, id=other.id) == other._record
+
+
+def _holds_for_its_cluster(job: Job) -> bool:
+    """Whether nothing but their stories could make the columns of its siblings differ."""
+    varying = {name.lower() for name in job._cluster.ads.varying()} | _EACH_JOBS_OWN
+    return varying.isdisjoint(classad.attributes_read(_IN_COLUMNS, parsed_ad(job)))
 
 
 def _as_trees(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
@@ -202,4 +225,4 @@ def _columns(job: Job, only: str | None, time_s: float) -> str:
         return f"{times} {cell('RemoteHost')}"
     size_kb = job["ImageSize"]
     size_mb = size_kb / 1024 if isinstance(size_kb, int | float) else 0
-    return f"{times} {LETTERS[job.status]}  {cell('JobPrio'):<3} {size_mb:>4.1f} {job.command}"
+    return f"{times} {LETTERS[job.status]}  {cell('JobPrio'):<3} {size_mb:>4.1f}"

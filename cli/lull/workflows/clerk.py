@@ -151,7 +151,7 @@ def _dag_file(chore: Chore) -> str:
 
 
 def _notes(chore: Chore) -> str:
-    return f"{_dag_file(chore)}.dagman.out"
+    return classad.string_in(chore.ad.get("Out"))
 
 
 def main(pool: str, account: str | None = None) -> NoReturn:

@@ -68,6 +68,7 @@ def prepared(file: str, submitter: Submitter, options: DagOptions) -> Prepared:
         "JobUniverse": workflows.UNIVERSE,
         "JobPrio": str(options.priority),
         "Iwd": quote(str(submitter.folder)),
+        "Out": quote(f"{path}.dagman.out"),
         "UserLog": quote(f"{path}.dagman.log"),
         "FileSystemDomain": quote(submitter.filesystem),
         workflows.FILE: quote(path),

@@ -1,9 +1,11 @@
 """Reading a DAG file. Includes and splices are flattened. Nodes may be declared anywhere."""
 
+import gc
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from lull_formats.dag import statements
 from lull_formats.dag.graph import (
@@ -61,9 +63,14 @@ class _Scope:
 
 def read_dag(file: str, folder: Path, rescue: str | None = None) -> Dag:
     """Paths count from `folder`. A rescue file is read as if the DAG file included it."""
-    reader = _Reader(folder)
-    reader.read_scope(_Scope("", ""), [file, *filter(None, [rescue])])
-    return reader.result(file)
+    reader, was_collecting = _Reader(folder), gc.isenabled()
+    gc.disable()  # it would find nothing, and take two fifths of a large graph's time
+    try:
+        reader.read_scope(_Scope("", ""), [file, *filter(None, [rescue])])
+        return reader.result(file)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Reader:
@@ -131,7 +138,7 @@ class _Reader:
     def node(self, scope: _Scope, name: str, origin: Origin) -> int:
         if name in scope.splices:
             raise InputError(f"{excerpt(name)} is a splice", "Name a node, in its file.", origin)
-        if name not in scope.nodes:
+        if (name := normalize("NFC", name)) not in scope.nodes:
             advice = did_you_mean(name, list(scope.nodes)[:5000], "Declare it with JOB.")
             raise InputError(f"there is no node {excerpt(name)}", advice, origin)
         return scope.nodes[name]
@@ -231,7 +238,7 @@ class _Reader:
     def declare(
         self, scope: _Scope, name: str, recipe: Recipe, options: list[str], is_final: bool = False
     ) -> None:
-        _check_name(scope, name)
+        _check_name(scope, name := normalize("NFC", name))
         if len(self.names) == MAX_NODES:
             cause = f"a workflow may have at most {MAX_NODES:,} nodes"
             raise InputError(cause, "Split it with SUBDAG, or queue many jobs in one node.")

@@ -91,7 +91,8 @@ def variables(rest: str) -> Setting:
     while pair := _VARIABLE.match(text, at):
         if pair[1].lower().startswith("queue"):
             raise InputError(f"a variable may not be called {excerpt(pair[1])}", "Rename it.")
-        found[pair[1]], at = _ESCAPE.sub(r"\1", pair[2]), pair.end()
+        found[pair[1]] = _ESCAPE.sub(r"\1", pair[2]) if "\\" in pair[2] else pair[2]
+        at = pair.end()
     if text[at:].strip() or not found:
         raise Malformed
     place = "after" if is_placed and first.upper() == "APPEND" else "before"

@@ -170,7 +170,7 @@ class Loop:
         about_members = any(isinstance(one.logged.fact, AboutMembers) for one in batch.facts)
         if self._doorkeeper and about_members:
             self._doorkeeper.admit(self.scheduler.state.members)
-        if entries or batch.facts or orders:
+        if entries or batch.facts or batch.mail or orders:
             self._store.commit(batch, entries, list(self._fitting_messages(orders)))
         self._booted_ms = booted_ms
         self._vitals.note_committed(entries)

@@ -28,11 +28,16 @@ class Box(NamedTuple):
         return counts
 
 
+class Edge(NamedTuple):
+    path: str
+    skips_rows: bool  # and so passes behind boxes that it does not touch
+
+
 class Drawing(NamedTuple):
     width: int
     height: int
     boxes: list[Box]
-    edges: list[str]  # SVG paths
+    edges: list[Edge]
 
 
 def drawing_of(graph: Graph) -> Drawing:
@@ -105,8 +110,9 @@ def _label(names: list[str]) -> str:
     return label if len(label) <= _LABEL_CHARACTERS else f"…{label[1 - _LABEL_CHARACTERS :]}"
 
 
-def _edge(above: Box, below: Box) -> str:
+def _edge(above: Box, below: Box) -> Edge:
     x1, x2, y1, y2 = above.x + WIDTH // 2, below.x + WIDTH // 2, above.y + HEIGHT, below.y
-    if y2 - y1 > DROP and x1 == x2:  # it would hide behind the boxes between
-        return f"M{x1} {y1}C{x1 + WIDTH} {y1 + DROP} {x2 + WIDTH} {y2 - DROP} {x2} {y2}"
-    return f"M{x1} {y1}C{x1} {y1 + DROP // 2} {x2} {y2 - DROP // 2} {x2} {y2}"
+    skips_rows = y2 - y1 > DROP
+    aside, down = WIDTH * (skips_rows and x1 == x2), DROP // 2
+    path = f"M{x1} {y1}C{x1 + aside} {y1 + down} {x2 + aside} {y2 - down} {x2} {y2}"
+    return Edge(path, skips_rows)

@@ -1,5 +1,6 @@
 """What a workflow must be like to enter the log, and how its recipes are kept beside it."""
 
+import msgspec
 from msgspec.structs import replace
 
 from lull_events import requests
@@ -13,14 +14,14 @@ from lull_formats.transfer.plans import is_homeless
 from lull_services.scheduler.checks import MAX_ROW_CHARACTERS, Refusal
 
 MAX_CATEGORIES = 1000
-# No variable's name has an equals sign, so these can share a table with the environment.
-RECIPE, DESCRIPTION = "=recipe", "=description "
+RECIPE, ENVIRONMENT, DESCRIPTION = "recipe", "environment", "description "
 
 
 def kept_beside(environment: Table | None, plan: requests.Plan) -> Table:
-    """One row for each node."""
+    """It takes the place of the environment of the workflow's job, with one row for each node."""
     descriptions = {DESCRIPTION + name: text for name, text in plan.descriptions.items()}
-    common = (environment.row(0) if environment else {}) | descriptions
+    variables = msgspec.json.encode(environment.row(0) if environment else {}).decode()
+    common = descriptions | {ENVIRONMENT: variables}
     return Table(len(plan.recipes), common, {RECIPE: list(plan.recipes)})
 
 

@@ -9,7 +9,7 @@ from lull_events.records import ClusterRecord
 from lull_events.workflows import NODES_FAILED, WELL, Chore, Node
 from lull_formats.dag.recipes import Recipe, rescue_text
 from lull_formats.table import Table
-from lull_services.scheduler.workflows.admission import DESCRIPTION, RECIPE
+from lull_services.scheduler.workflows.admission import DESCRIPTION, ENVIRONMENT, RECIPE
 from lull_services.scheduler.workflows.lanes import Lanes
 
 _PARENTS_NAMED = 100
@@ -63,7 +63,7 @@ def chore(name: str, cluster: ClusterRecord, lanes: Lanes, kept: Table) -> Chore
         cast(Literal["pre", "submit", "post"], node.phase),
         ad,
         cluster.owner,
-        {variable: text for variable, text in kept.common.items() if "=" not in variable},
+        msgspec.json.decode(kept.common.get(ENVIRONMENT, "{}"), type=dict[str, str]),
         recipe,
         kept.common.get(DESCRIPTION + _file_in(recipe)),
         {macro: str(value) for macro, value in macros.items()},
