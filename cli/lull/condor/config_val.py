@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag, UsageError
+from lull.console import require_linux
 from lull_events import host
 from lull_formats.config import Config, desktop_config
 from lull_formats.config.published import BASE_POLICY
@@ -33,7 +34,6 @@ def main() -> None:
 def _of_this_machine(pool: str | None) -> Config | None:
     """A server's file, or else a joined desktop's settings, or else a personal pool's."""
     from lull.home import named_pool
-    from lull.local import setup
     from lull.sharing.joining import Seat
     from lull_workers import pool_policy
 
@@ -45,6 +45,8 @@ def _of_this_machine(pool: str | None) -> Config | None:
     if seat:
         return pool_policy.stored_in(seat.path).config()
     if plan:
+        from lull.local import setup  # which needs Linux
+
         return setup.config_of(plan, next(iter(plan.desktops)) if len(plan.desktops) == 1 else None)
     return None
 
@@ -72,6 +74,7 @@ def _of_environment(pool: str | None) -> Config:
 
 
 def _of_desktop(name: str, pool: str | None) -> Config:
+    require_linux("asking for a desktop by name")
     from lull.condor.reconfig import desktop_called
     from lull.home import Home
     from lull.local import setup
