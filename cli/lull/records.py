@@ -5,10 +5,10 @@ from functools import cached_property
 
 from lull_events import ads, ids
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad, paths
+from lull_formats import classad, paths, words
 from lull_formats.errors import InputError
 
-_COMMAND = ("cmd", "args", "arguments")
+_COMMAND = frozenset({"cmd", "args", "arguments"})
 
 
 class Advertised:
@@ -24,7 +24,7 @@ class Advertised:
 
     @cached_property
     def _parsed(self) -> classad.Ad:
-        return classad.parse_attributes(self._texts)
+        return classad.LazyAd(self._texts)
 
     def __contains__(self, attribute: str) -> bool:
         return attribute.lower() in self._parsed
@@ -99,16 +99,16 @@ class Job(Advertised):
     @property
     def command(self) -> str:
         """The program's name and its arguments, for showing."""
-        from lull_formats.submit import argv_of  # slow to import, and few listings show it
-
-        # Parsing every job's whole ad would take most of the time of a long listing.
-        submitted = self._cluster.ads.row(self.proc)
-        texts = {name: text for name, text in submitted.items() if name.lower() in _COMMAND}
-        ad: classad.Ad = classad.parse_attributes(texts)
-        if any(map(classad.names_in, ad.values())):
-            ad = self._parsed
+        # Making every job's whole ad would take most of the time of a long listing.
+        values = {
+            key: text[1:-1] if classad.is_plain_string(text) else self[key]
+            for name, text in self._cluster.ads.row(self.proc).items()
+            if (key := name.lower()) in _COMMAND
+        }
+        split = words.split_new if "arguments" in values else words.split_old
+        written = values.get("arguments", values.get("args"))
         try:
-            arguments = argv_of(ad)
+            arguments = split(written) if isinstance(written, str) else []
         except InputError:
             arguments = []
-        return " ".join([paths.name_of(str(classad.lookup("cmd", ad))), *arguments])
+        return " ".join([paths.name_of(str(values.get("cmd", classad.UNDEFINED))), *arguments])

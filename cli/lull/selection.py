@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 from lull.expressions import condition
@@ -72,4 +73,4 @@ class Selection(NamedTuple):
             whole = self._names_whole(cluster)
             records = state.jobs_of(number) if whole else (state.job(number, p) for p in procs)
             jobs = (Job(cluster, record) for record in records if record)
-            yield from (job for job in jobs if wanted(cluster, job))
+            yield from filter(partial(wanted, cluster), jobs) if self.constraint else jobs

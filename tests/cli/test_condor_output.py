@@ -1,8 +1,13 @@
 """Listings that need no pool."""
 
-from lull.condor import status_tables, userlog
-from lull.records import Machine
+import pytest
+
+from lull.condor import q, status_tables, userlog
+from lull.condor.flags import CommandLine
+from lull.records import Job, Machine
 from lull.selection import Selection
+from lull_events.records import ClusterRecord, JobRecord
+from lull_formats.table import Table
 
 LOG = """\
 000 (007.000.000) 2026-03-01 10:00:00 Job submitted from host: <ap>
@@ -35,6 +40,26 @@ def test_a_job_log_tells_a_jobs_state_and_times(tmp_path):
     assert values(LOG, "JobStatus", "HoldReason", "HoldReasonCode") == [5, "over its limit", 34]
     names = ("JobStatus", "HoldReason", "ExitSignal", "RemoteWallClockTime", "RemoteUserCpu")
     assert values(LOG + LATER, *names) == [4, 11, 30, 62]
+
+
+@pytest.mark.parametrize(
+    ("common", "columns", "priorities"),
+    [
+        ({"JobPrio": "3"}, {}, "333"),
+        ({}, {"JobPrio": [None, "4", "5"]}, "045"),
+        ({"JobPrio": "ProcId + 1"}, {}, "123"),
+        ({"JobPrio": "Urgency"}, {"urgency": ["7", "8", "9"]}, "789"),
+    ],
+)
+def test_each_job_of_a_cluster_is_listed_with_its_own_values(common, columns, priorities):
+    ads = Table(3, {"Cmd": '"/bin/sim"'} | common, columns, {"Args": ['"-n ', '"']})
+    cluster = ClusterRecord(5, "ada", 0, ads)
+    records = [JobRecord("5.0", 0), JobRecord("5.1", 0), JobRecord("5.2", 0, fate="held")]
+    _, *rows = q._one_a_line([Job(cluster, record) for record in records], CommandLine([], []))
+    assert [row.split()[5:] for row in rows] == [
+        [letter, priority, "0.0", "sim", "-n", proc]
+        for letter, priority, proc in zip("IIH", priorities, "012", strict=True)
+    ]
 
 
 def test_submitters_are_laid_out_as_by_htcondor():

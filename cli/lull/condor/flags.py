@@ -1,5 +1,6 @@
 """HTCondor's command lines: one dash, and any long enough start of a flag's name."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, NoReturn
@@ -155,4 +156,5 @@ def run(
             return print(version())
         return print(usage(synopsis, known)) if line.has("help") else command(line)
 
+    gc.set_threshold(100_000)  # a long listing would be searched for garbage again and again
     finish(parse_and_run, prefix)
