@@ -13,6 +13,7 @@ import click
 from lull import pinning
 from lull.commands import pin_checks
 from lull.commands.shared import json_option, print_json, print_table
+from lull.console import require_linux
 from lull.session import tell_on_stderr
 from lull_formats.errors import LullError
 
@@ -119,6 +120,7 @@ def serve(files: tuple[str, ...], listen: str, port: int) -> None:
     """
     import uvicorn
 
+    require_linux("serving this page")
     from lull_services.web.pinning import PATH, alone
 
     app = alone(_offered(files))

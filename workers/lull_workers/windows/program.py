@@ -29,7 +29,6 @@ _FLAGS = (
     win32con.CREATE_SUSPENDED
     | win32con.CREATE_NEW_PROCESS_GROUP
     | win32con.CREATE_UNICODE_ENVIRONMENT
-    | win32con.IDLE_PRIORITY_CLASS
 )
 # Windows limits what a job has reserved, which may be far more than what it holds.
 _RESERVE_FACTOR, _RESERVE_MB = 2, 512
@@ -77,6 +76,7 @@ class Job(JobObject):
                 )
         with trying_to("put the job in a Job Object"), os_errors():
             self.take(self._process)
+            win32process.SetPriorityClass(self._process, win32con.IDLE_PRIORITY_CLASS)
             win32process.ResumeThread(thread)
         return int(self._pid)
 
