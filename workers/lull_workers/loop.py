@@ -31,7 +31,8 @@ from lull_workers.outbox import Outbox
 from lull_workers.setup import Setup
 from lull_workers.surroundings import Surroundings
 from lull_workers.system import summons
-from lull_workers.system.desktop import Sources, limits
+from lull_workers.system.desktop import Sources
+from lull_workers.system.enclosures import limits
 from lull_workers.timers import SavedTimers
 from lull_workers.transfer import janitor
 from lull_workers.visits import Visits

@@ -103,7 +103,7 @@ def disk_under(path: str) -> Disk:
 
 
 def cgroup_weaknesses() -> list[str]:
-    from lull_workers.system.desktop import limits
+    from lull_workers.system.enclosures import limits
 
     with tempfile.TemporaryDirectory() as folder:
         try:

@@ -25,7 +25,7 @@ from lull_workers import pool_policy
 from lull_workers.jobs.journal import Journal
 from lull_workers.setup import FILE_NAME, LOCK_NAME, Joined, Setup
 from lull_workers.system import rights, summons
-from lull_workers.system.desktop import limits
+from lull_workers.system.enclosures import limits
 
 _LOCAL_CONFIG = """\
 # This machine's own settings, which lie over the pool's. Run condor_reconfig after a change.

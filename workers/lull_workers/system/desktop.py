@@ -3,7 +3,6 @@
 import sys
 
 if sys.platform == "linux":
-    from lull_workers.jobs import cgroups as limits
     from lull_workers.jobs.forking import Forker as Starter
     from lull_workers.owner import circumstances
     from lull_workers.owner.load import LoadMeter
@@ -11,8 +10,7 @@ if sys.platform == "linux":
 else:
     from lull_workers.portable import circumstances
     from lull_workers.portable.load import LoadMeter
-    from lull_workers.portable.native import limits
     from lull_workers.portable.sources import Sources
     from lull_workers.portable.starter import Starter
 
-__all__ = ["LoadMeter", "Sources", "Starter", "circumstances", "limits"]
+__all__ = ["LoadMeter", "Sources", "Starter", "circumstances"]
