@@ -29,6 +29,7 @@ lint: .venv/lint.installed
 bench: .venv/test.installed
 	$(BIN)/python benchmarks/side_by_side.py
 	$(BIN)/python benchmarks/owner.py
+	$(BIN)/python benchmarks/windows.py
 	$(BIN)/python benchmarks/moving.py
 	$(BIN)/python benchmarks/accounting.py
 	$(BIN)/python benchmarks/accounting.py --ends-only

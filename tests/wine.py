@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -17,6 +18,19 @@ from tests.programs import from_conda_forge, missing, require
 
 _REPOSITORY = Path(__file__).parents[1]
 _PROJECT = tomllib.loads((_REPOSITORY / "pyproject.toml").read_text())
+
+# Under Wine, Python does not start with one of Linux's files as a stream.
+_QUIET = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+_IN_TURN = """
+import json, sys, lull.commands
+for sys.argv[1:] in json.loads(sys.argv[1]):
+    try:
+        lull.commands.main()
+    except SystemExit as end:
+        if end.code:
+            raise
+    print(end="\\0")
+"""
 
 
 def on_windows(path):
@@ -79,16 +93,14 @@ class Windows:
     def start(self, *words, **options):
         """Python, with these arguments."""
         command = ["wine", on_windows(self.python), *map(str, words)]
-        usual = {"stdin": subprocess.DEVNULL, "cwd": self.folder, "env": self.environ}
+        usual = {"cwd": self.folder, "env": self.environ} | _QUIET
         self._started.append(subprocess.Popen(command, text=True, **usual | options))
         return self._started[-1]
 
     def run(self, *words, status=0, **options):
-        """Its output goes to files, since whatever it leaves running would hold a pipe open."""
-        out, err = self.folder / "out", self.folder / "err"
-        with out.open("w") as stdout, err.open("w") as stderr:
-            code = self.start(*words, stdout=stdout, stderr=stderr, **options).wait(100)
-        said = [file.read_text(errors="replace") for file in (out, err)]
+        pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+        process = self.start(*words, errors="replace", **pipes | options)
+        said, code = process.communicate(timeout=100), process.returncode
         assert "Traceback" not in said[1], said[1]
         assert status in (None, code), f"{words}: {said}"
         return subprocess.CompletedProcess(words, code, *said)
@@ -96,17 +108,20 @@ class Windows:
     def lull(self, *words, **options):
         return self.run("-m", "lull", *words, **options)
 
+    def in_turn(self, *commands, **options):
+        """The outputs of several `lull` commands. They share a process, which saves time."""
+        return self.run("-c", _IN_TURN, json.dumps(commands), **options).stdout.split("\0")[:-1]
+
     def switch_on(self):
         (self.folder / "wine").mkdir()
-        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         for command in (["wineserver", "--persistent"], ["wine", "winecfg", "-v", "win10"]):
-            subprocess.run(command, env=self.environ, check=True, timeout=300, **quiet)
+            subprocess.run(command, env=self.environ, check=True, timeout=300, **_QUIET)
 
     def switch_off(self):
         subprocess.run(["wineserver", "--kill"], env=self.environ)  # this prefix's alone
         for process in self._started:
             process.kill()
-            process.communicate()
+            process.wait()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,106 @@
+"""A mixed pool on loopback: a Linux server, and a Windows desktop whose worker is its service."""
+
+import contextlib
+import json
+import socket
+import subprocess
+
+import psutil
+
+from lull.client import Pool
+from lull.home import Home
+from lull.outputs import find_job
+from lull.session import Session
+from tests import wine
+from tests.programs import require_redis
+from tests.waiting import wait_until
+
+POLICY = """
+NUM_CPUS = 4
+START = KeyboardIdle >= 1
+SUSPEND = KeyboardIdle < 1
+CONTINUE = KeyboardIdle >= 1
+"""
+TYPIST = """
+import sys, threading, time, win32api, win32con
+threading.Thread(target=sys.stdin.read, name="listener").start()
+while threading.active_count() > 1:
+    for flags in (0, win32con.KEYEVENTF_KEYUP):
+        win32api.keybd_event(win32con.VK_SHIFT, 0, flags, 0)
+    time.sleep(0.1)
+"""
+
+
+class Office:
+    def __init__(self, server, desktop):
+        self.server, self.desktop = server, desktop
+        self.seat = desktop.drive_c / "ProgramData/lull-worker/joined/lull"
+        self._session = Session(Home(server.home).token())
+        self.python = wine.on_windows(desktop.python)
+
+    def ask(self, *words):
+        return json.loads(self.server.run("lull", *words, "--json").stdout)
+
+    def machine(self, attribute):
+        return next((one[attribute] for one in Pool(self._session).machines()), None)
+
+    def job(self, job, attribute):
+        return find_job(self._session, job)[attribute]
+
+    def submit_from_linux(self, folder, script, *arguments, more=""):
+        (folder / "job.py").write_text(script)
+        (folder / "job.sub").write_text(
+            f"initialdir = {folder}\nexecutable = {self.python}\ntransfer_executable = false\n"
+            f'arguments = "job.py {" ".join(arguments)}"\ntransfer_input_files = job.py\n'
+            f'output = job.out\nerror = job.err\nrequirements = OpSys == "WINDOWS"\n{more}\nqueue\n'
+        )
+        return self.server.run("condor_submit", "-terse", folder / "job.sub").stdout.split()[0]
+
+    def processes(self, *words):
+        """Wine's are Linux's too, and so can be killed without their knowing."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                is_here = process.environ().get("WINEPREFIX") == self.desktop.environ["WINEPREFIX"]
+                found += [process] if is_here and set(words) <= set(process.cmdline()) else []
+        return found
+
+    @contextlib.contextmanager
+    def typing(self):
+        with self.desktop.start("-c", TYPIST, stdin=subprocess.PIPE):
+            yield
+
+
+def _free_ports():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        return [str(each.getsockname()[1]) for each in (one, two)]
+
+
+@contextlib.contextmanager
+def mixed_pool(site, folder):
+    require_redis()
+    with wine.windows(folder) as desktop:
+        (folder / "pool.conf").write_text(POLICY)
+        port, web_port = _free_ports()
+        where = ("--host", "127.0.0.1", "--listen", "127.0.0.1", "--port", port)
+        init = ("server", "init", *where, "--web-port", web_port, "--config", folder / "pool.conf")
+        site.run("lull", *init)
+        site.run("lull", "server", "run", "--detach")
+        office = Office(site, desktop)
+        joined, _ = desktop.in_turn(
+            ["join", office.ask("machine", "add")["token"], "--name", "win1"],
+            ["login", office.ask("user", "add", "ada")["token"]],
+        )
+        assert "the service lull-worker-lull" in joined
+        wait_until(lambda: office.machine("OpSys") == "WINDOWS", 60)
+        office.unwatched = desktop.lull("owner", "status").stdout
+        desktop.start("-m", "lull", "owner", "watch")
+        wait_until(lambda: office.machine("State") == "Unclaimed", 60)
+        try:
+            yield office
+        finally:
+            with contextlib.suppress(OSError):
+                print((office.seat / "desktop/worker.log").read_text())

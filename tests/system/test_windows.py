@@ -1,0 +1,195 @@
+"""Jobs on a Windows desktop, and the commands there. All of it runs under Wine."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests import wine
+from tests.system.office import mixed_pool
+from tests.waiting import wait_until
+
+pytestmark = pytest.mark.timeout(600)  # the first run fetches Python and its packages
+
+SITUATION_3 = """\
+// condor_config file
+if (KeyboardIdle < 10)
+NUM_CPUS = 2
+else
+NUM_CPUS = 8
+endif
+"""
+# It and its child each count in a file outside their folder, until a third file appears.
+COUNTER = """
+import os, subprocess, sys, time, win32process as p
+folder, *is_child = sys.argv[1:]
+child = is_child or subprocess.Popen([sys.executable, __file__, folder, "child"])
+while not os.path.exists(f"{folder}/done"):
+    with open(f"{folder}/{'child' if is_child else 'parent'}", "a") as file:
+        file.write(".")
+    time.sleep(0.02)
+is_child or print("idle:", p.GetPriorityClass(p.GetCurrentProcess()) == p.IDLE_PRIORITY_CLASS)
+"""
+SAVER = """
+import os, pathlib, sys, time
+diary, state = pathlib.Path(sys.argv[1]), pathlib.Path("deep/state")
+print(sys.argv[2], flush=True)
+with diary.open("a") as file:
+    file.write(state.read_text() if state.exists() else "new ")
+if not state.exists():
+    state.parent.mkdir()
+    state.write_text("saved ")
+    sys.exit(85)
+if diary.read_text() == "new saved ":
+    time.sleep(99)
+"""
+
+
+def count(office, folder, more=""):
+    job = office.submit_from_linux(folder, COUNTER, f"'{wine.on_windows(folder)}'", more=more)
+    wait_until(lambda: all(counts(folder)), 60)
+    return job
+
+
+def counts(folder):
+    return [len(f.read_text()) if (f := folder / n).exists() else 0 for n in ("parent", "child")]
+
+
+def goes_on(folder):
+    before = counts(folder)
+    wait_until(lambda: all(now > then for then, now in zip(before, counts(folder), strict=True)))
+
+
+def stands_still(office, folder):
+    """For as long as a few commands take, in which it would count dozens of times."""
+    before = counts(folder)
+    for _ in range(3):
+        office.ask("status")
+    return counts(folder) == before
+
+
+@pytest.fixture(scope="module")
+def office(module_site, tmp_path_factory):
+    with mixed_pool(module_site, tmp_path_factory.mktemp("windows")) as office:
+        yield office
+
+
+def test_a_logon_without_a_watcher_counts_as_the_owner(office):
+    assert "takes no jobs" in office.unwatched
+    assert "no watcher reports" in office.unwatched
+
+
+def test_a_batch_file_is_submitted_there_and_its_files_return(office):
+    (folder := office.desktop.drive_c / "my jobs").mkdir()
+    (folder / "data").mkdir()
+    (folder / "data/in.txt").write_bytes(b"one\r\n\x1atwo\n")
+    (folder / "show.py").write_text(
+        "import json, os, shutil, sys\n"
+        "os.mkdir('results'); shutil.copy('data/in.txt', 'results/\\xe4.txt')\n"
+        "print(json.dumps([sys.argv[1:], os.environ['PATH']]))\n"
+    )
+    (folder / "run it.bat").write_text(
+        f'@"{office.python}" show.py %*\n@exit /b 3\n', newline="\r\n"
+    )
+    (folder / "job.sub").write_text(
+        "executable = C:\\my jobs\\run it.bat\ntransfer_input_files = data, .\\show.py\n"
+        "arguments = \"'two words' a&b C:\\dir\\ '' ^\"\nenvironment = Path=C:\\only\n"
+        "transfer_output_files = results\noutput = logs\\out.txt\nerror = NUL\nqueue\n",
+        newline="\r\n",
+    )
+
+    (submitted,) = office.desktop.in_turn(["submit", "job.sub", "--json"], cwd=folder)
+    job = f"{json.loads(submitted)['cluster']}.0"
+    requirements = office.server.run("condor_q", job, "-af:r", "Requirements").stdout
+    assert 'TARGET.OpSys == "WINDOWS"' in requirements
+    wait_until(lambda: office.job(job, "ExitCode") == 3, 60)
+    commands = (["q"], ["fetch", job], ["logs", job], ["status"], ["acct", "--json"])
+    queue, _, logs, status, bill = office.desktop.in_turn(*commands)
+    assert "run it.bat" in queue and "win1" in status
+    assert (folder / "results/ä.txt").read_bytes() == b"one\r\n\x1atwo\n"
+    assert json.loads(logs) == [["two words", "a&b", "C:\\dir\\", "", "^"], "C:\\only"]
+    assert [row["jobs"] for row in json.loads(bill) if row["user"] == "ada"] == [1]
+
+
+def test_a_command_and_the_python_client(office):
+    client = (
+        "import lull; cluster = lull.connect().submit({'shell': 'exit 1$(Process)'});"
+        " print([job.exit_code for job in cluster.wait(timeout=60)])"
+    )
+    with office.desktop.start("-c", client, stdout=subprocess.PIPE) as python:
+        ran = office.desktop.lull("run", "echo %LULL_MACHINE%& exit 7", status=7)
+        assert (ran.stdout, python.stdout.read()) == ("win1\n", "[10]\n")
+
+
+def test_a_job_freezes_on_input_goes_on_and_returns_its_output(office, tmp_path):
+    job = count(office, tmp_path)
+    with office.typing():
+        wait_until(lambda: office.job(job, "JobStatus") == 7)
+        assert stands_still(office, tmp_path)
+    goes_on(tmp_path)
+    (tmp_path / "done").touch()
+    office.server.run("lull", "wait", job)
+    assert (tmp_path / "job.out").read_text() == "idle: True\n"
+
+
+def test_a_job_is_never_left_unwatched(office, tmp_path):
+    job = count(office, tmp_path)
+    (keeper,) = office.processes("lull_workers.windows.service")
+    (worker,) = office.processes("lull_workers")
+    keeper.suspend()
+    worker.kill()
+    wait_until(lambda: stands_still(office, tmp_path))
+    keeper.resume()
+    goes_on(tmp_path)
+    assert office.job(job, "NumJobStarts") == 1
+
+    tree = office.processes(wine.on_windows(tmp_path))
+    (supervisor,) = office.processes("lull_workers.portable.supervisor")
+    supervisor.kill()
+    assert len(tree) == 2
+    wait_until(lambda: not set(tree) & set(office.processes()))
+    wait_until(lambda: office.job(job, "NumJobStarts") == 2, 60)
+    office.server.run("condor_rm", job)
+    wait_until(lambda: not office.processes(wine.on_windows(tmp_path)))
+
+
+def test_what_cannot_start_or_outgrows_its_memory_is_held(office, tmp_path):
+    hoard = "import time; x = b'x' * 2**27; time.sleep(99)"
+    greedy = office.submit_from_linux(tmp_path, hoard, more="request_memory = 64")
+    more = f"executable = {tmp_path}/job.py\ntransfer_executable = true"
+    script = office.submit_from_linux(tmp_path, hoard, more=more)
+    wait_until(lambda: "memory limit of 64 MB" in str(office.job(greedy, "HoldReason")), 60)
+    wait_until(lambda: "name its interpreter" in str(office.job(script, "HoldReason")), 60)
+    office.server.run("condor_rm", greedy, script)
+
+
+def test_a_program_goes_on_from_its_own_checkpoint(office, tmp_path):
+    diary = tmp_path / "diary"
+    words = (f"'{wine.on_windows(diary)}'", """'%OS% ""q"" \\'""")
+    job = office.submit_from_linux(tmp_path, SAVER, *words, more="checkpoint_exit_code = 85")
+    wait_until(lambda: diary.exists() and diary.read_text() == "new saved ", 60)
+    office.server.run("condor_vacate_job", "-fast", job)
+    office.server.run("lull", "wait", job)
+    assert diary.read_text() == "new saved saved "
+    assert (tmp_path / "job.out").read_text() == '%OS% "q" \\\n' * 2
+
+
+def test_situation_3_lends_2_cpus_or_8_and_evicts_nothing(office, tmp_path):
+    (office.seat / "local.conf").write_text(SITUATION_3, newline="\r\n")
+    office.desktop.run("-c", "from lull.condor.reconfig import main; main()")
+    wait_until(lambda: office.machine("Cpus") == 8)
+    job = count(office, tmp_path, "request_cpus = 6")
+    with office.typing():
+        wait_until(lambda: office.machine("Cpus") == 2)
+        goes_on(tmp_path)
+        assert "confined to 2" in office.desktop.lull("owner", "status").stdout
+        (tmp_path / "done").touch()
+        office.server.run("lull", "wait", job)
+    assert office.job(job, "NumJobStarts") == 1
+
+
+def test_leaving_removes_the_service_and_the_files(office):
+    office.desktop.lull("leave")
+    assert not list((office.desktop.drive_c / "ProgramData").glob("lull*"))
+    wait_until(lambda: not office.processes("lull_workers.windows.service"))
+    assert not office.machine("Machine")
