@@ -45,6 +45,7 @@ class Supervision(ABC):
         self.frozen_since_ms: int | None = None
         self.strays_at_ms: int | None = None
         self.frozen_ms = 0
+        self.parted_ms: int | None = None
         self.pauses = 0
         self.started = False
         self.stopped_as: Outcome | None = None
@@ -79,6 +80,12 @@ class Supervision(ABC):
     def while_running(self) -> None:  # noqa: B027
         """Whatever else is to be watched."""
 
+    def note_start(self) -> None:
+        self.started = True
+        if self.plan.errand or self.saver:  # fetching its files or its checkpoint is not billed
+            self.began_ms = steady_ms()
+        self.tell(requests.Started(*self.about))
+
     def listen(self) -> None:
         try:
             data = self.link.recv(protocol.MAX_MESSAGE_BYTES) if self.link else b""
@@ -102,7 +109,9 @@ class Supervision(ABC):
             self.stopped_as, self.may_thaw = requests.Stopped(stop.reason), stop.thaw
             if self.saver:
                 self.saver.part(stop.reason, with_image=self.started and stop.save_ms > 0)
-            if not self.is_parting:
+            if self.is_parting:
+                self.parted_ms = steady_ms()
+            else:
                 self.confine()  # before the job can see the signal
                 self.ask_to_end(stop.signal)
         due_ms = steady_ms() + (stop.save_ms if self.is_parting else stop.grace_ms)
@@ -162,7 +171,8 @@ class Supervision(ABC):
         self.measure_at_ms = began_ms + (_FIRST_MEASURE_MS if self.memory.is_suspect else rest_ms)
 
     def wall_ms(self) -> int:
-        return (self.frozen_since_ms or steady_ms()) - self.began_ms - self.frozen_ms
+        until_ms = self.frozen_since_ms or self.parted_ms or steady_ms()
+        return until_ms - self.began_ms - self.frozen_ms
 
     def thaw(self) -> None:
         if self.frozen_since_ms is not None:

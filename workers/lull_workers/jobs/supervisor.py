@@ -151,10 +151,9 @@ class _Supervisor(Supervision):
         if failure:
             self.outcome = self.stopped_as or _failures.decode(failure)
         elif self.stopped_as is None:
-            self.started = True
             if self.pins:
                 self.pins.learn_of_tasks()
-            self.tell(requests.Started(*self.about))
+            self.note_start()
 
     def hear_the_saver(self) -> None:
         for news in self.saver.news() if self.saver else ():

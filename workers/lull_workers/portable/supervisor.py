@@ -89,8 +89,7 @@ class _Supervisor(Supervision):
         if failure or self.stopped_as:
             return self.end(self.stopped_as or failure)
         if self.launch(goes_on=self.resumes):
-            self.started = True
-            self.tell(requests.Started(*self.about))
+            self.note_start()
         return None
 
     def launch(self, goes_on: bool) -> bool:
