@@ -28,6 +28,8 @@ lint: .venv/lint.installed
 
 bench: .venv/test.installed
 	$(BIN)/python benchmarks/side_by_side.py
+	$(BIN)/python benchmarks/large_pool.py
+	$(BIN)/python benchmarks/scheduler_core.py
 	$(BIN)/python benchmarks/owner.py
 	$(BIN)/python benchmarks/windows.py
 	$(BIN)/python benchmarks/moving.py

@@ -12,6 +12,11 @@ from tests.waiting import wait_until
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+A_RECORD = (
+    "03/01/2024 10:00:00;E;1.srv;user=ana group=chem queue=workq ctime=1709283600 qtime=1709283600 "
+    "start=1709283600 end=1709287200 exec_host=a/0 Resource_List.ncpus=1 Exit_status=0 "
+    "resources_used.cput=01:00:00 resources_used.walltime=01:00:00\n"
+)
 
 
 def commands_in(page):
@@ -39,6 +44,8 @@ def test_the_readme(reader):
 @pytest.mark.parametrize(
     ("page", "shown"),
     [
+        ("getting-started", r"(?s)job 0 ran on desk.*can ever run it"),
+        ("status-page", r"http://127\.0\.0\.1:"),
         ("pool", r"desk2 +Unclaimed"),
         ("desktops", r"present +2 +wait +freeze"),
         ("classads", "^true"),
@@ -61,6 +68,19 @@ def test_publishing_a_job_an_idle_machine_and_a_preemption(reader):
         ("job.vacating", "admin"),
         ("job.removed", "admin"),
     }
+
+
+def test_the_commands_that_other_pages_show_on_files_and_jobs(reader):
+    reader.up()
+    shutil.copy(CHECKOUT / "examples/hello.sub", reader.folder / "job.sub")
+    shutil.copy(CHECKOUT / "examples/desk.conf", reader.folder)
+    assert 'Cmd = "/bin/sh"' in follow(reader, "docs/htcondor.md")
+    for _ in range(5):
+        reader.run("condor_submit", "job.sub", "hold = true")
+    assert "3 job(s) edited" in follow(reader, "docs/jobs.md")
+    (reader.folder / "accounting").mkdir()
+    (reader.folder / "accounting/20240301").write_text(A_RECORD)
+    assert "ana" in follow(reader, "docs/accounting.md")
 
 
 def test_the_python_example(reader):
