@@ -21,7 +21,8 @@ from lull_events.records import PoolState
 from lull_formats.config import DesktopSettings, PoolSettings, desktop_config
 from lull_formats.submit import Description, Submitter
 from lull_services.folder import collect_garbage_seldom
-from lull_services.scheduler.core import Now, Scheduler
+from lull_services.scheduler.core import Scheduler
+from lull_services.scheduler.liaison import Now
 
 MOST_FILL_S, MOST_REFILL_MS = 10, 5
 NOW = Now(1_800_000_000_000, 0)

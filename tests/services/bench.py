@@ -9,7 +9,8 @@ from lull_events.records import PoolState
 from lull_formats.config import PoolSettings
 from lull_formats.config.shares import ShareSettings
 from lull_formats.table import Table
-from lull_services.scheduler.core import Now, Scheduler
+from lull_services.scheduler.core import Scheduler
+from lull_services.scheduler.liaison import Now
 from lull_services.state import apply
 
 EPOCH_MS = 1_800_000_000_000

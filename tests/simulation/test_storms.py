@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from lull_services.projections import unbilled
-from lull_services.scheduler import core, desktops
+from lull_services.scheduler import desktops, liaison
 from tests.simulation.world import LEASE_MS, World
 
 FIRST, _, LAST = os.environ.get("SEEDS", "0-199").partition("-")
@@ -46,7 +46,7 @@ def test_a_bill_for_a_dropped_checkpoint_is_caught(monkeypatch):
 
 
 def test_a_lease_that_the_scheduler_ends_early_is_caught(monkeypatch):
-    monkeypatch.setattr(core, "SILENCE_MS", 1000)
-    monkeypatch.setattr(core, "LEASE_MARGIN_MS", -LEASE_MS // 2)
+    monkeypatch.setattr(liaison, "SILENCE_MS", 1000)
+    monkeypatch.setattr(liaison, "LEASE_MARGIN_MS", -LEASE_MS // 2)
     with pytest.raises(AssertionError, match="two places"):
         weather(range(200))

@@ -17,7 +17,8 @@ from lull_events.measures import Sample, Usage
 from lull_events.records import PoolState
 from lull_formats.config import PoolSettings
 from lull_services.projections import unbilled
-from lull_services.scheduler.core import Now, Scheduler
+from lull_services.scheduler.core import Scheduler
+from lull_services.scheduler.liaison import Now
 from lull_services.state import apply
 from lull_workers import guest
 from lull_workers.desk import Begin, Desk, Instruct

@@ -7,30 +7,27 @@ and a new one is made from the log.
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from lull_events import ads, facts, ids, orders, requests
+from lull_events import facts, ids, requests
 from lull_events.access import Principal
 from lull_events.facts import Fact, Logged
 from lull_events.feed import Answer
-from lull_events.measures import Sample
 from lull_events.orders import Order
-from lull_events.records import JobRecord, PoolState
+from lull_events.records import PoolState
 from lull_events.reports import Report
 from lull_events.store import Appended, Batch
 from lull_formats.config import PoolSettings
 from lull_formats.table import Table
-from lull_formats.transfer.plans import Saved
 from lull_services.mail.notices import asks_for_mail
-from lull_services.scheduler import desktops, draining, membership, restores, slips, users
+from lull_services.scheduler import desktops, draining, membership, restores, senders, slips, users
 from lull_services.scheduler.board import OutOfTime, TimeIsUp
 from lull_services.scheduler.checks import Refusal
 from lull_services.scheduler.evictions import Evictions
 from lull_services.scheduler.explain import Explainer
 from lull_services.scheduler.health import Health
+from lull_services.scheduler.liaison import Liaison, Now
 from lull_services.scheduler.matchmaker import Matchmaker
 from lull_services.scheduler.rounds import Rounds
 from lull_services.scheduler.workflows import admission, standing
@@ -38,43 +35,14 @@ from lull_services.scheduler.workflows.after import Dependents
 from lull_services.scheduler.workflows.conductor import Conductor
 from lull_services.state import Step, apply
 
-RESEND_MS = 3000
-SILENCE_MS = 4 * orders.HEARTBEAT_MS
-DESKTOPS_PER_HEARTBEAT = 400  # a larger pool's hearts beat more slowly, so that it costs no more
-LONGEST_RESEND_MS = 30_000
-LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
 MATCHES_PER_BATCH = NODE_STARTS_PER_BATCH = 500
 _EDITS_CHECKED = 5  # clusters of one request, for jobs that can then never start
 
 _NO_MAIL = "no mail will be sent: this pool has no SMTP_SERVER. Its administrator can set one."
-_PERSONAL = (
-    "this pool runs every job as whoever started it, so nobody else may join. "
-    "'lull server init' makes a shared one."
-)
-_SENDERS = {"admin": "an administrator", "invitation": "an invited machine", "home": "a job's home"}
-_MAY_SEND = {
-    "user": ("user", "admin"),
-    "admin": ("admin",),
-    "member": ("user", "admin", "viewer"),
-    "desktop": ("desktop",),
-    "invitation": ("invitation",),
-    "home": ("user", "admin", "desktop"),
-}
 
 
 def _never() -> bool:
     return False
-
-
-class Now(NamedTuple):
-    wall_ms: int  # for the record, and for expressions
-    steady_ms: int  # for leases and timers, which must not follow the wall clock's jumps
-
-
-class _Contact(Struct):
-    heard_ms: int
-    lease: orders.Lease | None = None  # None until this scheduler has had a heartbeat
-    sample: Sample | None = None
 
 
 class Scheduler:
@@ -97,15 +65,10 @@ class Scheduler:
         self._conductor = Conductor(state, environments, self._queue)
         self._dependents = Dependents(state)
         self._evictions_due = False
-        self._rounds = Rounds(state, lambda machine: self._contacts[machine].sample)
+        self._liaison = Liaison(state, self._matchmaker, environments, settings.lease_ms, now)
+        self._rounds = Rounds(state, self._liaison.sample_of)
         self._rounds_due = False
         self._batch = Batch(state.position)
-        self._orders: list[tuple[str, Order]] = []
-        # Nobody knows what the last scheduler granted, so every desktop gets a full lease.
-        self._contacts = {name: _Contact(now.steady_ms) for name in state.machines}
-        self._orders += [(m.name, orders.Introduce()) for m in state.machines.values() if m.online]
-        self._unconfirmed = {job.id: now.steady_ms for job in state.jobs.values() if job.attempt}
-        self._resting: set[str] = set()  # declined a job, and gets no other until the next tick
         if state.half_life_s != settings.shares.half_life_s:
             self._record([facts.HalfLifeSet(settings.shares.half_life_s)], now)
         if state.time_zone != settings.time_zone:
@@ -114,9 +77,8 @@ class Scheduler:
     def take_output(self) -> tuple[Batch, list[tuple[str, Order]]]:
         homes = self._conductor.homes
         self._batch.mail, homes.mail = homes.mail, []
-        output = self._batch, self._orders
-        self._batch, self._orders = Batch(self.state.position), []
-        return output
+        batch, self._batch = self._batch, Batch(self.state.position)
+        return batch, self._liaison.take_orders()
 
     def answer(self, sender: Principal, answer: Answer) -> None:
         self._batch.answers.append((sender, answer))
@@ -128,11 +90,7 @@ class Scheduler:
             self.state, self._matchmaker, self._settings.shares, now.wall_ms, time_is_up
         )
         try:
-            if sender.role not in _MAY_SEND[request.sent_by]:
-                who = _SENDERS.get(request.sent_by, f"a {request.sent_by}")
-                raise Refusal("forbidden", f"only {who} may send this, not {sender}.")
-            if not self._is_member(sender):  # its last entries may have been read with its end
-                raise Refusal("forbidden", f"{sender} was revoked.")
+            senders.check(sender, request, self.state.members, self._settings.founders)
             if isinstance(request, requests.Question):
                 report = self._report(request, explainer, now)
                 return Answer(request.key, True, self.state.position, report=report)
@@ -145,8 +103,7 @@ class Scheduler:
             return Answer(request.key, False, self.state.position, refusal.problem, refusal.message)
         steps = self._record(decided, now, str(sender), request.key)
         if _was_declined(request, steps):
-            self._resting.add(sender.name)
-            self._matchmaker.set_available(sender.name, None)
+            self._liaison.let_rest(sender.name)
         answer = Answer(request.key, True, self.state.position)
         match request, decided:
             case requests.Submit(), [facts.JobsSubmitted(cluster, _, table), *_]:
@@ -190,18 +147,6 @@ class Scheduler:
             not self._settings.mail and asks_for_mail(self.state.clusters[cluster])
         )
 
-    def _is_member(self, sender: Principal) -> bool:
-        members, founders = self.state.members, self._settings.founders
-        if founders is None or str(sender) in founders:
-            return True
-        if sender.role == "desktop":
-            return sender.name in members.machines
-        user = members.users.get(sender.name)
-        is_person = sender.role in ("user", "admin")
-        return not is_person or bool(
-            user and not user.revoked and user.principal(sender.name) == sender
-        )
-
     def _report(self, question: requests.Question, explainer: Explainer, now: Now) -> Report:
         if isinstance(question, requests.ShowMembers):
             return membership.report(self.state.members)
@@ -225,8 +170,6 @@ class Scheduler:
         now: Now,
     ) -> list[Fact]:
         if isinstance(request, requests.AboutMembers):
-            if self._settings.founders is None:
-                raise Refusal("forbidden", _PERSONAL)
             return membership.decide(self.state, sender, request, now.wall_ms)
         if isinstance(request, requests.DrainRequest):
             return draining.decide(self.state, self._matchmaker, sender, request, now.wall_ms)
@@ -245,41 +188,9 @@ class Scheduler:
         return desktops.decide_machine(self.state, sender.name, request, now.wall_ms)
 
     def _heartbeat(self, name: str, beat: requests.Heartbeat, now: Now) -> list[Fact]:
-        """Set the desktop's list of attempts against ours, and mend whatever differs."""
-        machine = self.state.machines.get(name)
-        if not (machine and machine.online):
-            self._orders.append((name, orders.Introduce()))
-        lease = orders.Lease(beat.boot, beat.clock_ms, self._settings.lease_ms)
-        last = self._contacts[name].lease if name in self._contacts else None
-        is_news = last and (last.boot != beat.boot or last.heartbeat_ms < beat.clock_ms)
-        if last and not is_news:
-            lease = last
-        self._contacts[name] = _Contact(now.steady_ms, lease, beat.sample)
         self._batch.samples[name] = replace(beat.sample, heard_ms=now.wall_ms)
-        self._matchmaker.set_available(name, beat.sample)
-        jobs = self._matchmaker.jobs_on(name)
-        ours = {(job.id, job.attempt.number): job for job in jobs if job.attempt}
-        theirs = set(beat.attempts)
-        self._evictions.relocatable[name] = [key for key in beat.relocatable if key in ours]
-        next_ms = round(orders.HEARTBEAT_MS * self._slowness)
-        self._orders.append((name, orders.Renew(lease, sorted(theirs & ours.keys()), next_ms)))
-        for job_id, number in sorted(theirs - ours.keys()):
-            self._orders.append((name, orders.StopJob(job_id, number, "the attempt is void")))
-        lost = []
-        for job in (ours[missing] for missing in sorted(ours.keys() - theirs)):
-            if job.attempt and job.attempt.started:
-                lost.append(job)
-            else:
-                self._send_order(job, now)
-        if lost and not is_news:
-            # It may be a copy of one from before their starts, sent again for want of an answer.
-            self._orders.append((name, orders.Introduce()))
-            return []
-        return desktops.given_up(lost, f"{name} no longer has it")
-
-    @property
-    def _slowness(self) -> float:
-        return max(len(self.state.machines) / DESKTOPS_PER_HEARTBEAT, 1)
+        self._evictions.note_relocatable(name, beat.relocatable)
+        return self._liaison.heartbeat(name, beat, now)
 
     def clock_was_set(self, by_ms: int, now: Now) -> None:
         """To be called before anything else is given the new time."""
@@ -287,33 +198,13 @@ class Scheduler:
 
     def tick(self, now: Now) -> None:
         """To be called about once a second."""
-        for name in self._resting:
-            self._matchmaker.set_available(name, self._contacts[name].sample)
-        self._resting.clear()
-        patience_ms = min(SILENCE_MS * self._slowness, self._settings.lease_ms)
-        for name, contact in self._contacts.items():
-            silent_ms = now.steady_ms - contact.heard_ms
-            if silent_ms > patience_ms:
-                self._give_up_on(name, silent_ms, now)
-        for job_id, due_ms in list(self._unconfirmed.items()):
-            if now.steady_ms >= due_ms:
-                self._send_order(self.state.jobs[job_id], now)
+        self._record(self._liaison.tick(now), now)
         self._record(list(self._health.tick(now.wall_ms)), now)
         self._record(membership.expired(self.state.members, now.wall_ms), now)
         self._record(draining.due(self.state, self._matchmaker, now.wall_ms), now)
         self._record(self._conductor.tick(now.steady_ms), now)
         self._matchmaker.time_passed()
         self._evictions_due = self._rounds_due = True
-
-    def _give_up_on(self, name: str, silent_ms: int, now: Now) -> None:
-        self._contacts[name].lease = self._contacts[name].sample = None
-        self._matchmaker.set_available(name, None)
-        machine = self.state.machines.get(name)
-        if machine and machine.online:
-            self._record([facts.MachineGone(name, f"silent for {silent_ms // 1000} s", True)], now)
-        if silent_ms > self._settings.lease_ms + LEASE_MARGIN_MS:
-            jobs = self._matchmaker.jobs_on(name)
-            self._record(desktops.given_up(jobs, f"the lease on {name} ran out"), now)
 
     def match(self, now: Now, time_is_up: TimeIsUp = _never) -> bool:
         """Start what can be started. True if there may be more, once this batch is committed."""
@@ -361,69 +252,19 @@ class Scheduler:
             self._fallbacks.follow(step)
             self._conductor.follow(step)
             self._dependents.follow(step)
-            self._follow(step, now)
+            self._liaison.follow(step, now)
+            self._add_to_batch(step)
             steps.append(step)
         return steps
 
-    def _follow(self, step: Step, now: Now) -> None:
-        """What a fact means for the batch, and for the desktops."""
+    def _add_to_batch(self, step: Step) -> None:
         logged, cluster, changes = step
         only = changes[0].after if len(changes) == 1 else None
         final_record = only if only and only.is_final else None
         self._batch.facts.append(Appended(logged, cluster.owner if cluster else None, final_record))
-        for before, after in changes:
-            was, attempt = before.attempt, after.attempt
-            if attempt and (was is None or was.stop_reason != attempt.stop_reason):
-                self._send_order(after, now)
-            elif not attempt:
-                self._unconfirmed.pop(after.id, None)
         if cluster and cluster.id not in self.state.clusters and cluster.id in self._environments:
             del self._environments[cluster.id]
             self._batch.environments[cluster.id] = None
-        if isinstance(logged.fact, facts.MachineAdvertised):
-            contact = self._contacts.setdefault(logged.fact.machine, _Contact(now.steady_ms))
-            contact.heard_ms = now.steady_ms  # or it is gone again before its heartbeat
-            self._matchmaker.set_available(logged.fact.machine, contact.sample)
-
-    def _send_order(self, job: JobRecord, now: Now) -> None:
-        """Whatever the desktop has yet to confirm about this job. It is repeated until it does."""
-        attempt = job.attempt
-        if attempt is None or (attempt.started and attempt.stop_reason is None):
-            self._unconfirmed.pop(job.id, None)
-            return
-        # Ever more seldom, or a scheduler that is behind would bury itself in repeated answers.
-        waited_ms = 0 if attempt.started else now.wall_ms - attempt.matched_ms
-        rest_ms = min(max(waited_ms, round(RESEND_MS * self._slowness)), LONGEST_RESEND_MS)
-        self._unconfirmed[job.id] = now.steady_ms + rest_ms
-        lease = self._contacts[attempt.machine].lease
-        if lease is None:
-            return
-        order: Order
-        if attempt.stop_reason is not None:
-            order = orders.StopJob(
-                job.id, attempt.number, attempt.stop_reason, job.fate != "removed"
-            )
-        else:
-            cluster, proc = ids.split_id(job.id)
-            environments, saved = (
-                self._environments.get(cluster),
-                None if job.checkpoints else job.saved,
-            )
-            order = orders.StartJob(
-                job.id,
-                attempt.number,
-                attempt.slot,
-                attempt.cpus,
-                attempt.memory_mb,
-                ads.job_ad(self.state.clusters[cluster], job),
-                environments.row(proc) if environments else {},
-                lease,
-                attempt.gpus,
-                attempt.pinned,
-                Saved(saved.attempt.number, saved.digest, saved.size) if saved else None,
-                restores.resume_of(job),
-            )
-        self._orders.append((attempt.machine, order))
 
 
 def _was_declined(request: requests.Request, steps: list[Step]) -> bool:

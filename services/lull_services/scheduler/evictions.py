@@ -18,13 +18,17 @@ from lull_services.scheduler.waiting import Kind
 
 class Evictions:
     def __init__(self, state: PoolState, matchmaker: Matchmaker) -> None:
-        self.relocatable: dict[str, list[tuple[str, int]]] = {}  # as each desktop last said
+        self._relocatable: dict[str, list[tuple[str, int]]] = {}  # as each desktop last said
         self._state = state
         self._matchmaker = matchmaker
         # For each machine or kind, the attempt that is being ended for its sake. One at a time,
         # or five frozen jobs would be given up for one free slot.
         self._underway: dict[str | Kind, tuple[str, int]] = {}
         self._unvisited: deque[str] = deque()  # a round that runs out of time goes on from here
+
+    def note_relocatable(self, machine: str, attempts: list[tuple[str, int]]) -> None:
+        live = ((key, self._live(*key)) for key in attempts)
+        self._relocatable[machine] = [key for key, one in live if one and one.machine == machine]
 
     def propose(self, now_ms: int, time_is_up: TimeIsUp) -> Iterator[facts.JobVacating]:
         """Record each before taking the next."""
@@ -33,7 +37,7 @@ class Evictions:
             self._unvisited.extend(self._matchmaker.desks)
         while self._unvisited and not time_is_up():
             desk = self._matchmaker.desks[self._unvisited.popleft()]
-            for key in self.relocatable.get(desk.record.name, ()):
+            for key in self._relocatable.get(desk.record.name, ()):
                 yield from self._relocate(key, now_ms, time_is_up)
             if desk.ranks_jobs and desk.attempts and desk.takes_jobs:
                 yield from self._make_room(desk, now_ms, time_is_up)

@@ -17,9 +17,10 @@ from lull_formats.config import PoolSettings
 from lull_formats.errors import InputError
 from lull_services.scheduler import bouncer
 from lull_services.scheduler.celery_messages import CeleryMessages
-from lull_services.scheduler.core import Now, Scheduler
+from lull_services.scheduler.core import Scheduler
 from lull_services.scheduler.directory import unix_groups
 from lull_services.scheduler.doorkeeper import Doorkeeper
+from lull_services.scheduler.liaison import Now
 from lull_services.scheduler.vitals import VitalsWriter
 from lull_services.snapshots import Snapshots
 from lull_services.state import apply
