@@ -166,9 +166,10 @@ def test_what_cannot_start_or_outgrows_its_memory_is_held(office, tmp_path):
 def test_a_program_goes_on_from_its_own_checkpoint(office, tmp_path):
     diary = tmp_path / "diary"
     words = (f"'{wine.on_windows(diary)}'", """'%OS% ""q"" \\'""")
-    job = office.submit_from_linux(tmp_path, SAVER, *words, more="checkpoint_exit_code = 85")
+    more = "checkpoint_exit_code = 85\njob_max_vacate_time = 0"
+    job = office.submit_from_linux(tmp_path, SAVER, *words, more=more)
     wait_until(lambda: diary.exists() and diary.read_text() == "new saved ", 60)
-    office.server.run("condor_vacate_job", "-fast", job)
+    office.server.run("condor_vacate_job", job)
     office.server.run("lull", "wait", job)
     assert diary.read_text() == "new saved saved "
     assert (tmp_path / "job.out").read_text() == '%OS% "q" \\\n' * 2
