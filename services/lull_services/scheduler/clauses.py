@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,25 +29,26 @@ class Clause(NamedTuple):
         return classad.is_true(classad.evaluate(self.expr, job, machine, now_s))
 
 
-def _demands(job: Ad) -> list[tree.Node]:
-    nodes = list(_conjuncts(job["requirements"].tree))
-    return nodes if len(nodes) <= _MOST_CLAUSES else [job["requirements"].tree]
+@lru_cache(maxsize=256)
+def _taken_apart(requirements: Expr, capacities: tuple[str, ...] = ()) -> list[Expr]:
+    nodes = list(_conjuncts(requirements.tree))
+    if len(nodes) > _MOST_CLAUSES:
+        nodes = [requirements.tree]
+    nodes += (classad.parse(f"TARGET.{name} >= Request{name}").tree for name in capacities)
+    distinct = {classad.unparse(node).lower(): node for node in nodes}
+    return [classad.compile_tree(node) for node in distinct.values()]
 
 
 def demands_of(job: Ad) -> list[Clause]:
     """Those of its Requirements alone, for a matchmaker that does not ask whether they last."""
-    return [Clause(classad.compile_tree(node), is_lasting=False) for node in _demands(job)]
+    return [Clause(expr, is_lasting=False) for expr in _taken_apart(job["requirements"])]
 
 
 def clauses_of(job: Ad) -> list[Clause]:
-    nodes = _demands(job)
-    for request, name in _CAPACITY.items():
-        if request in job and classad.lookup(request, job) != 0:
-            nodes.append(classad.parse(f"TARGET.{name} >= Request{name}").tree)
-    distinct = {classad.unparse(node).lower(): classad.compile_tree(node) for node in nodes}
+    asked = (name for key, name in _CAPACITY.items() if key in job and classad.lookup(key, job) != 0)
     return [
         Clause(expr, _PASSING.isdisjoint(classad.attributes_read(classad.names_in(expr), job)))
-        for expr in distinct.values()
+        for expr in _taken_apart(job["requirements"], tuple(asked))
     ]
 
 
