@@ -43,7 +43,6 @@ def _summary_table(table: str, names: Names) -> str:
 
 class Accounting(SqliteProjection):
     name = keys.ACCOUNTING_VIEW
-    gather_s = 0.1
     schema = f"""
         CREATE TABLE calendar (zone TEXT, latest_ms INTEGER, before_leap_ms INTEGER, day TEXT);
         INSERT INTO calendar VALUES {astuple(Calendar())};

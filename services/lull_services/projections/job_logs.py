@@ -19,6 +19,7 @@ from lull_services.state import Change, Step
 
 POSTED = "lull:posted"
 _EVENTS_PER_DELIVERY = 2000
+_MOST_PASSED = 1000
 _NOWHERE = joblog.Place("scheduler", 0, 0, 0)  # where a workflow runs
 
 
@@ -27,10 +28,16 @@ class JobLogs:
     gather_s = 0.01
     _progress = POSTED
 
+    def __init__(self) -> None:
+        # Facts that post nothing may as well be read again, which spares Redis a sync.
+        self._stored = self._passed = -1
+
     def stored_position(self, connection: Connection) -> int | None:
-        return views.stored_progress(connection, self._progress)
+        stored = views.stored_progress(connection, self._progress)
+        return self._passed if stored == self._stored else stored
 
     def clear(self, connection: Connection) -> None:
+        self._stored = self._passed = -1
         connection.transaction([("DEL", self._progress), views.mark_progress(self._progress, 0)])
 
     def write(self, connection: Connection, state: PoolState, steps: list[Step]) -> None:
@@ -51,7 +58,10 @@ class JobLogs:
             for home, delivery in posts
             if not home.startswith(HOMELESS)
         ]
-        connection.transaction([*commands, views.mark_progress(self._progress, state.position)])
+        if commands or not steps or state.position > self._stored + _MOST_PASSED:
+            connection.transaction([*commands, views.mark_progress(self._progress, state.position)])
+            self._stored = state.position
+        self._passed = state.position
 
 
 def _consignments(step: Step) -> Iterator[tuple[str, Delivery]]:

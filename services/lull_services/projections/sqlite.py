@@ -26,7 +26,7 @@ class SqliteProjection(ABC):
 
     name: str
     schema: str
-    gather_s = 0.05
+    gather_s = 0.1
 
     def __init__(self, path: Path) -> None:
         self._path = path
