@@ -12,6 +12,7 @@ from functools import partial
 
 from lull_formats.errors import LullError
 from lull_workers.jobs.checkpoints import criu, namespaces
+from lull_workers.jobs.checkpoints.messages import CheckpointError
 from lull_workers.jobs.checkpoints.namespaces import JOB_PID
 from lull_workers.jobs.program import die_with_parent
 
@@ -75,7 +76,7 @@ def _restore(program: str, as_user: bool) -> None:
     os.kill(JOB_PID, signal.SIGTERM)
     os.kill(-1, signal.SIGCONT)
     if os.waitstatus_to_exitcode(os.waitpid(JOB_PID, 0)[1]) not in (7, -signal.SIGTERM):
-        raise criu.CheckpointError("a restored program did not go on")
+        raise CheckpointError("a restored program did not go on")
 
 
 def main(program: str, as_user: bool) -> None:
