@@ -20,11 +20,12 @@ FACTS_PER_JOB = 3
 _JOB = {"executable": "/bin/true", "should_transfer_files": "NO"}
 
 
-def rate_with(queued: int, jobs: int = 800) -> float:
+def rate_with(queued: int, jobs: int = 700) -> float:
     """Jobs a second on 2 slots, over the first so many."""
     with running_pool("NUM_CPUS = 2") as pool:
         redis = Server("local").redis
-        pool.submit(_JOB | {"log": "jobs.log"}, queued)
+        cluster = pool.submit(_JOB | {"log": "jobs.log"}, queued)
+        wait_until(lambda: os.path.getsize("jobs.log") > len(cluster) * 50)  # every submission
         moments = []
         first = log.head(redis) + 100 * FACTS_PER_JOB
         for position in (first, first + jobs * FACTS_PER_JOB):

@@ -263,3 +263,4 @@ class Delivery(Struct, frozen=True, omit_defaults=True):
     path: str = ""
     text: str = ""
     consignment: Consignment | None = None
+    jobs: int = 1  # the text is the first job's event, and is the same for so many

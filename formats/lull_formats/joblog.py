@@ -130,6 +130,13 @@ class Writer(NamedTuple):
         return header + "".join(f"\t{line}\n" for line in details) + END_OF_EVENT
 
 
+def for_each_job(first_event: str, jobs: int) -> str:
+    before, number, after = first_event.partition(".000.000)")
+    if jobs == 1 or not number:
+        return first_event
+    return "".join([f"{before}.{proc:03}.000){after}" for proc in range(jobs)])
+
+
 def span(seconds: int) -> str:
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 

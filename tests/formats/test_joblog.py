@@ -67,3 +67,8 @@ def test_a_log_is_read_in_whatever_pieces_it_arrives(reason):
         first, rest = joblog.read_events(data[:cut])
         second, rest = joblog.read_events(rest + data[cut:])
         assert ([event.code for event in first + second], rest) == (CODES, b"")
+
+
+def test_one_event_stands_for_a_whole_clusters():
+    each = [joblog.Writer(7, proc, 0).submitted("a.000.000)") for proc in range(1200)]
+    assert joblog.for_each_job(each[0], 1200) == "".join(each)

@@ -7,6 +7,7 @@ import pytest
 
 import lull
 from lull_events import feed
+from lull_formats import joblog
 from tests.waiting import wait_until
 
 TRUE = {"executable": "/bin/true"}
@@ -96,3 +97,11 @@ def test_a_forked_child_has_its_own_connection(shared):
 def test_every_mistake_is_a_lull_error(pool, mistake, said):
     with pytest.raises(lull.LullError, match=said):
         mistake(pool)
+
+
+def test_the_log_of_a_large_cluster_has_each_jobs_events_in_order(shared, pool):
+    path = shared.folder / "large.log"
+    cluster = pool.submit({"executable": "/bin/true", "log": path, "hold": "true"}, count=2500)
+    wait_until(lambda: path.read_text().count("Job was held") == 2500)
+    events = [(e.code, e.cluster, e.proc) for e in joblog.read_events(path.read_bytes())[0]]
+    assert events == [(code, cluster.id, proc) for code in (0, 12) for proc in range(2500)]

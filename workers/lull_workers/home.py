@@ -19,6 +19,7 @@ from lull_events.access import Token
 from lull_events.connection import Command, Connection, position_of
 from lull_events.records import Delivery
 from lull_formats.errors import LullError
+from lull_formats.joblog import for_each_job
 from lull_workers.clock import steady_ms
 from lull_workers.jobs import append
 from lull_workers.transfer import deliveries
@@ -89,7 +90,7 @@ class _Append(threading.Thread):
         self.is_settled = False  # written, or given up on
 
     def run(self) -> None:
-        data = "".join(delivery.text for _, delivery in self.entries).encode()
+        data = "".join(for_each_job(one.text, one.jobs) for _, one in self.entries).encode()
         deadline = time.monotonic() + GIVE_UP_S
         complained = False
         while time.monotonic() < deadline:

@@ -44,7 +44,9 @@ class JobLogs:
         texts: dict[tuple[str, str, str], list[str]] = {}
         posts = [post for step in steps for post in _consignments(step)]
         for step in steps:
-            if step.cluster and step.cluster.ads.has("UserLog"):
+            if whole := _whole_submission(step):
+                posts.append(whole)  # before any other text about its jobs
+            elif step.cluster and step.cluster.ads.has("UserLog"):
                 for proc, text in events(step, step.cluster):
                     filesystem = _string(step.cluster.ads, "FileSystemDomain", proc)
                     if path := _string(step.cluster.ads, "UserLog", proc):
@@ -62,6 +64,18 @@ class JobLogs:
             connection.transaction([*commands, views.mark_progress(self._progress, state.position)])
             self._stored = state.position
         self._passed = state.position
+
+
+def _whole_submission(step: Step) -> tuple[str, Delivery] | None:
+    """Written out, a million jobs' events would be more than Redis takes at once."""
+    cluster = step.cluster
+    if not (cluster and isinstance(step.logged.fact, facts.JobsSubmitted)):
+        return None
+    names, ads = ("FileSystemDomain", "UserLog"), cluster.ads
+    home, path = (_string(ads, name, 0) for name in names)
+    if ads.count <= _EVENTS_PER_DELIVERY or not path or not {*ads.varying()}.isdisjoint(names):
+        return None
+    return home, Delivery(cluster.owner, path, next(events(step, cluster))[1], jobs=ads.count)
 
 
 def _consignments(step: Step) -> Iterator[tuple[str, Delivery]]:

@@ -45,7 +45,9 @@ def demands_of(job: Ad) -> list[Clause]:
 
 
 def clauses_of(job: Ad) -> list[Clause]:
-    asked = (name for key, name in _CAPACITY.items() if key in job and classad.lookup(key, job) != 0)
+    asked = (
+        name for key, name in _CAPACITY.items() if key in job and classad.lookup(key, job) != 0
+    )
     return [
         Clause(expr, _PASSING.isdisjoint(classad.attributes_read(classad.names_in(expr), job)))
         for expr in _taken_apart(job["requirements"], tuple(asked))
