@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# An editable install has no bytecode, and where Python may write none, each command would compile.
+COMPILE := $(BIN)/python -m compileall -q cli dashboards events formats pinning services workers
 
 .PHONY: demo test test-vm chaos lint bench install clean
 
 demo: install
+	@$(COMPILE)
 	$(BIN)/lull demo
 
 test: .venv/test.installed
+	@$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-vm: .venv/test.installed
@@ -27,6 +31,7 @@ lint: .venv/lint.installed
 	$(BIN)/lint-imports
 
 bench: .venv/test.installed
+	@$(COMPILE)
 	$(BIN)/python benchmarks/side_by_side.py
 	$(BIN)/python benchmarks/large_pool.py
 	$(BIN)/python benchmarks/scheduler_core.py

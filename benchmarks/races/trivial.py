@@ -5,6 +5,7 @@ import time
 
 from harness import Shell, seconds
 
+PATIENCE_S = 600
 PROGRAM = "/bin/true"
 DESCRIPTION = f"""
     executable = {PROGRAM}
@@ -15,14 +16,19 @@ DESCRIPTION = f"""
 
 
 def submit_and_wait_s(shell: Shell, count: int = 1) -> float:
-    """From the start of condor_submit to the end of condor_wait."""
+    """From the start of condor_submit until the job log has the last job's end."""
     log = shell.folder / f"{time.time_ns()}.log"
 
     def work() -> None:
         shell.run("condor_submit", "-terse", text=f"{DESCRIPTION}log = {log}\nqueue {count}\n")
-        shell.run("condor_wait", str(log))
+        deadline, ended = time.monotonic() + PATIENCE_S, 0
+        with log.open() as events:
+            while ended < count and time.monotonic() < deadline:
+                time.sleep(0.002 if count == 1 else 0.02)
+                ended += sum(line.startswith("005 (") for line in events)
 
     taken = seconds(work)
+    shell.run("condor_wait", "-wait", "10", str(log))
     if log.read_text().count("Normal termination (return value 0)") != count:
         sys.exit(f"Not every job succeeded under {shell.programs}, so there is no figure.")
     return taken
