@@ -9,20 +9,12 @@ from typing import NamedTuple
 from lull_formats.errors import InputError, Origin, did_you_mean
 from lull_formats.macros import Definition, Lines, Macros, Script
 from lull_formats.submit import values
-from lull_formats.submit.commands import (
-    COMMENT_WARNING,
-    RULES,
-    Commands,
-    Rule,
-    Submitter,
-    custom_rule,
-    environment,
-    is_unicode,
-)
+from lull_formats.submit.commands import COMMENT_WARNING, Commands, Rule, Submitter, is_unicode
 from lull_formats.submit.doubts import CHECKED, doubts_about
 from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.items import Queue, read_queue
 from lull_formats.submit.pinning import pinning_rules
+from lull_formats.submit.rules import RULES, custom_rule, environment
 from lull_formats.submit.slips import next_line_in
 from lull_formats.table import MAX_JOBS_PER_SUBMIT, Table, TableBuilder
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from lull_formats import classad
 from lull_formats.errors import InputError, Origin, did_you_mean, excerpt
 from lull_formats.macros import Macros
-from lull_formats.submit.commands import RULES, Commands, Submitter
+from lull_formats.submit.commands import Commands, Submitter
 from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.ignored import ignored_rule
 from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
+from lull_formats.submit.rules import RULES
 
 _ORIGIN = Origin("the edit")
 # What each command changes, of all that a submit file's rules give.

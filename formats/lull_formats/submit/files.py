@@ -1,0 +1,99 @@
+"""The commands that name a job's folder, program and streams, checked against the disk."""
+
+import os
+
+from lull_formats.classad import quote
+from lull_formats.errors import InputError, Origin, excerpt
+from lull_formats.paths import NOWHERE, are_alike, is_on_windows, resolved
+from lull_formats.submit import values
+from lull_formats.submit.commands import Commands
+
+
+def _folder(job: Commands) -> str:
+    def existing(text: str) -> str:
+        path = os.path.join(job.submitter.folder, text)
+        if not os.path.isdir(path):
+            raise InputError(f"No such directory: {path}", "Create it, or correct the path.")
+        return path
+
+    return job.get("initialdir", existing, str(job.submitter.folder))
+
+
+def executable(job: Commands) -> dict[str, str]:
+    def checked(text: str) -> str:
+        if not job.get("transfer_executable", values.yes_or_no, True):
+            # It is named as the desktop sees it, from the job's own folder.
+            is_known = text.lower() == "cmd.exe" or (
+                is_on_windows(text) and not job.submitter.is_windows
+            )
+            if not (is_known or os.path.isfile(os.path.join(_folder(job), text))):
+                job.warn("executable", f"{text} is not here. A desktop without it holds the job.")
+            return text
+        path = os.path.join(job.submitter.folder, text)
+        if not os.path.isfile(path):
+            raise _missing_executable(text, path, job.submitter.environ.get("PATH", ""))
+        if job.submitter.is_windows or path.lower().endswith((".exe", ".bat", ".cmd")):
+            return path
+        if _is_script_with_crlf(path):
+            cause = f"{text} is a script with CRLF (DOS/Windows) line endings, and cannot start"
+            raise InputError(cause, f"Run dos2unix {text}.")
+        if not os.access(path, os.X_OK):
+            job.warn("executable", f"{text} is not executable, and will be held. Run chmod +x.")
+        return path
+
+    if job.get("shell", str, ""):
+        stays = {"TransferExecutable": "false"} if job.submitter.is_windows else {}
+        return {"Cmd": quote(job.submitter.shell[0])} | stays
+    if not (path := job.get("executable", checked, "")):
+        cause = "No 'executable' parameter was provided"
+        raise InputError(cause, "Add a line 'executable = PROGRAM'.", Origin(job.file))
+    return {"Cmd": quote(path)}
+
+
+def _missing_executable(text: str, path: str, search_path: str) -> InputError:
+    from shutil import which
+
+    reason = "Is a directory" if os.path.isdir(path) else "No such file or directory"
+    installed = which(text, path=search_path)
+    advice = f"PATH is not searched: write {installed}." if installed else f"It would be {path}."
+    return InputError(f"Can't access executable file {text}: {reason}", advice)
+
+
+def _is_script_with_crlf(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            first_line = file.readline(1024)
+    except OSError:
+        return False  # a program need not be readable to run
+    return first_line.startswith(b"#!") and first_line.endswith(b"\r\n")
+
+
+def streams(job: Commands) -> dict[str, str]:
+    def stream(text: str) -> str:
+        return NOWHERE if job.submitter.is_windows and text.upper() == "NUL" else text
+
+    folder = _folder(job)
+    stdin, log = (job.get(command, stream, "") for command in ("input", "log"))
+    kept = [resolved(folder, name) for name in (stdin, log) if name]
+
+    def harmless(text: str) -> str:
+        if (text := stream(text)) != NOWHERE and any(
+            are_alike(resolved(folder, text), one) for one in kept
+        ):
+            cause = f"{excerpt(text)} is also the job's input or log, which would be overwritten"
+            raise InputError(cause, "Give it another name.")
+        return text
+
+    if (
+        stdin not in ("", NOWHERE)
+        and "$$(" not in stdin
+        and not os.path.exists(os.path.join(folder, stdin))
+    ):
+        job.warn("input", f"{stdin} does not exist. The job is held unless it does by then.")
+    ad = {
+        "Iwd": quote(folder),
+        "In": quote(stdin or NOWHERE),
+        "Out": quote(job.get("output", harmless, NOWHERE)),
+        "Err": quote(job.get("error", harmless, NOWHERE)),
+    }
+    return ad | {"UserLog": quote(os.path.join(folder, log))} if log else ad

@@ -1,0 +1,168 @@
+"""What the commands that every job has mean for its ad, and for its environment."""
+
+import re
+
+from lull_formats import classad, words
+from lull_formats.classad import quote
+from lull_formats.errors import InputError, excerpt
+from lull_formats.macros import Definition
+from lull_formats.mail import Notification
+from lull_formats.submit import files, values
+from lull_formats.submit.commands import Commands, Rule, is_unicode, plain
+
+HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15
+_BINARY_UNIT = re.compile(r"[\d.]+\s*[KMGT]iB", re.IGNORECASE)
+_NAMES_OF_THE_SYSTEM = frozenset(
+    f"opsys{part}" for part in ("", "andver", "longname", "shortname", "name", "legacy")
+)
+
+
+def _arguments(job: Commands) -> dict[str, str]:
+    if script := job.get("shell", str, ""):
+        return {"Arguments": quote(words.join_new([*job.submitter.shell[1:], script]))}
+    return job.get("arguments", values.arguments, {"Arguments": '""'})
+
+
+def _requirements(job: Commands) -> dict[str, str]:
+    """The user's own, and then that the machine can run this machine's programs on its files."""
+    own = job.get("requirements", values.expression, "")
+    mentioned = classad.names_in(classad.parse(own or "true"))
+    clauses = [f"({own})"] if own else []
+    if "arch" not in mentioned:
+        clauses.append(f"(TARGET.Arch == {quote(job.submitter.arch)})")
+    if mentioned.isdisjoint(_NAMES_OF_THE_SYSTEM):
+        clauses.append(f"(TARGET.OpSys == {quote(job.submitter.opsys)})")
+    clauses += [
+        "(TARGET.Disk >= RequestDisk)",
+        "(TARGET.Memory >= RequestMemory)",
+        "((TARGET.FileSystemDomain == MY.FileSystemDomain) || (TARGET.HasFileTransfer))",
+    ]
+    return {
+        "Requirements": " && ".join(clauses),
+        "FileSystemDomain": quote(job.submitter.filesystem),
+    }
+
+
+def _streaming(job: Commands) -> dict[str, str]:
+    commands = {"StreamOut": "stream_output", "StreamErr": "stream_error"}
+    return {name: "true" for name, key in commands.items() if job.get(key, values.yes_or_no, False)}
+
+
+def _hold(job: Commands) -> dict[str, str]:
+    if not job.get("hold", values.yes_or_no, False):
+        return {"JobStatus": "1"}
+    return {"JobStatus": "5", "HoldReason": quote(HOLD_REASON), "HoldReasonCode": str(HOLD_CODE)}
+
+
+def _size(command: str, attribute: str, example: str, unit: str, default: str) -> Rule:
+    amount = values.amount(example, unit)
+
+    def rule(job: Commands) -> dict[str, str]:
+        def convert(text: str) -> str:
+            if _BINARY_UNIT.fullmatch(text):
+                job.warn(command, f"{text} is taken as {text[:-2]}B, which is HTCondor's spelling.")
+            return amount(text)
+
+        return {attribute: job.get(command, convert, default)}
+
+    return rule
+
+
+def _transfer(job: Commands) -> dict[str, str]:
+    def consistent(text: str) -> str:
+        wanted = _TRANSFER(text)
+        for command in ("transfer_input_files", "transfer_output_files"):
+            if wanted == '"NO"' and job.get(command, str, "").strip('"'):
+                cause = f"it is off, but {command} names files to transfer"
+                raise InputError(cause, "Remove one of the two lines.")
+        return wanted
+
+    wanted = job.get("should_transfer_files", consistent, '"IF_NEEDED"')
+    if job.get("when_to_transfer_output", _WHEN, "") == '"ON_EXIT_OR_EVICT"':
+        wanted = wanted if job.definition("should_transfer_files") else '"YES"'
+    return {"ShouldTransferFiles": wanted}
+
+
+def _delimiter(job: Commands) -> dict[str, str]:
+    """HTCondor notes it for the short spelling of `environment` alone."""
+    return {"EnvDelim": '";"'} if job.macros.definition("env") else {}
+
+
+def _universe(job: Commands) -> dict[str, str]:
+    def known(text: str) -> str:
+        if text.lower() in ("local", "scheduler", "docker", "container", "parallel", "java", "vm"):
+            raise InputError(f"Lull has no {text} universe", "Use universe = vanilla.")
+        return values.one_of({"vanilla": "5", "standard": "5", "5": "5"})(text)
+
+    return {"JobUniverse": job.get("universe", known, "5")}
+
+
+def _notification(job: Commands) -> dict[str, str]:
+    codes = {choice.name.lower(): str(choice.value) for choice in Notification}
+    return {"JobNotification": job.get("notification", values.one_of(codes), "0")}
+
+
+def custom_rule(definition: Definition) -> Rule | None:
+    """For `+Name = expression` and `MY.Name = expression`."""
+    for prefix in ("+", "my."):
+        if definition.name.lower().startswith(prefix):
+            name = definition.name[len(prefix) :]
+            if not (name.isascii() and name.isidentifier()):
+                advice = "Start it with a letter, and use only letters, digits and underscores."
+                cause = f"{excerpt(name)} cannot be an attribute's name"
+                raise InputError(cause, advice, definition.origin)
+            return plain(definition.name.lower(), name, values.expression, "undefined")
+    return None
+
+
+def environment(job: Commands) -> dict[str, str]:
+    nothing: dict[str, str] = {}
+    environ = job.submitter.environ
+    inherited = job.get("getenv", lambda text: values.inherited(text, environ), nothing)
+    for name in [name for name, value in inherited.items() if not is_unicode(name + value)]:
+        job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
+        del inherited[name]
+    own = job.get("environment", values.environment, nothing)
+    if job.submitter.is_windows:  # where names have no case, and PATH is full of semicolons
+        replaced = {name.upper() for name in own}
+        return {n: v for n, v in inherited.items() if n.upper() not in replaced} | own
+    # As in HTCondor, which loses them without a word.
+    if own and (lost := [n for n, v in inherited.items() if n not in own and set(v) & set(";\n")]):
+        job.warn(
+            "getenv",
+            f"beside 'environment', getenv leaves out values with a semicolon or a line break: "
+            f"{excerpt(', '.join(lost))}. If the job needs one, set it in 'environment'.",
+            topic="semicolon",
+        )
+        inherited = {name: value for name, value in inherited.items() if name not in lost}
+    return inherited | own
+
+
+DEFAULT_DISK = "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024"
+_TRANSFER = values.one_of(
+    {"yes": '"YES"', "no": '"NO"', "if_needed": '"IF_NEEDED"', "true": '"YES"', "false": '"NO"'}
+)
+_WHEN = values.one_of({w.lower(): quote(w) for w in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")})
+
+RULES: tuple[Rule, ...] = (
+    _universe,
+    files.executable,
+    _arguments,
+    files.streams,
+    _requirements,
+    _streaming,
+    _hold,
+    _notification,
+    plain("rank", "Rank", values.expression, "0.0"),
+    plain("request_cpus", "RequestCpus", values.amount("4", least=1), "1"),
+    _size("request_memory", "RequestMemory", "2GB", "M", "128"),
+    _size("request_disk", "RequestDisk", "10GB", "K", DEFAULT_DISK),
+    plain("kill_sig", "KillSig", values.signal_name),
+    plain("job_max_vacate_time", "JobMaxVacateTime", values.amount("30")),
+    plain("priority", "JobPrio", values.whole_number, "0"),
+    plain("batch_name", "JobBatchName", values.label),
+    plain("description", "JobDescription", values.label),
+    _transfer,
+    _delimiter,
+    plain("when_to_transfer_output", "WhenToTransferOutput", _WHEN, '"ON_EXIT"'),
+)
