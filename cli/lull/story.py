@@ -70,7 +70,6 @@ def as_line(logged: Logged, with_date: bool = True) -> str:
     kind = logged.fact.__struct_config__.tag
     when = moment if with_date else moment.partition(" ")[2]
     says_who = isinstance(logged.fact, facts.JobsSubmitted | facts.ClusterReserved)
-    says_who = says_who or "(by user " in (getattr(logged.fact, "reason", None) or "")
     is_news = logged.by and not (says_who or logged.by.startswith("desktop:"))
     who = f" (by {logged.by})" if is_news else ""
     return f"{logged.position:>6}  {when}  {kind:<18}  {in_words(logged.fact)}{who}"
