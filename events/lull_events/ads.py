@@ -54,6 +54,7 @@ def slot_name(machine: str, slot: int) -> str:
 def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
     """What the pool knows comes last, so that a submitter cannot claim another Owner."""
     proc = ids.split_id(job.id)[1]
+    saved_ms = job.checkpoints[0].holds_ms if job.checkpoints else 0  # lost again if it is dropped
     known = {
         "MyType": '"Job"',
         "TargetType": '"Machine"',
@@ -69,7 +70,7 @@ def job_ad(cluster: ClusterRecord, job: JobRecord) -> dict[str, str]:
         "NumShadowStarts": str(job.starts),
         "JobRunCount": str(job.starts),
         "GlobalJobId": quote(f"lull#{job.id}#{cluster.submitted_ms // 1000}"),
-        "CommittedTime": str(job.committed_ms // 1000),
+        "CommittedTime": str((job.committed_ms + saved_ms) // 1000),
         "NumJobCompletions": str(job.exits + (job.fate == "completed")),
         "NumHolds": str(job.holds),
         "TotalSuspensions": str(job.pauses),

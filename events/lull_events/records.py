@@ -81,7 +81,7 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
     lingers: bool = False  # completed, but kept in the queue
     frozen_ms: int = 0  # in the pauses that are over
     last_matched_ms: int | None = None  # of the attempt that gave `last_place`
-    committed_ms: int = 0  # the part of `occupied_ms` in attempts that came to an exit
+    committed_ms: int = 0  # of attempts that came to an exit, with the checkpoints they began from
     parcel: Parcel | None = None  # that has yet to reach the job's folder
     saved: Parcel | None = None  # at an eviction, for the next attempt
     checkpoints: tuple[Checkpoint, ...] = ()  # the newest first

@@ -259,8 +259,8 @@ def _after(state: PoolState, job: JobRecord, fact: facts.AttemptFact) -> JobReco
 
 def _exited(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:
     ended = _ended(job, attempt, usage, at_ms)
-    committed_ms = job.committed_ms + ended.occupied_ms - job.occupied_ms
-    return replace(ended, committed_ms=committed_ms, checkpoints=())
+    kept_ms = attempt.restored_ms + ended.occupied_ms - job.occupied_ms
+    return replace(ended, committed_ms=job.committed_ms + kept_ms, checkpoints=())
 
 
 def _ended(job: JobRecord, attempt: Attempt, usage: Usage, at_ms: int) -> JobRecord:

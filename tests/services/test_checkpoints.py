@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from lull_events import facts, metrics, orders, requests
+from lull_events import ads, facts, metrics, orders, requests
 from lull_events.accounts import Share
 from lull_events.measures import Usage
 from lull_events.members import Enrolled, Terms
@@ -175,6 +175,24 @@ def test_a_desktop_that_vanishes_costs_only_the_work_since_the_checkpoint(bench)
     assert evicted.usage == evicted.saved == Usage(600_000)
     bench.join("other", **CAN_RESTORE)
     assert restoring(bench) == ("other", 600)
+
+
+def test_committed_time_has_what_a_checkpoint_holds_for_as_long_as_it_is_kept(bench):
+    def committed_s():
+        return int(ads.job_ad(bench.state.clusters[1], bench.state.job(1, 0))["CommittedTime"])
+
+    stranded(bench, 100, 200)
+    bench.send("user:ada", requests.Edit([JOB], {"LeaveJobInQueue": "true"}))
+    assert committed_s() == 200
+    bench.join("a", **CAN_RESTORE)
+    bench.report(JOB, Ended, Unrestorable("its digest differs", is_lost=True))
+    assert committed_s() == 100
+    bench.report(JOB, Started)
+    bench.pass_time(7)
+    bench.checkpoint(JOB, 5)
+    assert committed_s() == 105
+    bench.finish(JOB)
+    assert committed_s() == 107
 
 
 def test_a_retry_starts_afresh(bench):
