@@ -9,7 +9,6 @@ from lull.selection import Selection
 from lull_events import ids
 from lull_events.records import THROTTLES, JobRecord, PoolState
 from lull_events.workflows import PARENT
-from lull_formats import classad
 
 
 class Batch(Struct):
@@ -69,7 +68,7 @@ def in_queue(queue: PoolState, selection: Selection) -> list[Batch]:
     batches: dict[tuple[str, str], Batch] = {}
     for number, (tally, first, last) in sorted(found.items()):
         cluster = state.clusters[number]
-        name = classad.string_in(cluster.ads.cell("JobBatchName", first)) or f"ID: {number}"
+        name = cluster.string("JobBatchName", first) or f"ID: {number}"
         start = (number, first)
         new = Batch(cluster.owner, name, cluster.submitted_ms / 1000, start, start, Counter())
         batch = batches.setdefault((cluster.owner, name), new)

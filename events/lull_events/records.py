@@ -133,6 +133,10 @@ class ClusterRecord(Struct, frozen=True):
         """In lower case, and empty if the job names none."""
         return accounting_group(self.ads, proc)
 
+    def string(self, name: str, proc: int) -> str:
+        """An attribute that is written as a string, or else an empty one."""
+        return classad.string_in(self.ads.cell(name, proc))
+
     def number(self, name: str, proc: int) -> int | None:
         """An attribute that is written as a whole number. An expression could be slow."""
         found = _WHOLE_NUMBER.fullmatch((self.ads.cell(name, proc) or "").strip())

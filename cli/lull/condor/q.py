@@ -194,7 +194,7 @@ def _as_trees(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
         cluster = job._cluster
         above = paths.get(cluster.number(PARENT, 0), ())
         paths[job.cluster] = path = (*above, job.cluster)
-        node = f"{'  ' * len(above)}|-{classad.string_in(cluster.ads.cell(NODE, 0))}"[1:]
+        node = f"{'  ' * len(above)}|-{cluster.string(NODE, 0)}"[1:]
         rows.append((path, job.proc, job, node if above else job.owner))
     return (row[2:] for row in sorted(rows, key=lambda row: row[:2]))
 

@@ -12,7 +12,6 @@ from lull.selection import checked_target
 from lull.session import Session
 from lull_events import ids
 from lull_events.connection import PoolDown
-from lull_formats import classad
 from lull_formats.errors import LullError
 from lull_formats.joblog import Code
 
@@ -117,7 +116,7 @@ def _expect_queued_jobs(session: Session, log: _Log, path: str) -> None:
         proc = log.only_proc if log.only_proc is not None else state.procs[number][0][0]
         if not (log.concerns(number, proc) and ids.contains(state.procs[number], proc)):
             continue
-        its_log = classad.string_in(cluster.ads.cell("UserLog", proc))
+        its_log = cluster.string("UserLog", proc)
         if its_log and os.path.realpath(its_log) == real_path:
             log.live.add((number, proc))
 

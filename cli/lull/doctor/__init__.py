@@ -154,6 +154,6 @@ def _folders_needed(state: PoolState, filesystem: str, homes: dict[str, str]) ->
         folder: f"the folder of cluster {cluster.id}"
         for cluster in state.clusters.values()
         if cluster.ads.cell("FileSystemDomain", 0) == domain
-        and (folder := classad.string_in(cluster.ads.cell("Iwd", 0)))
+        and (folder := cluster.string("Iwd", 0))
     }
     return dict([*list(of_jobs.items())[:_MOST_FOLDERS], *list(of_homes.items())[:_MOST_FOLDERS]])

@@ -73,7 +73,7 @@ def notices_of(steps: Sequence[Step]) -> Iterator[tuple[Step, Notice]]:
 
 def recipients_of(cluster: ClusterRecord, job: str, domain: str) -> list[str]:
     try:
-        named = mail.addresses_in(_string(cluster, "NotifyUser", ids.split_id(job)[1]))
+        named = mail.addresses_in(cluster.string("NotifyUser", ids.split_id(job)[1]))
     except InputError:  # in a log from before addresses were checked
         named = []
     addresses = filter(mail.is_address, named or [cluster.owner])
@@ -170,10 +170,6 @@ def _as_typed(program: str, new_arguments: str, old_arguments: str) -> str:
 
 def _short(text: str, limit: int) -> str:
     return printable(text[:limit]) + ("..." if len(text) > limit else "")
-
-
-def _string(cluster: ClusterRecord, name: str, proc: int) -> str:
-    return classad.string_in(cluster.ads.cell(name, proc))
 
 
 def _proc(job: JobRecord) -> int:

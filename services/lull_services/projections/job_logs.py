@@ -13,7 +13,6 @@ from lull_events.measures import Usage
 from lull_events.records import Attempt, ClusterRecord, Consignment, Delivery, PoolState
 from lull_formats import classad, joblog
 from lull_formats.errors import InputError
-from lull_formats.table import Table
 from lull_formats.transfer.plans import HOMELESS, Destination
 from lull_services.state import Change, Step
 
@@ -48,8 +47,8 @@ class JobLogs:
                 posts.append(whole)  # before any other text about its jobs
             elif step.cluster and step.cluster.ads.has("UserLog"):
                 for proc, text in events(step, step.cluster):
-                    filesystem = _string(step.cluster.ads, "FileSystemDomain", proc)
-                    if path := _string(step.cluster.ads, "UserLog", proc):
+                    filesystem = step.cluster.string("FileSystemDomain", proc)
+                    if path := step.cluster.string("UserLog", proc):
                         texts.setdefault((filesystem, step.cluster.owner, path), []).append(text)
         for (filesystem, owner, path), parts in texts.items():
             for start in range(0, len(parts), _EVENTS_PER_DELIVERY):
@@ -72,7 +71,7 @@ def _whole_submission(step: Step) -> tuple[str, Delivery] | None:
     if not (cluster and isinstance(step.logged.fact, facts.JobsSubmitted)):
         return None
     names, ads = ("FileSystemDomain", "UserLog"), cluster.ads
-    home, path = (_string(ads, name, 0) for name in names)
+    home, path = (cluster.string(name, 0) for name in names)
     if ads.count <= _EVENTS_PER_DELIVERY or not path or not {*ads.varying()}.isdisjoint(names):
         return None
     return home, Delivery(cluster.owner, path, next(events(step, cluster))[1], jobs=ads.count)
@@ -88,13 +87,9 @@ def _consignments(step: Step) -> Iterator[tuple[str, Delivery]]:
             return  # `lull fetch` names the fault
         consignment = Consignment(fact.job, fact.attempt, fact.digest, fact.size, to, fact.saves)
         yield (
-            _string(cluster.ads, "FileSystemDomain", proc),
+            cluster.string("FileSystemDomain", proc),
             Delivery(cluster.owner, consignment=consignment),
         )
-
-
-def _string(table: Table, name: str, proc: int) -> str:
-    return classad.string_in(table.cell(name, proc))
 
 
 def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
@@ -102,7 +97,7 @@ def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
     at_s = facts.happened_ms(step.logged) // 1000
     if isinstance(step.logged.fact, facts.JobsSubmitted):
         for proc in range(cluster.ads.count):
-            host = _string(cluster.ads, "FileSystemDomain", proc)
+            host = cluster.string("FileSystemDomain", proc)
             yield proc, joblog.Writer(cluster.id, proc, at_s).submitted(host)
     if isinstance(step.logged.fact, facts.WorkflowBegan):
         yield 0, joblog.Writer(cluster.id, 0, at_s).executing(_NOWHERE)

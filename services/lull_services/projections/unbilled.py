@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lull_events import facts, ids
 from lull_events.measures import Usage
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad, paths
+from lull_formats import paths
 from lull_formats.pbs.usage import UNKNOWN, Run
 
 SCHEMA = """
@@ -119,7 +119,7 @@ def _measured(
     assert job.attempt, "only a live attempt ends"
     attempt, usage, proc = job.attempt, fact.usage, ids.split_id(job.id)[1]
     started_ms = attempt.started_ms or attempt.matched_ms
-    name, program = (classad.string_in(cluster.ads.cell(n, proc)) for n in ("JobBatchName", "Cmd"))
+    name, program = (cluster.string(n, proc) for n in ("JobBatchName", "Cmd"))
     run = Run(
         job=job.id,
         created=cluster.submitted_ms // 1000,

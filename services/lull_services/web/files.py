@@ -16,7 +16,6 @@ from starlette.routing import Route
 from lull_events import ids, keys, views
 from lull_events.connection import NotAllowed
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad
 from lull_formats.errors import InputError
 from lull_formats.transfer import plans
 from lull_services.file_store import FileStore, Upload, checkpoint_name, parcel_name
@@ -77,7 +76,7 @@ def _runs_it(call: Call, job: JobRecord) -> bool:
 
 def _is_its_home(call: Call, cluster: ClusterRecord, job: JobRecord) -> bool:
     """Redis knows: only a machine that may write users' files may read that stream."""
-    domain = classad.string_in(cluster.ads.cell("FileSystemDomain", ids.split_id(job.id)[1]))
+    domain = cluster.string("FileSystemDomain", ids.split_id(job.id)[1])
     try:
         call.connection.read_stream(keys.home(domain), "$", 1)
     except NotAllowed:
@@ -95,7 +94,7 @@ def _sent(store: FileStore, user: str, name: str) -> Response:
 
 def _input(call: Call) -> Response:
     (cluster, job), digest = _job(call), call.request.path_params["digest"]
-    manifest = classad.string_in(cluster.ads.cell(plans.MANIFEST, ids.split_id(job.id)[1]))
+    manifest = cluster.string(plans.MANIFEST, ids.split_id(job.id)[1])
     if not (_runs_it(call, job) and plans.DIGEST.fullmatch(digest) and f",{digest}," in manifest):
         raise HTTPException(404, _NOT_YOURS)
     return _sent(_store(call.site), cluster.owner, digest)
