@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from lull.console import printable
 from lull.records import Job, parsed_ad
 from lull.selection import Selection
 from lull.session import Refused, Session
@@ -12,6 +11,7 @@ from lull_events import requests
 from lull_events.records import PoolState
 from lull_events.reports import Explanation, ShareReport
 from lull_formats import classad, policy
+from lull_formats.errors import printable
 
 MOST_EXPLAINED = 20  # clusters and named jobs
 _MOST_ASKED, _MOST_SHOWN = 12, 5  # of one cluster

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from lull.console import printable
 from lull.records import Job
 from lull.selection import Selection, checked_target
 from lull.session import Session
@@ -15,7 +14,7 @@ from lull_events import facts, feed, host, ids, views, workflows
 from lull_events.connection import PoolDown
 from lull_events.records import ClusterRecord, JobRecord
 from lull_formats import classad
-from lull_formats.errors import InputError, LullError
+from lull_formats.errors import InputError, LullError, printable
 from lull_formats.transfer.plans import homeless_domain
 
 _LOOK_AGAIN_S = 1.0

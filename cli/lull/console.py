@@ -1,4 +1,4 @@
-"""What every command does the same way: failing, and showing other people's text."""
+"""What every command does the same way: ending, failing, and writing a duration."""
 
 import gc
 import os
@@ -56,11 +56,6 @@ def require_linux(what: str) -> None:
 def is_terminal(stream: TextIO) -> bool:
     """One that understands colours and cursor movements."""
     return stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
-def printable(text: str) -> str:
-    """A job's name or reason must not move the cursor of whoever lists it."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def duration(seconds: float) -> str:

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from lull.cluster import Watch
-from lull.console import printable
 from lull.records import Job
 from lull.selection import Selection, checked_target
 from lull.session import Session
 from lull_events import ids
 from lull_events.connection import PoolDown
-from lull_formats.errors import LullError
+from lull_formats.errors import LullError, printable
 from lull_formats.paths import NOWHERE
 from lull_formats.transfer.plans import STAGED
 

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from lull import submitting
 from lull.cluster import Watch, watch_of
-from lull.console import ending_signals, printable
+from lull.console import ending_signals
 from lull.home import Home
 from lull.outputs import OUTPUT_DELAY_S, Tail
 from lull.session import Refused, Session
 from lull_events import requests
 from lull_events.connection import PoolDown
-from lull_formats.errors import LullError
+from lull_formats.errors import LullError, printable
 
 _QUIET_S = 5.0
 

@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import msgspec
 
-from lull.console import printable
 from lull.records import Job
 from lull.selection import Selection
 from lull_events import feed, keys, log, views
@@ -20,7 +19,7 @@ from lull_events.feed import Answer
 from lull_events.records import HistoryPage
 from lull_events.requests import Request
 from lull_formats import classad
-from lull_formats.errors import LullError
+from lull_formats.errors import LullError, printable
 from lull_formats.table import Table
 from lull_formats.transfer.plans import is_homeless
 

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 
 from lull import awaiting, staging
 from lull.cluster import Cluster
-from lull.console import printable
 from lull.pinning import check_job_flags
 from lull.session import Session
 from lull_events import host, identity, requests
 from lull_events.records import ClusterRecord
 from lull_formats import classad, words
-from lull_formats.errors import InputError
+from lull_formats.errors import InputError, printable
 from lull_formats.submit import Description, Options, Submission, Submitter
 from lull_formats.table import Table
 from lull_formats.text import MAX_FILE_BYTES, decode, read_text

@@ -47,7 +47,12 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
     return f"Did you mean {spellings[close[0]]}?" if close else otherwise
 
 
+def printable(text: str) -> str:
+    """Somebody's text must not move the cursor of whoever reads it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def excerpt(text: str, limit: int = 60) -> str:
     """Users' text in quotes, on one line, and short enough for a message."""
-    flat = "".join(char if char.isprintable() else " " for char in text[:limit])
+    flat = printable(text[:limit])
     return f"'{flat}...'" if len(text) > limit else f"'{flat}'"

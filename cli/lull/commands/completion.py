@@ -5,12 +5,11 @@ from itertools import islice
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from lull.console import printable
 from lull.home import Home
 from lull.records import Job
 from lull.selection import Selection
 from lull.session import Session
-from lull_formats.errors import LullError
+from lull_formats.errors import LullError, printable
 
 _MOST_OFFERED = 200
 _ABOUT_ENDED_JOBS = ("logs", "fetch", "history")

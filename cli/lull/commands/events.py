@@ -9,11 +9,11 @@ import msgspec
 from lull import publishing, story
 from lull.commands.pool import local_pool
 from lull.commands.shared import json_option, pool_option, print_json, session
-from lull.console import printable
 from lull.selection import checked_target
 from lull.session import Session, tell_on_stderr
 from lull_events import requests
 from lull_events.feed import Answer
+from lull_formats.errors import printable
 
 
 @click.command()

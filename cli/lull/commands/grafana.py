@@ -3,8 +3,7 @@
 import click
 
 from lull.commands.shared import json_option, print_json
-from lull.console import printable
-from lull_formats.errors import LullError
+from lull_formats.errors import LullError, printable
 
 
 @click.group()

@@ -18,12 +18,13 @@ from lull.commands.shared import (
     session,
 )
 from lull.condor.documents import ad_as_json
-from lull.console import duration, printable
+from lull.console import duration
 from lull.records import Job
 from lull.selection import Selection
 from lull.session import tell_on_stderr
 from lull_events import requests
 from lull_events.workflows import FILE
+from lull_formats.errors import printable
 
 which_argument = click.argument(
     "which", nargs=-1, metavar="[CLUSTER|JOB|USER]...", shell_complete=completion.jobs

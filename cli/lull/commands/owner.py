@@ -11,8 +11,9 @@ import click
 import msgspec
 
 from lull.commands.shared import json_option, print_json, print_table, seconds_in
-from lull.console import duration, printable
+from lull.console import duration
 from lull.session import tell_on_stderr
+from lull_formats.errors import printable
 
 if TYPE_CHECKING:
     from lull_workers.control import Status

@@ -11,10 +11,10 @@ import msgspec
 
 from lull import pinning
 from lull.commands.shared import json_option, pool_option, print_json, print_table, session
-from lull.console import ending_signals, printable
+from lull.console import ending_signals
 from lull.selection import checked_target
 from lull_events.access import checked_name
-from lull_formats.errors import InputError, LullError, Origin
+from lull_formats.errors import InputError, LullError, Origin, printable
 from lull_formats.text import read_text
 
 if TYPE_CHECKING:

@@ -18,12 +18,12 @@ from lull.commands.shared import (
     session,
 )
 from lull.condor.documents import ad_as_json
-from lull.console import duration, ending_signals, printable, require_linux
+from lull.console import duration, ending_signals, require_linux
 from lull.home import Home, named_pool, server_advice
 from lull.records import Machine
 from lull.session import Session, tell_on_stderr
 from lull_events.connection import LOCAL_POOL, pool_flag
-from lull_formats.errors import LullError
+from lull_formats.errors import LullError, printable
 
 if TYPE_CHECKING:
     from lull.local.pool import LocalPool

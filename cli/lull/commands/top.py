@@ -13,11 +13,12 @@ from typing import NamedTuple
 import click
 
 from lull.commands.shared import json_option, pool_option, print_json, session, table_lines
-from lull.console import duration, ending_signals, is_terminal, printable
+from lull.console import duration, ending_signals, is_terminal
 from lull.records import Job, Machine
 from lull.session import Session
 from lull_events import ids
 from lull_events.connection import PoolDown
+from lull_formats.errors import printable
 
 _STATES = ("running", "suspended", "idle", "held")
 _MACHINE = ("Machine", "State", "Activity", "NumJobs", "FreeCpus", "Cpus", "LoadAvg")

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from lull.condor import documents
 from lull.condor.flags import CommandLine, Flag, UsageError
-from lull.console import duration, printable
+from lull.console import duration
 from lull.records import Advertised, Job, parsed_ad
 from lull_formats import classad
 from lull_formats.classad import Expr, Special, Value
+from lull_formats.errors import printable
 
 FLAGS = (
     Flag("long", "Print whole ads"),

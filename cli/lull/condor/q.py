@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from lull import asking, batches
 from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
-from lull.console import duration, printable
+from lull.console import duration
 from lull.records import Job, parsed_ad
 from lull.selection import Selection
 from lull_events import host
 from lull_events.records import PoolState
 from lull_events.workflows import NODE, PARENT
 from lull_formats import classad
+from lull_formats.errors import printable
 
 FLAGS = (
     *flags.QUEUE,

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from lull.condor import flags, output, status_tables
 from lull.condor.flags import CommandLine, Flag
-from lull.console import printable
 from lull.expressions import condition
 from lull.records import Machine, parsed_ad
 from lull_events import host
 from lull_events.records import PoolState
 from lull_formats import classad
+from lull_formats.errors import printable
 
 FLAGS = (
     flags.POOL,

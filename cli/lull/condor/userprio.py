@@ -8,13 +8,13 @@ from typing import NamedTuple
 from lull import asking
 from lull.condor import flags, output
 from lull.condor.flags import CommandLine, Flag, UsageError
-from lull.console import printable
 from lull.records import Advertised
 from lull.session import Session
 from lull_events import requests
 from lull_events.accounts import Holder, Share
 from lull_events.reports import ShareReport, UserShare
 from lull_formats import classad
+from lull_formats.errors import printable
 
 _DAY_S = 86_400
 _WHO_AND_VALUE = ("user", "value")

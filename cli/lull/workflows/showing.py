@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from lull.console import printable
 from lull_events.requests import Plan
+from lull_formats.errors import printable
 
 
 def as_json(plan: Plan) -> dict[str, list[dict[str, Any]]]:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from lull_events import ads, facts, ids
 from lull_events.access import Principal
 from lull_events.records import ClusterRecord, JobRecord
-from lull_formats import classad, mail, words
+from lull_formats import classad, errors, mail, words
 from lull_formats.errors import InputError
 from lull_formats.mail import Notification
 from lull_formats.submit import HOLD_CODE
@@ -82,8 +82,7 @@ def recipients_of(cluster: ClusterRecord, job: str, domain: str) -> list[str]:
 
 def printable(text: str) -> str:
     """On one line, with nothing that a terminal or a mail program would act on."""
-    plain = _ESCAPE_CODE.sub("", text)
-    return plain if plain.isprintable() else "".join(c if c.isprintable() else " " for c in plain)
+    return errors.printable(_ESCAPE_CODE.sub("", text))
 
 
 def _happened(
