@@ -7,11 +7,12 @@ for job in cluster.wait(timeout=600):
 """
 
 from lull.client import Pool, connect
-from lull.cluster import Cluster, WaitTimeout
+from lull.cluster import Cluster
 from lull.expressions import evaluate
 from lull.pinning import simulate_pinning
 from lull.records import Job, Machine
 from lull.session import Refused
+from lull.watch import WaitTimeout
 from lull_events.connection import NotAllowed, PoolDown
 from lull_formats.classad import ERROR, UNDEFINED
 from lull_formats.errors import InputError, LullError

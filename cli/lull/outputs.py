@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from lull.cluster import Watch
 from lull.records import Job
 from lull.selection import Selection, checked_target
 from lull.session import Session
+from lull.watch import Watch
 from lull_events import ids
 from lull_events.connection import PoolDown
 from lull_formats.errors import LullError, printable

@@ -12,11 +12,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lull import submitting
-from lull.cluster import Watch, watch_of
+from lull.cluster import watch_of
 from lull.console import ending_signals
 from lull.home import Home
 from lull.outputs import OUTPUT_DELAY_S, Tail
 from lull.session import Refused, Session
+from lull.watch import Watch
 from lull_events import requests
 from lull_events.connection import PoolDown
 from lull_formats.errors import LullError, printable

@@ -9,8 +9,9 @@ import click
 
 from lull import pinning, submitting
 from lull.client import Pool
-from lull.cluster import Cluster, WaitTimeout
+from lull.cluster import Cluster
 from lull.session import Refused, Session
+from lull.watch import WaitTimeout
 from lull_events import requests, sightings
 from lull_formats import classad
 from lull_formats.errors import InputError, Origin, did_you_mean, excerpt

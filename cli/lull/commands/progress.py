@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from lull.cluster import Watch
 from lull.console import is_terminal
+from lull.watch import Watch
 from lull_events.workflows import Progress
 
 _LOOK_S = 0.1
