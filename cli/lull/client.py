@@ -107,7 +107,7 @@ class Pool:
         return self._change(requests.Release, jobs)
 
     def preempt(self, *jobs: object) -> int:
-        """Take running jobs off their machines. They start again from the beginning."""
+        """Take running jobs off their machines. Each starts again, from its checkpoint if any."""
         return self._change(requests.Preempt, jobs)
 
     def edit(self, *jobs: object, **attributes: object) -> int:

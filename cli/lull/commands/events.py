@@ -97,7 +97,7 @@ def _in_words(answer: Answer) -> str:
 @json_option
 @pool_option
 def replay(timeout: float, as_json: bool) -> None:
-    """Empty the views of the queue and the history, and rebuild them from the log.
+    """Empty the views, such as the queue and the accounts, and rebuild them from the log.
 
     For administrators. Jobs go on meanwhile, and no job log is written again.
     """
