@@ -43,6 +43,13 @@ NOT_HONOURED = {
 RUN_TOGETHER = {
     "wiki-job-file-local-paths": ("wiki-job-file-repaired", "line 9: 'queue'"),
     "wiki-requirements-as-printed-in-job": ("wiki-requirements-repaired", "line 10: 'rank = "),
+    "own-run-together": ("args-old-plain", "line 3: 'queue'"),
+}
+# Made here from a recorded one, so that there is a case without the wiki's too.
+CASES["own-run-together"] = {
+    "submit": CASES["args-old-plain"]["submit"].replace("queue", "universe = vanilla queue"),
+    "args": [],
+    "files": {},
 }
 WITHOUT_A_PROGRAM = ("mistakes-no-executable", "wiki-requirements-as-printed")
 ACCEPTED = {name for name, case in CASES.items() if "jobs" in case}
@@ -76,7 +83,7 @@ def test_a_command_that_is_not_honoured_gets_a_warning(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(RUN_TOGETHER.keys() & CASES.keys()))
-def test_the_wikis_run_together_lines(name, tmp_path):
+def test_lines_that_ran_together(name, tmp_path):
     repaired, warning = RUN_TOGETHER[name]
     submission = replay(CASES[name], tmp_path)
     assert differences(CASES[repaired], submission, tmp_path) == {}
