@@ -54,6 +54,9 @@ class Week:
         self.submit(desktops * 3)
         idle = [name for name in names if name not in self.running]
         self.note(*(facts.MachineGone(name, "its worker was stopped") for name in idle[3::11]))
+        del idle[3::11]
+        for name in idle:  # or the picture would have jobs waiting beside free desktops
+            self.start(name)
 
     def note(self, *happened):
         for fact in happened:
@@ -91,6 +94,9 @@ class Week:
             self.note(facts.JobCompleted(job, 1, name, Usage(wall_ms, wall_ms * 7), 0))
         elif job:
             self.running[name] = job, wall_ms + STEP_MS
+        self.start(name)
+
+    def start(self, name):
         if self.waiting and name not in self.running and name not in self.present:
             self.running[name] = (job := self.waiting.pop()), STEP_MS
             self.note(facts.JobMatched(job, 1, name, 1, 8, 8192), facts.JobStarted(job, 1, name))
