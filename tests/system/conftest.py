@@ -36,3 +36,11 @@ def shared(_running_site):
 def pool(shared, monkeypatch):
     """The Python client of the shared pool."""
     return shared.connect(monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browser import chromium  # Playwright is slow to import, and few tests need it
+
+    with chromium() as started:
+        yield started

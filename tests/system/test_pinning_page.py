@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import lull
-from tests.browser import PHONE, chromium
+from tests.browser import PHONE
 from tests.system.site import Site
 from tests.waiting import wait_until
 
@@ -39,12 +39,6 @@ def address(folder):
             yield server.stdout.readline().strip()
         finally:
             server.terminate()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from lull_events import requests
 from lull_formats.classad import quote
-from tests.browser import PHONE, chromium
+from tests.browser import PHONE
 from tests.screenshot import simulated_pool
 from tests.services.bench import jobs, machine
 from tests.system.crowd import Crowd
@@ -21,12 +21,6 @@ HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'{{7*7}}" + "W
 DESKTOPS = {"desk1": f"NUM_CPUS = 2\nMotto = {quote(HOSTILE)}\nSTARTD_ATTRS = Motto"}
 
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture
