@@ -1,19 +1,21 @@
 """Questions to the scheduler: why a job waits, and who has what share."""
 
-from collections.abc import Iterator
-
+import msgspec
 from msgspec.structs import replace
 
 from lull.records import Job, parsed_ad
 from lull.selection import Selection
 from lull.session import Refused, Session
-from lull_events import requests
+from lull_events import keys, requests
 from lull_events.records import PoolState
-from lull_events.reports import Explanation, ShareReport
+from lull_events.reports import Cause, Explanation, ShareReport
+from lull_events.workflows import PHASES
 from lull_formats import classad, policy
-from lull_formats.errors import printable
+from lull_formats.dag.graph import Graph
+from lull_formats.errors import did_you_mean, excerpt, printable
 
 MOST_EXPLAINED = 20  # clusters and named jobs
+_ANY = Selection()
 _MOST_ASKED, _MOST_SHOWN = 12, 5  # of one cluster
 _DECIDING = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "pinflags")
 
@@ -22,6 +24,32 @@ def why(session: Session, job: str, node: str | None = None) -> Explanation:
     report = session.demand(requests.Why(job, node))[0].report
     assert isinstance(report, Explanation)
     return report
+
+
+def about_node(session: Session, workflow: int, node: str) -> Explanation:
+    try:
+        return why(session, f"{workflow}.0", node)
+    except Refused as refusal:
+        job = _latest(session, (workflow, 0)) if refusal.problem == "not_found" else None
+        if not job:
+            raise
+    if not job._record.nodes:
+        raise Refused(f"job {job.id} is no workflow, and has no nodes.", "invalid")
+    return replace(_ended(job), causes=[Cause("node", _ended_node(session, workflow, node))])
+
+
+def _ended_node(session: Session, workflow: int, node: str) -> str:
+    kept = [("GET", keys.graph(workflow)), ("GET", keys.marks(workflow))]
+    graph, marks = (session.connection.call(*command) for command in kept)
+    logs = f"'lull logs {workflow}'"
+    if not (graph and marks):
+        return f"its nodes were kept for a day. See {logs} for those that failed"
+    names = msgspec.json.decode(graph, type=Graph).names
+    if node not in names:
+        advice = did_you_mean(node, names[:5000])
+        raise Refused(f"the workflow has no node {excerpt(node)}. {advice}".strip(), "not_found")
+    endings = {"done": "is done", "failed": f"has failed. See {logs}"}
+    return f"node {node} {endings.get(PHASES[marks[names.index(node)]], 'did not get its turn')}"
 
 
 def explanations(session: Session, selection: Selection) -> list[Explanation]:
@@ -35,7 +63,32 @@ def explanations(session: Session, selection: Selection) -> list[Explanation]:
             break
         clusters.setdefault(key, []).append(job)
     found = [one for jobs in clusters.values() for one in _unlike(session, state, jobs)]
-    return found or list(_from_history(session, selection))
+    return found + _of_those_that_left(session, state, selection, found)
+
+
+def _of_those_that_left(
+    session: Session, state: PoolState, selection: Selection, found: list[Explanation]
+) -> list[Explanation]:
+    left = [
+        (cluster, proc)
+        for cluster, proc in sorted(selection.targets, key=lambda one: (one[0], one[1] or 0))
+        if cluster not in state.clusters or (proc is not None and not state.job(cluster, proc))
+    ]
+    if len(left) > MOST_EXPLAINED:
+        session.notify(f"of the jobs that have ended, only {MOST_EXPLAINED} are explained here.")
+    jobs = {target: _latest(session, target, selection) for target in left[:MOST_EXPLAINED]}
+    ended = {job.id: _ended(job) for job in jobs.values() if job}
+    for cluster, proc in (target for target, job in jobs.items() if not job):
+        if (found or ended) and not selection.constraint:  # otherwise the caller says so
+            name = cluster if proc is None else f"{cluster}.{proc}"
+            session.notify(f"there is no job {name} in the queue or the history.")
+    return list(ended.values())
+
+
+def _latest(
+    session: Session, target: tuple[int, int | None], within: Selection = _ANY
+) -> Job | None:
+    return next(session.history(Selection(frozenset({target}), constraint=within.constraint)), None)
 
 
 def _unlike(session: Session, state: PoolState, jobs: list[Job]) -> list[Explanation]:
@@ -70,17 +123,15 @@ def _unlike(session: Session, state: PoolState, jobs: list[Job]) -> list[Explana
     return shown
 
 
-def _from_history(session: Session, selection: Selection) -> Iterator[Explanation]:
-    job = next(session.history(selection), None) if selection.targets else None
-    if job and job.status == "removed":
-        yield Explanation(job.id, "removed", f"was removed: {job.reason}")
-    elif job and job._record.nodes:
+def _ended(job: Job) -> Explanation:
+    if job.status == "removed":
+        return Explanation(job.id, "removed", f"was removed: {job.reason}")
+    if job._record.nodes:
         why = f": {job.reason}" if job.reason else ""
         summary = f"is a workflow that has ended with exit code {job.exit_code}{why}."
-        yield Explanation(job.id, "completed", summary)
-    elif job:
-        outcome = f"signal {job.signal}" if job.signal else f"exit code {job.exit_code}"
-        yield Explanation(job.id, "completed", f"has completed on {job.machine}, with {outcome}.")
+        return Explanation(job.id, "completed", summary)
+    outcome = f"signal {job.signal}" if job.signal else f"exit code {job.exit_code}"
+    return Explanation(job.id, "completed", f"has completed on {job.machine}, with {outcome}.")
 
 
 def in_lines(explanation: Explanation) -> str:

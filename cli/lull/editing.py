@@ -7,7 +7,7 @@ from lull import submitting
 from lull.changing import targets_of
 from lull.selection import Selection
 from lull.session import Refused, Session
-from lull_events import requests
+from lull_events import requests, workflows
 from lull_formats import classad
 from lull_formats.errors import InputError
 from lull_formats.submit import edits, values
@@ -24,6 +24,7 @@ _CONVERSIONS: dict[str, Callable[[str], str]] = {
         ("jobmaxretries", "jobmaterializemaxidle", "jobmaterializelimit"), values.count
     ),
     **dict.fromkeys(("allowedjobduration", "allowedexecuteduration"), values.amount("3600")),
+    **dict.fromkeys(map(str.lower, workflows.LIMITS.values()), values.count),
 }
 _ALSO_COMMANDS = ("Arguments", "Rank", "Requirements")
 

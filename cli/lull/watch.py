@@ -52,6 +52,8 @@ class Watch:
     ) -> None:
         self.left: dict[int, Job] = {}
         self.held: dict[int, str] = {}  # the reasons
+        self.held_nodes: dict[str, str] = {}  # of a workflow: the reasons, by the job's name
+        self._nodes_due_at = 0.0
         self._session = session
         self._cluster = cluster
         self._procs = procs
@@ -93,21 +95,42 @@ class Watch:
             self._in_doubt |= remaining_s == 0 and self._down_since is None
             if self.advance(min(remaining_s, _LOOK_AGAIN_S)):
                 return [job for _, job in sorted(self.left.items())]
+            if remaining_s == 0 or (tell_of_holds and time.monotonic() > self._nodes_due_at):
+                self._look_at_nodes()
             if remaining_s == 0:
                 raise WaitTimeout(self._what_remains())
-            for proc, reason in self.held.items() if tell_of_holds else ():
+            for job, reason in self._holds().items() if tell_of_holds else ():
                 if reason not in told:
                     told.add(reason)
-                    job = ids.job_id(self._cluster, proc)
                     self._session.notify(f"{job} is held, and waited for: {printable(reason)}")
+
+    def _holds(self) -> dict[str, str]:
+        own = {ids.job_id(self._cluster, proc): why for proc, why in sorted(self.held.items())}
+        return own or self.held_nodes
+
+    def _look_at_nodes(self) -> None:
+        """It reads the whole queue, so the larger that is, the more seldom."""
+        if not (self._record and self._record.ads.has(workflows.FILE)) or self._down_since:
+            return
+        began = time.monotonic()
+        with suppress(PoolDown):
+            state = self._session.view().state
+            family = Selection(frozenset({(self._cluster, None)})).with_nodes(state).targets
+            self.held_nodes = {}
+            for job in state.jobs.values():
+                reason, cluster = _why_held_up(job), ids.split_id(job.id)[0]
+                if reason is not None and cluster != self._cluster and (cluster, None) in family:
+                    node = classad.string_in(state.clusters[cluster].ads.cell(workflows.NODE, 0))
+                    self.held_nodes[f"{job.id} (node {printable(node)})"] = reason
+        self._nodes_due_at = began + max(_LOOK_AGAIN_S, 20 * (time.monotonic() - began))
 
     def _what_remains(self) -> str:
         remaining = f"{self.total - len(self.left)} of {self.total} jobs of cluster {self._cluster}"
         message = f"the time ran out, and {remaining} are not done."
         if self._down_since is not None:
             return f"{message} The pool is not running."
-        proc, reason = min(self.held.items(), default=(None, ""))
-        return message if proc is None else f"{message} {self._cluster}.{proc} is held: {reason}"
+        job, reason = next(iter(self._holds().items()), (None, ""))
+        return message if job is None else f"{message} {job} is held: {reason}"
 
     def advance(self, timeout_s: float) -> bool:
         """Take in what happens within that time. True once every job has left the queue."""

@@ -11,6 +11,14 @@ from lull_formats.dag.graph import Graph
 
 UNIVERSE = "7"  # HTCondor's scheduler universe
 FILE, PARENT, NODE = "DAGFile", "DAGManJobId", "DAGNodeName"
+HAS_RESCUE = "DAGHasRescue"  # there were rescue files when it was submitted
+# The attribute that holds each of a graph's `Limits`. An edit of one takes effect at once.
+LIMITS = {
+    "jobs": "DAGMan_MaxJobs",
+    "idle": "DAGMan_MaxIdle",
+    "pre": "DAGMan_MaxPreScripts",
+    "post": "DAGMan_MaxPostScripts",
+}
 # DAGMan's results for what has no exit code. A signal counts as its negative.
 NOT_SUBMITTED, REMOVED, PRE_FAILED = -1001, -1002, -1004
 # DAGMan's $DAG_STATUS
@@ -76,7 +84,7 @@ class Chore(Struct, frozen=True, omit_defaults=True, tag="chore"):
 
     id: str
     workflow: int
-    kind: Literal["pre", "submit", "post", "rescue"]
+    kind: Literal["pre", "submit", "post", "rescue", "retire"]
     ad: dict[str, str]  # of the workflow's job
     owner: str
     environment: dict[str, str]
@@ -84,6 +92,7 @@ class Chore(Struct, frozen=True, omit_defaults=True, tag="chore"):
     description: str | None = None  # if the node's is inline
     macros: dict[str, str] = {}
     text: str = ""  # of a rescue file
+    failures: dict[str, str] = {}  # the reasons, by node, to be noted with a rescue file
 
 
 class CallOff(Struct, frozen=True, tag="call_off"):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from lull_events import facts, ids
 from lull_events.records import ClusterRecord, JobRecord, PoolState
-from lull_events.workflows import MARKS, Node, Progress, WorkflowRecord, first_marks
+from lull_events.workflows import MARKS, WITHDRAWN, Node, Progress, WorkflowRecord, first_marks
 
 _Changes = Iterable[tuple[JobRecord, JobRecord]]
 
@@ -41,6 +41,8 @@ def apply(state: PoolState, fact: facts.WorkflowFact, job: JobRecord) -> JobReco
             if job.fate != "removed":
                 reason = fact.reason or None
                 return replace(job, fate="completed", exit_code=fact.exit_code, reason=reason)
+            if workflow.stop and workflow.stop.status == WITHDRAWN:
+                return replace(job, reason=fact.reason)  # which tells of a missing rescue file
     return job
 
 

@@ -26,9 +26,9 @@ def chain(count):
     return [([n], [n + 1]) for n in range(count - 1)]
 
 
-def begin(bench, graph, **more):
+def begin(bench, graph, attributes=(), **more):
     plan = requests.Plan(graph, ['{"file": "hunter2.sub"}'] * len(graph.names))
-    ads = jobs(FileSystemDomain='"nfs"', DAGFile='"/x.dag"')
+    ads = jobs(FileSystemDomain='"nfs"', DAGFile='"/x.dag"', Out='"x.out"', **dict(attributes))
     bench.send("user:ada", requests.Submit(ads, SECRET, plan=plan, **more))
 
 
@@ -121,14 +121,77 @@ def test_hold_and_release_act_on_the_whole_graph(bench):
     assert chores(bench) == ["1.3.0.submit"]
 
 
-def test_a_removal_runs_the_final_node_and_a_second_one_waits_for_nothing(bench):
+def test_a_removal_runs_the_final_node_and_a_second_one_waits_only_for_the_rescue_file(bench):
     begin(bench, graph_of(2, final=1))
     read(bench, *at_home(bench))
     bench.send("user:ada", requests.Remove(["1"]))
     assert (sorted(bench.state.clusters), chores(bench)) == ([1], ["1.1.0.submit"])
     assert bench.batch.mail[0][1].macros["DAG_STATUS"] == "4"
     bench.send("user:ada", requests.Remove(["1"]))
+    assert chores(bench) == ["1.rescue"]
+    bench.send("user:ada", requests.Remove(["1"]))
+    bench.send("desktop:home", requests.ChoreDone("1.rescue"))
+    assert bench.answer.problem is None
     assert (bench.state.clusters, bench.state.workflows) == ({}, {})
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_a_second_removal_says_what_is_lost_if_the_home_is_gone_or_stuck(bench, is_stuck):
+    begin(bench, graph_of(2, chain(2), Rules(pre=True, noop=True)))
+    bench.send("desktop:home", requests.ChoreDone(*at_home(bench)))
+    bench.send("user:ada", requests.Remove(["1"]))
+    begin(bench, graph_of(1))
+    assert "It is being removed" in bench.answer.message
+    for _ in range(4):
+        bench.wait(SILENCE_MS // 2)
+        if is_stuck:
+            at_home(bench, "1.rescue")
+    assert "with no rescue file" in bench.why("1.0").summary
+    bench.send("user:ada", requests.Remove(["1"]))
+    assert "the 1 node(s) done in this run will run again" in bench.facts[-1].reason
+
+
+@pytest.mark.parametrize("name", ["MaxJobs", "MaxIdle", "MaxPreScripts", "MaxPostScripts"])
+def test_an_edit_changes_a_limit_at_once_and_for_good(bench, name):
+    rules = Rules(pre="Pre" in name, post="Post" in name, noop="Post" in name)
+    begin(bench, graph_of(9, rules=rules, limits=Limits(1, 0, 1, 1)))
+    others = {"DAGMan_MaxJobs": "0"}
+    assert len(at_home(bench)) == 1
+    bench.send("user:ada", requests.Edit(["1"], others | {f"DAGMan_{name}": "3"}))
+    assert len(chores(bench)) == 2
+    bench.restart()
+    assert "held back by" in bench.why("1.0").causes[-2].text
+    bench.send("user:ada", requests.Edit(["1"], {f"DAGMan_{name}": "4"}))
+    assert sum(isinstance(fact, facts.NodeAdvanced) for fact in bench.facts) == 1
+
+
+def test_why_says_what_each_nodes_jobs_do(bench):
+    bench.join("desk")
+    begin(bench, graph_of(8, limits=Limits(jobs=7)))
+    for chore in at_home(bench):
+        read(bench, chore, count=2 if chore == "1.2.0.submit" else 1)
+    bench.send("user:ada", requests.Hold(["8"], "no disk"))
+    assert [cause.text for cause in bench.why("1.0").causes[:4]] == [
+        "node n6 is held as cluster 8. 8.0 is held: no disk (by user ada)",
+        "node n0 is running as cluster 2",
+        "node n1 is idle as cluster 3",
+        "node n2 has jobs in cluster 4: 2 idle",
+    ]
+    bench.send("user:ada", requests.Remove(["1"]))
+    *_, more, running, ready = (cause.text for cause in bench.why("1.0").causes)
+    assert "x.out lists them" in more
+    assert running == "node n0 is removed as cluster 2"
+    assert ready == "node n7 will not run, since the workflow is being removed"
+
+
+def test_a_subdag_that_a_sibling_runs_is_not_advised_to_remove_it(bench):
+    begin(bench, graph_of(2))
+    ads = jobs(FileSystemDomain='"nfs"', DAGFile='"/inner.dag"')
+    inner = requests.Submit(ads, plan=requests.Plan(graph_of(1), ["{}"]))
+    for chore in at_home(bench):
+        bench.send("desktop:home", requests.ChoreDone(chore, jobs=inner))
+    reason = bench.state.workflows[1].nodes[1].reason
+    assert "That is node n0 of workflow 1. Give each SUBDAG a file of its own" in reason
 
 
 def test_a_large_graph_is_a_few_facts_and_is_fed_in_as_jobs_start(bench):

@@ -119,6 +119,62 @@ def test_a_failure_is_told_with_its_cause(shared):
     assert "node a failed: it could not be submitted: bad.sub, line 1" in said
 
 
+def test_scripts_faults_are_named_and_a_success_retires_the_rescue_file(shared):
+    faults = {
+        "crlf": ("#!/bin/sh\r\n", "has CRLF"),
+        "bare": ("true\n", "is no program. A script needs a first line"),
+        "lost": ("#!/no/such\n", "is there, but the interpreter"),
+        "shut": ("#!/bin/sh\n", "is not executable"),
+    }
+    for name, (text, _) in faults.items():
+        (shared.folder / name).write_bytes(text.encode())
+        (shared.folder / name).chmod(0o644 if name == "shut" else 0o755)
+    nodes = "".join(f"JOB {name} none NOOP\n" for name in ("fine", *faults))
+    shared.write("old.dag", nodes + "".join(f"SCRIPT PRE {n} {n}\n" for n in faults))
+    (shared.folder / "notes").mkdir()
+    first = shared.json("submit", "old.dag", "-outfile_dir", "notes")["cluster"]
+    said = shared.run("lull", "wait", first, "--timeout", 60, status=1).stderr
+    assert "1 more failed (see " in said
+    notes = (shared.folder / "notes/old.dag.dagman.out").read_text()
+    for name, (_, cause) in faults.items():
+        assert f"{name} has failed: its PRE script failed: {shared.folder / name} {cause}" in notes
+    assert "node fine is done" in shared.run("lull", "why", first, "--node", "fine").stdout
+    assert "node bare has failed" in shared.run("lull", "why", first, "--node", "bare").stdout
+
+    shared.write("old.dag", nodes)
+    second = shared.json("submit", "old.dag")
+    shared.run("lull", "wait", second["cluster"], "--timeout", 60)
+    assert "last success" in shared.run("condor_submit_dag", "-no_submit", "old.dag").stderr
+    third = shared.json("submit", "old.dag")
+    assert (second["rescue"], third["rescue"]) == (1, 0)
+    shared.run("lull", "wait", third["cluster"], "--timeout", 60)
+    told = shared.run("lull", "why", first, second["cluster"], 99999)
+    assert told.stdout.count("is a workflow that has ended") == 2
+    assert "no job 99999" in told.stderr
+
+
+def test_a_held_node_is_told_of_and_a_limit_is_edited(shared, pool):
+    shared.write("held.sub", "executable = /bin/true\nhold = true\nnotification = always\nqueue\n")
+    shared.write("held.dag", "JOB a held.sub\nJOB b held.sub\n")
+    for words, advice in {
+        "condor_submit held.dag": "Give it to condor_submit_dag.",
+        "condor_submit_dag held.sub": "Give it to condor_submit.",
+        "condor_submit_dag -append x=1 held.dag": "does not support -append",
+    }.items():
+        assert advice in shared.run(*words.split(), status=1).stderr
+    number = shared.json("submit", "held.dag", "-maxjobs", 1, "-suppress_notification")["cluster"]
+    (node,) = wait_until(lambda: pool.queue(number + 1))
+    assert node["JobNotification"] == 0
+    with shared.start("lull", "wait", number, "--timeout", 60) as waiting:
+        try:
+            assert f"{node.id} (node a) is held, and waited for" in waiting.stderr.readline()
+        finally:
+            waiting.kill()
+    shared.run("condor_qedit", number, "DAGMan_MaxJobs", "many", status=1)
+    shared.run("condor_qedit", number, "dagman_maxjobs", 2)
+    wait_until(lambda: pool.queue(number + 2))
+
+
 def test_jobs_run_after_others_even_those_that_have_left(pool, gated):
     gone = pool.submit({"executable": "/bin/true"}).wait(60)
     first = pool.submit({"executable": "gate", "arguments": "first"})

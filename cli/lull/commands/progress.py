@@ -48,7 +48,7 @@ def progress_bar() -> Iterator[Callable[[list[Watch]], None]]:
             failed += sum(not job.succeeded for job in newest)
             seen[watch] = len(watch.left)
         failed_nodes = sum(nodes.failed for nodes in graphs.values())
-        held = sum(len(watch.held) for watch in watches)
+        held = sum(len(watch.held or watch.held_nodes) for watch in watches)
         troubles = {"failed": failed + failed_nodes, "held": held}
         words = "".join(f", [red]{n} {what}[/]" for what, n in troubles.items() if n)
         total = sum(one.total for one in plain) + sum(one.total for one in graphs.values())

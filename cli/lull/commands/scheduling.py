@@ -32,7 +32,7 @@ def why(which: tuple[str, ...], node: str | None, as_json: bool) -> None:
     if node is None:
         found = asking.explanations(line, selection)
     elif len(selection.targets) == len(which) == 1:
-        found = [asking.why(line, f"{min(selection.targets)[0]}.0", node[:2000])]
+        found = [asking.about_node(line, min(selection.targets)[0], node[:2000])]
     else:
         raise click.UsageError("--node goes with one workflow's number.")
     if which and not found:

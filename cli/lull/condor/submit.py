@@ -1,5 +1,6 @@
 """condor_submit"""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from lull import dry_run, submitting
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag, UsageError
+from lull_formats.errors import InputError
 from lull_formats.submit import Description, Options
 
 DESCRIBING_FLAGS = (
@@ -71,8 +73,15 @@ def _warn(warning: str) -> None:
 
 
 def _submit(line: CommandLine) -> None:
-    description = description_from(line)
-    checked = description.expand(cluster=1)
+    try:
+        description = description_from(line)
+        checked = description.expand(cluster=1)
+    except InputError:
+        from lull.workflows.files import is_dag  # which is slow to import
+
+        for file in filter(is_dag, filter(os.path.isfile, line.all("file") + line.words)):
+            raise UsageError(f"{file} is a DAG file. Give it to condor_submit_dag.") from None
+        raise
     for warning in checked.warnings:
         if not (line.has("unused") and "' was unused. " in warning):
             _warn(warning)

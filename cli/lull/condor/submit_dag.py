@@ -12,8 +12,16 @@ from lull_events import workflows
 from lull_formats import classad
 from lull_formats.dag import statements
 from lull_formats.dag.graph import Limits
+from lull_formats.errors import InputError
 from lull_formats.mail import Notification
 
+_MISSING = {
+    "append": "Put it in the nodes' submit files, or use 'lull edit' on the workflow's job.",
+    "insert_sub_file": "Put its lines in the nodes' submit files.",
+    "insert_env": "Set the variables in your shell: the whole environment is taken.",
+    "config": "Give -maxjobs, -maxidle, -maxpre or -maxpost.",
+    "load_save": "Give -dorescuefrom.",
+}
 DESCRIBING_FLAGS = (
     Flag("maxjobs", "At most this many nodes queued at once", ("num",), 4),
     Flag("maxidle", "At most this many of them not yet started (1000)", ("num",), 4),
@@ -28,6 +36,10 @@ DESCRIBING_FLAGS = (
     Flag("priority", "Added to each node's", ("num",), 2),
     Flag("batch-name", "A name for the jobs in condor_q", ("name",)),
     Flag("notification", "Mail about the whole: never, error, complete, always", ("when",), 3),
+    Flag("suppress_notification", "No mail about the nodes' jobs", shortest=2),
+    Flag("dont_suppress_notification", "The default", shortest=6),
+    Flag("outfile_dir", "Where the .dagman.out file goes", ("folder",), 2),
+    *(Flag(name, f"Missing. {advice}", ("value",), 3) for name, advice in _MISSING.items()),
 )
 _ALWAYS_SO = {
     "import_env": "the whole environment is always taken",
@@ -58,8 +70,10 @@ def in_lower_case(words: list[str]) -> list[str]:
     return [word.lower() if word.startswith("-") else word for word in words]
 
 
-def dag_from(line: CommandLine) -> tuple[Prepared, DagOptions]:
+def dag_from(line: CommandLine, retired_too: bool = False) -> tuple[Prepared, DagOptions]:
     """`lull submit` takes the same words."""
+    for name in filter(line.has, _MISSING):
+        raise UsageError(f"Lull does not support -{name}. {_MISSING[name]}")
     if len(line.words) != 1:
         raise UsageError("Name one DAG file. To run several as one, SPLICE them into another.")
     most = {name: line.number(f"max{name}") for name in Limits.__struct_fields__}
@@ -69,6 +83,10 @@ def dag_from(line: CommandLine) -> tuple[Prepared, DagOptions]:
         if when.upper() not in Notification.__members__:
             raise UsageError(f"-notification is never, error, complete or always, not '{when}'.")
         attributes["JobNotification"] = str(Notification[when.upper()].value)
+    if line.has("suppress_notification") and not line.has("dont_suppress_notification"):
+        attributes[files.NO_MAIL] = "true"
+    if (notes := line.value("outfile_dir")) and not (notes.isprintable() and os.path.isdir(notes)):
+        raise UsageError(f"-outfile_dir names {notes!r}, which is no folder. Make it first.")
     options = DagOptions(
         Limits(**{name: min(count, 10**9) for name, count in most.items() if count is not None}),
         line.has("force"),
@@ -76,6 +94,8 @@ def dag_from(line: CommandLine) -> tuple[Prepared, DagOptions]:
         line.has("alwaysrunpost"),
         statements.number(line.value("priority") or "0"),
         attributes,
+        notes_folder=notes and os.path.abspath(notes),
+        retired_too=retired_too,
     )
     file, here = line.words[0], submitting.here()
     if line.has("usedagdir"):
@@ -85,7 +105,12 @@ def dag_from(line: CommandLine) -> tuple[Prepared, DagOptions]:
 
 
 def _submit(line: CommandLine) -> None:
-    dag, options = dag_from(line)
+    try:
+        dag, options = dag_from(line, retired_too=True)
+    except InputError:
+        if files.is_submit_file(file := line.words[0]):
+            raise UsageError(f"{file} is a submit file. Give it to condor_submit.") from None
+        raise
     for warning in dag.warnings:
         print(f"WARNING: {warning}", file=sys.stderr)
     if line.has("no_submit"):
@@ -97,5 +122,6 @@ def _submit(line: CommandLine) -> None:
         print(f"Running rescue DAG {dag.rescue}")
     name = os.path.relpath(classad.string_in(dag.request.ads.cell(workflows.FILE, 0)))
     print(f"Submitting job(s).\n1 job(s) submitted to cluster {cluster}.\n{'-' * 71}")
-    print(f"{'Output of scripts, and warnings':<51}: {name}.dagman.out")
+    notes = os.path.relpath(classad.string_in(dag.request.ads.cell("Out", 0)))
+    print(f"{'Output of scripts, and warnings':<51}: {notes}")
     return print(f"{'Log of the life of the workflow itself':<51}: {name}.dagman.log\n{'-' * 71}")

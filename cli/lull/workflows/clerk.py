@@ -20,7 +20,7 @@ import msgspec
 
 from lull.home import Home, NoPool
 from lull.session import Session
-from lull.workflows import files, nodes
+from lull.workflows import files, nodes, scripts
 from lull_events import requests, workflows
 from lull_events.access import Token
 from lull_events.connection import PoolDown
@@ -31,6 +31,12 @@ from lull_formats.dag.recipes import Recipe, script_words
 from lull_formats.errors import LullError
 
 CANNOT_START = 127  # as a shell has it
+_FAILED = {
+    "pre": "its PRE script failed",
+    "post": "its POST script failed",
+    "rescue": "its rescue file could not be written, so this run's nodes will run again",
+    "retire": "its old rescue files could not be retired, so give -force next time",
+}
 # Loaded first, since the user may not be able to read Python's files.
 _NEEDED_LATER = (
     *("charset_normalizer", "difflib", "encodings.cp1252", "encodings.idna", "encodings.utf_8_sig"),
@@ -91,8 +97,7 @@ class Clerk:
             known = isinstance(error, LullError | OSError)
             trouble = (str(error) if known else repr(error)).encode(errors="replace").decode()
             if chore.kind != "submit":
-                what = "rescue file" if chore.kind == "rescue" else f"{chore.kind.upper()} script"
-                trouble = f"its {what} failed: {trouble}"
+                trouble = f"{_FAILED[chore.kind]}: {trouble}"
             self._note(chore, trouble)
             result = NOT_SUBMITTED if chore.kind == "submit" else CANNOT_START
             line = requests.encode(ChoreDone(chore.id, result, trouble[:1500]))
@@ -102,7 +107,12 @@ class Clerk:
                 self._results.flush()
 
     def _result(self, chore: Chore) -> ChoreDone:
+        if chore.kind == "retire":
+            files.retire_rescues(_dag_file(chore))
+            return ChoreDone(chore.id)
         if chore.kind == "rescue":
+            for node, reason in chore.failures.items():
+                self._note(chore, f"has failed: {reason}", node)
             files.write_rescue(_dag_file(chore), chore.text)
             return ChoreDone(chore.id)
         recipe = msgspec.json.decode(chore.recipe, type=Recipe)
@@ -121,19 +131,11 @@ class Clerk:
 
     def _run_script(self, chore: Chore, recipe: Recipe) -> int:
         folder = nodes.folder_of(chore, recipe)
-        program, *words = script_words(getattr(recipe, chore.kind), chore.macros)
+        words = script_words(getattr(recipe, chore.kind), chore.macros)
         with open(_notes(chore), "ab") as notes, self._lock:
             if chore.id not in self._open:
                 return CANNOT_START
-            script = self._open[chore.id] = subprocess.Popen(
-                [str(folder / program), *words],
-                cwd=folder,
-                env=chore.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=notes,
-                stderr=notes,
-                start_new_session=True,
-            )
+            script = self._open[chore.id] = scripts.start(folder, words, chore.environment, notes)
         return script.wait()
 
     def _warn(self, chore: Chore, warning: str) -> None:
@@ -141,9 +143,9 @@ class Clerk:
             self._warned.add(warning)
             self._note(chore, f"warning: {warning}")
 
-    def _note(self, chore: Chore, text: str) -> None:
+    def _note(self, chore: Chore, text: str, node: str = "-") -> None:
         with suppress(OSError, ValueError), open(_notes(chore), "a", encoding="utf-8") as notes:
-            print(time.strftime("%F %T"), chore.macros.get("JOB", "-"), text, file=notes)
+            print(time.strftime("%F %T"), chore.macros.get("JOB", node), text, file=notes)
 
 
 def _dag_file(chore: Chore) -> str:

@@ -18,10 +18,13 @@ from lull_formats.submit import Submitter
 from lull_formats.submit.commands import is_unicode
 from lull_formats.table import Table
 
-DEPTH, FORCE = "DAGDepth", "DAGForce"  # attributes that a SUBDAG takes from its parent
+# Attributes that a SUBDAG takes from its parent
+DEPTH, FORCE, NO_MAIL = "DAGDepth", "DAGForce", "DAGSuppressNotification"
+_RETIRED = b"# Retired: the workflow has succeeded since this was written.\n"
 _LAST_RESCUE = 999
 _FIRST_BYTES = 2**16
 _DECLARATION = re.compile(rb"(?im)^[ \t]*(JOB|SPLICE|SUBDAG)[ \t]+[^=\s]+[ \t]+[^=\s]")
+_SUBMIT_COMMAND = re.compile(rb"(?im)^[ \t]*(executable[ \t]*=|queue\b)")
 
 
 class DagOptions(NamedTuple):
@@ -32,6 +35,8 @@ class DagOptions(NamedTuple):
     priority: int = 0
     attributes: Mapping[str, str] = {}  # of the workflow's job
     depth: int = 0
+    notes_folder: str | None = None  # for .dagman.out
+    retired_too: bool = False  # DAGMan goes by the latest rescue file even after a success
 
 
 class Prepared(NamedTuple):
@@ -41,13 +46,19 @@ class Prepared(NamedTuple):
 
 
 def is_dag(file: str) -> bool:
-    if file.lower().endswith(".dag"):
-        return True
+    return file.lower().endswith(".dag") or _has_line(file, _DECLARATION)
+
+
+def is_submit_file(file: str) -> bool:
+    return _has_line(file, _SUBMIT_COMMAND) and not _has_line(file, _DECLARATION)
+
+
+def _has_line(file: str, pattern: re.Pattern[bytes]) -> bool:
     try:
         if not os.path.isfile(file):  # a pipe can be read only once
             return False
         with open(file, "rb") as opened:
-            return bool(_DECLARATION.search(opened.read(_FIRST_BYTES)))
+            return bool(pattern.search(opened.read(_FIRST_BYTES)))
     except (OSError, ValueError):
         return False
 
@@ -59,21 +70,30 @@ def prepared(file: str, submitter: Submitter, options: DagOptions) -> Prepared:
         raise InputError("the DAG file's path is not valid UTF-8", "Rename it.")
     if options.depth > MAX_DEPTH:
         raise InputError(f"SUBDAGs may be nested only {MAX_DEPTH} deep", "Flatten them.")
-    rescue = options.rescue
+    rescue, latest, warnings = options.rescue, _latest_rescue(path), []
     if rescue is None:
-        rescue = 0 if options.force else _latest_rescue(path)
+        rescue = 0 if options.force else latest
+        if rescue and _is_retired(_rescue_file(path, rescue)):
+            if options.retired_too:
+                stale = f"{_rescue_file(file, rescue)} is older than the workflow's last success"
+                warnings.append(f"{stale}, yet its nodes are skipped. Give -force to run them all.")
+            else:
+                rescue = 0
+    notes = os.path.join(options.notes_folder or os.path.dirname(path), os.path.basename(path))
     dag = read_dag(file, submitter.folder, _rescue_file(file, rescue) if rescue else None)
     ad = {
         "Cmd": quote(path),
         "JobUniverse": workflows.UNIVERSE,
         "JobPrio": str(options.priority),
         "Iwd": quote(str(submitter.folder)),
-        "Out": quote(f"{path}.dagman.out"),
+        "Out": quote(f"{notes}.dagman.out"),
         "UserLog": quote(f"{path}.dagman.log"),
         "FileSystemDomain": quote(submitter.filesystem),
         workflows.FILE: quote(path),
         DEPTH: str(options.depth),
         FORCE: str(options.force).lower(),
+        **{name: str(getattr(options.limits, limit)) for limit, name in workflows.LIMITS.items()},
+        **({workflows.HAS_RESCUE: "true"} if latest else {}),
         **options.attributes,
     }
     environ = submitter.environ.items()
@@ -82,7 +102,7 @@ def prepared(file: str, submitter: Submitter, options: DagOptions) -> Prepared:
     encode = msgspec.json.Encoder().encode
     plan = requests.Plan(graph, [encode(one).decode() for one in dag.recipes], dag.descriptions)
     request = requests.Submit(Table(1, ad), Table(1, environment), plan=plan)
-    return Prepared(request, rescue, dag.warnings)
+    return Prepared(request, rescue, dag.warnings + warnings)
 
 
 def _rescue_file(dag: str, number: int) -> str:
@@ -101,6 +121,26 @@ def put_rescues_aside(dag: str, after: int) -> None:
     for number in range(after + 1, _latest_rescue(dag) + 1):
         if os.path.exists(old := _rescue_file(dag, number)):
             os.replace(old, f"{old}.old")
+
+
+def _is_retired(rescue: str) -> bool:
+    try:
+        if not os.path.isfile(rescue):
+            return False
+        with open(rescue, "rb") as file:
+            return any(line.strip() == _RETIRED.strip() for line in file)
+    except OSError:
+        return False  # reading it names the fault
+
+
+def retire_rescues(dag: str) -> None:
+    """They keep their names, as with DAGMan, for the scripts that look for them."""
+    for number in range(_latest_rescue(dag), 0, -1):
+        if os.path.isfile(path := _rescue_file(dag, number)) and not _is_retired(path):
+            with open(path, "ab") as file:
+                file.write(b"\n" + _RETIRED)
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def write_rescue(dag: str, text: str) -> None:

@@ -37,6 +37,7 @@ def jobs_of(
     given |= {"NODE_NAME": given["JOB"], workflows.PARENT: str(chore.workflow)}
     given |= {"priority": str(priority)} if priority else {}
     appended = [f"{name} = {value}" for name, value in recipe.after.items()]
+    appended += ["notification = never"] * (files.NO_MAIL in chore.ad)
     options = Options(appended=appended, commands=given | recipe.before)
     shown, text = recipe.file, chore.description
     if text is None:
@@ -59,7 +60,8 @@ def _subdag(
     """A retry goes on from its rescue file."""
     force = chore.ad.get(files.FORCE) == "true" and chore.macros["RETRY"] == "0"
     depth = _number(chore, files.DEPTH) + 1
-    options = files.DagOptions(force=force, priority=priority, depth=depth)
+    inherited = {files.NO_MAIL: "true"} if files.NO_MAIL in chore.ad else {}
+    options = files.DagOptions(force=force, priority=priority, attributes=inherited, depth=depth)
     dag = files.prepared(recipe.file, submitter, options)
     for warning in dag.warnings:
         warn(warning)

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from lull_events import requests
 from lull_events.access import NAME
-from lull_events.records import PoolState
-from lull_events.workflows import FILE
+from lull_events.records import ClusterRecord, PoolState
+from lull_events.workflows import FILE, NODE, PARENT
 from lull_formats import classad
 from lull_formats.dag.graph import MAX_LINKS, MAX_NAME_CHARACTERS, Graph
 from lull_formats.table import Table
@@ -48,9 +48,21 @@ def check(state: PoolState, owner: str, ads: Table, plan: requests.Plan) -> None
         other = state.clusters[number]
         same = (other.ads.cell(n, 0) == ads.cell(n, 0) for n in (FILE, "FileSystemDomain"))
         if other.owner == owner and all(same):
-            advice = f"Wait for it, or end it with 'lull rm {number}'."
+            advice = _advice(state, other, is_for_a_node=ads.has(PARENT))
             file = classad.string_in(ads.cell(FILE, 0))
             raise Refusal("wrong_state", f"{file} is already running as job {number}. {advice}")
+
+
+def _advice(state: PoolState, running: ClusterRecord, is_for_a_node: bool) -> str:
+    number, parent = running.id, running.number(PARENT, 0)
+    if (job := state.job(number, 0)) and job.fate == "removed":
+        return f"It is being removed: see 'lull why {number}', and submit again once it has left."
+    if parent:
+        node = classad.string_in(running.ads.cell(NODE, 0))
+        apart = "Give each SUBDAG a file of its own, or order them with PARENT and CHILD."
+        advice = apart if is_for_a_node else "Wait for it."
+        return f"That is node {node} of workflow {parent}. {advice}"
+    return f"Wait for it, or end it with 'lull rm {number}'."
 
 
 def _is_sound(graph: Graph) -> bool:

@@ -7,19 +7,27 @@ import msgspec
 
 from lull_events.records import ClusterRecord
 from lull_events.workflows import NODES_FAILED, WELL, Chore, Node
+from lull_formats import classad
 from lull_formats.dag.recipes import Recipe, rescue_text
 from lull_formats.table import Table
+from lull_services.scheduler.workflows import ending
 from lull_services.scheduler.workflows.admission import DESCRIPTION, ENVIRONMENT, RECIPE
 from lull_services.scheduler.workflows.lanes import Lanes
 
 _PARENTS_NAMED = 100
+_FAILURES_NOTED = 10_000
 
 
 def id_of(workflow: int, index: int, node: Node) -> str:
     return f"{workflow}.{index}.{node.retry}.{node.phase}"
 
 
+def notes_of(cluster: ClusterRecord) -> str:
+    return classad.string_in(cluster.ads.cell("Out", 0))
+
+
 def rescue_id(workflow: int) -> str:
+    """Of the last chore, which writes a rescue file, or after a success retires the old ones."""
     return f"{workflow}.rescue"
 
 
@@ -36,8 +44,13 @@ def parents_of(lanes: Lanes, index: int) -> str:
 
 def chore(name: str, cluster: ClusterRecord, lanes: Lanes, kept: Table) -> Chore:
     graph, index, ad = lanes.graph, place_of(name)[1], cluster.ads.row(0)
+    if index is None and not ending.needs_rescue(lanes.workflow):
+        return Chore(name, cluster.id, "retire", ad, cluster.owner, {})
     if index is None:
-        return Chore(name, cluster.id, "rescue", ad, cluster.owner, {}, text=_rescue(lanes))
+        nodes = lanes.workflow.nodes.items()
+        failed = ((graph.names[i], node.reason) for i, node in nodes if node.phase == "failed")
+        text, noted = _rescue(lanes), dict(islice(failed, _FAILURES_NOTED))
+        return Chore(name, cluster.id, "rescue", ad, cluster.owner, {}, text=text, failures=noted)
     node, stop = lanes.active[index], lanes.workflow.stop
     macros = {
         "JOB": graph.names[index],

@@ -24,6 +24,7 @@ from lull_services.state import Step
 from lull_services.workflows import failed_by
 
 _AT_HOME = ("pre", "submit", "post")
+_SETTLED = ("done", "failed")
 
 Queue = Callable[[Principal, requests.Submit, int], list[Fact]]  # as that user, in that cluster
 
@@ -49,6 +50,7 @@ class Conductor:
 
     def _take_up(self, number: int) -> None:
         self.lanes[number] = lanes = Lanes(self._state.workflows[number])
+        lanes.read_limits(self._state.clusters[number])
         if lanes.workflow.stop:
             lanes.keep_only_final()
         for index, node in lanes.active.items():
@@ -80,6 +82,9 @@ class Conductor:
                 self._watch(number, index, now)
                 self._stirred[number] = None
             case facts.JobsUnblocked(number) if number in self.lanes:
+                self._stirred[number] = None
+            case facts.JobsEdited(number) if number in self.lanes:
+                self.lanes[number].read_limits(self._state.clusters[number])
                 self._stirred[number] = None
             case facts.WorkflowHomed(number):
                 self.homes.homed(number)
@@ -129,9 +134,10 @@ class Conductor:
         elif job.fate == "queued":
             yield from node_jobs.released(self._state, number, clusters)
             self.homes.ask_again(number)
-        elif before.fate == "removed":  # again, by somebody who will not wait for its home
+        elif before.fate == "removed":  # again, by somebody who will not wait for its FINAL node
             yield from self._stop(number, Stop(WITHDRAWN, 1, job.reason or ""), final_too=True)
-            yield from self._end(number)
+            if not self.homes.may_yet_rescue(number):
+                yield from self._end(number, ending.loss(lanes.workflow))
         else:
             yield from self._stop(number, Stop(WITHDRAWN, 1, job.reason or ""))
 
@@ -147,6 +153,9 @@ class Conductor:
                 yield from node_jobs.removed(self._state, node.cluster, why)
             if node.phase != "queued" or final_too:
                 yield self._advanced(number, index, _stopped(node))
+        final = lanes.graph.final
+        if final_too and final is not None and lanes.workflow.phase(final) not in _SETTLED:
+            yield self._advanced(number, final, _stopped(Node()))
 
     def _job_failed(self, job: str, result: int) -> Iterator[Fact]:
         """The first failure is the node's result, and ends its other jobs."""
@@ -171,8 +180,7 @@ class Conductor:
     def _move(self, number: int, index: int, move: rules.Move) -> Iterator[Fact]:
         lanes = self.lanes[number]
         if lanes.workflow.stop and index != lanes.graph.final:
-            is_settled = move.to.phase in ("done", "failed")
-            move = rules.Move(move.to if is_settled else _stopped(move.to))
+            move = rules.Move(move.to if move.to.phase in _SETTLED else _stopped(move.to))
         yield self._advanced(number, index, move.to)
         if move.abort:
             yield from self._stop(number, move.abort)
@@ -205,15 +213,19 @@ class Conductor:
         elif graph.final is not None and workflow.phase(graph.final) == "waiting":
             lanes.line_up(graph.final, "waiting")
             self._stirred[number] = None
-        elif not ending.needs_rescue(workflow):
+        elif not (ending.needs_rescue(workflow) or self._has_old_rescues(number)):
             yield from self._end(number)
         elif not self.homes.is_open(number, chores.rescue_id(number)):
             self.homes.ask(number, chores.rescue_id(number))
 
+    def _has_old_rescues(self, number: int) -> bool:
+        return self._state.clusters[number].ads.has(workflows.HAS_RESCUE)
+
     def _end(self, number: int, trouble: str = "") -> Iterator[Fact]:
         for chore in self.homes.chores_of(number):
             self.homes.close(number, chore)
-        exit_code, reason = ending.outcome(self._state.workflows[number])
+        notes = chores.notes_of(self._state.clusters[number])
+        exit_code, reason = ending.outcome(self._state.workflows[number], notes)
         yield facts.WorkflowEnded(number, exit_code, "; ".join(filter(None, (reason, trouble))))
 
     def _job(self, number: int) -> JobRecord:

@@ -5,17 +5,20 @@ from lull_events.workflows import MARKS, WITHDRAWN, WorkflowRecord
 _NAMED = 3
 
 
-def outcome(workflow: WorkflowRecord) -> tuple[int, str]:
-    """The exit code, and why. As in DAGMan, a FINAL node has the last word."""
+def outcome(workflow: WorkflowRecord, notes: str) -> tuple[int, str]:
+    """The exit code, and why. As in DAGMan, a FINAL node has the last word.
+
+    `notes` is the file in which its home lists the failures.
+    """
     final, stop = workflow.graph.final, workflow.stop
     failed = [index for index, node in workflow.nodes.items() if node.phase == "failed"]
     if stop and (final is None or stop.status == WITHDRAWN):
         return stop.exit_code, stop.reason
     if final is not None and final not in failed:
-        return 0, stop.reason if stop else _failures(workflow, failed)
+        return 0, stop.reason if stop else _failures(workflow, failed, notes)
     if workflow.marks.count(MARKS["done"]) == len(workflow.marks):
         return 0, ""
-    return 1, _failures(workflow, failed) or "its remaining nodes wait for each other"
+    return 1, _failures(workflow, failed, notes) or "its remaining nodes wait for each other"
 
 
 def needs_rescue(workflow: WorkflowRecord) -> bool:
@@ -25,9 +28,19 @@ def needs_rescue(workflow: WorkflowRecord) -> bool:
     return bool(workflow.stop) or workflow.marks.count(MARKS["done"]) < len(workflow.marks)
 
 
-def _failures(workflow: WorkflowRecord, failed: list[int]) -> str:
+def loss(workflow: WorkflowRecord) -> str:
+    """What it costs to end it without a rescue file."""
+    final = workflow.graph.final
+    done = workflow.marks.count(MARKS["done"]) - len(set(workflow.graph.done))
+    done -= final is not None and workflow.phase(final) == "done"
+    lost = f"the {done:,} node(s) done in this run will run again"
+    return f"no home wrote its rescue file, so {lost}" * (done > 0)
+
+
+def _failures(workflow: WorkflowRecord, failed: list[int], notes: str) -> str:
     told = [
         f"node {workflow.graph.names[index]} failed: {workflow.nodes[index].reason.rstrip('.')}"
         for index in failed[:_NAMED]
     ]
-    return "; ".join(told + [f"{len(failed) - _NAMED:,} more failed"] * (len(failed) > _NAMED))
+    more = len(failed) - _NAMED
+    return "; ".join(told + [f"{more:,} more failed (see {notes})"] * (more > 0))

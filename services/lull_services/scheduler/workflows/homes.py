@@ -11,6 +11,7 @@ from lull_events.records import PoolState
 from lull_events.store import MAIL_KEPT_S
 from lull_events.workflows import REPORT_S, CallOff, Chore, HomeMail, HomeWanted
 from lull_services.scheduler.workflows.admission import filesystem_of
+from lull_services.scheduler.workflows.chores import rescue_id
 
 RESEND_MS = REPORT_S * 1000 + 1000
 SILENCE_MS = 30_000
@@ -27,6 +28,8 @@ class Homes:
         self._unsent: dict[tuple[int, str], None] = {}
         self._silent_since_ms: dict[str, int] = {}  # of the homes that owe a report
         self._wanted_ms: dict[str, int] = {}  # by file system
+        self._ending_since_ms: dict[int, int] = {}  # the workflows whose last chore is open
+        self._overdue: set[int] = set()  # of those
 
     def ask(self, workflow: int, chore: str) -> None:
         self._due_ms.setdefault(workflow, {})[chore] = 0
@@ -56,6 +59,10 @@ class Homes:
             if not self._state.workflows[number].home and self._filesystem(number) == filesystem
         ]
 
+    def may_yet_rescue(self, workflow: int) -> bool:
+        """It has a home, and that is not stuck on the rescue file."""
+        return bool(self._state.workflows[workflow].home) and workflow not in self._overdue
+
     def has_answered(self, home: str) -> None:
         self._silent_since_ms.pop(home, None)
 
@@ -73,6 +80,9 @@ class Homes:
 
     def tick(self, now_ms: int) -> list[int]:
         """The workflows whose home is given up."""
+        ending = (number for number in self._due_ms if self.is_open(number, rescue_id(number)))
+        self._ending_since_ms = {n: self._ending_since_ms.get(n, now_ms) for n in ending}
+        self._overdue = {n for n, ms in self._ending_since_ms.items() if now_ms - ms > SILENCE_MS}
         busy = {self._state.workflows[number].home for number in self._due_ms}
         self._silent_since_ms = {h: ms for h, ms in self._silent_since_ms.items() if h in busy}
         lost = {h for h, since in self._silent_since_ms.items() if now_ms - since > SILENCE_MS}
@@ -94,6 +104,8 @@ class Homes:
 
     def homed(self, workflow: int) -> None:
         self._wanted_ms.pop(self._filesystem(workflow), None)
+        self._ending_since_ms.pop(workflow, None)
+        self._overdue.discard(workflow)
         self.ask_again(workflow)
 
     def _want_home(self, filesystem: str, now_ms: int) -> None:

@@ -3,7 +3,10 @@
 import heapq
 from collections import Counter
 
-from lull_events.workflows import Node, Phase, WorkflowRecord
+from msgspec.structs import replace
+
+from lull_events.records import ClusterRecord
+from lull_events.workflows import LIMITS, Node, Phase, WorkflowRecord
 from lull_formats.dag.graph import Links
 
 READ_AHEAD = 50  # submit files that the home has been asked to read
@@ -17,6 +20,7 @@ class Lanes:
     def __init__(self, workflow: WorkflowRecord) -> None:
         self.workflow = workflow
         self.graph = graph = workflow.graph
+        self.limits = graph.limits
         self.links = Links.of(graph)
         self.active: dict[int, Node] = {}
         self.idle: set[int] = set()  # none of whose jobs has been matched yet
@@ -33,6 +37,11 @@ class Lanes:
                 self.follow(index, workflow.nodes[index])
             elif not self._blocked[index]:
                 self._unblocked(index)
+
+    def read_limits(self, cluster: ClusterRecord) -> None:
+        given = {limit: cluster.number(name, 0) for limit, name in LIMITS.items()}
+        sound = {limit: most for limit, most in given.items() if most is not None and most >= 0}
+        self.limits = replace(self.graph.limits, **sound)
 
     def follow(self, index: int, now: Node) -> None:
         if before := self.active.pop(index, None):
@@ -79,8 +88,10 @@ class Lanes:
         heapq.heappush(heap, (-self.graph.rules_for(index).priority, index))
 
     def keep_only_final(self) -> None:
-        lanes = self._lanes.items()
-        kept = {lane: [e for e in heap if e[1] == self.graph.final] for lane, heap in lanes}
+        lanes, final = self._lanes.items(), self.graph.final
+        if final is not None and self.workflow.phase(final) == "failed":
+            final = None  # a second removal has called it off
+        kept = {lane: [e for e in heap if e[1] == final] for lane, heap in lanes}
         self._lanes = {lane: heap for lane, heap in kept.items() if heap}
 
     @property
@@ -100,7 +111,7 @@ class Lanes:
 
     def limit_on(self, lane: _Lane) -> str:
         """The name of one that is reached, if any is."""
-        (phase, category), limits, counts = lane, self.graph.limits, self._phases
+        (phase, category), limits, counts = lane, self.limits, self._phases
         if phase == "pre":
             return "-maxpre" * (0 < limits.pre <= counts["pre"])
         if phase == "post":
