@@ -100,6 +100,17 @@ def test_removal_ends_scripts_and_jobs_and_leaves_a_rescue_file(gated):
     assert [path.name for path in gated.folder.glob("gone.dag.res*")] == ["gone.dag.rescue001.old"]
 
 
+def test_a_second_removal_cuts_the_final_node_short_and_keeps_what_is_done(gated):
+    gated.write("twice.dag", "JOB a gate.sub\nJOB b gate.sub\nPARENT a CHILD b\nFINAL z gate.sub\n")
+    gated.write("a.go", "")
+    number = gated.json("submit", "twice.dag")["cluster"]
+    for running in ("b", "z"):
+        wait_until(lambda running=running: running in began(gated))
+        gated.run("lull", "rm", number)
+    gated.run("lull", "wait", number, "--timeout", 60, status=1)
+    assert (gated.folder / "twice.dag.rescue001").read_text().endswith("\n\nDONE a\n")
+
+
 def test_a_script_is_run_again_after_its_worker_has_died(gated):
     gated.write("again.dag", "JOB a gate.sub\nSCRIPT PRE a gate script\n")
     number = gated.json("submit", "again.dag")["cluster"]
