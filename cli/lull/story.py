@@ -182,7 +182,8 @@ def _about_attempt(fact: facts.AttemptFact) -> str:
         case facts.JobCheckpointed():
             return f": {fact.reason} ({fact.size:,} bytes)"
         case facts.JobRestored():
-            return f": from {fact.origin}, with {fact.holds_ms / 1000:.1f} s of work"
+            put_back = fact.put_back and f". It put back {fact.put_back}"
+            return f": from {fact.origin}, with {fact.holds_ms / 1000:.1f} s of work{put_back}"
         case (
             facts.JobVacating()
             | facts.JobNotStarted()

@@ -218,6 +218,7 @@ class JobRestored(AboutAttempt, frozen=True, tag="job.restored"):
 
     origin: str  # the machine that made it
     holds_ms: int
+    put_back: str = ""  # the user's files that were ahead of it
 
 
 class JobRestoreFailed(AboutAttempt, frozen=True, tag="job.restore_failed"):

@@ -278,6 +278,8 @@ class AttemptReport(Dated, frozen=True):
 class Started(AttemptReport, frozen=True, tag="attempt-started"):
     """A job's program is running."""
 
+    put_back: Reason = ""  # the user's files that a restore has taken back
+
 
 class Paused(AttemptReport, frozen=True, tag="attempt-paused"):
     """A job is frozen. Pauses are numbered from 1."""

@@ -9,6 +9,7 @@ from lull_events.checkpoints import Checkpoint
 from lull_events.records import JobRecord, MachineRecord
 
 KEPT = 2  # the newest, and one to fall back on
+_PUT_BACK = "The restore put back {}. What was newer is beside each, in a hidden .cut file"
 
 
 def apply(job: JobRecord, fact: facts.CheckpointFact, machine: MachineRecord) -> JobRecord:
@@ -39,7 +40,8 @@ def apply(job: JobRecord, fact: facts.CheckpointFact, machine: MachineRecord) ->
             return replace(job, attempt=replace(attempt, checkpoints=fact.number), mishap=mishap)
         case facts.JobRestored():
             restored = replace(attempt, restored_ms=fact.holds_ms)
-            return replace(job, attempt=restored, restores=job.restores + 1, ran_on=True)
+            job = replace(job, attempt=restored, restores=job.restores + 1, ran_on=True)
+            return replace(job, mishap=_PUT_BACK.format(fact.put_back)) if fact.put_back else job
         case facts.JobRestoreFailed():
             newest, *older = job.checkpoints
             tried = replace(newest, failed_on=(*newest.failed_on, fact.machine))

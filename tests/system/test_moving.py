@@ -87,7 +87,13 @@ class Job:
             "environment = SECRET=1\nrequest_memory = 300"
         )
         file = site.write("ada", f"{name}.sub", f"{usual}\n{text}\nqueue\n")
-        wait_until(lambda: all(ad["TakesJobs"] for ad in site.listed().values()), PATIENCE_S)
+
+        def both_are_ready():
+            return [
+                ad["TakesJobs"] and ad["HasCheckpointing"] for ad in site.listed().values()
+            ] == [True] * 2
+
+        wait_until(both_are_ready, PATIENCE_S)
         self.id = site.there.run("condor_submit", "-terse", file, user="ada").stdout.split()[0]
 
     def read(self, name="out"):
@@ -99,6 +105,9 @@ class Job:
 
     def has_printed(self, text):
         wait_until(lambda: text in self.read(), PATIENCE_S)
+
+    def has_logged(self, text):
+        wait_until(lambda: text in (self.folder / "log").read_text(), PATIENCE_S)
 
     def facts(self, kind):
         told = self.site.server.run("lull", "events", "--json", "--job", self.id).stdout
@@ -163,8 +172,7 @@ def test_unmodified_programs_move_when_the_owner_stays(site, tmp_path):
         job.finish()
         assert results_in(job.folder) == results_in(tmp_path / job.name)
         assert len(job.facts("checkpointed")) == 1  # it had not run since, when it was evicted
-    log = (own.folder / "log").read_text()
-    assert "003 (" in log and "Restored from a checkpoint of here" in log
+    own.has_logged("Job was checkpointed"), own.has_logged("Restored from a checkpoint of here")
     wait_until(
         lambda: not [*site.server.home.glob("**/checkpoints/*/*"), *site.root.glob("scratch/*/*")]
     )
@@ -179,12 +187,14 @@ def test_after_a_power_cut_no_line_is_doubled(site):
         job.open(3)
         job.has_printed("6\n")
         site.here.lose_power()
-    job.until("restored")
+    try:
+        job.until("restored")
+    finally:
+        site.here.start_worker()
     assert job.finish(6) == f"{COUNTED}ended on there, began on here\n"
     assert (job.folder / "table").read_text() == COUNTED
     assert next(job.folder.glob(".table.cut-*")).read_text() == "4\n5\n6\n"
-    site.here.start_worker()
-    site.wait_for(site.here)
+    job.has_logged(f"put back {job.folder}/table")
 
 
 @contextlib.contextmanager
@@ -236,7 +246,7 @@ def test_a_failed_restore_tries_elsewhere_then_the_older_image_then_the_start(si
     alter_the_newest(2)
     assert "starts from the beginning" in job.until("checkpoint_dropped", 3)["reason"]
     assert job.finish(6) == f"{COUNTED}ended on here, began on here\n"
-    assert "damaged or gone" in (job.folder / "log").read_text()
+    job.has_logged("damaged or gone")
 
 
 @pytest.mark.parametrize("transfer", ["YES", "NO"])
@@ -261,4 +271,4 @@ def test_a_restored_job_has_its_users_rights_and_no_more(site):
     said = " ".join(job.finish(3, 6).split())
     uid, nothing = USERS["ada"], "0" * 16
     assert f"Uid: {uid} {uid} {uid} {uid} CapPrm: {nothing} CapAmb: {nothing} {uid} {LAB}" in said
-    assert "SCHED_IDLE" in said
+    assert "SCHED_IDLE" in said and "pid 1000's" not in said

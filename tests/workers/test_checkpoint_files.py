@@ -5,7 +5,7 @@ import os
 import pytest
 
 from lull_formats.transfer.parcels import INPUT_TIME
-from lull_workers.jobs.checkpoints import ability, files
+from lull_workers.jobs.checkpoints import ability, files, namespaces
 from lull_workers.jobs.checkpoints.messages import CheckpointError
 
 
@@ -36,8 +36,10 @@ def test_files_that_are_ahead_go_back_and_what_is_cut_off_is_kept(job, monkeypat
     for name, text in {"state": "new", "large": "1 2 3 4", "stdout": "ab"}.items():
         later(job / name, text)
     (job / "gone").unlink()
-    files.bring_back(kept, b"/", True, [bytes(job / "stdout")], "7.0-2")
-    assert {p.name: p.read_text() for p in job.iterdir()} == before | {".large.cut-7.0-2": "4"}
+    ahead = files.bring_back(kept, b"/", True, [bytes(job / "stdout")], "7.0-2")
+    assert ahead == [bytes(job / "large"), bytes(job / "state")]
+    set_aside = {".large.cut-7.0-2": "4", ".state.cut-7.0-2": "new"}
+    assert {p.name: p.read_text() for p in job.iterdir()} == before | set_aside
 
 
 def test_what_others_wrote_while_the_job_stood_still_stays(job):
@@ -78,6 +80,11 @@ def test_a_mapped_file_must_be_the_very_same(job):
     library.write_text("two")
     with pytest.raises(CheckpointError, match=r"libm\.so, which it has mapped, is another file"):
         files.check_alike(mapped)
+
+
+def test_no_two_jobs_of_a_cluster_have_the_same_process_id():
+    pids = sorted(namespaces.first_pid_of(f"7.{proc}", 1) for proc in range(30_000))
+    assert len(set(pids)) == 30_000 and pids[0] >= namespaces.LOWEST_PID
 
 
 def test_only_instructions_that_every_cpu_has_are_advertised():

@@ -4,6 +4,7 @@ import pytest
 
 from lull_events import orders, requests
 from lull_events.measures import Usage
+from lull_workers.admission import UNTRIED
 from lull_workers.jobs.protocol import Steer, Stop
 from tests.workers.test_desk_policies import Office
 
@@ -79,3 +80,8 @@ def test_a_machine_without_criu_says_so_and_asks_for_nothing(tmp_path):
     said = office.desk.hear(requests.Started(*KEY), office.now)
     assert said[1:] == [requests.CheckpointFailed(*KEY, 1, "no criu")]
     assert not wish(office.wait(7200))
+
+
+def test_no_movable_job_starts_before_criu_has_been_tried(tmp_path):
+    office = Office(f'CheckpointTrouble = "{UNTRIED}"\nSTARTD_ATTRS = CheckpointTrouble', tmp_path)
+    assert not office.starts(WantCheckpoint="true") and office.starts()

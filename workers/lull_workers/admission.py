@@ -16,6 +16,7 @@ from lull_pinning.masks import members
 from lull_pinning.simulation import simulate
 from lull_workers.jobs.protocol import Assignment, Saving
 
+UNTRIED = "CRIU has not been tried yet"
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
 
 
@@ -23,6 +24,8 @@ def objection(machine: Ad, job: Ad, together: Sequence[Assignment], now_s: int) 
     """`together` is the job's assignment and those of the jobs that are here already."""
     if not policy.admits(machine, job, now_s):
         return "the desktop's policy does not allow it now"
+    if wants_images(job) and why_immovable(job, machine) == UNTRIED:
+        return "the desktop is still finding out whether CRIU works"
     needed = {"cpus": sum(a.cpus for a in together), "memory": sum(a.memory_mb for a in together)}
     for name, amount in needed.items():
         if amount > (policy.amount(name, machine, None, now_s) or 0):

@@ -18,7 +18,7 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
-from lull_workers import control, errands, explain, measure, tasks
+from lull_workers import admission, control, errands, explain, measure, tasks
 from lull_workers.bell import Bell
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
@@ -28,7 +28,7 @@ from lull_workers.jobs.checkpoints import ability
 from lull_workers.jobs.protocol import CANNOT_EXECUTE, Errand, Key, encode
 from lull_workers.jobs.supervisors import Supervisors
 from lull_workers.outbox import Outbox
-from lull_workers.setup import Setup
+from lull_workers.setup import LEAVING_SAVE_MS, Setup
 from lull_workers.surroundings import Surroundings
 from lull_workers.system import summons
 from lull_workers.system.desktop import Sources
@@ -38,7 +38,6 @@ from lull_workers.transfer import janitor
 from lull_workers.visits import Visits
 
 LEAVING_GRACE_MS = 2000
-LEAVING_SAVE_MS = 30_000  # for movable jobs' last images
 _TRIAL_S = 10
 _A_STRANGER = "the machine does not run jobs as their users"
 
@@ -72,7 +71,7 @@ class Worker:
         self._outbox = Outbox(setup.token, self._forget_if_over)
         self._inherited = self._supervisors.inherited()
         self._measured = measure.fixed_attributes(setup.filesystem)
-        self._measured |= ability.unable("CRIU has not been tried yet")
+        self._measured |= ability.unable(admission.UNTRIED)
         self._criu = ""
         self._desk = Desk(
             setup.token.principal.name,
@@ -102,7 +101,7 @@ class Worker:
         self._count_the_unseen()
         trial = threading.Thread(target=self._try_criu, daemon=True)
         trial.start()
-        trial.join(0 if self._inherited else _TRIAL_S)  # or its first jobs could not move
+        trial.join(0 if self._inherited else _TRIAL_S)  # until then it declines movable jobs
         self._bell.answer()
         self._obey(orders.Introduce())
         token = self._setup.token

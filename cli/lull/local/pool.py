@@ -20,6 +20,7 @@ from lull_events import host, keys
 from lull_events.access import Principal, Token, enrolment
 from lull_events.connection import LOCAL_POOL, Connection, PoolDown, how_to_start
 from lull_formats.errors import LullError, did_you_mean
+from lull_workers.setup import LEAVING_S
 
 START_TIME_LIMIT_S = 120
 
@@ -79,7 +80,7 @@ class LocalPool:
         """Their jobs go back to the queue."""
         running = processes.running(self.folders)
         parts = running.keys() & {Part("worker", name) for name in desktops}
-        processes.end([running[part] for part in parts], grace_s=8)
+        processes.end([running[part] for part in parts], LEAVING_S)
 
     def _start(self, plan: Plan, settings: setup.Settings) -> None:
         began_ms = time.time_ns() // 10**6
@@ -168,7 +169,7 @@ class LocalPool:
         marker = self.home.stopped_marker(self.name)
         if marker.parent.exists():
             marker.touch()
-        processes.end([running[KEEPER]] if KEEPER in running else [], grace_s=40)
+        processes.end([running[KEEPER]] if KEEPER in running else [], LEAVING_S + 30)
         processes.end_all(self.folders)
         return bool(running)
 

@@ -88,8 +88,9 @@ def end_all(folders: Folders) -> None:
     """The workers first, so that the jobs that they evict are recorded; Redis last."""
     from lull_workers.jobs import cgroups
     from lull_workers.jobs.journal import Journal
+    from lull_workers.setup import LEAVING_S
 
-    end([p for part, p in running(folders).items() if part.role == "worker"], grace_s=8)
+    end([p for part, p in running(folders).items() if part.role == "worker"], LEAVING_S)
     # Supervisors whose worker had died end their jobs, and leave a note for the next one.
     end([p for part, p in _marked(folders) if part.role == "worker"], grace_s=3)
     for desktop in (folders.root / "desktops").glob("*"):

@@ -23,7 +23,7 @@ from lull_formats.config import DesktopSettings
 from lull_formats.errors import InputError, LullError
 from lull_workers import pool_policy
 from lull_workers.jobs.journal import Journal
-from lull_workers.setup import FILE_NAME, LOCK_NAME, Joined, Setup
+from lull_workers.setup import FILE_NAME, LEAVING_S, LOCK_NAME, Joined, Setup
 from lull_workers.system import rights, summons
 from lull_workers.system.enclosures import limits
 
@@ -200,7 +200,7 @@ def _end_work(seat: Seat) -> None:
     if worker := seat.worker():
         if sys.platform == "win32":
             seat.tell_worker("leave")
-        processes.end([worker], grace_s=10)
+        processes.end([worker], LEAVING_S)
     if sys.platform != "linux":  # they would keep their frozen jobs for a next worker
         from lull_workers.portable import starter
 

@@ -140,7 +140,8 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
             return writer.note(after.mishap)
         case facts.JobRestored():
             held = joblog.span(fact.holds_ms // 1000)
-            return writer.note(f"Restored from a checkpoint of {fact.origin}, which holds {held}")
+            told = writer.note(f"Restored from a checkpoint of {fact.origin}, which holds {held}")
+            return told + (writer.note(after.mishap) if fact.put_back else "")
         case facts.JobExited():
             run = _used(fact.usage)
             return writer.requeued(fact.exit_code, fact.signal, fact.reason, place, run)

@@ -93,7 +93,7 @@ def _facts_of(
     about = (job.id, attempt.number, attempt.machine)
     match news:
         case requests.Started():
-            return restores.started(job, attempt)
+            return restores.started(job, attempt, news.put_back)
         case requests.Paused():
             if news.pause <= attempt.pauses:
                 return []

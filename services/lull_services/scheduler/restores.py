@@ -30,11 +30,14 @@ def resume_of(job: JobRecord) -> Resume | None:
     return Resume(*where, one.is_image, one.in_place, job.ran_on)
 
 
-def started(job: JobRecord, attempt: Attempt) -> list[Fact]:
+def started(job: JobRecord, attempt: Attempt, put_back: str = "") -> list[Fact]:
     about = (job.id, attempt.number, attempt.machine)
     if attempt.started:
         return []
-    restored = [facts.JobRestored(*about, one.machine, one.holds_ms) for one in job.checkpoints[:1]]
+    restored = [
+        facts.JobRestored(*about, one.machine, one.holds_ms, put_back)
+        for one in job.checkpoints[:1]
+    ]
     return [facts.JobStarted(*about), *restored]
 
 

@@ -45,7 +45,6 @@ class Supervision(ABC):
         self.frozen_since_ms: int | None = None
         self.strays_at_ms: int | None = None
         self.frozen_ms = 0
-        self.parted_ms: int | None = None
         self.pauses = 0
         self.started = False
         self.stopped_as: Outcome | None = None
@@ -84,7 +83,7 @@ class Supervision(ABC):
         self.started = True
         if self.plan.errand or self.saver:  # fetching its files or its checkpoint is not billed
             self.began_ms = steady_ms()
-        self.tell(requests.Started(*self.about))
+        self.tell(requests.Started(*self.about, self.saver.put_back() if self.saver else ""))
 
     def listen(self) -> None:
         try:
@@ -109,9 +108,7 @@ class Supervision(ABC):
             self.stopped_as, self.may_thaw = requests.Stopped(stop.reason), stop.thaw
             if self.saver:
                 self.saver.part(stop.reason, with_image=self.started and stop.save_ms > 0)
-            if self.is_parting:
-                self.parted_ms = steady_ms()
-            else:
+            if not self.is_parting:
                 self.confine()  # before the job can see the signal
                 self.ask_to_end(stop.signal)
         due_ms = steady_ms() + (stop.save_ms if self.is_parting else stop.grace_ms)
@@ -171,8 +168,8 @@ class Supervision(ABC):
         self.measure_at_ms = began_ms + (_FIRST_MEASURE_MS if self.memory.is_suspect else rest_ms)
 
     def wall_ms(self) -> int:
-        until_ms = self.frozen_since_ms or self.parted_ms or steady_ms()
-        return until_ms - self.began_ms - self.frozen_ms
+        still_ms = self.frozen_ms + (self.saver.stalled_ms() if self.saver else 0)
+        return max((self.frozen_since_ms or steady_ms()) - self.began_ms - still_ms, 0)
 
     def thaw(self) -> None:
         if self.frozen_since_ms is not None:

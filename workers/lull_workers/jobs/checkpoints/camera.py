@@ -45,12 +45,13 @@ class Manifest(Struct, frozen=True):
     kept: list[files.Kept]
     mapped: list[tuple[bytes, str]] = []  # each with its fingerprint
     clocks: dict[str, int] = {}
+    leader: int = 0
 
 
 def take(shot: Shot, connection: Connection) -> Stored:
     _enter_darkroom(shot)
     if shot.saving.criu:
-        namespaces.share_clocks_with(namespaces.JOB_PID)
+        namespaces.share_clocks_with(shot.leader)
     _become_user(shot)
     manifest = _of_image(shot) if shot.saving.criu else _of_own_files(shot)
     Path(_MANIFEST).write_bytes(msgspec.json.encode(manifest))
@@ -65,7 +66,7 @@ def take(shot: Shot, connection: Connection) -> Stored:
 def _of_image(shot: Shot) -> Manifest:
     pids = namespaces.others()
     memory = sum(figures(f"/proc/{pid}/status").get("VmRSS", 0) for pid in pids) * 1024
-    criu.dump(shot.saving.criu, _LEAST_S + memory / _BYTES_PER_S)
+    criu.dump(shot.saving.criu, shot.leader, _LEAST_S + memory / _BYTES_PER_S)
     clocks, (writing, mapped) = namespaces.clocks(), files.in_use_by(namespaces.others())
     folder = os.fsencode(shot.sandbox or "/")
     ours = (os.fsencode(shot.saving.folder), *[folder] * bool(shot.sandbox))
@@ -73,7 +74,7 @@ def _of_image(shot: Shot) -> Manifest:
     inside = files.changed_in(folder, None) if shot.sandbox else ()
     fixed = sorted(path for path in mapped - outside if not path.startswith(ours))
     kept = files.keep(inside, folder, outside, links=True)
-    return Manifest(kept, [(path, files.fingerprint(path)) for path in fixed], clocks)
+    return Manifest(kept, [(path, files.fingerprint(path)) for path in fixed], clocks, shot.leader)
 
 
 def _of_own_files(shot: Shot) -> Manifest:
@@ -104,12 +105,17 @@ def restore(shot: Shot, resume: Resume, connection: Connection) -> Restored:
     _become_user(shot)
     files.check_alike(manifest.mapped)
     folder, streams = os.fsencode(shot.sandbox or "/"), [*map(os.fsencode, shot.streams)]
-    files.bring_back(manifest.kept, folder, resume.ran_on, streams, f"{shot.job}-{shot.attempt}")
+    label = f"{shot.job}-{shot.attempt}"
+    ahead = files.bring_back(manifest.kept, folder, resume.ran_on, streams, label)
     if resume.is_image:
         criu.restore(shot.saving.criu, _LEAST_S + resume.size / _BYTES_PER_S)
         for pid in namespaces.others():
             marks.bear(shot.mark, pid)
-    return Restored([one.path for one in manifest.kept if os.path.isabs(one.path)])
+    written = [one.path for one in manifest.kept if os.path.isabs(one.path)]
+    more = f" and {len(ahead) - 3} more" * (len(ahead) > 3)
+    return Restored(
+        written, manifest.leader, b", ".join(ahead[:3]).decode(errors="replace")[:1500] + more
+    )
 
 
 def _fetch(shot: Shot, resume: Resume, web: Web) -> None:

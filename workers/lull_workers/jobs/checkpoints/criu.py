@@ -8,7 +8,7 @@ import time
 
 from lull_workers.jobs.checkpoints import namespaces
 from lull_workers.jobs.checkpoints.messages import CheckpointError
-from lull_workers.jobs.checkpoints.namespaces import JOB_PID
+from lull_workers.jobs.checkpoints.namespaces import LOWEST_PID
 from lull_workers.jobs.enclosure import send
 from lull_workers.jobs.group import read
 
@@ -18,21 +18,21 @@ _ERROR = re.compile(r"Error \([^)]*\): (.*)")
 _SETTLING_S = 30
 
 
-def dump(criu: str, limit_s: float) -> None:
+def dump(criu: str, leader: int, limit_s: float) -> None:
     """The job stays as it is: alive, and stopped."""
     _stop_all()
     for pid in namespaces.others():
         state, parent = _state_and_parent(pid)
-        if pid != JOB_PID and parent == 1 and state != "Z":
+        if pid != leader and parent == 1 and state != "Z":
             name = os.fsdecode(read(f"/proc/{pid}/comm")).strip()
             raise CheckpointError(f"its process {name} has outlived its parent, and would be lost")
-    _run(criu, limit_s, "dump", f"--tree={JOB_PID}", "--leave-running", "--ghost-limit=1G")
+    _run(criu, limit_s, "dump", f"--tree={leader}", "--leave-running", "--ghost-limit=1G")
 
 
 def restore(criu: str, limit_s: float) -> None:
     """The job is left stopped, as a child of the namespace's first process."""
     _run(criu, limit_s, "restore", "--restore-detached", "--skip-file-rwx-check")
-    namespaces.next_pid_from(max([JOB_PID, *namespaces.others()]) + 1)
+    namespaces.next_pid_from(max([LOWEST_PID, *namespaces.others()]) + 1)
 
 
 def _state_and_parent(pid: int) -> tuple[str, int]:

@@ -9,7 +9,8 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Literal
+from functools import partial
+from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
@@ -115,8 +116,12 @@ def _sync(path: bytes) -> None:
 
 def bring_back(
     kept: list[Kept], folder: bytes, ran_on: bool, streams: Collection[bytes], label: str
-) -> None:
-    """If the job has not `ran_on`, whatever is newer is somebody else's doing, and stays."""
+) -> list[bytes]:
+    """Returns those of which something was set aside.
+
+    If the job has not `ran_on`, whatever is newer is somebody else's doing, and stays.
+    """
+    ahead = []
     for index, one in enumerate(kept):
         path, is_outside = os.path.join(folder, one.path), os.path.isabs(one.path)
         os.makedirs(path if one.kind == "folder" else os.path.dirname(path), exist_ok=True)
@@ -131,8 +136,8 @@ def bring_back(
             is_same = (now.st_size, now.st_mtime_ns) == (one.size, one.changed_ns)
             if is_same or (now.st_mtime_ns >= one.changed_ns and not ran_on):
                 continue
-            if now.st_size > one.size and path not in streams:
-                _set_aside(path, one.size, label)
+            if path not in streams and _set_aside(path, one, f"kept-{index}", label):
+                ahead.append(path)
         if one.kind == "file":
             shutil.copyfile(f"kept-{index}", path)
         elif now and now.st_size >= one.size:
@@ -142,13 +147,26 @@ def bring_back(
         with suppress(PermissionError):  # it belongs to a colleague
             os.chmod(path, one.mode & 0o777)
             os.utime(path, ns=(one.changed_ns, one.changed_ns))
+    return ahead
 
 
-def _set_aside(path: bytes, size: int, label: str) -> None:
-    """The end that is about to be cut off may hold other jobs' lines."""
+def _set_aside(path: bytes, old: Kept, copy: str, label: str) -> bool:
+    """What is about to go may be other jobs' lines, or the user's edit. False if nothing is."""
     folder, name = os.path.split(path)
-    cut = os.path.join(folder, b".%s.cut-%s" % (name[:200], label.encode()))
-    with open(path, "rb") as whole, open(cut, "ab") as end:
-        os.fchmod(end.fileno(), os.fstat(whole.fileno()).st_mode & 0o666 | 0o600)
-        whole.seek(size)
-        shutil.copyfileobj(whole, end)
+    with open(path, "rb") as newer:
+        found = os.fstat(newer.fileno())
+        start = old.size if old.kind == "length" or _begins_with(newer, copy) else 0
+        if found.st_size <= start:
+            return False
+        with open(os.path.join(folder, b".%s.cut-%s" % (name[:200], label.encode())), "ab") as cut:
+            os.chmod(cut.name, found.st_mode & 0o666 | 0o600)
+            newer.seek(start)
+            shutil.copyfileobj(newer, cut)
+    return True
+
+
+def _begins_with(file: BinaryIO, other: str) -> bool:
+    with open(other, "rb") as beginning:
+        return all(
+            file.read(len(part)) == part for part in iter(partial(beginning.read, 2**20), b"")
+        )

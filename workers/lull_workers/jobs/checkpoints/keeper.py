@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from lull_workers.jobs import carrying, priority, program, protocol
 from lull_workers.jobs.checkpoints import messages, namespaces
 from lull_workers.jobs.checkpoints.messages import Shot
-from lull_workers.jobs.checkpoints.namespaces import JOB_PID, SANDBOX
+from lull_workers.jobs.checkpoints.namespaces import SANDBOX
 from lull_workers.jobs.checkpoints.written import Written
 from lull_workers.jobs.enclosure import send
 from lull_workers.jobs.group import read
@@ -35,14 +35,16 @@ def keep(
         priority.stand_back()
         namespaces.settle(plan.errand.folder if plan.errand else None)
         shot = Shot.of(seen := _at_the_usual_place(plan))
-        known = restore(shot, failures) if plan.saving.resume else []
+        afresh = messages.Restored(leader=namespaces.first_pid_of(plan.job, plan.attempt))
+        begun = restore(shot, link, failures) if plan.saving.resume else afresh
+        shot = replace(shot, leader=begun.leader)
         own = [] if plan.errand else [plan.folder, *map(os.path.dirname, shot.streams)]
-        written = Written(plan.account, [*own, *_LOCAL_FOLDERS], known)
+        written = Written(plan.account, [*own, *_LOCAL_FOLDERS], begun.written)
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         if plan.saving.resume:
             send(_EVERYBODY, signal.SIGCONT)
         else:
-            namespaces.next_pid_from(JOB_PID)
+            namespaces.next_pid_from(shot.leader)
             if os.fork() == 0:
                 program.execute(seen, quarters, failures)
         os.close(failures)
@@ -78,12 +80,13 @@ def _at_the_usual_place(plan: Plan) -> Plan:
     return replace(plan, argv=[*map(moved, plan.argv)], environment=environment, **paths)
 
 
-def restore(shot: Shot, failures: int) -> list[bytes]:
-    """Returns the files that the job had written, or ends this process."""
+def restore(shot: Shot, link: socket.socket, failures: int) -> messages.Restored:
+    """A failure ends this process."""
     restored = carrying.ask(CAMERA, "restore", shot, messages.Restored)
     if restored.failure:
         program.fail(failures, restored.failure)
-    return restored.written
+    link.send(protocol.encode(messages.PutBack(restored.put_back)))
+    return restored
 
 
 def _serve(shot: Shot, link: socket.socket, written: Written, woken: int) -> int:
@@ -91,14 +94,18 @@ def _serve(shot: Shot, link: socket.socket, written: Written, woken: int) -> int
     camera, waiting_for = None, [woken, link.fileno(), *written.descriptors]
     while True:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            if child[0] == JOB_PID:
+            if child[0] == shot.leader:
                 return os.waitstatus_to_exitcode(child[1])
-            if child[0] == camera and child[1]:
-                link.send(protocol.encode(messages.Failed(shot.number, "the camera failed")))
+            if child[0] == camera:
+                camera = None
+                if child[1]:
+                    link.send(protocol.encode(messages.Failed(shot.number, "the camera failed")))
         ready = select.select(waiting_for, [], [])[0]
         written.catch_up()
         if woken in ready:
             os.read(woken, 4096)
         if link.fileno() in ready:
+            if camera:
+                os.waitpid(camera, 0)  # it has answered, and is clearing its folder
             shot = replace(shot, number=int(link.recv(20)), written=sorted(written.paths))
             camera = carrying.start(CAMERA, "take", shot, link.fileno())

@@ -27,6 +27,7 @@ class Shot(Struct, frozen=True):
     streams: list[str]
     place: Place | None
     mark: int
+    leader: int = 0  # the job's first process
     number: int = 0
     written: list[bytes] = []
 
@@ -40,7 +41,13 @@ class Shot(Struct, frozen=True):
 
 class Restored(Struct, frozen=True):
     written: list[bytes] = []  # by the job, before the checkpoint
+    leader: int = 0
+    put_back: str = ""  # the user's files that were ahead of it, in words
     failure: Outcome | None = None
+
+
+class PutBack(Struct, frozen=True, tag=True):
+    files: str
 
 
 class Taken(Struct, frozen=True, tag=True):
@@ -64,6 +71,6 @@ class Finished(Struct, frozen=True, tag=True):
     code: int  # negative for a signal
 
 
-Word: TypeAlias = Taken | Stored | Failed | Finished
+Word: TypeAlias = PutBack | Taken | Stored | Failed | Finished
 
 words: msgspec.json.Decoder[Word] = msgspec.json.Decoder(Word)

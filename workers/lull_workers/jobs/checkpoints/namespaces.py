@@ -5,11 +5,13 @@ import os
 import time
 from collections.abc import Callable
 
+from lull_events import ids
 from lull_workers.jobs.group import read, write
 
-JOB_PID = 1000  # Lull's own helpers stay below 300, where ids begin again once they run out
+LOWEST_PID = 1000  # Lull's own helpers stay below 300, where ids begin again once they run out
 SANDBOX = "/run/lull-job"
 
+_ROOMY_SPAN, _SMALL_SPAN = 4_000_037, 31_013  # primes, below the two usual values of pid_max
 _NEW_TIME, _NEW_MOUNTS, _NEW_PIDS = 0x80, 0x20000, 0x20000000
 _BIND, _RECURSIVE, _SLAVE, _HARMLESS = 0x1000, 0x4000, 0x80000, 0xE  # no suid, devices or programs
 _KEEP_CAPABILITIES, _AMBIENT, _RAISE, _CAPSET_VERSION = 8, 47, 2, 0x20080522
@@ -45,6 +47,14 @@ def settle(sandbox: str | None) -> None:
     if sandbox:
         os.makedirs(SANDBOX, exist_ok=True)
         call("mount", os.fsencode(sandbox), SANDBOX.encode(), None, _BIND, None)
+
+
+def first_pid_of(job: str, attempt: int) -> int:
+    """Programs seed random numbers and name files by their id, so jobs' ids lie far apart."""
+    cluster, proc = ids.split_id(job)
+    is_roomy = int(read("/proc/sys/kernel/pid_max")) > _ROOMY_SPAN + LOWEST_PID
+    spread = (cluster * 104_729 + proc) * 1009 + attempt * 101
+    return LOWEST_PID + spread % (_ROOMY_SPAN if is_roomy else _SMALL_SPAN)
 
 
 def next_pid_from(pid: int) -> None:

@@ -13,7 +13,7 @@ from functools import partial
 from lull_formats.errors import LullError
 from lull_workers.jobs.checkpoints import criu, namespaces
 from lull_workers.jobs.checkpoints.messages import CheckpointError
-from lull_workers.jobs.checkpoints.namespaces import JOB_PID
+from lull_workers.jobs.checkpoints.namespaces import LOWEST_PID
 from lull_workers.jobs.program import die_with_parent
 
 _LIMIT_S = 20
@@ -49,7 +49,7 @@ def _with_criu(work: Callable[[], None], as_user: bool) -> None:
 
 def _dump(program: str, as_user: bool) -> None:
     namespaces.settle(None)
-    namespaces.next_pid_from(JOB_PID)
+    namespaces.next_pid_from(LOWEST_PID)
     started, starting = os.pipe()
     if os.fork() == 0:
         os.setsid()
@@ -63,7 +63,7 @@ def _dump(program: str, as_user: bool) -> None:
         os.execve("/bin/sh", ["sh", "-c", "trap 'exit 7' TERM; while :; do sleep 0.05; done"], {})
     os.close(starting)
     os.read(started, 1)
-    _apart(partial(_with_criu, partial(criu.dump, program, _LIMIT_S), as_user))
+    _apart(partial(_with_criu, partial(criu.dump, program, LOWEST_PID, _LIMIT_S), as_user))
 
 
 def _restore(program: str, as_user: bool) -> None:
@@ -73,9 +73,9 @@ def _restore(program: str, as_user: bool) -> None:
 
     namespaces.settle(None)
     _apart(restore)
-    os.kill(JOB_PID, signal.SIGTERM)
+    os.kill(LOWEST_PID, signal.SIGTERM)
     os.kill(-1, signal.SIGCONT)
-    if os.waitstatus_to_exitcode(os.waitpid(JOB_PID, 0)[1]) not in (7, -signal.SIGTERM):
+    if os.waitstatus_to_exitcode(os.waitpid(LOWEST_PID, 0)[1]) not in (7, -signal.SIGTERM):
         raise CheckpointError("a restored program did not go on")
 
 

@@ -26,7 +26,7 @@ def repeat(
         aside.enter()
         priority.stand_back()
         if plan.saving.resume:
-            restore(shot, failures)
+            restore(shot, link, failures)
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for number in count(1):

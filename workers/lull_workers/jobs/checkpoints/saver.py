@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from lull_events import requests
 from lull_events.measures import Usage
+from lull_workers.clock import steady_ms
 from lull_workers.jobs.checkpoints import messages, namespaces
 from lull_workers.jobs.checkpoints.keeper import keep
 from lull_workers.jobs.checkpoints.repeater import repeat
@@ -24,20 +25,31 @@ class _Stillness:
         self._inner = quarters.enclosure() if "freezer" in quarters.groups else self._signals
         self._is_frozen = self._is_held = False
         self.has_run = True  # since it was last held
+        self._stalled_ms, self._noted_ms = 0, steady_ms()
         self.pids, self.kill = self._inner.pids, self._inner.kill
 
+    def stalled_ms(self) -> int:
+        """For how long it was held and not frozen. Ask before either changes."""
+        now_ms = steady_ms()
+        self._stalled_ms += (now_ms - self._noted_ms) * (self._is_held and not self._is_frozen)
+        self._noted_ms = now_ms
+        return self._stalled_ms
+
     def freeze(self, leader: int) -> None:
+        self.stalled_ms()
         self._is_frozen = True
         if not self._is_held:
             self._inner.freeze(leader)
 
     def thaw(self) -> None:
+        self.stalled_ms()
         self._is_frozen = False
         if not self._is_held:
             self._inner.thaw()
             self.has_run = True
 
     def hold(self, leader: int) -> None:
+        self.stalled_ms()
         self._is_held = True
         self._inner.freeze(leader)
         if self._inner is not self._signals:
@@ -47,6 +59,7 @@ class _Stillness:
     def let_go(self, leader: int) -> None:
         if not self._is_held:
             return
+        self.stalled_ms()
         self._is_held = False
         if self._is_frozen:
             self._inner.freeze(leader)
@@ -107,6 +120,14 @@ class Saver:
             return self._is_stored and not self._stillness.has_run
         return self._is_stored and self.exit_code == self._own_code
 
+    def stalled_ms(self) -> int:
+        return self._stillness.stalled_ms() if self.takes_images else 0
+
+    def put_back(self) -> str:
+        """As a restored job starts, when nothing else has been said."""
+        word = self._next_word() if self._plan.saving and self._plan.saving.resume else None
+        return word.files if isinstance(word, messages.PutBack) else ""
+
     def consider(self, save: Save | None) -> None:
         is_free = self.takes_images and not (self.is_busy or self.is_parting)
         if save and is_free and save.asked_ms != self._asked_ms:
@@ -143,6 +164,10 @@ class Saver:
         while word := self._next_word():
             if isinstance(word, messages.Finished):
                 self.exit_code = word.code
+                if self.is_parting and self.is_busy:
+                    yield requests.CheckpointFailed(*about, self._number, "its time ran out")
+                continue
+            if isinstance(word, messages.PutBack):
                 continue
             if self.takes_images and not self.is_parting:
                 self._stillness.let_go(self._keeper)
