@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from lull_events import orders
-from lull_formats import classad, policy
+from lull_formats import classad, foreign, policy
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError
 from lull_formats.submit import Launch
 from lull_formats.submit.match_time import Expansion
 from lull_formats.submit.pinning import PIN_FLAGS
-from lull_formats.transfer.plans import is_sandboxed, names_in
+from lull_formats.transfer.plans import Sandbox, is_sandboxed, names_in
 from lull_pinning import compact, granting
 from lull_pinning.errors import PinningError
 from lull_pinning.masks import members
@@ -89,14 +89,17 @@ def launch(
     """How the job starts on this machine, and its environment. Raises InputError."""
     expansion = Expansion(job, machine, now_s)
     threads = granting.job_step(_pin_flags(order)).cpus_per_task if order.pinned else order.cpus
-    is_windows = classad.lookup("opsys", machine) == "WINDOWS"
+    opsys = str(classad.lookup("opsys", machine))
     has_gpus = "detectedgpus" in machine
-    how = Launch.in_sandbox if is_sandboxed(job, machine) else Launch.of
+    how = Launch.of
+    if is_sandboxed(job, machine):
+        how = Launch.in_sandbox
+        foreign.require_distinct((one.name for one in Sandbox.of(job).inputs), opsys)
     return how(expansion.of_ad()), {
         # On Windows the supervisor adds the machine's own variables, without which little starts.
-        **({} if is_windows else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),
+        **({} if opsys == "WINDOWS" else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),
         **dict.fromkeys(_THREAD_LIMITS, str(threads)),
-        **expansion.of_environment(order.environment),
+        **foreign.usable_variables(expansion.of_environment(order.environment), opsys),
         # Also when it is empty, which keeps a job that asked for none off the others' devices.
         **({"CUDA_VISIBLE_DEVICES": ",".join(order.gpus)} if has_gpus else {}),
         "_CONDOR_SLOT": f"slot{order.slot}",

@@ -12,6 +12,7 @@ from lull_formats.submit.commands import Commands, Rule, is_unicode, plain
 
 HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15
 _BINARY_UNIT = re.compile(r"[\d.]+\s*[KMGT]iB", re.IGNORECASE)
+_FOR_WINDOWS = re.compile(r'opsys\w*\s*=\??=\s*"windows', re.IGNORECASE)
 _NAMES_OF_THE_SYSTEM = frozenset(
     f"opsys{part}" for part in ("", "andver", "longname", "shortname", "name", "legacy")
 )
@@ -28,6 +29,12 @@ def _requirements(job: Commands) -> dict[str, str]:
     own = job.get("requirements", values.expression, "")
     mentioned = classad.names_in(classad.parse(own or "true"))
     clauses = [f"({own})"] if own else []
+    if _FOR_WINDOWS.search(own) and job.get("shell", str, "") and not job.submitter.is_windows:
+        job.warn(
+            "shell",
+            "this machine's shell cannot start on Windows, where the job will be held. Write "
+            "executable = cmd, transfer_executable = false and arguments = /c COMMAND.",
+        )
     if "arch" not in mentioned:
         clauses.append(f"(TARGET.Arch == {quote(job.submitter.arch)})")
     if mentioned.isdisjoint(_NAMES_OF_THE_SYSTEM):

@@ -2,13 +2,14 @@
 
 import ntpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from subprocess import list2cmdline
 
 # cmd.exe has no way to quote a percent sign, but it does not look again at a variable's value.
 _PERCENT = "LULL_PERCENT"
 _PLAIN = re.compile(r"[\w#$*+./:?@\\-]+")
 _LONGEST, _LONGEST_FOR_CMD = 32_766, 8191
+_STARTABLE = (".com", ".exe", ".bat", ".cmd")  # PATHEXT's others need an interpreter
 
 
 def command_line(argv: Sequence[str], shell: str) -> tuple[str, str, dict[str, str]]:
@@ -54,3 +55,19 @@ def environment(*layers: Mapping[str, str]) -> dict[str, str]:
     """Names have no case, so a later layer's PATH replaces an earlier one's Path."""
     merged = {name.upper(): (name, value) for layer in layers for name, value in layer.items()}
     return dict(merged[key] for key in sorted(merged))
+
+
+def located(
+    program: str, folder: str, variables: Mapping[str, str], is_file: Callable[[str], bool]
+) -> str:
+    """As cmd.exe would find it from the job's folder, to which `program` may have been joined."""
+    if is_file(program):
+        return program
+    values = {name.upper(): value for name, value in variables.items()}
+    written = program.removeprefix(ntpath.join(folder, ""))
+    name = re.sub(r"%([^%]+)%", lambda found: values.get(found[1].upper(), found[0]), written)
+    searched = [] if ntpath.dirname(name) else values.get("PATH", "").split(";")
+    listed = values.get("PATHEXT", "").lower().split(";")
+    endings = ["", *([one for one in listed if one in _STARTABLE] or _STARTABLE)]
+    places = [ntpath.join(folder, place.strip('"'), name) for place in ("", *searched)]
+    return next(filter(is_file, (place + end for place in places for end in endings)), places[0])

@@ -22,7 +22,7 @@ from lull_workers.portable import marks
 from lull_workers.portable.program import Streams, trying_to
 from lull_workers.windows import account
 from lull_workers.windows.api import Handle, os_errors
-from lull_workers.windows.command_line import command_line, environment
+from lull_workers.windows.command_line import command_line, environment, located
 from lull_workers.windows.job_object import JobObject
 
 _FLAGS = (
@@ -32,6 +32,7 @@ _FLAGS = (
 )
 # Windows limits what a job has reserved, which may be far more than what it holds.
 _RESERVE_FACTOR, _RESERVE_MB = 2, 512
+_PROFILE = "_condor_home"
 _NOT_A_PROGRAM = (winerror.ERROR_BAD_EXE_FORMAT, winerror.ERROR_EXE_MACHINE_TYPE_MISMATCH)
 _ADVICE = "Windows starts .exe, .bat and .cmd files. For a script, name its interpreter"
 
@@ -64,10 +65,10 @@ class Job(JobObject):
             os.set_handle_inheritable(handle, True)
         with trying_to(f"execute '{plan.argv[0]}'", CANNOT_EXECUTE):
             shell = os.path.join(win32api.GetSystemDirectory(), "cmd.exe")
-            program, line, own = command_line([self._found(), *plan.argv[1:]], shell)
+            program, line, own = command_line([self._found(usual), *plan.argv[1:]], shell)
             own[marks.VARIABLE] = str(plan.mark)
-            if plan.errand:  # the account has no folder of its own
-                own |= dict.fromkeys(("TEMP", "TMP"), plan.folder)
+            if plan.errand:
+                own |= dict.fromkeys(("TEMP", "TMP"), plan.folder) | self._make_profile()
             variables = environment(usual, plan.environment, own)
             with _advising(), self.as_its_user(), os_errors():
                 self._process, thread, self._pid, _ = win32process.CreateProcessAsUser(
@@ -80,13 +81,20 @@ class Job(JobObject):
             win32process.ResumeThread(thread)
         return int(self._pid)
 
-    def _found(self) -> str:
-        """Windows is not on the same drive everywhere, so its own programs go by their names."""
-        folder, name = os.path.split(program := self._plan.argv[0])
-        installed = os.path.join(win32api.GetSystemDirectory(), name)
+    def _found(self, usual: dict[str, str]) -> str:
+        """By the machine's variables, whatever the job has made of its own."""
         with self.as_its_user():
-            is_missing = folder == self._plan.folder and not os.path.exists(program)
-            return installed if is_missing and os.path.isfile(installed) else program
+            return located(self._plan.argv[0], self._plan.folder, usual, os.path.isfile)
+
+    def _make_profile(self) -> dict[str, str]:
+        """The account has none. Only files at the top of a job's folder return unasked."""
+        home = os.path.join(self._plan.folder, _PROFILE)
+        roaming, local = (os.path.join(home, "AppData", name) for name in ("Roaming", "Local"))
+        with self.as_its_user():
+            for folder in (roaming, local):
+                os.makedirs(folder, exist_ok=True)
+        places = {"USERPROFILE": home, "APPDATA": roaming, "LOCALAPPDATA": local}
+        return places | {"HOME": self._plan.environment.get("HOME", home)}
 
     def wait(self) -> Exited:
         win32event.WaitForSingleObject(self._process, win32event.INFINITE)
