@@ -141,6 +141,15 @@ class _Supervisor(Supervision):
             self.is_to_restart = False
             self.end(self.stopped_as)
 
+    def freeze(self, cause: requests.PauseCause) -> None:
+        try:
+            super().freeze(cause)
+        except OSError as error:
+            reason = f"it could not be frozen: {error.strerror}"
+            self.stopped_as = self.stopped_as or requests.Stopped(reason)
+            self.kill_at_ms = steady_ms()
+            self.kill()
+
     def confine_to(self, cpus: int | None) -> None:
         self.job.confine(cpus)
 

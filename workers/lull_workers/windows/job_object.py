@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,8 @@ _HARD_CAP = 0x1 | 0x4
 _OVER_MEMORY_LIMIT = 10
 _TICKS_PER_MS = 10_000
 _DYING_S = 2.0
+_FREEZING_TRIES = 40
+_IS_TERMINATING = 0xC000010A
 
 
 class JobObject:
@@ -70,18 +73,23 @@ class JobObject:
 
     def _processes(self, pids: set[int]) -> Iterator[tuple[int, Handle]]:
         for pid in pids:
-            with contextlib.suppress(OSError), os_errors():  # it has just ended
+            with contextlib.suppress(OSError), os_errors():  # it has ended, or keeps us out
                 process = win32api.OpenProcess(_RIGHTS, False, pid)
                 if win32job.IsProcessInJob(process, self._handle):
                     yield pid, process
 
     def freeze(self, leader: int) -> None:
-        tried = set(self._frozen)
-        while running := self.pids() - tried:  # until none has started another in the meantime
+        """Raises OSError if a process stays out of reach, for longer than it takes one to end."""
+        failures = 0
+        while running := self.pids() - self._frozen.keys():  # one may have started another
+            if failures == _FREEZING_TRIES:
+                raise OSError(errno.EACCES, f"its process {min(running)} cannot be suspended")
             for pid, process in self._processes(running):
-                ntdll.NtSuspendProcess(raw(process))
-                self._frozen[pid] = process
-            tried |= running
+                if ntdll.NtSuspendProcess(raw(process)) % 2**32 in (0, _IS_TERMINATING):
+                    self._frozen[pid] = process
+            if running - self._frozen.keys():
+                failures += 1
+                time.sleep(0.005)
 
     def thaw(self) -> None:
         while self._frozen:
