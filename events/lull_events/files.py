@@ -18,7 +18,13 @@ def machine_folder(name: str) -> Path:
 
 def seats_folder() -> Path:
     """Where `lull join` keeps this machine's places in shared pools."""
-    return Path(os.environ.get("LULL_HOME") or machine_folder("lull-worker")).resolve() / "joined"
+    home = os.environ.get("LULL_HOME")
+    return Path(home).resolve() / "joined" if home else usual_seats_folder()
+
+
+def usual_seats_folder() -> Path:
+    """The service's, whatever a user's LULL_HOME says."""
+    return machine_folder("lull-worker").resolve() / "joined"
 
 
 def write_private(path: Path, content: bytes) -> bool:

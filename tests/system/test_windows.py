@@ -43,6 +43,16 @@ if not state.exists():
 if diary.read_text() == "new saved ":
     time.sleep(99)
 """
+RIGHTS = """
+import psutil, win32security
+from lull_workers.windows import rights
+for others in ("(A;OICI;0x1301bf;;;AU)", "(A;OICI;0x1200a9;;;BU)(A;OICIIO;GA;;;CO)"):
+    descriptor = rights.attributes(rights.PRIVATE + others).SECURITY_DESCRIPTOR
+    win32security.GetFileSecurity = lambda *_: descriptor  # Wine keeps no such list for a folder
+    print(rights.is_open_to_users("."))
+rights.stand_back()
+print(psutil.Process().nice() == psutil.IDLE_PRIORITY_CLASS)
+"""
 
 
 def count(office, folder, more=""):
@@ -121,6 +131,19 @@ def test_a_command_and_the_python_client(office):
         assert (ran.stdout, python.stdout.read()) == ("win1\n", "[10]\n")
 
 
+def test_a_job_from_linux_finds_the_machines_programs_and_a_profile(office, tmp_path):
+    line = "echo x> %USERPROFILE%\\rc && echo y> %APPDATA%\\rc && echo %HOME% %PATH%"
+    more = f"executable = cmd\narguments = \"/c '{line}'\"\ngetenv = PATH, HOME"
+    office.server.run("lull", "wait", office.submit_from_linux(tmp_path, "", more=more))
+    said = (tmp_path / "job.out").read_text().lower()
+    assert "_condor_home c:\\windows\\system32" in said
+    assert {path.stem for path in tmp_path.iterdir()} == {"job"}
+
+
+def test_who_may_change_a_folder_and_how_a_porter_stands_back(office):
+    assert office.desktop.run("-c", RIGHTS).stdout.split() == ["True", "False", "True"]
+
+
 def test_a_job_freezes_on_input_goes_on_and_returns_its_output(office, tmp_path):
     job = count(office, tmp_path)
     with office.typing():
@@ -189,8 +212,13 @@ def test_situation_3_lends_2_cpus_or_8_and_evicts_nothing(office, tmp_path):
     assert office.job(job, "NumJobStarts") == 1
 
 
-def test_leaving_removes_the_service_and_the_files(office):
-    office.desktop.lull("leave")
-    assert not list((office.desktop.drive_c / "ProgramData").glob("lull*"))
+def test_leaving_gives_the_job_back_and_removes_all_but_an_open_file(office, tmp_path):
+    job = count(office, tmp_path)
+    log = wine.on_windows(office.seat / "desktop/worker.log")
+    while_open = f"import lull.commands; log = open({log!r}); lull.commands.main()"
+    assert "is in use" in office.desktop.run("-c", while_open, "leave").stderr
+    left = (office.desktop.drive_c / "ProgramData").glob("lull*/**/*")
+    assert [path.name for path in left if path.is_file()] == ["worker.log"]
+    assert office.job(job, "JobStatus") == 1
     wait_until(lambda: not office.processes("lull_workers.windows.service"))
     assert not office.machine("Machine")

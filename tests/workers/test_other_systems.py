@@ -1,19 +1,22 @@
 """The parts for Windows and macOS that need neither."""
 
+import ntpath
 import plistlib
 import socket
 import sys
 
 import pytest
 
-from lull.sharing import macos
-from lull_formats import classad, paths
+from lull.sharing import joining, macos
+from lull_events import files
+from lull_formats import classad, foreign, paths
+from lull_formats.errors import InputError
 from lull_formats.submit import Description, Launch, Submitter
 from lull_formats.transfer import plans
-from lull_workers import measure
+from lull_workers import addresses, measure
 from lull_workers.macos import account, idle
 from lull_workers.portable.channel import Channel
-from lull_workers.windows.command_line import command_line, environment
+from lull_workers.windows.command_line import command_line, environment, located
 
 CMD = r"C:\Windows\System32\cmd.exe"
 
@@ -48,6 +51,70 @@ def test_arguments_that_would_not_arrive_whole_are_refused(argv):
 
 def test_variables_on_windows_have_no_case():
     assert environment({"Path": "a", "b": "1"}, {"PATH": "c"}) == {"b": "1", "PATH": "c"}
+
+
+@pytest.mark.parametrize(
+    ("written", "found"),
+    [
+        ("cmd", CMD),
+        (r"%SYSTEMROOT%\System32\cmd.exe", CMD),
+        ("tool", r"D:\job\tool.bat"),
+        ("shell.exe", r"C:\a b\shell.exe"),
+        (r"C:\a b\shell", r"C:\a b\shell.exe"),
+        ("100%OS%.exe", r"D:\job\100%OS%.exe"),
+        (r"sub\cmd", r"D:\job\sub\cmd"),
+        ("script", r"D:\job\script"),
+    ],
+)
+def test_a_program_is_found_as_cmd_would_find_it(written, found):
+    there = {CMD, r"D:\job\tool.bat", r"D:\job\100%OS%.exe"}
+    there |= {rf"C:\a b\{name}" for name in ("shell.exe", "tool.exe", "script.vbs")}
+    variables = {"Path": r'C:\Windows\System32;"C:\a b"', "PATHEXT": ".EXE;.BAT;.VBS"}
+    variables |= {"SystemRoot": r"C:\Windows", "OS": "NT"}
+    program = ntpath.join(r"D:\job", written)
+    assert located(program, r"D:\job", variables, there.__contains__) == found
+
+
+def test_another_systems_path_is_dropped():
+    linux = {"PATH": ".:/usr/bin", "HOME": "/home/ada"}
+    windows = {"Path": r"%X%;C:\bin", "TEMP": "C:/tmp"}
+    given = linux | windows | (own := {"DATA": "/data", "OUT": r"D:\out", "TMP": "here"})
+    assert foreign.usable_variables(given, "WINDOWS") == windows | own
+    assert foreign.usable_variables(given, "LINUX") == linux | own
+
+
+@pytest.mark.parametrize(
+    ("names", "opsys"),
+    [(["a/Ä.txt", "b", "a/ä.TXT"], "WINDOWS"), (["A", "a"], "MACOS"), (["ä", "a\u0308"], "MACOS")],
+)
+def test_inputs_that_would_be_one_file_are_refused(names, opsys):
+    foreign.require_distinct(names, "LINUX")
+    foreign.require_distinct(names[1:], opsys)
+    with pytest.raises(InputError, match="would be one file"):
+        foreign.require_distinct(names, opsys)
+
+
+@pytest.mark.parametrize(("test", "warnings"), [("==", 1), ("=?=", 1), ("!=", 0)])
+def test_a_shell_line_from_linux_for_windows_is_warned_of(tmp_path, test, warnings):
+    text = f'shell = dir\nrequirements = OpSys {test} "WINDOWS"\nqueue\n'
+    submitter = Submitter(tmp_path, {}, "X86_64", "LINUX", "pc")
+    assert len(Description(text, "job.sub", submitter).expand(1).warnings) == warnings
+
+
+def test_a_watcher_finds_the_service_despite_lull_home(tmp_path, monkeypatch):
+    (desktop := tmp_path / "lull-worker/joined/lab/desktop").mkdir(parents=True)
+    monkeypatch.setenv("LULL_HOME", str(tmp_path / "own"))
+    monkeypatch.setattr(files, "machine_folder", tmp_path.joinpath)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert addresses.on_this_machine("watchers") == [addresses.address_of("watchers", desktop)]
+
+
+def test_leaving_finishes_what_was_half_removed(tmp_path, monkeypatch):
+    monkeypatch.setenv("LULL_HOME", str(tmp_path))
+    (seat := joining.Seat(tmp_path / "joined/lab")).desktop.mkdir(parents=True)
+    (seat.desktop / "worker.log").touch()
+    joining.leave(seat, pytest.fail)
+    assert not (tmp_path / "joined").exists()
 
 
 def test_a_job_from_windows_is_read_by_its_rules_anywhere():

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from lull_events.files import seats_folder
+from lull_events.files import seats_folder, usual_seats_folder
 from lull_events.identity import listening
 from lull_workers.system import doors
 
@@ -22,4 +22,5 @@ def address_of(purpose: Purpose, desktop_folder: Path) -> str:
 def on_this_machine(purpose: Purpose) -> list[str]:
     if sys.platform == "linux":
         return listening(f"lull-{purpose}/")
-    return [address_of(purpose, seat / "desktop") for seat in sorted(seats_folder().glob("*"))]
+    seats = {*seats_folder().glob("*"), *usual_seats_folder().glob("*")}
+    return [address_of(purpose, seat / "desktop") for seat in sorted(seats)]

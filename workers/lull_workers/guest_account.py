@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from lull_formats.errors import LullError
 from lull_workers.jobs.accounts import GUEST_ACCOUNT
 
-__all__ = ["add", "remove"]
+__all__ = ["add", "remove", "troubles"]
 
 _MARK = "Made by Lull"  # one that the site made is not ours to remove
 
 if sys.platform == "win32":
-    from lull_workers.windows.account import add, remove
+    from lull_workers.windows.account import add, remove, troubles
 else:
     import pwd
 
@@ -39,6 +39,10 @@ else:
         if _comment() == _MARK and (complaint := _run(commands)):
             cause = f"the account {GUEST_ACCOUNT} is left ({complaint})"
             raise LullError(f"{cause}. Remove it yourself.")
+
+    def troubles() -> list[str]:
+        """Root needs no logon to become it."""
+        return []
 
     def _comment() -> str | None:
         try:

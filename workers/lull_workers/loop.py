@@ -18,7 +18,7 @@ from lull_events import orders, requests
 from lull_events.measures import Sample
 from lull_events.requests import AttemptNews, DesktopRequest
 from lull_formats import classad, policy
-from lull_workers import admission, control, errands, explain, measure, tasks
+from lull_workers import admission, control, errands, explain, guest_account, measure, tasks
 from lull_workers.bell import Bell
 from lull_workers.clock import steady_ms, steady_us
 from lull_workers.desk import Action, Begin, Desk, Instruct
@@ -118,10 +118,9 @@ class Worker:
         while not self._told_to_leave:
             self._turn()
         self._carry_out(self._desk.leave(LEAVING_GRACE_MS, LEAVING_SAVE_MS))
-        is_saving = any(guest.assignment.is_movable for guest in self._desk.guests.values())
-        deadline = (
-            time.monotonic() + (LEAVING_SAVE_MS if is_saving else LEAVING_GRACE_MS) / 1000 + 2
-        )
+        # A job's end is reported only once its files or its last image have been sent.
+        patience_ms = LEAVING_SAVE_MS if self._has_sandboxes else LEAVING_GRACE_MS
+        deadline = time.monotonic() + patience_ms / 1000 + 2
         while not self._desk.is_empty and time.monotonic() < deadline:
             self._turn()
         self._outbox.flush(timeout_s=1)
@@ -212,7 +211,9 @@ class Worker:
             status.set_result(self._status())
 
         self._soon(on_the_loop)
-        return control.Reply(status.result())
+        found, joined = status.result(), self._setup.joined
+        troubles = guest_account.troubles() if joined and joined.is_stranger else []
+        return control.Reply(replace(found, weaknesses=[*found.weaknesses, *troubles]))
 
     def _status(self) -> control.Status:
         desk, now = self._desk, _now()

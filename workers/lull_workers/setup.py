@@ -15,7 +15,7 @@ from lull_workers.jobs.accounts import GUEST_ACCOUNT
 
 FILE_NAME = "worker.json"
 LOCK_NAME = "worker.lock"  # holds the worker's process id
-LEAVING_SAVE_MS = 30_000  # for movable jobs' last images, when a worker is stopped
+LEAVING_SAVE_MS = 30_000  # for jobs' files and last images, when a worker is stopped
 LEAVING_S = LEAVING_SAVE_MS // 1000 + 5
 
 

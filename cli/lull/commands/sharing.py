@@ -110,7 +110,7 @@ def _machine(root: Path | None) -> "Machine | None":
 
         if root:
             raise click.UsageError("Windows has no --root.")
-        return windows.Machine()
+        return windows.Machine(_warn)
     elif sys.platform == "darwin":
         from lull.sharing import macos
 
@@ -178,17 +178,16 @@ def leave(root: Path | None) -> None:
     """Take this machine out of its pool, and remove all that 'lull join' put here."""
     from lull.sharing import joining
     from lull_workers import guest_account
-    from lull_workers.setup import Setup
 
     def is_guest(seat: joining.Seat) -> bool:
-        joined = Setup.read(seat.desktop).joined
-        return bool(joined and joined.is_stranger)
+        setup = seat.setup()
+        return bool(setup and setup.joined and setup.joined.is_stranger)
 
     seat, machine = joining.Seat.chosen(named_pool()), _machine(root)
     if machine:
         machine.stop(seat.pool)
     joining.leave(seat, _warn)
-    others = joining.Seat.all()
+    others = [other for other in joining.Seat.all() if other != seat]
     if machine and not others:
         machine.uninstall()
     if not any(map(is_guest, others)):

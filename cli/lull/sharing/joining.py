@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,6 +61,10 @@ class Seat(NamedTuple):
     @property
     def desktop(self) -> Path:
         return self.path / "desktop"
+
+    def setup(self) -> Setup | None:
+        """None where leaving has removed only a part."""
+        return Setup.read(self.desktop) if (self.desktop / FILE_NAME).exists() else None
 
     def worker(self) -> psutil.Process | None:
         with suppress(OSError, ValueError, psutil.Error):
@@ -128,9 +131,8 @@ def join(
 
 
 def _earlier(seat: Seat, invitation: Token) -> Setup | None:
-    if not (seat.desktop / FILE_NAME).exists():
+    if not (setup := seat.setup()):
         return None
-    setup = Setup.read(seat.desktop)
     if setup.token.authority != invitation.authority:
         advice = f"Run 'lull leave --pool {seat.pool}' first."
         raise LullError(f"this machine is in another pool that is called '{seat.pool}'. {advice}")
@@ -210,10 +212,24 @@ def _end_work(seat: Seat) -> None:
 
 
 def leave(seat: Seat, warn: Callable[[str], None]) -> None:
-    """Its jobs go back to the queue. Nothing is left, even if the server cannot be told."""
-    token = (setup := Setup.read(seat.desktop)).token
+    """Its jobs go back to the queue. It finishes, even if the server or a file is in the way."""
     _end_work(seat)
     limits.clean_up(seat.desktop)
+    if setup := seat.setup():
+        _retire(seat, setup, warn)
+    rights.remove_tree(seat.path)
+    if seat.path.exists():
+        warn(f"{seat.path} is left, since something in it is in use. Remove it yourself.")
+    for folder in (
+        seats_folder(),
+        *([] if os.environ.get("LULL_HOME") else [seats_folder().parent]),
+    ):
+        with suppress(OSError):  # another pool's seat is in it
+            folder.rmdir()
+
+
+def _retire(seat: Seat, setup: Setup, warn: Callable[[str], None]) -> None:
+    token = setup.token
     rights.remove_tree(sandboxes := setup.sandboxes(seat.desktop))
     with suppress(OSError):  # something else is in it
         sandboxes.parent.rmdir()
@@ -223,10 +239,3 @@ def leave(seat: Seat, warn: Callable[[str], None]) -> None:
         pass  # which is what was asked for
     except LullError as error:
         warn(f"{error} Have 'lull machine revoke {token.principal.name}' run there.")
-    shutil.rmtree(seat.path)
-    for folder in (
-        seats_folder(),
-        *([] if os.environ.get("LULL_HOME") else [seats_folder().parent]),
-    ):
-        with suppress(OSError):  # another pool's seat is in it
-            folder.rmdir()

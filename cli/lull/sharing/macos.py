@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lull_events.files import seats_folder
 from lull_formats.errors import LullError
+from lull_workers.setup import LEAVING_S
 
 
 class Machine(NamedTuple):
@@ -24,6 +25,7 @@ class Machine(NamedTuple):
             "KeepAlive": True,
             "ProcessType": "Interactive",  # or its timers would be put off, and the freeze too
             "AbandonProcessGroup": True,
+            "ExitTimeOut": LEAVING_S,
             "StandardErrorPath": str(desktop / "worker.log"),
         }
         (file := self._file(pool)).parent.mkdir(parents=True, exist_ok=True)

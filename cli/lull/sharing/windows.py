@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import sys
 import winreg
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import win32service
@@ -12,20 +12,30 @@ import win32serviceutil
 import winerror
 
 from lull_events.files import seats_folder
-from lull_workers.windows import service
+from lull_workers.setup import LEAVING_S
+from lull_workers.windows import rights, service
 from lull_workers.windows.api import Handle, os_errors
 
 _RUN_KEY, _WATCHER = r"Software\Microsoft\Windows\CurrentVersion\Run", "LullWatcher"
-_PATIENCE_S = 30
+_PATIENCE_S = LEAVING_S + 10
 _RESTART_MS = 5000
 
 
 class Machine:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+
     @os_errors()
     def install(self, pool: str) -> None:
         """A service that runs already goes on, and so do its jobs."""
+        for folder in sorted({sys.prefix, sys.base_prefix}):
+            if rights.is_open_to_users(Path(folder)):
+                self._warn(
+                    f"ordinary users can change {folder}, which the service runs with the system's "
+                    "rights. Install Python and Lull under Program Files, and join again."
+                )
         windowless = Path(sys.executable).with_name("pythonw.exe")
-        watcher = [str(windowless), "-P", "-m", "lull_workers.portable.watcher"]
+        watcher = [str(windowless), "-I", "-m", "lull_workers.portable.watcher"]
         with winreg.CreateKey(winreg.HKEY_LOCAL_MACHINE, _RUN_KEY) as key:
             winreg.SetValueEx(key, _WATCHER, 0, winreg.REG_SZ, subprocess.list2cmdline(watcher))
         _register(pool)
@@ -65,7 +75,7 @@ def _opened(name: str) -> Handle:
 def _register(pool: str) -> None:
     name, title = service.name_of(pool), f"Lull worker ({pool})"
     desktop = seats_folder() / pool / "desktop"
-    line = subprocess.list2cmdline([sys.executable, "-P", "-m", service.__name__, str(desktop)])
+    line = subprocess.list2cmdline([sys.executable, "-I", "-m", service.__name__, str(desktop)])
     how = (
         *(win32service.SERVICE_WIN32_OWN_PROCESS, win32service.SERVICE_AUTO_START),
         *(win32service.SERVICE_ERROR_NORMAL, line, None, False, None, None, None),

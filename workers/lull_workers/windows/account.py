@@ -36,7 +36,11 @@ def add() -> None:
     from lull_workers.windows import rights  # which imports this
 
     comment = _comment()
-    if IS_WINE or (comment == _MARK and _password_file().exists()):
+    if IS_WINE:
+        return
+    if comment == _MARK and _password_file().exists():
+        with contextlib.suppress(OSError):  # `troubles` tells
+            _grant_rights()
         return
     if comment not in (None, _MARK):
         raise LullError(f"the account {GUEST_ACCOUNT} is not Lull's. Rename it, and try again.")
@@ -48,12 +52,29 @@ def add() -> None:
                 win32net.NetUserAdd(None, 1, user | {"priv": win32netcon.USER_PRIV_USER})
             else:
                 win32net.NetUserSetInfo(None, GUEST_ACCOUNT, 1003, {"password": password})
-            win32security.LsaAddAccountRights(_policy(), sid_of(GUEST_ACCOUNT), _RIGHTS)
+        _grant_rights()
         rights.make_private_folder(_password_file().parent)
         write_private(_password_file(), password.encode())
     except OSError as error:
         cause = f"jobs here need the account {GUEST_ACCOUNT}, which cannot be made"
         raise LullError(f"{cause} ({error.strerror}). Is this a domain controller?") from None
+
+
+@os_errors()
+def _grant_rights() -> None:
+    win32security.LsaAddAccountRights(_policy(), sid_of(GUEST_ACCOUNT), _RIGHTS)
+
+
+def troubles() -> list[str]:
+    """Tries the logon that every job needs."""
+    try:
+        token_of(GUEST_ACCOUNT).Close()
+    except OSError as error:
+        return [
+            f"No job can start, since {GUEST_ACCOUNT} cannot log on ({error.strerror}). Run "
+            "'lull join' again, and have Group Policy grant it 'Log on as a batch job'."
+        ]
+    return []
 
 
 def remove() -> None:

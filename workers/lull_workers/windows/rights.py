@@ -9,14 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import ntsecuritycon
-import win32api
+import psutil
 import win32file
-import win32process
 import win32security
 
 from lull_events.files import machine_folder
 from lull_workers.windows import account
-from lull_workers.windows.api import Handle, kernel32, os_errors, raw
+from lull_workers.windows.api import Handle, os_errors
 
 ADMINISTRATOR = ("an administrator", "Run this in a terminal that was started as administrator.")
 
@@ -25,8 +24,19 @@ PRIVATE = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)"
 _PUBLIC = f"{PRIVATE}(A;OICI;0x1200a9;;;AU)"  # and every user may read
 _PASSAGE = f"{PRIVATE}(A;;0x1200a0;;;AU)"  # or pass through, but not list it
 _TRUSTED = (win32security.WinLocalSystemSid, win32security.WinBuiltinAdministratorsSid)
+_CREATOR = win32security.WinCreatorOwnerSid  # stands for whoever else may add a file
 _OWNER, _LIST = win32security.OWNER_SECURITY_INFORMATION, win32security.DACL_SECURITY_INFORMATION
-_BACKGROUND_MODE = 0x100000
+_INSTALLER = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464"  # TrustedInstaller
+_CHANGING = (
+    ntsecuritycon.FILE_ADD_FILE
+    | ntsecuritycon.FILE_ADD_SUBDIRECTORY
+    | ntsecuritycon.FILE_DELETE_CHILD
+    | ntsecuritycon.DELETE
+    | ntsecuritycon.WRITE_DAC
+    | ntsecuritycon.WRITE_OWNER
+    | ntsecuritycon.GENERIC_WRITE
+    | ntsecuritycon.GENERIC_ALL
+)
 
 
 def is_administrator() -> bool:
@@ -47,6 +57,21 @@ def is_trusted(descriptor: Handle) -> bool:
     """Its owner is the system, the administrators, or this user."""
     owner = descriptor.GetSecurityDescriptorOwner()
     return owner in (*map(win32security.CreateWellKnownSid, _TRUSTED), account.own_sid())
+
+
+@os_errors()
+def is_open_to_users(folder: Path) -> bool:
+    """Somebody other than the system and the administrators owns it, or may change it."""
+    descriptor = win32security.GetFileSecurity(str(folder), _OWNER | _LIST)
+    if (entries := descriptor.GetSecurityDescriptorDacl()) is None:
+        return True
+    writers = [descriptor.GetSecurityDescriptorOwner()]
+    for (kind, _), access, *_, sid in map(entries.GetAce, range(entries.GetAceCount())):
+        if kind == win32security.ACCESS_ALLOWED_ACE_TYPE and access & _CHANGING:
+            writers.append(sid)
+    trusted = [*map(win32security.CreateWellKnownSid, (*_TRUSTED, _CREATOR))]
+    trusted.append(win32security.ConvertStringSidToSid(_INSTALLER))
+    return any(sid not in trusted for sid in writers)
 
 
 def make_private_folder(folder: Path) -> None:
@@ -102,6 +127,7 @@ def remove_tree(tree: Path) -> None:
 
 
 def stand_back() -> None:
-    """This process comes last for the CPU and the disk."""
-    for mode in (win32process.IDLE_PRIORITY_CLASS, _BACKGROUND_MODE):
-        kernel32.SetPriorityClass(raw(win32api.GetCurrentProcess()), mode)
+    """This process comes last for the CPU and the disk. Background mode would cap its memory."""
+    with contextlib.suppress(psutil.Error, OSError):
+        psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS)
+        psutil.Process().ionice(psutil.IOPRIO_VERYLOW)

@@ -4,6 +4,7 @@ The service that keeps a desktop's worker running. Jobs outlive a worker, and th
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -14,10 +15,11 @@ import servicemanager
 import win32service
 import win32serviceutil
 
+from lull_workers.setup import LEAVING_S
 from lull_workers.windows import summons
 from lull_workers.windows.python import start_python
 
-_LOOK_S, _REST_S, _LEAVING_S = 0.5, 2.0, 20
+_LOOK_S, _REST_S = 0.5, 2.0
 _MAX_LOG_BYTES = 10 * 2**20
 
 
@@ -42,7 +44,7 @@ def keep(folder: Path, told_to_stop: threading.Event, log: BinaryIO | None = Non
 
 
 def _end(worker: "subprocess.Popen[bytes]", folder: Path) -> None:
-    for _ in range(_LEAVING_S):  # a worker that is only starting does not hear
+    for _ in range(LEAVING_S):  # a worker that is only starting does not hear
         if worker.poll() is not None:
             return
         summons.send("leave", folder, worker.pid)
@@ -62,13 +64,15 @@ class _Service(win32serviceutil.ServiceFramework):
             keep(folder, self.told_to_stop, log)
 
     def SvcStop(self) -> None:
-        self.ReportServiceStatus(win32service.SERVICE_STOP_PENDING, waitHint=_LEAVING_S * 1000)
+        self.ReportServiceStatus(win32service.SERVICE_STOP_PENDING, waitHint=LEAVING_S * 1000)
         self.told_to_stop.set()
 
     SvcShutdown = SvcStop
 
 
 if __name__ == "__main__":
+    for name in [name for name in os.environ if name.startswith("PYTHON")]:
+        del os.environ[name]  # as -I does for this process, so for all that it starts
     _Service._svc_name_ = name_of(Path(sys.argv[1]).parent.name)
     servicemanager.Initialize()
     servicemanager.PrepareToHostSingle(_Service)
