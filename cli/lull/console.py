@@ -9,6 +9,8 @@ from typing import NoReturn, TextIO
 
 from lull_formats.errors import LullError
 
+_VIRTUAL_TERMINAL = 0x1 | 0x4  # a console's modes: processed output, and escape codes
+
 
 def finish(command: Callable[[], int | None], prefix: str) -> NoReturn:
     """Run a command to the process's exit. No expected failure shows a traceback."""
@@ -55,7 +57,22 @@ def require_linux(what: str) -> None:
 
 def is_terminal(stream: TextIO) -> bool:
     """One that understands colours and cursor movements."""
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
+    return stream.isatty() and os.environ.get("TERM") != "dumb" and _heed_escapes(stream)
+
+
+def _heed_escapes(terminal: TextIO) -> bool:
+    """Windows' classic console prints them as text, until it is asked not to."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        console, mode = ctypes.c_void_p(msvcrt.get_osfhandle(terminal.fileno())), ctypes.c_uint32()
+        return bool(
+            ctypes.windll.kernel32.GetConsoleMode(console, ctypes.byref(mode))
+            and ctypes.windll.kernel32.SetConsoleMode(console, mode.value | _VIRTUAL_TERMINAL)
+        )
+    else:
+        return True
 
 
 def duration(seconds: float) -> str:

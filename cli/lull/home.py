@@ -33,7 +33,7 @@ def joined_pools() -> list[str]:
 
 def worker_is_down(pool: str) -> PoolDown:
     how = {
-        "win32": f"An administrator can start it with 'sc start lull-worker-{pool}'",
+        "win32": f"An administrator can start it with 'sc.exe start lull-worker-{pool}'",
         "darwin": f"Root can start it with 'launchctl kickstart system/lull.worker.{pool}'",
     }.get(sys.platform, f"Root can start it with 'systemctl start lull-worker@{pool}'")
     advice = f"{how}, or 'lull worker'."

@@ -89,7 +89,7 @@ def submit(
     ads, environments = in_this_domain(session, checked.ads), checked.environments
     warn = warn or (lambda text: session.notify(f"warning: {text}"))
     if ads.has("UserLog") and is_homeless(ads):
-        warn("the job log stays empty: this machine has not joined the pool. Use 'lull wait'.")
+        warn("the job log stays empty except on a Linux machine in the pool. Use 'lull wait'.")
     create_logs(ads)
     ads = staging.staged(session, ads, warn)
     has_environment = environments.common or environments.varying()

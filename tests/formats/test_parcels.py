@@ -48,6 +48,13 @@ def test_by_default_the_new_and_changed_files_at_the_top_return(tmp_path, home):
     assert (home / "out").read_text() == STDOUT
 
 
+def test_a_file_that_cannot_be_replaced_is_named(home):
+    (home / "result").mkdir()
+    with pytest.raises(OSError, match=r": '[^']*/result'$") as refusal:
+        unpack(tar_of("result"), home)
+    assert ".lull-" not in str(refusal.value)
+
+
 @pytest.mark.parametrize("name", ["../up", "/tmp/absolute", "a/../../up", "away/file"])
 def test_a_returned_name_cannot_lead_outside(tmp_path, home, name):
     (home / "away").symlink_to(tmp_path)

@@ -156,7 +156,10 @@ def unpack(
         if summing.digest.hexdigest() != digest:
             raise BadParcel("the returned files do not have their checksum.")
         for draft, path in drafts:
-            os.replace(draft, path)
+            try:
+                os.replace(draft, path)
+            except OSError as error:  # on Windows, whenever the file is open elsewhere
+                raise OSError(error.errno, error.strerror, path) from None
 
 
 def _place(member: tarfile.TarInfo, to: Destination) -> str | None:
