@@ -53,6 +53,17 @@ for others in ("(A;OICI;0x1301bf;;;AU)", "(A;OICI;0x1200a9;;;BU)(A;OICIIO;GA;;;C
 rights.stand_back()
 print(psutil.Process().nice() == psutil.IDLE_PRIORITY_CLASS)
 """
+UNFREEZABLE = """
+import subprocess, sys
+from lull_workers.windows import job_object
+child = subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE)
+(job := job_object.JobObject()).take(child._handle)
+job_object.ntdll.NtSuspendProcess = lambda process: 0xC0000022  # access is denied
+try:
+    job.freeze(child.pid)
+except OSError as error:
+    print(error)
+"""
 
 
 def count(office, folder, more=""):
@@ -142,6 +153,10 @@ def test_a_job_from_linux_finds_the_machines_programs_and_a_profile(office, tmp_
 
 def test_who_may_change_a_folder_and_how_a_porter_stands_back(office):
     assert office.desktop.run("-c", RIGHTS).stdout.split() == ["True", "False", "True"]
+
+
+def test_a_process_that_cannot_be_suspended_does_not_pass_for_frozen(office):
+    assert "cannot be suspended" in office.desktop.run("-c", UNFREEZABLE).stdout
 
 
 def test_a_job_freezes_on_input_goes_on_and_returns_its_output(office, tmp_path):
