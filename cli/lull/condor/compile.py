@@ -13,8 +13,9 @@ _NOTHING_NEEDED = (
 def main() -> None:
     command = sys.argv[1:]
     if not command or command[0].startswith("-"):
-        print(_USAGE, _NOTHING_NEEDED, sep="\n", file=sys.stderr)
-        sys.exit(0 if command[:1] in (["-h"], ["-help"], ["--help"]) else 1)
+        is_asked = command[:1] in (["-h"], ["-help"], ["--help"])
+        print(_USAGE, _NOTHING_NEEDED, sep="\n", file=sys.stdout if is_asked else sys.stderr)
+        sys.exit(0 if is_asked else 1)
     # A makefile may have it in CC, and call it hundreds of times.
     if not os.environ.get("LULL_COMPILING"):
         print(_NOTHING_NEEDED, file=sys.stderr, flush=True)
