@@ -4,6 +4,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # An editable install has no bytecode, and where Python may write none, each command would compile.
 COMPILE := $(BIN)/python -m compileall -q cli dashboards events formats pinning services workers
+BENCHMARKS := side_by_side large_pool scheduler_core owner windows moving accounting \
+  monthly_report recovery workflows office_month
 
 .PHONY: demo test test-vm chaos lint bench install clean
 
@@ -30,20 +32,11 @@ lint: .venv/lint.installed
 	$(BIN)/mypy --config-file tests/mypy/darwin.ini
 	$(BIN)/lint-imports
 
+# One that misses its aim does not stop the others.
 bench: .venv/test.installed
 	@$(COMPILE)
-	$(BIN)/python benchmarks/side_by_side.py
-	$(BIN)/python benchmarks/large_pool.py
-	$(BIN)/python benchmarks/scheduler_core.py
-	$(BIN)/python benchmarks/owner.py
-	$(BIN)/python benchmarks/windows.py
-	$(BIN)/python benchmarks/moving.py
-	$(BIN)/python benchmarks/accounting.py
-	$(BIN)/python benchmarks/accounting.py --ends-only
-	$(BIN)/python benchmarks/monthly_report.py
-	$(BIN)/python benchmarks/recovery.py
-	$(BIN)/python benchmarks/workflows.py
-	$(BIN)/python benchmarks/office_month.py
+	@missed=0; for each in $(BENCHMARKS); do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	  $(BIN)/python benchmarks/accounting.py --ends-only && exit $$missed
 
 install: .venv/lull.installed
 
