@@ -3,7 +3,6 @@
 import contextlib
 import json
 import socket
-import subprocess
 
 import psutil
 
@@ -21,12 +20,17 @@ START = KeyboardIdle >= 1
 SUSPEND = KeyboardIdle < 1
 CONTINUE = KeyboardIdle >= 1
 """
+# It types while its file exists, and writes into it once Windows has counted a key as input.
 TYPIST = """
-import sys, threading, time, win32api, win32con
-threading.Thread(target=sys.stdin.read, name="listener").start()
-while threading.active_count() > 1:
+import os, sys, time, win32api, win32con
+before = win32api.GetLastInputInfo()
+while os.path.exists(sys.argv[1]):
     for flags in (0, win32con.KEYEVENTF_KEYUP):
         win32api.keybd_event(win32con.VK_SHIFT, 0, flags, 0)
+    if before not in (None, win32api.GetLastInputInfo()):
+        with open(sys.argv[1], "r+") as file:
+            before = None
+            file.write("typing")
     time.sleep(0.1)
 """
 
@@ -67,8 +71,23 @@ class Office:
 
     @contextlib.contextmanager
     def typing(self):
-        with self.desktop.start("-c", TYPIST, stdin=subprocess.PIPE):
+        """Under Wine a typist's keys may come to nothing, and then another takes over."""
+        sign = self.desktop.folder / "typing"
+        for tries_left in (2, 1, 0):
+            sign.write_text("")
+            typist = self.desktop.start("-c", TYPIST, wine.on_windows(sign))
+            try:
+                wait_until(sign.read_text, 20)
+                break
+            except AssertionError:
+                typist.kill()
+                if not tries_left:
+                    raise
+        try:
             yield
+        finally:
+            sign.unlink()
+            typist.wait(60)
 
 
 def _free_ports():
