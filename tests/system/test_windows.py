@@ -56,7 +56,8 @@ print(psutil.Process().nice() == psutil.IDLE_PRIORITY_CLASS)
 UNFREEZABLE = """
 import subprocess, sys
 from lull_workers.windows import job_object
-child = subprocess.Popen([sys.executable, "-S", "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE)
+waiting = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]
+child = subprocess.Popen(waiting, stdin=subprocess.PIPE)
 (job := job_object.JobObject()).take(child._handle)
 job_object.ntdll.NtSuspendProcess = lambda process: 0xC0000022  # access is denied
 try:
