@@ -61,6 +61,7 @@ class Submit(Message, frozen=True, tag="submit"):
     cluster: Count | None = None
     after: Annotated[list[Target], Meta(max_length=MAX_AWAITED)] = []
     plan: WorkflowSpec | None = None
+    description: str = ""  # what a rerun needs, as the client has packed it
 
 
 class Reserve(Message, frozen=True, tag="reserve"):
