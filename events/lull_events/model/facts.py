@@ -32,6 +32,7 @@ class JobsSubmitted(Tagged, frozen=True, tag="job.submitted"):
     owner: str
     ads: Table
     group: str = ""  # its user's primary Unix group at the time
+    description: str = ""  # packed by the client, for a rerun; in no view that members read
 
 
 class JobsEdited(Tagged, frozen=True, tag="job.edited"):
