@@ -103,6 +103,14 @@ class Edit(Message, frozen=True, tag="edit"):
     attributes: Annotated[dict[str, str], Meta(min_length=1)]
 
 
+class OpenTunnel(Message, frozen=True, tag="open-tunnel"):
+    """Have a running job's desktop call the web service, where the job's user waits for it."""
+
+    job: JobId
+    attempt: Count
+    tunnel: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+
+
 class SetShare(Message, frozen=True, tag="set-share"):
     """Change a user's or a group's share, or its recorded usage."""
 
@@ -341,6 +349,22 @@ class CheckpointFailed(AttemptReport, frozen=True, tag="attempt-checkpoint-faile
 
     number: Count
     reason: Reason
+
+
+class SetAttributes(Report, frozen=True, tag="set-attributes"):
+    """A running job sets attributes of its own, each to ClassAd text."""
+
+    job: JobId
+    attempt: Count
+    attributes: Annotated[dict[str, Reason], Meta(min_length=1, max_length=100)]
+
+
+class GetAttribute(Report, frozen=True, tag="get-attribute"):
+    """A running job asks for one of its attributes. The answer's message is its ClassAd text."""
+
+    job: JobId
+    attempt: Count
+    name: Reason
 
 
 class Exited(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag="exited"):
