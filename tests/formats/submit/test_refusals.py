@@ -16,9 +16,6 @@ LACKING = """
     docker_network_type = host
     next_job_start_delay = 5
     concurrency_limits_expr = strcat("a", Machine)
-    noop_job = true
-    noop_job = ProcId > 3
-    skip_if_dataflow = yes
     require_gpus = Capability > 7
     gpus_minimum_memory = 8GB
     cuda_version = 12.1
@@ -27,35 +24,27 @@ LACKING = """
     ec2_tag_Name = x
     request_licenses = 2
     remote_initialdir = /scratch
-    output_destination = s3://bucket/
-    output_directory = results
     checkpoint_destination = s3://bucket/
     transfer_plugins = box = box.py
-    transfer_output = false
     erase_output_and_error_on_restart = false
-    max_transfer_output_mb = 10
-    encrypt_input_files = a
     use_x509userproxy = true
     x509userproxy = /tmp/x509
     box_oauth_permissions = read
     want_job_networking = false
     mount_under_scratch = /tmp
     executable = https://example.org/prog
-    input = file:///etc/hosts
     output = s3://bucket/out
     transfer_input_files = a, osdf:///b
-    transfer_output_remaps = "a = s3://bucket/a"
     +SingularityImage = "/cvmfs/image"
     MY.ContainerImage = "my.sif"
     +WantDocker = true
-    +IsNoopJob = true
     +MaxHosts = 4
     +PreCmd = "setup.sh"
     +PostCmd = "pack.sh"
     +CommonInputFiles = "genome.fa"
     +Environment = "A=1"
     +JobUniverse = 12
-    +TransferInput = "a,https://example.org/b"
+    +TransferInput = "a,osdf:///b"
 """
 ASKING_NOTHING = """
     container_image =
@@ -98,19 +87,19 @@ def test_a_value_that_asks_for_nothing_is_taken(line, tmp_path):
 @pytest.mark.parametrize(
     "lines",
     [
-        "noop_job = $(x)\nqueue x in (false true)",
-        "queue noop_job in (false true)",
-        "queue\nnoop_job = true\nqueue",
+        "use_scitokens = $(x)\nqueue x in (false true)",
+        "queue use_scitokens in (false true)",
+        "queue\nuse_scitokens = true\nqueue",
     ],
 )
 def test_what_only_a_later_job_asks_for_is_refused(lines, tmp_path):
-    with pytest.raises(InputError, match="noop_job: Lull cannot honour 'true'"):
+    with pytest.raises(InputError, match="use_scitokens: Lull cannot honour 'true'"):
         submit(tmp_path, f"executable = prog\n{lines}\n")
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("IsNoopJob", "true"), ("ContainerImage", '"a.sif"'), ("In", '"https://a/b"')],
+    [("MaxHosts", "4"), ("ContainerImage", '"a.sif"'), ("In", '"ftp://a/b"')],
 )
 def test_an_edit_or_a_request_by_hand_is_no_way_around(name, text):
     with pytest.raises(InputError, match=f"{name}: Lull cannot"):

@@ -90,6 +90,7 @@ class TransferResult(Struct, frozen=True):
     outcome: Outcome | None = None  # in place of the job's own
     trouble: str = ""
     is_passing: bool = False  # the trouble is the machine's or the server's, and not the job's
+    usage: Usage = Usage()  # what has travelled, in both directions
 
 
 class CheckpointSpec(Struct, frozen=True):
