@@ -1,14 +1,23 @@
 """The queue and the machines, in Redis, where every member can read them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from lull_events.model import coarse, facts, ids, keys
-from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord, PoolState
-from lull_events.model.workflows import MARKS, initial_marks
-from lull_events.store import views
+from lull_events.model.records import (
+    THROTTLES,
+    ClusterRecord,
+    JobRecord,
+    MachineRecord,
+    PoolState,
+    Status,
+)
+from lull_events.model.workflows import FILE, MARKS, initial_marks
+from lull_events.store import cluster_views, views
+from lull_events.store.cluster_views import Totals
 from lull_events.store.connection import Argument, Command, Connection, PoolDown
 from lull_services.state.apply import Step
 
@@ -24,19 +33,56 @@ class _Changed(NamedTuple):
     procs: dict[int, ids.Ranges | None]
     jobs: dict[str, JobRecord | None]
     machines: dict[str, MachineRecord]
+    totals: Totals
+
+
+class _Tally:
+    """Counts the queue's jobs step by step, since a count of the whole state may take seconds."""
+
+    def __init__(self, state: PoolState) -> None:
+        self.position = state.position
+        self._jobs: Counter[Status] = Counter()
+        for number, tally in state.tallies().items():
+            if not state.clusters[number].ads.has(FILE):
+                self._jobs.update(tally)
+        self._throttled = {n for n, cluster in state.clusters.items() if _is_throttled(cluster)}
+
+    def follow(self, state: PoolState, steps: list[Step]) -> None:
+        self.position = state.position
+        for logged, cluster, changes in steps:
+            if not cluster or cluster.ads.has(FILE):
+                continue
+            if isinstance(logged.fact, facts.JobsSubmitted):
+                self._jobs["idle"] += cluster.ads.count
+            for before, after in changes:
+                self._jobs[before.status] -= 1
+                self._jobs[after.status] += not after.has_left
+            if cluster.id not in state.clusters:
+                self._throttled.discard(cluster.id)
+            elif not changes and _is_throttled(cluster):
+                self._throttled.add(cluster.id)
+
+    def totals(self, state: PoolState) -> Totals:
+        return Totals(dict(sorted((+self._jobs).items())), len(state.jobs), sorted(self._throttled))
+
+
+def _is_throttled(cluster: ClusterRecord) -> bool:
+    return any(map(cluster.ads.has, THROTTLES))
 
 
 class QueueView:
     name = keys.QUEUE_VIEW
     gather_s = 0.005
     _progress = keys.progress(name)
+    _tally: _Tally | None = None
 
     def stored_position(self, connection: Connection) -> int | None:
         return views.stored_progress(connection, self._progress)
 
     def clear(self, connection: Connection) -> None:
         hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES)
-        views.reset_progress(connection, self._progress, 0, *hashes)
+        views.reset_progress(connection, self._progress, 0, *hashes, cluster_views.TOTALS)
+        self._tally = None
 
     def select(self, state: PoolState, steps: list[Step]) -> _Changed:
         jobs = {change.after.id for step in steps for change in step.changes}
@@ -52,11 +98,16 @@ class QueueView:
             jobs.update(state.jobs)
             machines.update(state.machines)
         written.update(cluster for cluster in touched if cluster not in state.clusters)
+        if self._tally and self._tally.position == state.position - len(steps):
+            self._tally.follow(state, steps)
+        else:
+            self._tally = _Tally(state)
         return _Changed(
             {cluster: state.clusters.get(cluster) for cluster in written},
             {n: list(state.procs[n]) if n in state.procs else None for n in touched},
             {j: coarse.job(state.jobs[j], state) if j in state.jobs else None for j in jobs},
             {name: state.machines[name].for_members() for name in machines},
+            self._tally.totals(state),
         )
 
     def write(
@@ -68,6 +119,7 @@ class QueueView:
             *_update_hash(keys.PROCS, selected.procs),
             *_update_hash(keys.JOBS, selected.jobs),
             *_update_hash(keys.MACHINES, selected.machines),
+            ("SET", cluster_views.TOTALS, msgspec.json.encode(selected.totals)),
             *(command for step in steps for command in _graph(step.logged)),
             views.mark_progress(self._progress, position),
         ]

@@ -1,9 +1,12 @@
+from collections import Counter
+
 import msgspec
 import pytest
 
 from lull_events.model import keys, requests
 from lull_events.model.records import Delivery
-from lull_events.store import views
+from lull_events.store import cluster_views, views
+from lull_events.store.cluster_views import Totals
 from lull_events.store.connection import Connection, PoolDown
 from lull_formats import classad, joblog
 from lull_formats.errors import LullError
@@ -30,6 +33,11 @@ def check_queue(server):
     seen = views.read_pool(server.redis.connect("viewer:wall")).state
     unseen = {"last_cluster": 0, "users": {}, "groups": {}, "failed": {}}
     assert seen == msgspec.structs.replace(server.state, **unseen)
+    counted = sum(seen.tallies().values(), Counter())
+    assert cluster_views.totals(server.connection) == Totals(counted, len(seen.jobs), [])
+    for number in seen.clusters:
+        one = cluster_views.read(server.connection, [(number, None)])
+        assert list(one.jobs_of(number)) == list(seen.jobs_of(number))
 
 
 def delete_views(server):
@@ -57,6 +65,31 @@ def test_the_queue_view_resumes_where_it_stopped(busy):
     busy.follow(QueueView())
     check_queue(busy)
     assert busy.redis.raw.exists(keys.CLUSTERS, keys.PROCS, keys.JOBS) == 0
+
+
+def test_the_totals_follow_each_change(busy):
+    following = busy.follow(QueueView())
+    for request in (requests.Release(["1.3"]), requests.Hold(["1"]), requests.Remove(["1.4"])):
+        busy.send("user:ada", request)
+        busy.submit(3)
+        assert following.advance(0)
+        check_queue(busy)
+
+
+@pytest.mark.parametrize("target", [(1, None), (1, 3), (999, None)])
+def test_reading_one_cluster_costs_the_same_however_many_others_there_are(busy, target):
+    def bytes_read():
+        busy.follow(QueueView())
+        before = busy.redis.raw.info("stats")["total_net_output_bytes"]
+        cluster_views.read(busy.connection, [target])
+        return busy.redis.raw.info("stats")["total_net_output_bytes"] - before
+
+    busy.submit(100, JobStatus="5")
+    with_few = bytes_read()
+    busy.submit(5000, JobStatus="5")
+    for _ in range(50):
+        busy.submit()
+    assert bytes_read() < with_few + 50
 
 
 def test_large_facts_are_written_a_few_at_a_time(busy, monkeypatch):
