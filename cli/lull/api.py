@@ -41,15 +41,25 @@ class Pool:
         return f"<Pool {self.name} as {self._session.token.principal}>"
 
     def submit(
-        self, description: Mapping[str, object], count: int = 1, *, after: object = ()
+        self,
+        commands: Mapping[str, object],
+        count: int = 1,
+        *,
+        items: object = None,
+        after: object = (),
     ) -> Cluster:
         """Queue jobs from submit commands. `arguments` may be a list, and `environment` a dict.
 
+        `items` are dicts or a DataFrame. Each gets `count` jobs, in which $(name) is its value.
         They start once the jobs in `after` have succeeded, and are removed if one does not.
         """
-        from lull.submit import submission
+        from lull.submit import item_rows, submission
 
-        return self._submit(submission.from_commands(description, count), after)
+        description = submission.from_commands(commands, count)
+        if items is not None:
+            options = description.options._replace(items=item_rows.rows_of(items))
+            description = description._replace(options=options)
+        return self._submit(description, after)
 
     def submit_file(self, path: str | os.PathLike[str], *, after: object = ()) -> Cluster:
         """Queue a submit file or a DAG file. A DAG's cluster has one job, the workflow itself."""
@@ -76,8 +86,7 @@ class Pool:
 
     def queue(self, *which: object, constraint: str | None = None) -> list[Job]:
         """The jobs in the queue. `which` may name jobs and users; the default is all."""
-        selection = Selection.of(_ids(which), constraint)
-        return list(selection.in_queue(self._session.view().state))
+        return self._session.queue(Selection.of(_ids(which), constraint))
 
     def history(
         self, *which: object, constraint: str | None = None, limit: int | None = None

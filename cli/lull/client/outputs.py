@@ -61,7 +61,7 @@ def find_job(session: Session, target: str) -> Job:
     cluster, proc = ids.split_target(checked_target(target))
     name = ids.job_id(cluster, proc or 0)
     selection = Selection.of([name])
-    job = next(selection.in_queue(session.view().state), None)
+    job = next(iter(session.queue(selection)), None)
     if not (job := job or next(session.history(selection), None)):
         raise LullError(f"there is no job {name} in the queue or the history. See 'lull q'.")
     return job
@@ -95,6 +95,24 @@ def _why_absent(job: Job) -> str:
 def file_of(job: Job, stream: Stream) -> Path | None:
     name, folder = job[_ATTRIBUTES[stream]], job["Iwd"]
     return Path(str(folder), name) if isinstance(name, str) and name != NOWHERE else None
+
+
+def text_of(job: Job, stream: Stream) -> str:
+    """What the job has written so far. Bytes that are not UTF-8 become U+FFFD."""
+    if not (path := file_of(job, stream)):
+        advice = f"Submit it with a command such as '{stream} = $(Process).{stream[:3]}'."
+        raise LullError(f"job {job.id} keeps no {stream}. {advice}")
+    if job._stored and not job._record.is_final:
+        job = collected(job._stored.session, find_job(job._stored.session, job.id))
+    if not has_started(job):
+        return ""
+    if not is_here(job):
+        raise LullError(_why_absent(job))
+    try:
+        return path.read_bytes().decode(errors="replace")
+    except OSError as error:
+        cause = f"job {job.id} wrote to {path}, which cannot be read here"
+        raise LullError(f"{cause}: {error.strerror}.") from None
 
 
 def show(
@@ -190,7 +208,7 @@ def wait_for_start(session: Session, job: Job) -> Job:
 
 def finished_jobs(session: Session, selection: Selection) -> list[Job]:
     """The jobs whose files are final. Reports the others, and fails if there are only others."""
-    queued = list(selection.in_queue(session.view().state))
+    queued = session.queue(selection)
     jobs = {job.id: job for job in (*queued, *session.history(selection))}.values()
     finished = [job for job in jobs if job.status in _ENDED]
     if not jobs:

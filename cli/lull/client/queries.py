@@ -48,7 +48,7 @@ def _ended_node(session: Session, workflow: int, node: str) -> str:
 
 def explanations(session: Session, selection: Selection) -> list[Explanation]:
     """Explains each job that is named singly, and a few differing jobs of each cluster."""
-    state = session.view().state
+    state = session.state_for(selection)
     clusters: dict[object, list[Job]] = {}
     for job in selection.in_queue(state):
         key = job.id if (job.cluster, job.proc) in selection.targets else job.cluster

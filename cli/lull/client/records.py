@@ -2,11 +2,15 @@
 
 import time
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from lull_events.model import ads, ids, outcomes
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_formats import classad, paths, words
-from lull_formats.errors import InputError
+from lull_formats.errors import InputError, LullError
+
+if TYPE_CHECKING:
+    from lull.client.descriptions import Stored
 
 _COMMAND = frozenset({"cmd", "args", "arguments"})
 
@@ -53,6 +57,8 @@ class Machine(Advertised):
 
 
 class Job(Advertised):
+    _stored: "Stored | None" = None  # the way back to its pool
+
     def __init__(self, cluster: ClusterRecord, record: JobRecord) -> None:
         self._cluster = cluster
         self._record = record
@@ -66,6 +72,32 @@ class Job(Advertised):
 
     def __repr__(self) -> str:
         return f"<Job {self.id} {self.status}>"
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy for another process leaves the connection behind."""
+        return {k: value for k, value in vars(self).items() if k not in ("_stored", "_parsed")}
+
+    @cached_property
+    def item(self) -> dict[str, object]:
+        """The job's row of `items`, or the variables of its `queue` statement."""
+        if not self._stored:
+            raise LullError(f"this copy of job {self.id} has no pool. Read its item first.")
+        kept = self._stored.read()
+        return kept.item(self.proc) if kept else {}
+
+    @property
+    def stdout(self) -> str:
+        """The content of the job's `output` file."""
+        from lull.client import outputs  # which imports this module
+
+        return outputs.text_of(self, "output")
+
+    @property
+    def stderr(self) -> str:
+        """The content of the job's `error` file."""
+        from lull.client import outputs
+
+        return outputs.text_of(self, "error")
 
     @cached_property
     def _texts(self) -> dict[str, str]:  # type: ignore[override]

@@ -11,14 +11,15 @@ from typing import TypeVar
 
 import msgspec
 
+from lull.client.descriptions import Stored
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.user_folder import UserFolder
 from lull_events.model import keys
 from lull_events.model.access import Token
-from lull_events.model.records import HistoryPage
+from lull_events.model.records import HistoryPage, PoolState
 from lull_events.model.requests import Request
-from lull_events.store import feed, log, views
+from lull_events.store import cluster_views, feed, log, views
 from lull_events.store.connection import Connection, NotAllowed, PoolDown, how_to_start
 from lull_events.store.feed import Answer
 from lull_formats import classad
@@ -95,6 +96,23 @@ class Session:
     def view(self) -> views.PoolView:
         return self.read(partial(views.read_pool, notify=self.notify))
 
+    def state_for(self, selection: Selection) -> PoolState:
+        """The queue or, if the selection names only jobs, just their clusters."""
+        if selection.owners or not selection.targets:
+            return self.view().state
+        return self.read(partial(cluster_views.read, targets=selection.targets, notify=self.notify))
+
+    def queue(self, selection: Selection) -> list[Job]:
+        return list(self._with_descriptions(selection.in_queue(self.state_for(selection))))
+
+    def _with_descriptions(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        stored: dict[int, Stored] = {}
+        for job in jobs:
+            if job.cluster not in stored:
+                stored[job.cluster] = Stored(self, job.cluster)
+            job._stored = stored[job.cluster]
+            yield job
+
     def ask(self, request: Request) -> tuple[Answer, bytes]:
         """Sends a request, and returns the answer, which may be a refusal.
 
@@ -130,6 +148,9 @@ class Session:
 
     def history(self, selection: Selection) -> Iterator[Job]:
         """The jobs that have left the queue, the latest first."""
+        return self._with_descriptions(self._history(selection))
+
+    def _history(self, selection: Selection) -> Iterator[Job]:
         wanted = selection.filter()
         self.read(partial(views.catch_up, view=keys.HISTORY_VIEW, notify=self.notify))
         clusters = {cluster for cluster, _ in selection.targets}

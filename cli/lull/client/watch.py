@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from lull.client import notices
+from lull.client.descriptions import Stored
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import Session
@@ -51,10 +52,13 @@ class Watch:
         cluster: int,
         procs: Collection[int] | None,
         submitted: tuple[ClusterRecord, bytes] | None = None,
+        description: str | None = None,
     ) -> None:
         self.ended: dict[int, Job] = {}  # by proc
         self.held: dict[int, str] = {}  # the reasons, by proc
         self.held_nodes: dict[str, str] = {}  # of a workflow: the reasons, by the job's name
+        self._arrivals: list[int] = []  # the keys of `ended`
+        self.stored = Stored(session, cluster, description)
         self._nodes_due_at = 0.0
         self._session = session
         self._cluster = cluster
@@ -83,24 +87,45 @@ class Watch:
             self._nodes = job.nodes if job else self._nodes
         return self._nodes
 
+    def refresh(self) -> None:
+        """Catches up with all that has happened. Raises PoolDown."""
+        if len(self.ended) < self.total:
+            self._read_views()
+
     def wait(self, timeout_s: float | None) -> list[Job]:
         return self.wait_until(deadline_after(timeout_s))
 
     def wait_until(
         self, deadline: float, report_holds: bool = False, tick: Callable[[], None] = lambda: None
     ) -> list[Job]:
-        reported: set[str] = set()
-        while True:
+        tick()
+        for _ in self._turns(deadline, report_holds):
             tick()
+        return [job for _, job in sorted(self.ended.items())]
+
+    def as_completed(self, deadline: float) -> Iterator[Job]:
+        given = 0
+        for _ in self._turns(deadline, report_holds=False):
+            new = [self.ended[proc] for proc in self._arrivals[given:]]
+            given += len(new)
+            yield from sorted(new, key=lambda job: (job._record.position, job.proc))
+
+    def _turns(self, deadline: float, report_holds: bool) -> Iterator[None]:
+        """Yields whenever jobs may have ended, and at least once a second, until all have."""
+        reported: set[str] = set()
+        if self.ended and len(self.ended) < self.total:
+            yield
+        while True:
             remaining_s = max(deadline - time.monotonic(), 0)
             # At the deadline, read the views: the end may lie behind many pages of the feed.
             self._must_read_views |= remaining_s == 0 and self._down_since is None
             if self.advance(min(remaining_s, _POLL_S)):
-                jobs = [job for _, job in sorted(self.ended.items())]
-                notices.report_displaced(self._session, jobs)
+                notices.report_displaced(self._session, (j for _, j in sorted(self.ended.items())))
                 if self._record and self._record.ads.has("UserLog"):
                     notices.warn_of_job_logs(self._session)
-                return jobs
+                yield
+                return
+            yield
             if remaining_s == 0 or (report_holds and time.monotonic() > self._nodes_due_at):
                 self._read_held_nodes()
             if remaining_s == 0:
@@ -195,21 +220,24 @@ class Watch:
 
     def _record_end(self, job: Job) -> None:
         if self._procs is None or job.proc in self._procs:
-            self.ended[job.proc] = job
+            if job.proc not in self.ended:
+                self._arrivals.append(job.proc)
+            self.ended[job.proc], job._stored = job, self.stored
             self.held.pop(job.proc, None)
             self._last_position = max(self._last_position, job._record.position)
 
     def _read_views(self) -> None:
         cursor = self._session.read(feed.end_cursor)
-        state = self._session.view().state
         whole = Selection(frozenset({(self._cluster, None)}))
+        named = frozenset((self._cluster, proc) for proc in self._procs or ())
+        state = self._session.state_for(Selection(named) if named else whole)
         queued = state.procs.get(self._cluster, [])
         self._record = state.clusters.get(self._cluster, self._record)
         wanted = self._procs or range(self.total)
         still_here = (
             sum(ids.contains(queued, p) for p in wanted) if self._procs else ids.size(queued)
         )
-        records = [job for job in state.jobs.values() if ids.split_id(job.id)[0] == self._cluster]
+        records = list(state.jobs.values())
         for waiting in (job for job in records if job.undelivered and self._fetches_here()):
             from lull.client.downloads import fetch  # which is slow to import
 

@@ -11,11 +11,13 @@ from lull.client import batches, queries
 from lull.client.console import duration
 from lull.client.records import Job, parsed_ad
 from lull.client.selection import Selection, with_frozen_as_running
+from lull.client.session import Session
 from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
 from lull_events.host import this_machine
 from lull_events.model.records import PoolState
-from lull_events.model.workflows import NODE, PARENT
+from lull_events.model.workflows import FILE, NODE, PARENT
+from lull_events.store import cluster_views
 from lull_formats import classad
 from lull_formats.errors import printable
 
@@ -86,7 +88,10 @@ def _show(line: CommandLine) -> None:
         found = queries.explanations(session, selection)
         print("\n\n".join(map(queries.as_text, found)) or "No job in the queue matches.")
         return
-    queue = with_frozen_as_running(session.view().state)
+    queue = session.state_for(selection)
+    if selection.targets and any(one.ads.has(FILE) for one in queue.clusters.values()):
+        queue = session.view().state  # which has the workflow's nodes
+    queue = with_frozen_as_running(queue)
     state = batches.materialized(queue)
     if line.has("dag"):
         selection = selection.with_nodes(queue)
@@ -109,7 +114,8 @@ def _show(line: CommandLine) -> None:
     if not line.has("totals"):
         print("\n".join(map(printable, rows)))
     if only not in ("run", "idle") or line.has("totals"):
-        _print_totals(tally, state, blank_first=not line.has("totals"))
+        print("\n" * (not line.has("totals")) + f"Total for query: {_counts(tally)} ")
+        print(f"Total for all users: {_counts(_everybody(session))}\n")
 
 
 def _only(line: CommandLine) -> str | None:
@@ -131,13 +137,24 @@ def _counts(of: Counter[str]) -> str:
     return f"{of.total()} jobs; " + ", ".join(f"{of[status]} {status}" for status in _TOTALS)
 
 
-def _print_totals(tally: Counter[str], state: PoolState, blank_first: bool) -> None:
-    everybody: Counter[str] = Counter()
+def _everybody(session: Session) -> Counter[str]:
+    """Counts all jobs, but for those that `max_idle` and `max_materialize` hold back."""
+    if not (totals := session.read(cluster_views.totals)):
+        return _tally(batches.materialized(with_frozen_as_running(session.view().state)))
+    everybody = Counter[str]({**totals.jobs})
+    everybody["running"] += everybody.pop("suspended", 0)
+    if totals.throttled:
+        throttled = with_frozen_as_running(session.state_for(Selection.of(totals.throttled)))
+        everybody -= _tally(throttled) - _tally(batches.materialized(throttled))
+    return everybody
+
+
+def _tally(state: PoolState) -> Counter[str]:
+    jobs: Counter[str] = Counter()
     for cluster_tally in state.tallies().values():
-        everybody.update(cluster_tally)
-    everybody.subtract(job.status for job in state.jobs.values() if job.nodes)
-    print("\n" * blank_first + f"Total for query: {_counts(tally)} ")
-    print(f"Total for all users: {_counts(everybody)}\n")
+        jobs.update(cluster_tally)
+    jobs.subtract(job.status for job in state.jobs.values() if job.nodes)
+    return jobs
 
 
 def _batch_rows(found: list[batches.Batch]) -> Iterator[str]:

@@ -205,8 +205,9 @@ class Store:
 
 def _feed_entry(appended: Appended, owner: str, text: str) -> tuple[str, ...]:
     logged, _, final_record = appended
-    if isinstance(logged.fact, JobsSubmitted):  # drop its ads, which may be megabytes
-        brief = msgspec.structs.replace(logged.fact, ads=Table(logged.fact.ads.count))
+    if isinstance(logged.fact, JobsSubmitted):  # drop what may be megabytes
+        ads = Table(logged.fact.ads.count)
+        brief = msgspec.structs.replace(logged.fact, ads=ads, description="")
         text = _json(msgspec.structs.replace(logged, fact=brief))
     elif isinstance(logged.fact, WorkflowBegan):
         began = WorkflowBegan(logged.fact.cluster, Graph([], [], []))

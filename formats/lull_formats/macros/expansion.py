@@ -25,7 +25,7 @@ class Definition(Struct, frozen=True):
     origin: Origin
 
 
-class _Reference(Struct, frozen=True):
+class Reference(Struct, frozen=True):
     function: str  # empty for a plain $(NAME)
     body: str
     name: str  # the body up to its colon, and
@@ -34,8 +34,8 @@ class _Reference(Struct, frozen=True):
 
 
 @lru_cache(maxsize=4096)
-def _pieces(text: str) -> tuple[str | _Reference, ...]:
-    def scan() -> Iterator[str | _Reference]:
+def _pieces(text: str) -> tuple[str | Reference, ...]:
+    def scan() -> Iterator[str | Reference]:
         done = position = 0
         while opener := _OPENER.search(text, position):
             position = opener.end()
@@ -47,7 +47,7 @@ def _pieces(text: str) -> tuple[str | _Reference, ...]:
                 break
             yield text[done : opener.start()]
             name, default = _split_default(body := text[position:end])
-            yield _Reference(function, body, name, default, _is_name(name))
+            yield Reference(function, body, name, default, _is_name(name))
             done = position = end + 1
         yield text[done:]
 
@@ -139,7 +139,7 @@ class Macros:
         finally:
             self._in_progress.pop()
 
-    def _resolve(self, reference: _Reference) -> str:
+    def _resolve(self, reference: Reference) -> str:
         self._references += 1
         if reference.function:
             body = self.expand(reference.body)

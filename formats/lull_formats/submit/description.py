@@ -2,14 +2,15 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from lull_formats.errors import InputError, Origin, did_you_mean
-from lull_formats.macros import Definition, Lines, Macros, Script
-from lull_formats.submit import collisions, values
+from lull_formats.macros import Definition, Lines, Script
+from lull_formats.submit import collisions, item_data, values
 from lull_formats.submit.commands import (
     COMMENT_WARNING,
     FILE_COMMANDS,
@@ -19,12 +20,16 @@ from lull_formats.submit.commands import (
     Submitter,
     is_unicode,
     plain,
+    spellings,
 )
 from lull_formats.submit.environment import Environment
 from lull_formats.submit.expression_warnings import CHECKED, warnings_about
 from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules, refusing_rules
 from lull_formats.submit.items import Queue, read_queue
+from lull_formats.submit.job_macros import ENVIRONMENT, GIVEN_VARIABLE, JobMacros
 from lull_formats.submit.joined_lines import next_line_in
+from lull_formats.submit.keeping import DATE, Keeper
+from lull_formats.submit.kept import Kept
 from lull_formats.submit.near_misses import command_meant
 from lull_formats.submit.pinning import pinning_rules
 from lull_formats.submit.rows import BUILT_IN, each_job, run_rules
@@ -35,6 +40,7 @@ _QUEUE = re.compile(r"queue\b(.*)", re.IGNORECASE | re.DOTALL)
 _QUEUE_LINE = re.compile(r"^[ \t]*+queue\b", re.IGNORECASE | re.MULTILINE)
 _COMMENTED_COUNT = re.compile(r"(\s*+(?:\d++|\$\(\w+\))?)\s*+#.*", re.DOTALL)
 _COMMAND_LINE = "the command line"
+_CHANGES = "the changes"
 _CLUSTER_NAMES = frozenset({"cluster", "clusterid"})
 _COUNTERS = ("process", "procid", "step", "row", "itemindex")
 _USUAL_MACROS = ("Cluster", "ClusterId", "Process", "ProcId", "Step", "Row", "ItemIndex")
@@ -52,6 +58,9 @@ class Options(NamedTuple):
     queue: str | None = None
     commands: Mapping[str, str] = {}  # from a program: each value is whole, never further lines
     variables: Collection[str] = ()  # names among those that are data, as a node's VARS are
+    items: Sequence[Mapping[str, object]] | None = None  # from a program; `queue` counts for each
+    repeated: Kept | None = None  # in place of the file, with `commands` as the changes to it
+    is_kept: bool = True  # False for jobs that could not run again without their submitter
 
 
 class Submission(NamedTuple):
@@ -59,6 +68,7 @@ class Submission(NamedTuple):
     environments: Table
     warnings: list[str]
     uses_cluster: bool  # the tables depend on the cluster's number
+    keep: Callable[[], Kept] | None = None  # works out what a rerun will need
 
 
 class Description(NamedTuple):
@@ -69,7 +79,8 @@ class Description(NamedTuple):
     part: int | None = None  # which of the file's clusters; None for all its jobs as one
 
     def expand(self, cluster: int) -> Submission:
-        return _Reader(self, cluster, splits=self.part is not None).read()[-1]
+        reader = _Repeater if self.options.repeated else _Reader
+        return reader(self, cluster, splits=self.part is not None).read()[-1]
 
     def clusters(self) -> list[tuple["Description", Submission]]:
         """The file's clusters, numbered from 1. The first has all the warnings.
@@ -122,16 +133,8 @@ def _built_in_macros(description: Description) -> dict[str, str]:
         "IsWindows": str(int(submitter.opsys == "WINDOWS")),
         "JobId": "$(ClusterId).$(ProcId)",
         **dict.fromkeys(_COUNTERS, "0"),  # until there is a job
+        **(description.options.repeated.date if description.options.repeated else {}),
     }
-
-
-class _SubmitMacros(Macros):
-    def definition(self, name: str) -> Definition | None:
-        """`+Name` and `MY.Name` are the same thing."""
-        found = super().definition(name)
-        if found is None and name[:3].lower() == "my.":
-            return super().definition("+" + name[3:])
-        return found
 
 
 class _Reader:
@@ -143,11 +146,11 @@ class _Reader:
         submitter = description.submitter
         if not is_unicode(str(submitter.folder)):
             raise InputError("the working folder's name is not valid UTF-8", "Rename it.")
-        self.macros = _SubmitMacros(submitter.environ)
+        self.macros = JobMacros(submitter.environ)
         self.script = Script(self.macros, submitter.folder, None, next_line_in, self.runs_commands)
         self.commands = Commands(self.macros, submitter, description.file)
         self.environment = Environment()
-        self.tables = [(TableBuilder(), TableBuilder())]  # each cluster's ads and environments
+        self.tables = [self.new_cluster()]
         self.first_cluster = cluster - (description.part or 0)
         self.program: str | None = None  # the last jobs' `executable`, as it is written
         self.count = 0
@@ -157,8 +160,14 @@ class _Reader:
         self.differing: set[str] = set()  # macros that tell some of the jobs apart
         self.data = {name.lower() for name in description.options.variables}
         self.number_cluster()
-        for name, text in _built_in_macros(description).items():
+        self.built_in = _built_in_macros(description)
+        for name, text in self.built_in.items():
             self.macros.define(name, text, BUILT_IN)
+
+    def new_cluster(self) -> tuple[TableBuilder, TableBuilder, Keeper]:
+        """What gathers a cluster's ads, its environments, and what is kept of its description."""
+        folder = str(self.description.submitter.folder)
+        return TableBuilder(), TableBuilder(), Keeper(self.macros, self.description.file, folder)
 
     def number_cluster(self) -> None:
         for name in _CLUSTER_NAMES:
@@ -169,7 +178,7 @@ class _Reader:
         self.read_statements()
         part = self.description.part
         chosen = self.tables if part is None else self.tables[part : part + 1]
-        tables = [(ads.build(), environments.build()) for ads, environments in chosen]
+        tables = [(ads.build(), variables.build(), keeper) for ads, variables, keeper in chosen]
         uses_cluster = not _CLUSTER_NAMES.isdisjoint(self.asked)
         warnings = []
         if part is None:  # a part was checked with the whole
@@ -177,20 +186,31 @@ class _Reader:
             warnings += [*self.script.warnings, *self.commands.warnings.values(), *self.unused()]
             warnings += self.undefined()
             self.differing.update(["Process", "ProcId"] * (self.count > 1))
-            for ads, _ in tables if self.macros.undefined else ():
+            for ads, *_ in tables if self.macros.undefined else ():
                 of_a_node = self.description.options.variables
                 collisions.check(self.commands, ads, self.differing, of_a_node)
+        lasting = {name: self.built_in[name] for name in DATE}, self.environment.inherited_by_name
         return [
-            Submission(ads, environments, [] if index else warnings, uses_cluster)
-            for index, (ads, environments) in enumerate(tables)
+            Submission(
+                ads,
+                environments,
+                [] if index else warnings,
+                uses_cluster,
+                partial(keeper.kept, ads, *lasting) if self.description.options.is_kept else None,
+            )
+            for index, (ads, environments, keeper) in enumerate(tables)
         ]
 
     def read_statements(self) -> None:
         text, file, _, options, _ = self.description
         self.read_assignments(options.before)
+        data = options.items and item_data.queue_of(options.items, int(options.queue or 1))
+        self.macros.item = dict.fromkeys(map(str.lower, data.variables)) if data else {}
         for name, value in options.commands.items():
             self.macros.define(name, value, Origin(file))
             self.script.note_mentions(value, but=name)
+        if data:
+            return self.add_queue(data, Origin(file))
         if any(islice(_QUEUE_LINE.finditer(text), MAX_JOBS_PER_SUBMIT, None)):
             raise _too_many_jobs().at(Origin(file))  # now, since each takes a while to read
         queued = False
@@ -223,20 +243,22 @@ class _Reader:
             written = commented[1]
         try:
             queue = read_queue(written, lines, self.macros, self.description.submitter.folder)
-            count = queue.steps * len(queue.items)
-            self.count += count
-            if self.count > MAX_JOBS_PER_SUBMIT:
-                raise _too_many_jobs()
-            self.applied.update(self.macros.definitions.values())
-            self.asked |= self.macros.read
-            if count == 0:
-                self.script.warnings.append(f"{lines.origin}: this queue statement gives no jobs.")
-                return
-            self.choose_cluster()
-            if self.description.part in (None, len(self.tables) - 1):
-                self.add_jobs(queue, count, lines.origin)
+            self.add_queue(queue, lines.origin)
         except InputError as error:
             raise error.at(lines.origin) from None
+
+    def add_queue(self, queue: Queue, origin: Origin) -> None:
+        self.count += queue.jobs
+        if self.count > MAX_JOBS_PER_SUBMIT:
+            raise _too_many_jobs()
+        self.applied.update(self.macros.definitions.values())
+        self.asked |= self.macros.read
+        if queue.jobs == 0:
+            self.script.warnings.append(f"{origin}: this queue statement gives no jobs.")
+            return
+        self.choose_cluster()
+        if self.description.part in (None, len(self.tables) - 1):
+            self.add_jobs(queue, origin)
 
     def choose_cluster(self) -> None:
         found = self.commands.definition("executable")
@@ -245,10 +267,10 @@ class _Reader:
             if len(self.tables) == MAX_CLUSTERS:
                 cause = f"executable changes over {MAX_CLUSTERS:,} times, each for a new cluster"
                 raise InputError(cause, "Write 'queue executable from FILE'.")
-            self.tables.append((TableBuilder(), TableBuilder()))
+            self.tables.append(self.new_cluster())
             self.number_cluster()
 
-    def add_jobs(self, queue: Queue, count: int, origin: Origin) -> None:
+    def add_jobs(self, queue: Queue, origin: Origin) -> None:
         self.variables.update(queue.variables)
         self.differing.update(["Step"] * (queue.steps > 1))
         self.differing.update([*queue.variables, "Row", "ItemIndex"] * (len(queue.items) > 1))
@@ -259,25 +281,31 @@ class _Reader:
         custom = [rule for found in own.values() if (rule := custom_rule(found))]
         if len(custom) > MAX_ATTRIBUTES:
             raise InputError(f"an ad may have at most {MAX_ATTRIBUTES:,} attributes", "Use fewer.")
-        names = [*own, *variables]
+        names = [*own] if queue.is_data else [*own, *variables]
         if "process" in names and "procid" not in names:
             hidden = "$(Process) has your own value here. For the job's number, write $(ProcId)."
             self.commands.warn("process", hidden)
         extra = extra_rules(names) + pinning_rules(names, self.script.mentioned)
         for_ads = [*self.refusing_rules(names), *RULES, *extra, *custom]
-        ads, environments = self.tables[-1]
+        ads, environments, keeper = self.tables[-1]
+        first = ads.count if queue.first is None else queue.first
+        read: list[set[str]] = []  # for the ads, and for the environments
+        self.environment.own_names = set()
         is_shared = {*_COUNTERS, *variables}.isdisjoint
         for rules, table in ((for_ads, ads), (self.environment.rules(), environments)):
-            jobs = each_job(self.macros, queue, table.count, origin)
+            jobs = each_job(self.macros, queue, first, origin)
+            read.append(asked := set[str]())
             try:
                 rows = run_rules(
-                    self.commands, self.asked, rules, jobs, count, is_shared, table is ads
+                    self.commands, asked, rules, jobs, queue.jobs, is_shared, table is ads
                 )
-                table.add(count, *rows)
+                table.add(queue.jobs, *rows)
             except InputError:
-                self.asked |= self.macros.read
+                self.asked |= asked | self.macros.read
                 self.refuse_near_misses(own)  # the likelier cause, as of a missing executable
                 raise
+            self.asked |= asked
+        keeper.add(written_so_far, queue, first, read[0], read[1], self.environment.own_names)
         self.check_expressions(written_so_far)
         self.macros.definitions = written_so_far
 
@@ -336,6 +364,73 @@ class _Reader:
                 if key not in self.data and (advised := advised + 1) <= _MOST_UNUSED_CHECKED:
                     advice = did_you_mean(key, known - {key}, advice)
                 yield f"{found.origin}: the line '{found.name} = {found.text}' was unused. {advice}"
+
+
+class _Repeater(_Reader):
+    """Queues jobs again from what was kept of their description, with the user's changes."""
+
+    def read_statements(self) -> None:
+        kept, changes = self.description.options.repeated, self.description.options.commands
+        assert kept
+        self.refuse_lost(kept, changes)
+        try:
+            self.repeat(kept, changes)
+        finally:  # a variable that is gone is also the likeliest cause of any other error
+            gone = self.macros.environ.missing & {*kept.read}
+            if "getenv" not in map(str.lower, changes):
+                gone |= {*kept.inherited} - self.description.submitter.environ.keys()
+            if gone:
+                cause = f"the jobs took {_listed(gone)} from your environment, which lacks that now"
+                raise InputError(cause, "Set it there again.") from None
+
+    def refuse_lost(self, kept: Kept, changes: Mapping[str, str]) -> None:
+        changed = {name.lower() for name in changes}
+        lost = {name for one in kept.statements for name in one.lost_environment} - changes.keys()
+        if lost and changed.isdisjoint(ENVIRONMENT):
+            cause = f"no environment is kept, so the jobs lack their value for {_listed(lost)}"
+            raise InputError(cause, f"Give it again, as in {min(lost)}=VALUE.")
+        if lost := {name for name in kept.lost_macros if name.lower() not in changed}:
+            cause = f"a URL's credentials are not kept, so the jobs lack {_listed(lost)}"
+            raise InputError(cause, f"Give it again, as in {min(lost)}=VALUE.")
+
+    def repeat(self, kept: Kept, changes: Mapping[str, str]) -> None:
+        variables = {name for one in kept.statements for name in one.lost_environment}
+        commands = {name: text for name, text in changes.items() if name not in variables}
+        given = {name: f"{GIVEN_VARIABLE}{n}" for n, name in enumerate(variables & changes.keys())}
+        origin, as_kept = Origin(kept.file), self.macros.definitions
+        for statement in kept.statements:
+            for name, text in statement.macros.items():
+                as_kept[name.lower()] = Definition(name, text, origin)
+                self.script.note_mentions(text)
+            self.macros.definitions = dict(as_kept)
+            self.macros.item = {v.lower(): "" for v in statement.variables if statement.is_data}
+            for name, text in commands.items():
+                self.change(name, text, statement.queue())
+            self.environment.given = {n: given[n] for n in statement.lost_environment if n in given}
+            for name, macro in self.environment.given.items():
+                self.macros.define(macro, changes[name], Origin(_CHANGES))
+            self.add_queue(statement.queue(), origin)
+
+    def change(self, name: str, text: str, queue: Queue) -> None:
+        key = name.lower()
+        is_command = queue.is_data and (key in self.macros.definitions or key in KNOWN_COMMANDS)
+        if key in map(str.lower, queue.variables) and not is_command:
+            cause = f"{name} comes from the items, and each job runs again with its own"
+            raise InputError(cause, "Change the command that uses it.")
+        same = next((spellings(one) for one in KNOWN_COMMANDS if key in spellings(one)), ())
+        for other in same:  # another spelling of the command might win over the change
+            if other != key and other not in self.script.mentioned:
+                self.macros.definitions.pop(other, None)
+        self.macros.define(name, text, Origin(_CHANGES))
+        self.script.note_mentions(text, but=name)
+
+    def unused(self) -> Iterator[str]:
+        """Warns only of changes. A kept line may serve just the jobs that do not run again."""
+        return (warning for warning in super().unused() if warning.startswith(_CHANGES))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))
 
 
 class _CommandChecker(_Reader):

@@ -3,10 +3,12 @@
 import re
 
 from lull_formats.errors import excerpt
+from lull_formats.macros import boolean
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, Rule, is_unicode
 
 _ASSIGNED = re.compile(r"(\w+)=")
+_WANTED = re.compile(r"(?<![^,;\s])\**\w")  # in `getenv`: more than * and exclusions
 
 
 class Environment:
@@ -17,6 +19,9 @@ class Environment:
         self._inherited: dict[str, str] = {}
         self._fragile: dict[str, str] = {}  # inherited only by a job without an `environment`
         self._spellings: dict[str, str] = {}  # on Windows, where names have no case
+        self.given: dict[str, str] = {}  # in a rerun: further variables, each with its macro
+        self.own_names: set[str] = set()
+        self.inherited_by_name: set[str] = set()
 
     def rules(self) -> list[Rule]:
         return [self._inherit, self._own]
@@ -30,6 +35,8 @@ class Environment:
         respelt = {name.upper(): name for name in _ASSIGNED.findall(own)}
         found = job.get("getenv", lambda text: values.inherited(text, environ), dict[str, str]())
         self._asked, self._inherited, self._fragile = asked, {}, {}
+        if boolean(asked[0]) is None and _WANTED.search(asked[0]):
+            self.inherited_by_name.update(found)
         for name, value in found.items():
             if not is_unicode(name + value):
                 job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
@@ -42,8 +49,12 @@ class Environment:
 
     def _own(self, job: Commands) -> dict[str, str]:
         self._inherit(job)
-        if not (own := job.get("environment", values.environment, dict[str, str]())):
+        own = job.get("environment", values.environment, dict[str, str]())
+        if self.given:
+            own = own | {name: job.macros.value(macro) for name, macro in self.given.items()}
+        if not own:
             return self._fragile
+        self.own_names.update(own)
         # HTCondor drops these too, but silently.
         if lost := [name for name in self._fragile if name not in own]:
             job.warn(

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -34,16 +34,25 @@ MAX_ROWS = 10 * MAX_JOBS_PER_SUBMIT  # of a list, of which a slice may take a pa
 class Queue(NamedTuple):
     steps: int  # jobs for each item
     variables: list[str]
-    items: list[tuple[int, str]]  # each with its index before slicing
+    items: Sequence[tuple[int, str | list[object]]]  # each with its index before slicing
+    is_data: bool = False  # the values are a program's, and no macro in them is expanded
+    first: int | None = None  # in a rerun: the $(Process) that the first job had, and
+    chosen: list[int] | None = None  # the jobs to queue, counted from that one
 
-    def fields(self, item: str) -> list[str]:
+    @property
+    def jobs(self) -> int:
+        return self.steps * len(self.items) if self.chosen is None else len(self.chosen)
+
+    def fields(self, item: str | list[object]) -> list[object]:
         """Splits an item into a field for each variable. The last takes the rest."""
+        if isinstance(item, list):
+            return item
         wanted = len(self.variables)
         if UNIT_SEPARATOR in item:
             found = [field.strip() for field in item.split(UNIT_SEPARATOR, wanted - 1)]
         else:
             found = _SEPARATOR.split(item, wanted - 1) if wanted > 1 else [item]
-        return (found + [""] * wanted)[:wanted]
+        return [*found, *[""] * (wanted - len(found))] if wanted else []
 
 
 def read_queue(written: str, lines: Lines, macros: Macros, folder: Path) -> Queue:

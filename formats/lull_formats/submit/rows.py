@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from lull_formats.errors import InputError, Origin
-from lull_formats.macros import Definition, Macros
+from lull_formats.macros import Definition
 from lull_formats.submit.commands import Commands, Rule
 from lull_formats.submit.items import Queue
+from lull_formats.submit.job_macros import JobMacros
 
 BUILT_IN = Origin("<built in>")
 MAX_EXPANDED_CHARACTERS = 10**9  # in what is worked out anew for each job
 
 
-def each_job(macros: Macros, queue: Queue, first_proc: int, origin: Origin) -> Iterator[None]:
+def each_job(macros: JobMacros, queue: Queue, first_proc: int, origin: Origin) -> Iterator[None]:
     """Sets one job's variables after another. A user's own `step` or `row` hides the counter."""
-    definitions, proc = macros.definitions, first_proc
-    variables = list(enumerate(queue.variables))
+    definitions, keys = macros.definitions, [name.lower() for name in queue.variables]
 
     def count(number: int, *names: str) -> None:
         counter = Definition(names[0], str(number), BUILT_IN)
@@ -23,16 +23,20 @@ def each_job(macros: Macros, queue: Queue, first_proc: int, origin: Origin) -> I
             if definitions[name].origin == BUILT_IN:
                 definitions[name] = counter
 
-    for index, item in queue.items:
-        fields = queue.fields(item)
-        for column, variable in variables:
-            definitions[variable.lower()] = Definition(variable, fields[column], origin)
-        count(index, "row", "itemindex")
-        for step in range(queue.steps):
-            count(step, "step")
-            count(proc, "process", "procid")
-            yield
-            proc += 1
+    current = None
+    for offset in range(queue.jobs) if queue.chosen is None else queue.chosen:
+        position, step = divmod(offset, queue.steps)
+        if position != current:
+            current, (index, item) = position, queue.items[position]
+            if queue.is_data:
+                macros.item = dict(zip(keys, queue.fields(item), strict=True))
+            else:
+                for key, name, text in zip(keys, queue.variables, queue.fields(item), strict=True):
+                    definitions[key] = Definition(name, str(text), origin)
+            count(index, "row", "itemindex")
+        count(step, "step")
+        count(first_proc + offset, "process", "procid")
+        yield
 
 
 def run_rules(

@@ -131,6 +131,11 @@ def arguments(text: str) -> dict[str, str]:
     return {"Args": quote(" ".join(words.split_old(text.replace('\\"', '"'))))}
 
 
+def argument_list(text: str) -> list[str]:
+    ((name, literal),) = arguments(text).items()
+    return (words.split_old if name == "Args" else words.split_new)(classad.string_in(literal))
+
+
 def environment(text: str) -> dict[str, str]:
     _check_quotes(text)
     if text.startswith("|"):  # names the separator

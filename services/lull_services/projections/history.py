@@ -20,6 +20,7 @@ class History(SqliteProjection):
             cluster INTEGER NOT NULL, proc INTEGER NOT NULL, record BLOB NOT NULL
         );
         CREATE INDEX jobs_by_cluster ON jobs (cluster);
+        CREATE TABLE descriptions (cluster INTEGER PRIMARY KEY, packed TEXT NOT NULL);
     """
 
     def record(self, database: sqlite3.Connection, steps: list[Step]) -> None:
@@ -35,6 +36,12 @@ class History(SqliteProjection):
             for _, job in step.changes
             if job.has_left
         ]
+        descriptions = [
+            (fact.cluster, fact.description)
+            for step in steps
+            if isinstance(fact := step.logged.fact, facts.JobsSubmitted) and fact.description
+        ]
+        database.executemany("REPLACE INTO descriptions VALUES (?, ?)", descriptions)
         database.executemany("REPLACE INTO clusters VALUES (?, ?, ?)", clusters)
         database.executemany("INSERT INTO jobs (cluster, proc, record) VALUES (?, ?, ?)", jobs)
 
@@ -62,6 +69,14 @@ def read_history(
             },
             before=rows[-1][0] if len(rows) == limit else None,
         )
+
+
+def read_description(path: Path, cluster: int) -> tuple[str, str] | None:
+    """The cluster's owner, and its description. None if it has none."""
+    query = "SELECT owner, packed FROM descriptions JOIN clusters ON id = cluster WHERE id = ?"
+    with reading(path) as database:
+        row = database.execute(query, (cluster,)).fetchone()
+    return (row[0], row[1]) if row else None
 
 
 def read_job(path: Path, cluster: int, proc: int) -> tuple[ClusterRecord, JobRecord] | None:

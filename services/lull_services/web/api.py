@@ -9,7 +9,7 @@ from lull_events.model.access import Principal
 from lull_events.store import log, views
 from lull_formats.pbs.usage import DIMENSIONS, Query, Run
 from lull_services.projections import accounting, pinning
-from lull_services.projections.history import read_history
+from lull_services.projections.history import read_description, read_history
 from lull_services.storage.sqlite import reading
 from lull_services.web import sign_in
 from lull_services.web.calls import Call, as_json
@@ -23,6 +23,18 @@ def history(call: Call) -> Response:
     owner, size = call.request.query_params.get("owner"), min(limit or MAX_PAGE, MAX_PAGE)
     views.catch_up(call.connection, keys.HISTORY_VIEW)
     return as_json(read_history(call.site.folder.history, cluster, owner, before, size))
+
+
+def description(call: Call) -> Response:
+    """What was kept of a cluster's submit description, for its user. Empty if nothing was."""
+    caller, cluster = call.connection.token.principal, call.number("cluster") or 0
+    views.catch_up(call.connection, keys.HISTORY_VIEW)
+    if not (found := read_description(call.site.folder.history, cluster)):
+        return as_json("")
+    owner, packed = found
+    if caller.role not in ("user", "admin") or caller.name != owner:
+        raise HTTPException(403, f"Only {owner} may read the items of cluster {cluster}.\n")
+    return as_json(packed)
 
 
 def usage(call: Call) -> Response:
@@ -96,6 +108,7 @@ def _query(call: Call) -> Query:
 
 ROUTES = {
     "/api/history": history,
+    "/api/description": description,
     "/api/archive": archived,
     "/api/archive/damage": archive_damage,
     "/api/usage": usage,

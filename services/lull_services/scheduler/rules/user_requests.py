@@ -99,13 +99,10 @@ def submit(
     held: ids.Ranges = []
     if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.varying():
         held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
-    if not held:
-        return [facts.JobsSubmitted(cluster, sender.name, ads, primary), *further]
-    return [
-        facts.JobsSubmitted(cluster, sender.name, _without_hold_reason(ads), primary),
-        *further,
-        facts.JobsHeld(cluster, held, HOLD_REASON, HOLD_CODE),
-    ]
+    if held:
+        ads = _without_hold_reason(ads)
+        further.append(facts.JobsHeld(cluster, held, HOLD_REASON, HOLD_CODE))
+    return [facts.JobsSubmitted(cluster, sender.name, ads, primary, request.description), *further]
 
 
 def groups_charged(ads: Table) -> set[str]:
