@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lull.client import notices
-from lull.client.cluster import watch_of
 from lull.client.console import ending_signals
 from lull.client.outputs import OUTPUT_DELAY_S, Tail
 from lull.client.session import Refused, Session
 from lull.client.user_folder import UserFolder
 from lull.client.watch import Watch
 from lull.submit import submission
+from lull.submit.cluster import watch_of
 from lull_events.model import requests
 from lull_events.store.connection import PoolDown
 from lull_formats.errors import LullError, printable
@@ -45,7 +45,8 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
             "stream_output": "true",
         }
         description = submission.from_commands(commands, count=1)
-        description = description._replace(options=description.options._replace(appended=appended))
+        own = description.options._replace(appended=appended, is_kept=False)
+        description = description._replace(options=own)
         checked = description.expand(cluster=1)
         session.warn(checked.warnings)
         with _deferred_signals() as signals:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from lull.client import notices
-from lull.client.cluster import Cluster
+from lull.client import descriptions, notices
 from lull.client.outputs import clear_displaced
 from lull.client.pinning import check_job_flags
 from lull.client.session import Session
 from lull.submit import dependencies, staging
+from lull.submit.cluster import Cluster
 from lull_events.host import identity, this_machine
 from lull_events.model import requests
 from lull_events.model.records import ClusterRecord
@@ -53,8 +53,12 @@ def from_commands(commands: Mapping[str, object], count: int) -> Description:
         raise InputError("the description is not a dict", advice)
     if type(count) is not int or count < 1:
         raise InputError(f"{count!r} is not a number of jobs", "Give 1 or more.")
-    texts = {str(name): _as_text(value) for name, value in commands.items() if value is not None}
-    return Description("", "the description", here(), Options(queue=str(count), commands=texts))
+    options = Options(queue=str(count), commands=as_texts(commands))
+    return Description("", "the description", here(), options)
+
+
+def as_texts(commands: Mapping[str, object]) -> dict[str, str]:
+    return {str(name): _as_text(value) for name, value in commands.items() if value is not None}
 
 
 def _as_text(value: object) -> str:
@@ -101,7 +105,10 @@ def submit(
     clear_displaced()
     mode_notes: list[str] = []
     ads = staging.staged(session, ads, warn, mode_notes.append)
-    cluster = send(session, request_for(ads, checked.environments, reserved), after, warn)
+    request = request_for(ads, checked.environments, reserved)
+    if checked.keep:
+        request = descriptions.added(request, checked.keep(), warn)
+    cluster = send(session, request, after, warn)
     for text in mode_notes:
         report_mode(text) if report_mode else notices.notify_once(session, text)
     return cluster
@@ -123,7 +130,7 @@ def send(
     for text in notices.job_log_warnings(session) if ads.has("UserLog") else ():
         warn(text)
     record = ClusterRecord(answer.cluster or 0, session.token.principal.name, 0, ads)
-    return Cluster(session, record.id, submitted=(record, cursor))
+    return Cluster(session, record.id, (record, cursor), request.description)
 
 
 def in_this_domain(session: Session, ads: Table) -> Table:
