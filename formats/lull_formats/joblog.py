@@ -24,6 +24,7 @@ class Code(IntEnum):
     UNSUSPENDED = 11
     HELD = 12
     RELEASED = 13
+    FILE_TRANSFER = 40
 
 
 class Place(NamedTuple):
@@ -38,6 +39,8 @@ class Used(NamedTuple):
     user_cpu_s: int
     system_cpu_s: int
     memory_mb: int
+    sent: int = 0  # bytes
+    received: int = 0
 
 
 class Writer(NamedTuple):
@@ -58,6 +61,19 @@ class Writer(NamedTuple):
             f"Cpus = {place.cpus}",
             f"Memory = {place.memory_mb}",
         )
+
+    def started_input(self, place: Place) -> str:
+        host = f"Transferring to host: {_address(place.machine)}"
+        return self._event(Code.FILE_TRANSFER, "Started transferring input files", host)
+
+    def finished_input(self) -> str:
+        return self._event(Code.FILE_TRANSFER, "Finished transferring input files")
+
+    def started_output(self) -> str:
+        return self._event(Code.FILE_TRANSFER, "Started transferring output files")
+
+    def finished_output(self) -> str:
+        return self._event(Code.FILE_TRANSFER, "Finished transferring output files")
 
     def suspended(self, processes: int) -> str:
         detail = f"Number of processes actually suspended: {processes}"
@@ -87,7 +103,7 @@ class Writer(NamedTuple):
             "Job was evicted.",
             "(1) Job was checkpointed." if checkpointed else "(0) CPU times",
             *_cpu_times("Run", run),
-            *_bytes_moved("Run"),
+            *_bytes_moved("Run", run),
             f"Reason: {_one_line(reason)}",
             *_resources(place, run),
         )
@@ -101,7 +117,7 @@ class Writer(NamedTuple):
             "Job was evicted.",
             "(0) Job terminated and was requeued",
             *_cpu_times("Run", run),
-            *_bytes_moved("Run"),
+            *_bytes_moved("Run", run),
             *_outcome(exit_code, signal),
             _one_line(reason),
             *_resources(place, run),
@@ -116,8 +132,8 @@ class Writer(NamedTuple):
             *_outcome(exit_code, signal),
             *_cpu_times("Run", run),
             *_cpu_times("Total", total),
-            *_bytes_moved("Run"),
-            *_bytes_moved("Total"),
+            *_bytes_moved("Run", run),
+            *_bytes_moved("Total", total),
             *_resources(place, run),
         )
 
@@ -172,9 +188,9 @@ def _cpu_times(span: str, used: Used) -> Iterator[str]:
     yield f"\tUsr {clock(0)}, Sys {clock(0)}  -  {span} Local Usage"
 
 
-def _bytes_moved(span: str) -> Iterator[str]:
-    yield f"0  -  {span} Bytes Sent By Job"
-    yield f"0  -  {span} Bytes Received By Job"
+def _bytes_moved(span: str, used: Used) -> Iterator[str]:
+    yield f"{used.sent}  -  {span} Bytes Sent By Job"
+    yield f"{used.received}  -  {span} Bytes Received By Job"
 
 
 def _resources(place: Place, used: Used) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from lull_formats import classad, clauses
 from lull_formats.classad import Ad, tree
-from lull_formats.transfer.plans import can_reach
+from lull_formats.transfer.plans import can_reach, takes_urls
 
 PRESENCE = frozenset({"keyboardidle", "consoleidle"})
 LIVE_ATTRIBUTES = (
@@ -127,6 +127,8 @@ def admits(machine: Ad, job: Ad, now_s: int) -> bool:
     """Whether START allows the job, and the desktop would not stop it again at once."""
     if "refused" in machine or not (trusts(job, machine) and can_reach(job, machine)):
         return False
+    if not takes_urls(job, machine):
+        return False
     if closed_by(machine, now_s) or barred_by(machine, now_s) or not can_restore(job, machine):
         return False
     return classad.accepts(machine, job, now_s) and not next_step(machine, job, False, now_s)
@@ -140,6 +142,8 @@ def refusal(machine: Ad, job: Ad, now_s: int) -> str:
         return "it is a guest, and the job does not say allow_guest = true"
     if not can_reach(job, machine):
         return "its FILESYSTEM_DOMAIN is not the job's, and the job's files were not sent"
+    if not takes_urls(job, machine):
+        return "its worker is too old to transfer URLs"
     if not can_restore(job, machine):
         clause = clauses.first_failing("checkpointrequirements", job, machine, now_s)
         return f"the job's checkpoint demands {clause}"

@@ -10,11 +10,17 @@ from lull_events.model.requests import WorkflowSpec
 from lull_formats import classad, words
 from lull_formats.errors import printable
 from lull_formats.submit import Submission, argv_of
+from lull_formats.transfer import urls
 
 
 def _jobs(clusters: Sequence[Submission]) -> Iterator[tuple[Submission, int, int]]:
     for cluster, submission in enumerate(clusters, 1):
         yield from ((submission, proc, cluster) for proc in range(submission.ads.count))
+
+
+def _environment(submission: Submission, proc: int) -> dict[str, str]:
+    variables = submission.environments.row(proc).items()
+    return {name: text for name, text in variables if not name.startswith(urls.SECRET)}
 
 
 def write_json(clusters: Sequence[Submission], stream: TextIO) -> None:
@@ -23,7 +29,7 @@ def write_json(clusters: Sequence[Submission], stream: TextIO) -> None:
         job = {
             "ad": _ad(submission, proc, cluster),
             "argv": argv_of(classad.parse_attributes(submission.ads.row(proc))),
-            "env": submission.environments.row(proc),
+            "env": _environment(submission, proc),
         }
         stream.write(", " * bool(index) + json.dumps(job, indent=2 if stream.isatty() else None))
     stream.write("]\n")
@@ -40,9 +46,7 @@ def ad_text(submission: Submission, proc: int, cluster: int) -> str:
 def _ad(submission: Submission, proc: int, cluster: int) -> dict[str, str]:
     """The job's ad with its environment, in the syntax of `condor_q -long`."""
     # It is not parsed, since the parser would keep each job's in its cache.
-    environment = classad.show_value(
-        words.join_environment(submission.environments.row(proc)), "old"
-    )
+    environment = classad.show_value(words.join_environment(_environment(submission, proc)), "old")
     return {"ClusterId": str(cluster), "ProcId": str(proc), "Environment": environment} | {
         name: classad.unparse(classad.parse(value).tree, "old")
         for name, value in submission.ads.row(proc).items()

@@ -21,7 +21,7 @@ from lull_formats.classad import Ad
 from lull_formats.errors import InputError, LullError, excerpt
 from lull_formats.paths import NOWHERE
 from lull_formats.table import Column, Table
-from lull_formats.transfer import plans
+from lull_formats.transfer import plans, urls
 from lull_formats.transfer.plans import Input
 
 MOST_INPUTS = 5000  # of one job
@@ -32,11 +32,18 @@ _TIMEOUT_S = 60.0
 _MODE = "ShouldTransferFiles"
 _BY_TRANSFER = "The jobs work by transfer, each in a folder of its own: {}."
 _RESERVED = plans.SCRATCH_OWN | {plans.STDOUT, plans.STDERR}
+_NEED_TRANSFER = {
+    "TransferOutputRemaps": "transfer_output_remaps",
+    "OutputDestination": "output_destination",
+    "OutputDirectory": "output_directory",
+}
+_URL_ATTRIBUTES = ("In", "TransferInput", "PublicInputFiles", *_NEED_TRANSFER)
 _INPUT_ATTRIBUTES = (
     "Cmd",
     "Iwd",
     "In",
     "TransferInput",
+    "PublicInputFiles",
     "TransferExecutable",
     "TransferIn",
     "PreserveRelativePaths",
@@ -53,13 +60,14 @@ def staged(
 
     `report_mode` is told how the jobs reach their files, if Lull decided that.
     """
+    ads = ads.respelt((*_INPUT_ATTRIBUTES, *_URL_ATTRIBUTES, *_NEED_TRANSFER))
     modes = {classad.string_in(text) for name, text in ads.samples() if name == _MODE}
     if modes == {"NO"}:
         return ads
     if "YES" in modes:
         return _stage(session, ads, "should_transfer_files is YES")
-    if _has_remaps(ads):  # in place they would do nothing, and the jobs would write one file
-        sent = _stage(session, ads, why := "transfer_output_remaps is set")
+    if why := _why_not_in_place(ads):
+        sent = _stage(session, ads, why)
         report_mode(_BY_TRANSFER.format(why))
         return sent
     if not session.token.authority:
@@ -83,9 +91,21 @@ def staged(
     return ads
 
 
-def _has_remaps(ads: Table) -> bool:
-    texts = (text for name, text in ads.samples() if name == "TransferOutputRemaps")
-    return any(classad.string_in(text).strip() for text in texts)
+def _why_not_in_place(ads: Table) -> str:
+    """What the jobs have that would do nothing in place. Empty if there is nothing."""
+    for name, text in ads.samples():
+        if name in _NEED_TRANSFER and classad.string_in(text).strip():
+            return f"{_NEED_TRANSFER[name]} is set"
+    return "an input is a URL" * bool(_schemes(ads))
+
+
+def _schemes(ads: Table) -> list[str]:
+    found: set[str] = set()
+    for name, text in ads.samples():
+        if name in _URL_ATTRIBUTES and "://" in text:
+            job = classad.parse_attributes({name: text})
+            found.update(map(urls.scheme_of, (*plans.input_urls(job), *plans.output_urls(job))))
+    return sorted(found)
 
 
 def _stage(session: Session, ads: Table, why: str) -> Table:
@@ -114,6 +134,8 @@ def _stage(session: Session, ads: Table, why: str) -> Table:
         _MODE: ['"YES"' if one else '"NO"' for one in manifests],
     }
     common, columns = dict(ads.common), dict(ads.columns)
+    if schemes := _schemes(ads):
+        common[plans.SCHEMES] = classad.quote(",".join(schemes))
     for name, column in added.items():
         common.pop(name, None)
         columns[name] = column
@@ -134,13 +156,12 @@ def _inputs(job: Ad, describe: Callable[[str], tuple[str, int, bool]]) -> list[I
     )
     program = named("cmd", "transferexecutable")
     wanted = [(path, os.path.basename(path)) for path in (*program, *named("in", "transferin"))]
-    wanted += (
-        (path, plans.arriving_name(path, keeps_paths))
-        for path in plans.names_in("transferinput", job)
-    )
+    wanted += ((path, plans.arriving_name(path, keeps_paths)) for path in plans.inputs_named(job))
     found: dict[str, Input] = {}
     for written, top in wanted:
-        if "://" in written or "$$(" in written:
+        if urls.scheme_of(written):
+            continue
+        if "$$(" in written:
             raise InputError(
                 f"Lull cannot transfer {excerpt(written)}", "Name a file on this machine."
             )
@@ -158,7 +179,16 @@ def _inputs(job: Ad, describe: Callable[[str], tuple[str, int, bool]]) -> list[I
                 raise InputError(
                     f"a job has over {MOST_INPUTS:,} input files", "Pack them into one."
                 )
+    _check_downloads(plans.input_urls(job), {name.partition("/")[0] for name in found})
     return list(found.values())
+
+
+def _check_downloads(downloads: list[str], taken: set[str]) -> None:
+    for name in map(urls.name_of, dict.fromkeys(downloads)):
+        if name in taken or name in _RESERVED:
+            cause = f"a URL would arrive as {excerpt(name)}, and that name is taken"
+            raise InputError(cause, "Rename one of the two files.")
+        taken.add(name)
 
 
 def _tree(path: str, name: str) -> Iterator[tuple[str, str]]:

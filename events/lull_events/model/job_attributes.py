@@ -5,6 +5,7 @@ import signal
 from lull_events.model import reason_codes
 from lull_events.model.checkpoints import Checkpoint
 from lull_events.model.ids import slot_name
+from lull_events.model.measures import Traffic, size_of
 from lull_events.model.reason_codes import Code
 from lull_events.model.records import Attempt, Counts, JobRecord, Status
 from lull_formats import classad
@@ -41,6 +42,7 @@ def current(job: JobRecord) -> dict[str, str]:
         ad["LastJobStatus"] = str(JOB_STATUS[job.stats.last_status])
     if job.attempts:
         ad |= _counts(job) | _usage(job) | _placement(job) | _vacates(job) | _checkpoints(job)
+        ad |= _transfers(job)
     ad |= _holds(job) | _completion(job)
     if nodes := job.nodes:
         counts = {"Total": nodes.total, "Done": nodes.done, "Failed": nodes.failed}
@@ -92,6 +94,41 @@ def _usage(job: JobRecord) -> dict[str, str]:
         cpu_s = float(ad["RemoteUserCpu"]) + float(ad["RemoteSysCpu"])
         ad["CpusUsage"] = str(round(cpu_s * 1000 / wall_ms, 3))
     return ad
+
+
+def _transfers(job: JobRecord) -> dict[str, str]:
+    """What the attempts that have ended have moved, and when the last of them did."""
+    used, earlier = job.usage, job.stats.earlier_usage
+    ad = {"BytesRecvd": f"{size_of(used.received)}.0", "BytesSent": f"{size_of(used.sent)}.0"}
+    if not used.received:
+        return ad
+    counts = "; ".join(f"{route.upper()} = {files}" for route, files, _ in used.received)
+    ad["TransferInputFileCounts"] = f"[ {counts} ]"
+    ad["TransferInputStats"] = _transfer_stats(used.received, earlier.received)
+    ad["TransferOutputStats"] = _transfer_stats(used.sent, earlier.sent)
+    last, ended_ms = job.stats.last_attempt, job.stats.last_ended_ms
+    if last and last.started_ms and ended_ms:
+        began_ms = max(ended_ms - (used.sending_ms - earlier.sending_ms), last.started_ms)
+        for names, at_ms in (
+            (("TransferInStarted", "JobCurrentStartTransferInputDate"), last.matched_ms),
+            (("TransferInFinished", "JobCurrentFinishTransferInputDate"), last.started_ms),
+            (("TransferOutStarted", "JobCurrentStartTransferOutputDate"), began_ms),
+            (("TransferOutFinished", "JobCurrentFinishTransferOutputDate"), ended_ms),
+        ):
+            ad |= dict.fromkeys(names, _seconds(at_ms))
+    return ad
+
+
+def _transfer_stats(total: Traffic, earlier: Traffic) -> str:
+    before, figures = {route: (files, size) for route, files, size in earlier}, list[str]()
+    for route, files, size in total:
+        files_before, size_before = before.get(route, (0, 0))
+        figures += (
+            f"{route}SizeBytesTotal = {size}; {route}FilesCountTotal = {files}",
+            f"{route}SizeBytesLastRun = {size - size_before}",
+            f"{route}FilesCountLastRun = {files - files_before}",
+        )
+    return f"[ {'; '.join(figures)} ]"
 
 
 def _placement(job: JobRecord) -> dict[str, str]:

@@ -1,11 +1,38 @@
 """The measurements that desktops take. Requests, facts and views all carry them."""
 
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Load = Annotated[float, Meta(ge=0, le=1e6)]
+# HTCondor's name for a way in which files travel. Its own is Cedar, and stands for the server here.
+Route = Literal["Cedar", "FILE", "HTTP", "HTTPS", "S3"]
+
+
+class Moved(NamedTuple):
+    route: Route
+    files: Count
+    size: Count
+
+
+Traffic = Annotated[tuple[Moved, ...], Meta(max_length=5)]  # one entry for each route that was used
+
+
+def _total(first: int, second: int) -> int:
+    return min(first + second, 2**53 - 1)  # whatever is stored must decode again
+
+
+def traffic_of(*parts: Moved) -> Traffic:
+    totals: dict[Route, Moved] = {}
+    for route, files, size in parts:
+        _, files_before, size_before = totals.get(route, (route, 0, 0))
+        totals[route] = Moved(route, _total(files_before, files), _total(size_before, size))
+    return tuple(totals.values())
+
+
+def size_of(traffic: Traffic) -> int:
+    return sum(moved.size for moved in traffic)
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -14,17 +41,21 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     system_cpu_ms: Count = 0
     peak_memory_kb: Count = 0
     peak_disk_kb: Count = 0
+    # These three are for a job that works by transfer.
+    received: Traffic = ()
+    sent: Traffic = ()
+    sending_ms: Count = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        def total(first: int, second: int) -> int:
-            return min(first + second, 2**53 - 1)  # whatever is stored must decode again
-
         return Usage(
-            total(self.wall_ms, other.wall_ms),
-            total(self.user_cpu_ms, other.user_cpu_ms),
-            total(self.system_cpu_ms, other.system_cpu_ms),
+            _total(self.wall_ms, other.wall_ms),
+            _total(self.user_cpu_ms, other.user_cpu_ms),
+            _total(self.system_cpu_ms, other.system_cpu_ms),
             max(self.peak_memory_kb, other.peak_memory_kb),
             max(self.peak_disk_kb, other.peak_disk_kb),
+            traffic_of(*self.received, *other.received) if other.received else self.received,
+            traffic_of(*self.sent, *other.sent) if other.sent else self.sent,
+            _total(self.sending_ms, other.sending_ms),
         )
 
 

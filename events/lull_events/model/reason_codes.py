@@ -20,6 +20,8 @@ class Code(IntEnum):
     UnableToInitUserLog = 22
     FailedToAccessUserAccount = 23
     SystemPolicy = 26
+    MaxTransferInputSizeExceeded = 32
+    MaxTransferOutputSizeExceeded = 33
     JobOutOfResources = 34
     JobDurationExceeded = 46
     JobExecuteExceeded = 47

@@ -12,8 +12,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from lull_formats import classad
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.macros import Definition, Macros
+from lull_formats.transfer import plans, urls
+from lull_formats.transfer.urls import NotHonoured as NotHonoured
 
 _Value = TypeVar("_Value")
 
@@ -35,19 +38,20 @@ _OTHER_SPELLINGS = {
     "batch_name": ("jobbatchname",),
 }
 
-_PATHS = frozenset({"executable", "initialdir", "input", "output", "error", "log"})
-FILE_COMMANDS = _PATHS | {f"transfer_{kind}_files" for kind in ("input", "output", "checkpoint")}
-FILE_ATTRIBUTES = frozenset(
-    {"cmd", "iwd", "in", "out", "err", "userlog"}
-    | {f"transfer{kind}" for kind in ("input", "output", "checkpoint", "outputremaps")}
+_PATHS = frozenset(
+    {"executable", "initialdir", "input", "output", "error", "log", "output_directory"}
 )
+FILE_COMMANDS = _PATHS | {f"transfer_{kind}_files" for kind in ("input", "output", "checkpoint")}
+_WITHOUT_URLS = FILE_COMMANDS - {"input", "transfer_input_files"}
+_URL_LISTS = ("transferinput", "publicinputfiles")
+URL_ATTRIBUTES = frozenset({*_URL_LISTS, "in", "transferoutputremaps", "outputdestination"})
+FILE_ATTRIBUTES = URL_ATTRIBUTES | {
+    *("cmd", "iwd", "out", "err", "userlog"),
+    *("transferoutput", "transfercheckpoint", "outputdirectory"),
+}
 _URL = re.compile(r"""(?<![\w+./-])[A-Za-z][\w+.-]{1,30}://[^\s,;"]*""")
 _FREE_TEXT = _PATHS | {"batch_name", "description"}
 _OPTIONAL = ("request_cpus", "request_memory", "request_disk", "request_gpus")
-
-
-class NotHonoured(InputError):
-    """A value that HTCondor acts on, and Lull cannot."""
 
 
 def _no_pinning(flags: str) -> None:
@@ -108,7 +112,7 @@ class Commands:
                 raise InputError(
                     "the value is not text in UTF-8", "Rename the file, or retype the value."
                 )
-            if command in FILE_COMMANDS:
+            if command in _WITHOUT_URLS:
                 refuse_url(text)
             if text[0] == "~" and command in _PATHS:
                 text = self._from_home(command, text)
@@ -155,8 +159,24 @@ class Commands:
 
 def refuse_url(text: str) -> None:
     if "://" in text and (url := _URL.search(text)):
-        advice = "Name a file on this machine, or let the job do the transfer."
-        raise NotHonoured(f"Lull cannot transfer the URL {excerpt(url[0], 200)}", advice)
+        advice = "Name a file. URLs go in transfer_input_files and transfer_output_remaps."
+        cause = f"Lull cannot take the URL {excerpt(urls.shown(url[0]), 200)} here"
+        raise NotHonoured(cause, advice)
+
+
+def check_urls(attribute: str, text: str) -> None:
+    """Checks the URLs in one of the FILE_ATTRIBUTES, given as ClassAd text."""
+    name = attribute.lower()
+    if "://" not in text or name not in URL_ATTRIBUTES or not classad.string_in(text):
+        return refuse_url(text)
+    job = {name: classad.parse(text)}
+    inputs = plans.input_urls(job)
+    for url in (*inputs, *plans.output_urls(job)):
+        urls.check(url, names_a_file=bool(inputs))
+        if urls.shown(url) != url:
+            cause = "Lull cannot keep a URL's password or query secret in an attribute"
+            raise NotHonoured(cause, "Submit the job with the URL in a submit command.")
+    return None
 
 
 def is_unicode(text: str) -> bool:

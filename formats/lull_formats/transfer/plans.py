@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, Self
 from urllib.parse import quote, unquote_to_bytes
 
@@ -13,11 +13,15 @@ from lull_formats import classad, paths
 from lull_formats.classad import Ad, lookup_string
 from lull_formats.errors import InputError, excerpt
 from lull_formats.table import Table
+from lull_formats.transfer import urls
+from lull_formats.transfer.remote import Remote
 
 # Set at submission, once the inputs are on the server. The first is the same for a whole cluster,
 # so that matching need not tell its jobs apart.
 STAGED, MANIFEST = "InputsStaged", "StagedInputs"
 REASON = "TransferReason"  # why the job works by transfer on every machine
+SCHEMES = "WantTransferPluginMethods"  # of the URLs in any job of the cluster
+SPOOLED = "OutputSpooled"  # the job's files wait on the server until its user fetches them
 UNMANAGED = "unmanaged-"  # begins the FileSystemDomain of a machine without a worker
 STDOUT, STDERR = "_condor_stdout", "_condor_stderr"
 # Lull's own names at the top of a job's scratch folder. They neither arrive nor return.
@@ -86,6 +90,29 @@ def names_in(name: str, job: Ad) -> list[str]:
     return [word for word in map(str.strip, lookup_string(name, job).split(",")) if word]
 
 
+def inputs_named(job: Ad) -> list[str]:
+    """The paths and URLs that the job lists as its inputs."""
+    return [*names_in("transferinput", job), *names_in("publicinputfiles", job)]
+
+
+def input_urls(job: Ad) -> list[str]:
+    return [*filter(urls.scheme_of, (lookup_string("in", job), *inputs_named(job)))]
+
+
+def _remaps_of(job: Ad) -> dict[str, str]:
+    return remaps_in(lookup_string("transferoutputremaps", job))
+
+
+def output_urls(job: Ad) -> list[str]:
+    places = (*_remaps_of(job).values(), lookup_string("outputdestination", job))
+    return [*filter(urls.scheme_of, places)]
+
+
+def takes_urls(job: Ad, machine: Ad) -> bool:
+    """False for a job with URLs and a worker from before they could be transferred."""
+    return SCHEMES.lower() not in job or "hasfiletransferpluginmethods" in machine
+
+
 def shares_files(job: Ad, machine: Ad) -> bool:
     """Whether the machine has the job's files. An ad without a domain is assumed to."""
     ours = lookup_string("filesystemdomain", job).lower()
@@ -115,9 +142,16 @@ class Sandbox(Struct, frozen=True):
     keeps_paths: bool
     when: Literal["ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS"]
     success_code: int
+    most_in: int | None = None  # bytes
+    most_out: int | None = None
+    remote: Remote | None = None  # if it has URLs
 
     @classmethod
-    def of(cls, job: Ad) -> Self:
+    def of(cls, job: Ad, environment: Mapping[str, str] | None = None) -> Self:
+        """The job's URLs are left out unless its `environment` is given, with their secrets."""
+        remote = None
+        if environment is not None and ((inputs := input_urls(job)) or output_urls(job)):
+            remote = Remote.of(job, inputs, _remaps_of(job), environment)
         when = lookup_string("whentotransferoutput", job)
         success = classad.lookup("jobsuccessexitcode", job)
         return cls(
@@ -130,7 +164,15 @@ class Sandbox(Struct, frozen=True):
             if "EVICT" in when
             else "ON_EXIT",
             success if isinstance(success, int) else 0,
+            _limit("maxtransferinputmb", job),
+            _limit("maxtransferoutputmb", job),
+            remote,
         )
+
+
+def _limit(name: str, job: Ad) -> int | None:
+    mb = classad.lookup(name, job) if name in job else None
+    return int(mb * 2**20) if isinstance(mb, int | float) and 0 <= mb < 2**40 else None
 
 
 def arriving_name(path: str, keeps_paths: bool) -> str:
@@ -152,16 +194,21 @@ class Destination(Struct, frozen=True):
 
     @classmethod
     def of(cls, job: Ad) -> Self:
-        folder, sandbox = lookup_string("iwd", job) or "/", Sandbox.of(job)
+        folder = lookup_string("outputdirectory", job) or lookup_string("iwd", job) or "/"
+        sandbox = Sandbox.of(job)
         stdout, stderr = (
-            paths.resolved(folder, lookup_string(name, job)) for name in ("out", "err")
+            paths.NOWHERE
+            if classad.lookup(f"transfer{name}", job) is False
+            else paths.resolved(folder, lookup_string(name, job))
+            for name in ("out", "err")
         )
         tops = [
             arriving_name(name, sandbox.keeps_paths).partition("/")[0]
             for name in sandbox.outputs or ()
         ]
         expected = tops if sandbox.outputs is not None and all(tops) else None
-        remaps = remaps_in(lookup_string("transferoutputremaps", job))
+        # A file that its URL did not take returns under its own name.
+        remaps = {name: to for name, to in _remaps_of(job).items() if not urls.scheme_of(to)}
         return cls(folder, stdout, stderr, remaps, expected, lookup_string("userlog", job))
 
 
@@ -173,11 +220,8 @@ def remaps_in(text: str) -> dict[str, str]:
             re.sub(r"\\([;=])", r"\1", side).strip()
             for side in re.split(r"(?<!\\)=", pair, maxsplit=1)
         ]
-        if len(sides) != 2 or not all(sides):
-            raise InputError(
-                f"{excerpt(pair)} is not a remap", 'Write "name = new name; other = ...".'
-            )
-        if "://" in sides[1]:
-            raise InputError(f"Lull cannot send a file to {excerpt(sides[1])}", "Give a path.")
+        if len(sides) != 2 or not all(sides) or "://" in sides[0]:
+            cause = f"{excerpt(urls.without_secrets(pair))} is not a remap"
+            raise InputError(cause, 'Write "name = new name; other = ...".')
         remaps[sides[0]] = sides[1]
     return remaps

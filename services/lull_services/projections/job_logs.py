@@ -11,7 +11,8 @@ import msgspec
 
 from lull_events.model import facts, ids, keys
 from lull_events.model.checkpoints import change_list_name
-from lull_events.model.measures import Usage
+from lull_events.model.measures import Usage, size_of
+from lull_events.model.reason_codes import Code
 from lull_events.model.records import Attempt, ClusterRecord, Delivery, OutputDelivery, PoolState
 from lull_events.store import views
 from lull_events.store.connection import Command, Connection
@@ -22,6 +23,8 @@ from lull_services.state.apply import Change, Step
 
 _EVENTS_PER_DELIVERY = 2000
 _MOST_UNSTORED = 1000
+_INPUT_FAILURES = (Code.TransferInputError, Code.MaxTransferInputSizeExceeded)
+_OUTPUT_FAILURES = (Code.TransferOutputError, Code.MaxTransferOutputSizeExceeded)
 _NOWHERE = joblog.Place("scheduler", 0, 0, 0)  # where a workflow runs
 
 
@@ -139,6 +142,7 @@ def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
         proc = change.after.proc
         writer = joblog.Writer(cluster.id, proc, at_s)
         text = "".join(map(writer.note, _about_files(step.logged.fact, change)))
+        text += _about_transfers(writer, step.logged.fact, change)
         text += _about_attempt(writer, step.logged.fact, change) + _about_fate(writer, step, change)
         if text:
             yield proc, text
@@ -158,6 +162,25 @@ def _about_files(fact: facts.Fact, change: Change) -> list[str]:
         number = before.undelivered.attempt.number
         return [f"The files that attempt {number} left on the server are given up, since {why}"]
     return []
+
+
+def _about_transfers(writer: joblog.Writer, fact: facts.Fact, change: Change) -> str:
+    """A transfer is logged once it is over, since a desktop may yet decline a job that it gets."""
+    before, after = change
+    if (attempt := before.attempt) is None:
+        is_delivered = before.fate == "completed" and before.undelivered and after.is_final
+        return writer.finished_output() if is_delivered else ""
+    has_fetched = isinstance(fact, facts.JobStarted) and after.output_is_away
+    if has_fetched or (isinstance(fact, facts.JobNotStarted) and fact.code in _INPUT_FAILURES):
+        began = writer._replace(at_s=min(attempt.matched_ms // 1000, writer.at_s))
+        return began.started_input(_place(attempt)) + writer.finished_input()
+    if isinstance(fact, facts.JobCompleted | facts.JobExited | facts.JobPreempted):
+        is_evicted = isinstance(fact, facts.JobPreempted) and fact.code not in _OUTPUT_FAILURES
+        if fact.usage.sent and not is_evicted:
+            began = writer._replace(at_s=writer.at_s - fact.usage.sending_ms // 1000)
+            goes_on = isinstance(fact, facts.JobCompleted) and not after.is_final
+            return began.started_output() + ("" if goes_on else writer.finished_output())
+    return ""
 
 
 def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> str:
@@ -229,4 +252,6 @@ def _used(usage: Usage) -> joblog.Used:
         usage.user_cpu_ms // 1000,
         usage.system_cpu_ms // 1000,
         -(-usage.peak_memory_kb // 1024),
+        size_of(usage.sent),
+        size_of(usage.received),
     )

@@ -9,7 +9,8 @@ from lull_formats.errors import InputError
 from lull_formats.submit import Launch
 from lull_formats.submit.match_time import Expansion
 from lull_formats.submit.pinning import PIN_FLAGS
-from lull_formats.transfer.plans import Sandbox, is_sandboxed, names_in
+from lull_formats.transfer import urls
+from lull_formats.transfer.plans import Sandbox, input_urls, is_sandboxed, names_in
 from lull_pinning import compact, cpu_grant
 from lull_pinning.errors import PinningError
 from lull_pinning.masks import members
@@ -111,8 +112,10 @@ def launch(
     how = Launch.of
     if is_sandboxed(job, machine):
         how = Launch.in_sandbox
-        cross_platform.require_distinct((one.name for one in Sandbox.of(job).inputs), opsys)
-    own = cross_platform.usable_variables(expansion.of_environment(order.environment), opsys)
+        names = [*(one.name for one in Sandbox.of(job).inputs), *map(urls.name_of, input_urls(job))]
+        cross_platform.require_distinct(dict.fromkeys(names), opsys)
+    given = {n: text for n, text in order.environment.items() if not n.startswith(urls.SECRET)}
+    own = cross_platform.usable_variables(expansion.of_environment(given), opsys)
     limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
     if "OMP_NUM_THREADS" in own:
         del limits["OMP_THREAD_LIMIT"]  # which would overrule it

@@ -12,6 +12,7 @@ from operator import mul
 from lull_events.host import this_machine
 from lull_events.model.members import PROTOCOL
 from lull_formats.classad import quote
+from lull_formats.transfer.urls import SCHEMES
 from lull_pinning import compact
 from lull_pinning.errors import PinningError
 from lull_pinning.masks import mask_of
@@ -38,6 +39,7 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "UidDomain": quote(filesystem),
         "PartitionableSlot": "true",
         "HasFileTransfer": "true",
+        "HasFileTransferPluginMethods": quote(",".join(SCHEMES)),
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],
         "LullVersion": quote(version("lull-pool")),

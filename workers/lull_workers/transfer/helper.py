@@ -16,10 +16,13 @@ from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, Literal, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
+from lull_events.model.measures import Moved, Usage, traffic_of
+from lull_events.model.reason_codes import Code
 from lull_events.model.records import OutputDelivery
 from lull_events.model.requests import Exited, Outcome, StoredOutput, Unstartable
 from lull_events.store.connection import Connection, PoolDown
@@ -28,7 +31,13 @@ from lull_formats.errors import LullError
 from lull_formats.transfer import displaced, output_archive, selection
 from lull_formats.transfer.delivery import Receipt, Unpacker
 from lull_formats.transfer.plans import STDERR, STDOUT, Destination, Input, Sandbox, Saved
-from lull_workers.base.protocol import CANNOT_SEND_OUTPUT, TransferRequest, TransferResult
+from lull_formats.transfer.remote import Remote
+from lull_workers.base.protocol import (
+    CANNOT_FETCH_INPUT,
+    CANNOT_SEND_OUTPUT,
+    TransferRequest,
+    TransferResult,
+)
 from lull_workers.base.setup import Setup
 from lull_workers.system import Undecided, accounts, disk, locks, rights
 from lull_workers.transfer.cache import CACHE, make_room
@@ -39,6 +48,10 @@ _PATIENCE_S = 600.0  # with a server that is away
 _SILENCE_S = 60.0
 _BRIEF_BYTES = 16 * 2**20  # a tenth of a second's work
 _TROUBLES = (LullError, OSError, LookupError)
+_EXCESS_CODES = {
+    "input": Code.MaxTransferInputSizeExceeded.value,
+    "output": Code.MaxTransferOutputSizeExceeded.value,
+}
 _BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)  # on any machine
 
 
@@ -69,9 +82,15 @@ def with_retries(work: Callable[[Web], _Result], connection: Connection) -> _Res
 
 
 def fetch_inputs(request: TransferRequest, connection: Connection, quota: int) -> TransferResult:
-    """Fills the job's folder before giving it to the user, so nobody can plant a link in it."""
+    """Fills the job's folder before giving it to the user, so nobody can plant a link in it.
+
+    Its URLs and its saved files follow afterwards, with the user's rights.
+    """
     sandbox = msgspec.json.decode(request.sandbox, type=Sandbox)
     saved: Saved | None = msgspec.json.decode(request.saved, type=Saved | None)
+    staged_size = sum(one.size for one in sandbox.inputs)
+    if excess := _excess("input", staged_size, sandbox.most_in):
+        return TransferResult(outcome=excess)
     _lower_priority_for(one.size for one in (*sandbox.inputs, saved) if one)
     rights.make_private_folder(folder := Path(request.folder))
     for one in sandbox.inputs:
@@ -85,12 +104,33 @@ def fetch_inputs(request: TransferRequest, connection: Connection, quota: int) -
             path.mkdir(exist_ok=True)
     if request.account is not None:
         rights.give_away(folder, request.account)
-    if saved:
+    if sandbox.remote and sandbox.remote.downloads:
+        room = None if sandbox.most_in is None else sandbox.most_in - staged_size
+        if failure := _download(request, sandbox.remote, room):
+            return TransferResult(outcome=failure)
+    elif saved:
         _become(request.account, is_admitted=True)
+    if saved:
         there = Destination(request.folder, str(folder / STDOUT), str(folder / STDERR), {}, None)
         unpack = partial(output_archive.unpack, digest=saved.digest, to=there, only_streams=False)
         _fetch(connection, request.job, saved.attempt, unpack)
     return TransferResult()
+
+
+def _download(request: TransferRequest, remote: Remote, room: int | None) -> Outcome | None:
+    """Becomes the job's user, and fetches its URLs."""
+    from lull_workers.transfer import url_files
+
+    downloader = url_files.Downloader(remote, request.folder)
+    rights.lower_priority()  # the sizes are not known, and later it may lack the right
+    _become(request.account, is_admitted=True)
+    try:
+        downloader.run(room)
+    except url_files.Failure as failure:
+        is_excess = isinstance(failure, url_files.TooLarge)
+        code = _EXCESS_CODES["input"] if is_excess else CANNOT_FETCH_INPUT
+        return Unstartable(f"Failed to fetch the job's input: {failure}", code, failure.number)
+    return None
 
 
 def _cached(
@@ -126,35 +166,77 @@ def _cached(
 
 
 def send_outputs(request: TransferRequest, connection: Connection) -> TransferResult:
+    sandbox, outcome = msgspec.json.decode(request.sandbox, type=Sandbox), request.outcome
+    received, moved = [_staged(request, sandbox)], list[Moved]()
+    uploader = None
+    if sandbox.remote:
+        from lull_workers.transfer import url_files
+
+        downloaded = url_files.downloaded(request.folder)
+        received += (Moved(route, 1, file.size) for route, file in downloaded)
+        if isinstance(outcome, Exited):
+            uploader = url_files.Uploader(sandbox.remote, request.folder)
+        sandbox = replace(sandbox, inputs=[*sandbox.inputs, *(file for _, file in downloaded)])
     _lower_priority_for(_sizes_in(request.folder))
     _become(request.account, is_admitted=True)
-    sandbox, outcome = msgspec.json.decode(request.sandbox, type=Sandbox), request.outcome
     folder = selection.JobFolder(request.folder, sandbox)
 
-    def send(selected: selection.Selection, saves: bool = False) -> StoredOutput:
+    def send(
+        selected: selection.Selection, instead: Outcome | None = None, saves: bool = False
+    ) -> TransferResult:
         path = f"/files/{request.job}/outputs/{request.attempt}"
         sent = with_retries(lambda web: web.put(path, output_archive.packed(*selected)), connection)
-        return StoredOutput(*sent, saves)
+        traffic = traffic_of(_counted(selected.entries), *moved)
+        usage = Usage(received=traffic_of(*received), sent=traffic)
+        return TransferResult(StoredOutput(*sent, saves), instead, usage=usage)
 
     succeeded = outcome == Exited(exit_code=sandbox.success_code)
     try:
         if not isinstance(outcome, Exited):
             if sandbox.when == "ON_EXIT_OR_EVICT":
-                return TransferResult(send(folder.everything(), saves=True))
-            return TransferResult(send(folder.only_streams(selection.STOPPED)))
+                return send(folder.everything(), saves=True)
+            return send(folder.only_streams(selection.STOPPED))
         if not succeeded and sandbox.when == "ON_SUCCESS":
-            return TransferResult(send(folder.only_streams(selection.FAILED)))
-        missing = (outputs := folder.outputs()).remarks.left.get(selection.MISSING, [])
+            return send(folder.only_streams(selection.FAILED))
+        outputs = folder.outputs()
+        if excess := _excess("output", _counted(outputs.entries).size, sandbox.most_out):
+            return send(folder.only_streams(selection.UNSENT), excess)
+        if uploader:
+            outputs = outputs._replace(entries=uploader.run(outputs.entries))
+            moved += uploader.moved
+            if failure := uploader.failure:
+                cause = f"{failure}. The files that were not sent return to the job's folder"
+                return send(outputs, _cannot_send(cause, failure.number))
+        missing = outputs.remarks.left.get(selection.MISSING, [])
         # A job that has failed keeps its own result, which says more than a missing file does.
         lack = _cannot_send(f"it did not make {', '.join(missing)}", errno.ENOENT)
-        return TransferResult(send(outputs), lack if missing and succeeded else None)
+        return send(outputs, lack if missing and succeeded else None)
     except (WebRefused, output_archive.BadArchive, OSError) as error:
         lost = _cannot_send(str(error), getattr(error, "errno", 0) or 0)
+        if uploader and uploader.failure:
+            lost = _cannot_send(f"{uploader.failure}, and {error}", uploader.failure.number)
         with suppress(WebRefused, OSError):  # the names of the files may be too much as well
-            return TransferResult(send(folder.only_streams(selection.UNSENT)), lost)
-        return TransferResult(
-            send(selection.Selection(folder.streams(), output_archive.Remarks())), lost
-        )
+            return send(folder.only_streams(selection.UNSENT), lost)
+        return send(selection.Selection(folder.streams(), output_archive.Remarks()), lost)
+
+
+def _staged(request: TransferRequest, sandbox: Sandbox) -> Moved:
+    """What the job gets from the server."""
+    saved: Saved | None = msgspec.json.decode(request.saved, type=Saved | None)
+    sizes = [one.size for one in (*sandbox.inputs, saved) if one and one.digest]
+    return Moved("Cedar", len(sizes), sum(sizes))
+
+
+def _counted(entries: list[output_archive.Entry]) -> Moved:
+    sizes = [os.path.getsize(one.path) for one in entries if os.path.isfile(one.path)]
+    return Moved("Cedar", len(sizes), sum(sizes))
+
+
+def _excess(what: Literal["input", "output"], size: int, most: int | None) -> Outcome | None:
+    if most is None or size <= most:
+        return None
+    amounts = f"{-(-size // 2**20):,} MB, and max_transfer_{what}_mb is {most // 2**20:,}"
+    return Unstartable(f"The job's {what} is {amounts}", _EXCESS_CODES[what], 0)
 
 
 def _cannot_send(cause: str, number: int) -> Outcome:

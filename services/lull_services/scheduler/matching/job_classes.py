@@ -19,6 +19,7 @@ ROOTS = (
     "pinflags",
     "filesystemdomain",
     "inputsstaged",
+    "wanttransferpluginmethods",
     "concurrencylimits",
     "acctgroup",
     "accountinggroup",

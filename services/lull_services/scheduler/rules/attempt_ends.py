@@ -93,7 +93,9 @@ def _without_result(
 ) -> Fact:
     about, reason = (job.id, attempt.number, attempt.machine), attempt.stop_reason or reason
     if not attempt.started:
-        return facts.JobNotStarted(*about, reason, *(codes if is_at_fault else ()))
+        # A download that fills every disk must come to an end, so that counts too.
+        counts = is_at_fault or codes[0] == Code.ScratchDirError
+        return facts.JobNotStarted(*about, reason, *(codes if counts else ()))
     saved = next((one.usage for one in job.checkpoints if one.attempt == attempt.number), None)
     if saved and at_checkpoint:
         saved = usage

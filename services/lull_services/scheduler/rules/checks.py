@@ -8,8 +8,9 @@ from lull_formats import classad, mail, start_times
 from lull_formats.errors import InputError, excerpt
 from lull_formats.start_times import differs_by_job, has_start_time
 from lull_formats.submit import Launch, unhonoured
+from lull_formats.submit.commands import URL_ATTRIBUTES
 from lull_formats.table import MAX_ATTRIBUTES, Table
-from lull_formats.transfer import plans
+from lull_formats.transfer import plans, urls
 
 MAX_ROW_CHARACTERS = 2**20  # an ad and an environment travel with every start
 MAX_PARSED_CHARACTERS = 200_000  # nobody else is served while a request is parsed
@@ -20,11 +21,13 @@ MAX_START_TIMES = 10_000  # jobs in a cluster, if each may have its own
 _STRING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"', re.DOTALL)
 _STRINGS = ("cmd", "args", "arguments", "iwd", "in", "out", "err", "killsig", "jobdescription")
 _LITERAL_STRINGS = ("concurrencylimits", "jobbatchname", "notifyuser", "emailattributes")
+_OUTPUT_PLACES = ("transferoutputremaps", "outputdestination", "outputdirectory")
 _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
     *("pinflags", plans.STAGED.lower(), plans.MANIFEST.lower(), "shouldtransferfiles"),
     *(plans.REASON.lower(), "jobuniverse"),
-    "transferinput",  # the files were sent at submission
+    *("transferinput", "publicinputfiles"),  # the files were sent at submission
+    *(plans.SCHEMES.lower(), plans.SPOOLED.lower(), "ec2accesskeyid", "ec2secretaccesskey"),
     *("environment", "env"),  # it is not in the ad
 )
 
@@ -104,12 +107,10 @@ def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
         if ads.cell(plans.STAGED, proc) and _names_what_was_sent(name.lower(), ads, proc):
             cause = f"{name} cannot be changed, since the job's files were sent at submission."
             raise Refusal("forbidden", f"{cause} Submit the job again.")
-        is_remap = name.lower() == "transferoutputremaps" and attributes[name] != '""'
-        if is_remap and not ads.cell(plans.STAGED, proc):
-            cause = f"{name} would do nothing, since the job works in place."
-            raise Refusal("invalid", f"{cause} Submit the job again, with the remaps.")
     check_attributes(Table(common=ads.row(proc)))
     _check_honoured(Table(common=attributes))
+    for name, text in attributes.items():
+        _check_new_place(ads, proc, name, text)
     _check_strings(ads.row(proc), attributes)
     _check_count(ads)
     edited = sum(len(span[2]) + 20 for spans in ads.edits.values() for span in spans)
@@ -118,6 +119,18 @@ def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
     _check_width(ads, "an ad")
     _check_program(ads, proc)
     _check_start_time(ads, proc)
+
+
+def _check_new_place(ads: Table, proc: int, name: str, text: str) -> None:
+    """Refuses an edit of where a job's files come from or go to, if it would not take effect."""
+    has_url = name.lower() in URL_ATTRIBUTES and "://" in text
+    is_for_transfer = has_url or (name.lower() in _OUTPUT_PLACES and text != '""')
+    if is_for_transfer and not ads.cell(plans.STAGED, proc):
+        cause = f"{name} would do nothing, since the job works in place."
+        raise Refusal("invalid", f"{cause} Submit the job again, with that command.")
+    if has_url and urls.has_hidden_parts(text):
+        cause = "a URL's password or query is kept with the job's environment, which is fixed."
+        raise Refusal("forbidden", f"{cause} Submit the job again.")
 
 
 def _names_what_was_sent(name: str, ads: Table, proc: int) -> bool:

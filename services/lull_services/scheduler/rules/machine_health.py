@@ -29,6 +29,11 @@ _TRIAL_MS = 10_000
 _LONGEST_STREAK = 50
 _REMEMBERED = 2000
 _CANNOT_RUN = (126, 127)  # what a shell exits with if a program is missing, or not executable
+_SAME_EVERYWHERE = (
+    Code.TransferOutputError,  # it has run
+    Code.MaxTransferInputSizeExceeded,
+    Code.MaxTransferOutputSizeExceeded,
+)
 _STARTING_MS = 10_000  # such an exit after this long is the job's own
 
 _Key = TypeVar("_Key")
@@ -75,7 +80,7 @@ def _how_it_failed(cluster: ClusterRecord, job: JobRecord, outcome: requests.Out
 def _machines_to_try(outcome: requests.Outcome, usage: Usage) -> int:
     """On how many machines a job may end in this way before that is its result."""
     match outcome:
-        case requests.Unstartable(code=code) if code != Code.TransferOutputError:  # it has run
+        case requests.Unstartable(code=code) if code not in _SAME_EVERYWHERE:
             return STREAK if code == Code.IwdError else 2  # few machines may have its folder
         case requests.Exited(code) if code in _CANNOT_RUN and usage.wall_ms < _STARTING_MS:
             return 2
