@@ -65,9 +65,9 @@ def running(folders: Folders) -> dict[Service, psutil.Process]:
     found = {}
     for service, process in _marked(folders):
         with contextlib.suppress(ProcessLookupError, psutil.Error):
-            # A job's first process leads a session too, and is a fork of the spawner until exec.
-            is_fork = any(word.endswith(".spawner") for word in process.cmdline())
-            if os.getsid(process.pid) == process.pid and not is_fork:
+            # A worker's helpers may lead sessions too, as does a job's process before its exec.
+            is_helper = any(word.startswith("lull_workers.") for word in process.cmdline())
+            if os.getsid(process.pid) == process.pid and not is_helper:
                 found[service] = process
     return found
 
