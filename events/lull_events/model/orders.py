@@ -60,4 +60,16 @@ class Introduce(Struct, frozen=True, tag="introduce"):
     """Asks a desktop to report everything again, since the scheduler is new or does not know it."""
 
 
-Order: TypeAlias = StartJob | StopJob | Renew | Introduce
+class OpenTunnel(Struct, frozen=True, tag="open_tunnel"):
+    """The job's user waits for the desktop at the web service. What for, they will say there."""
+
+    job: str
+    attempt: int
+    tunnel: str
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.job, self.attempt
+
+
+Order: TypeAlias = StartJob | StopJob | Renew | Introduce | OpenTunnel

@@ -31,6 +31,7 @@ from lull_services.scheduler.rules import (
     draining,
     membership,
     request_warnings,
+    running_jobs,
     senders,
     user_requests,
 )
@@ -127,6 +128,12 @@ class Scheduler:
             if isinstance(request, requests.ChoreDone):
                 self._record(self._engine.chore_done(sender.name, request), now, str(sender))
                 return Answer(request.key, True, self.state.position)
+            if isinstance(request, requests.OpenTunnel):
+                self._dispatcher.send_once(*running_jobs.tunnel_order(self.state, sender, request))
+                return Answer(request.key, True, self.state.position)
+            if isinstance(request, requests.GetAttribute):
+                text = running_jobs.attribute(self.state, sender.name, request)
+                return Answer(request.key, True, self.state.position, message=text)
             decided = self._decide(sender, request, now)
             warnings = request_warnings.warnings(self.state, self._groups, decided)
         except Refusal as refusal:
@@ -209,7 +216,8 @@ class Scheduler:
         | requests.MemberRequest
         | requests.DesktopRequest
         | requests.Delivered
-        | requests.AtHome,
+        | requests.AtHome
+        | requests.SetAttributes,
         now: Now,
     ) -> list[Fact]:
         if isinstance(request, requests.AboutMembers):
@@ -220,6 +228,8 @@ class Scheduler:
             return desktop_reports.decide_delivery(self.state, sender, request)
         if isinstance(request, requests.AtHome):
             return self._engine.at_home(sender.name, request, now.steady_ms)
+        if isinstance(request, requests.SetAttributes):
+            return running_jobs.set_attributes(self.state, self._groups, sender.name, request)
         if not isinstance(request, requests.Report):
             return user_requests.decide(self.state, self._groups, sender, request)
         if isinstance(request, requests.Heartbeat):

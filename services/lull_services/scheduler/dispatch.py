@@ -54,6 +54,9 @@ class Dispatcher(Part):
         taken, self._orders = self._orders, []
         return taken
 
+    def send_once(self, machine: str, order: Order) -> None:
+        self._orders.append((machine, order))
+
     def sample_of(self, machine: str) -> Sample | None:
         return self._contacts[machine].sample
 
