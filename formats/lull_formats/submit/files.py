@@ -7,6 +7,8 @@ from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.paths import NOWHERE, are_alike, is_on_windows, resolved
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, is_unicode
+from lull_formats.submit.transfer import checked_place, refuse_in_place
+from lull_formats.transfer import urls
 
 
 def _folder(job: Commands) -> str:
@@ -26,6 +28,7 @@ def executable(job: Commands) -> dict[str, str]:
             is_known = text.lower() == "cmd.exe" or (
                 is_on_windows(text) and not job.submitter.is_windows
             )
+            is_known |= f"/{os.path.basename(text)}" in job.get("transfer_input_files", str, "")
             if not (is_known or os.path.isfile(os.path.join(_folder(job), text))):
                 job.warn("executable", f"{text} is not here. A desktop without it holds the job.")
             return text
@@ -90,7 +93,7 @@ def streams(job: Commands) -> dict[str, str]:
         return NOWHERE if job.submitter.is_windows and text.upper() == "NUL" else text
 
     folder = _folder(job)
-    stdin, log = (job.get(command, stream, "") for command in ("input", "log"))
+    stdin, log = stream(job.get("input", checked_place, "")), job.get("log", stream, "")
     here = str(job.submitter.folder)
     kept = [
         ("input or log", folder, stdin),
@@ -112,7 +115,9 @@ def streams(job: Commands) -> dict[str, str]:
                 raise InputError(cause, "Give it another name.")
         return text
 
-    if (
+    if urls.scheme_of(stdin):
+        refuse_in_place(job, "input")
+    elif (
         stdin not in ("", NOWHERE)
         and "$$(" not in stdin
         and not os.path.exists(os.path.join(folder, stdin))

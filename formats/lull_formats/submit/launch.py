@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from lull_formats import classad, paths, words
 from lull_formats.classad import Ad, lookup_string
 from lull_formats.paths import NOWHERE
+from lull_formats.transfer import urls
 from lull_formats.transfer.plans import STDERR, STDOUT
 
 
@@ -43,8 +44,14 @@ class Launch(Struct, frozen=True):
 
         def arrived(name: str, switch: str) -> str:
             path = lookup_string(name, job) or NOWHERE
+            if urls.scheme_of(path):
+                return urls.name_of(path)
             stays = path == NOWHERE or classad.lookup(switch, job) is False
             return path if stays else paths.name_of(paths.resolved(at_home.folder, path))
+
+        def written(name: str, at_home: str) -> str:
+            stays = classad.lookup(f"transfer{name}", job) is False
+            return (lookup_string(name, job) or NOWHERE) if stays else places[at_home]
 
         at_home = cls.of(job)
         is_one_file = paths.are_alike(at_home.stdout, at_home.stderr)
@@ -54,8 +61,8 @@ class Launch(Struct, frozen=True):
             at_home,
             argv=[arrived("cmd", "transferexecutable"), *at_home.argv[1:]],
             stdin=arrived("in", "transferin"),
-            stdout=places[at_home.stdout],
-            stderr=places[at_home.stderr],
+            stdout=written("out", at_home.stdout),
+            stderr=written("err", at_home.stderr),
         )
 
     def moved_to(self, folder: str) -> Self:

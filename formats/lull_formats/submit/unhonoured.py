@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lull_formats import classad
 from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import boolean
-from lull_formats.submit.commands import FILE_ATTRIBUTES, Commands, NotHonoured, Rule, refuse_url
+from lull_formats.submit.commands import FILE_ATTRIBUTES, Commands, NotHonoured, Rule, check_urls
 
 _Test = Callable[[classad.Value], bool]
 
@@ -29,10 +29,6 @@ def _is_on(value: classad.Value) -> bool:
 
 def _is_at_most_one(value: classad.Value) -> bool:
     return value in (0, 1)
-
-
-def _is_negative(value: classad.Value) -> bool:
-    return isinstance(value, int) and value < 0
 
 
 class _Unsupported(NamedTuple):
@@ -74,26 +70,11 @@ _COMMANDS = {
     **_group("Use initialdir.", remote_initialdir="RemoteIwd"),
     **_group(
         _FILES,
-        output_destination="OutputDestination",
-        output_directory="OutputDirectory",
         checkpoint_destination="CheckpointDestination",
         transfer_plugins="TransferPlugins",
     ),
-    **_group("Use transfer_input_files.", public_input_files="PublicInputFiles"),
-    **_group(_FILES, _is_on, transfer_output="TransferOut", transfer_error="TransferErr"),
     **_group(_OUT, _is_on, erase_output_and_error_on_restart="", want_job_networking=""),
-    **_group(
-        _OUT,
-        _is_negative,
-        max_transfer_input_mb="MaxTransferInputMB",
-        max_transfer_output_mb="MaxTransferOutputMB",
-    ),
     **_group(_OUT, mount_under_scratch="MountUnderScratch", primary_unix_group=""),
-    **_group(
-        _ENCRYPTION,
-        encrypt_input_files="EncryptInputFiles",
-        encrypt_output_files="EncryptOutputFiles",
-    ),
     **_group(_ENCRYPTION, _is_off, encrypt_execute_directory="EncryptExecuteDirectory"),
     **_group(
         _CREDENTIAL,
@@ -185,4 +166,4 @@ def check_attribute(name: str, text: str) -> None:
     if unsupported and not _is_harmless(text, unsupported.is_harmless):
         raise NotHonoured(f"Lull cannot honour {excerpt(text)}", unsupported.advice)
     if name.lower() in FILE_ATTRIBUTES:
-        refuse_url(text)
+        check_urls(name, text)
