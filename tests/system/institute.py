@@ -33,6 +33,7 @@ _CLIENT = (
     *("lull", "lull_events", "lull_formats", "lull_pinning", "lull_services", "lull_workers"),
     *("charset_normalizer", "click", "hiredis", "msgspec", "platformdirs", "psutil", "regex"),
     "rich",
+    "websockets",
 )
 
 

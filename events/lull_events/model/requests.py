@@ -469,7 +469,14 @@ AttemptUpdate: TypeAlias = (
     Started | Paused | Resumed | Pinned | MemoryRaised | Checkpointed | CheckpointFailed | Ended
 )
 DesktopRequest: TypeAlias = (
-    Advertise | Heartbeat | OwnerLeft | OwnerArrived | Leaving | ChoresRan | AttemptUpdate
+    Advertise
+    | Heartbeat
+    | OwnerLeft
+    | OwnerArrived
+    | Leaving
+    | ChoresRan
+    | AttemptUpdate
+    | SetAttributes
 )
 MemberRequest: TypeAlias = AddUser | RevokeUser | Invite | RevokeMachine | Join | Vouch | Retire
 Request: TypeAlias = (
@@ -483,6 +490,8 @@ Request: TypeAlias = (
     | Delivered
     | AtHome
     | ChoreDone
+    | OpenTunnel
+    | GetAttribute
 )
 
 TYPES: dict[str, type[Request]] = {one.__struct_config__.tag: one for one in get_args(Request)}
