@@ -99,6 +99,7 @@ POLICY_RULES: dict[str, Rule] = {
     **dict.fromkeys(("max_idle", "materialize_max_idle"), _max_idle),
     "max_materialize": plain("max_materialize", "JobMaterializeLimit", values.count),
     "nice_user": plain("nice_user", "NiceUser", values.flag),
+    "want_io_proxy": plain("want_io_proxy", "WantIOProxy", values.flag),
     "allow_guest": plain("allow_guest", "AllowGuest", values.flag),
     "request_gpus": plain("request_gpus", "RequestGPUs", values.amount("1")),
     "concurrency_limits": plain("concurrency_limits", "ConcurrencyLimits", values.limits),
