@@ -20,7 +20,7 @@ _SETTINGS = (
     *("OWNER_PROGRAMS", "ALLOWED_HOURS", "MaxSuspendTime", "HighLoad", "BackgroundLoad"),
     *("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "StartIdleTime", "ContinueIdleTime"),
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
-    *("SCRATCH_DIR", "TRANSFER_QUOTA_MB", "UID_DOMAIN"),
+    *("SCRATCH_DIR", "TRANSFER_QUOTA_MB", "UID_DOMAIN", "APPTAINER", "SOFTWARE_CACHE_MB"),
     *mail.NAMES,
     *(
         "TIME_ZONE",
@@ -39,6 +39,7 @@ _IGNORED = {
         "A desktop is one partitionable slot, sized by NUM_CPUS and MEMORY."
     ),
     r"CONSOLE_DEVICES|STARTD_HAS_BAD_UTMP|KBDD_\w+": "OWNER_SOURCES says what is watched.",
+    r"SINGULARITY(_\w+)?|DOCKER(_\w+)?": "APPTAINER names the program that runs containers.",
     r"JOB_RENICE_INCREMENT": "Jobs always run at idle priority.",
     r"(STARTD_CRON|BENCHMARKS)_\w+|RUNBENCHMARKS": "STARTD_ATTRS adds to the machine's ad.",
     r"POLLING_INTERVAL|UPDATE_INTERVAL": "The policy is evaluated at every input.",

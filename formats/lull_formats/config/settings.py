@@ -54,6 +54,8 @@ class DesktopSettings(Struct, frozen=True):
     criu: str = "criu"  # a path, or a name to look up
     owner_accounts: tuple[str, ...] = ()
     reserved_disk_mb: int | None = None  # None leaves it to the disk's size
+    apptainer: str = "apptainer"  # a path, or a name to look up
+    software_cache_mb: int = 20_480  # of all users' images and environments together
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -94,6 +96,8 @@ class DesktopSettings(Struct, frozen=True):
                 raise error.at(origin_of(config, "ALLOWED_HOURS"), "ALLOWED_HOURS") from None
         if domain := value_of(config, "UID_DOMAIN"):
             ad["UidDomain"] = classad.quote(domain.strip('"'))
+        if "/" in (apptainer := _program(config, "APPTAINER")):  # for submissions made here
+            ad["ApptainerPath"] = classad.quote(apptainer)
         ad |= _gpus(config)
         for listing in ("STARTD_ATTRS", "STARTD_EXPRS"):
             for name in re.findall(r"[^,\s]+", value_of(config, listing)):
@@ -102,14 +106,26 @@ class DesktopSettings(Struct, frozen=True):
                     cause = f"{listing} lists {excerpt(name)}, which is not defined"
                     raise InputError(cause, advice, origin_of(config, listing))
                 ad[name] = _text(config, name)
-        programs = tuple(words_of(config, "OWNER_PROGRAMS"))
-        use_cgroups, scratch = bool(value_of(config, "BASE_CGROUP")), path_of(config, "SCRATCH_DIR")
-        quota_mb = transfer_quota_mb(config)
-        criu = value_of(config, "CRIU").strip('"')
-        criu = path_of(config, "CRIU") if "/" in criu else criu
-        sources, owners = _owner_sources(config), tuple(words_of(config, "OWNER_ACCOUNTS"))
-        reserved_mb = _reserved_disk_mb(config)
-        return cls(ad, sources, use_cgroups, programs, scratch, quota_mb, criu, owners, reserved_mb)
+        cache_mb = number_of(config, "SOFTWARE_CACHE_MB", "Give a number of MB.", 1, 2**40)
+        return cls(
+            ad,
+            _owner_sources(config),
+            use_cgroups=bool(value_of(config, "BASE_CGROUP")),
+            owner_programs=tuple(words_of(config, "OWNER_PROGRAMS")),
+            scratch=path_of(config, "SCRATCH_DIR"),
+            transfer_quota_mb=transfer_quota_mb(config),
+            criu=_program(config, "CRIU"),
+            owner_accounts=tuple(words_of(config, "OWNER_ACCOUNTS")),
+            reserved_disk_mb=_reserved_disk_mb(config),
+            apptainer=apptainer,
+            software_cache_mb=int(cache_mb),
+        )
+
+
+def _program(config: Config, name: str) -> str:
+    """A program's whole path, or the name to look up."""
+    written = value_of(config, name).strip('"')
+    return path_of(config, name) if "/" in written else written
 
 
 def _text(config: Config, name: str) -> str:

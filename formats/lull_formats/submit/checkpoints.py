@@ -1,7 +1,7 @@
 """The submit commands for checkpoints."""
 
 from lull_formats.errors import InputError
-from lull_formats.submit import values
+from lull_formats.submit import software, values
 from lull_formats.submit.commands import Commands, Rule, plain
 
 _WANTED = values.one_of({"auto": "true", "true": "true", "false": "false", "none": "false"})
@@ -11,6 +11,9 @@ def _wanted(job: Commands) -> dict[str, str]:
     is_standard = job.get("universe", str.lower, "") == "standard"
     if job.get("checkpoint", _WANTED, "true" if is_standard else "false") == "false":
         return {}
+    if software.has_image(job):
+        advice = "Let the program save its own state, with checkpoint_exit_code."
+        raise job.error("checkpoint", "Lull cannot take an image of a running container", advice)
     return {"WantCheckpoint": "true"}
 
 

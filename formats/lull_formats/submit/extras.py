@@ -9,6 +9,7 @@ from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
 from lull_formats.submit.pinning import PINNING_COMMANDS
 from lull_formats.submit.sizes import RETRY_COMMANDS
+from lull_formats.submit.software import SOFTWARE_COMMANDS, SOFTWARE_RULES
 from lull_formats.submit.start_times import START_RULES
 from lull_formats.submit.transfer import TRANSFER_RULES
 from lull_formats.submit.unhonoured import UNHONOURED_RULES, rule_for_family
@@ -18,7 +19,15 @@ def _by_spelling(rules: dict[str, Rule]) -> dict[str, Rule]:
     return {spelling: rule for name, rule in rules.items() for spelling in spellings(name)}
 
 
-_RULES = POLICY_RULES | MAIL_RULES | TRANSFER_RULES | CHECKPOINT_RULES | START_RULES | IGNORED_RULES
+_RULES = {
+    **POLICY_RULES,
+    **MAIL_RULES,
+    **TRANSFER_RULES,
+    **SOFTWARE_RULES,
+    **CHECKPOINT_RULES,
+    **START_RULES,
+    **IGNORED_RULES,
+}
 _BY_SPELLING = _by_spelling(_RULES)
 _REFUSING = _by_spelling(UNHONOURED_RULES)
 
@@ -28,6 +37,7 @@ KNOWN_COMMANDS = frozenset(
         *UNHONOURED_RULES,
         *PINNING_COMMANDS,
         *RETRY_COMMANDS,
+        *SOFTWARE_COMMANDS,
         *("request_cpus", "request_memory", "request_disk"),
         *("universe", "executable", "arguments", "shell", "environment", "getenv", "initialdir"),
         *("input", "output", "error", "log", "stream_output", "stream_error"),

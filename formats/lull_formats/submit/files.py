@@ -5,7 +5,7 @@ import os
 from lull_formats.classad import quote
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.paths import NOWHERE, are_alike, is_on_windows, resolved
-from lull_formats.submit import values
+from lull_formats.submit import software, values
 from lull_formats.submit.commands import Commands, is_unicode
 from lull_formats.submit.transfer import checked_place, refuse_in_place
 from lull_formats.transfer import urls
@@ -19,6 +19,11 @@ def _folder(job: Commands) -> str:
         return path
 
     return job.get("initialdir", existing, str(job.submitter.folder))
+
+
+def shell(job: Commands) -> list[str]:
+    """What runs the `shell` command. A container's shell is Linux's, whoever submits the job."""
+    return ["/bin/sh", "-c"] if software.has_image(job) else job.submitter.shell
 
 
 def executable(job: Commands) -> dict[str, str]:
@@ -37,7 +42,9 @@ def executable(job: Commands) -> dict[str, str]:
             raise _missing_executable(text, path, job.submitter.environ.get("PATH", ""))
         if job.submitter.is_windows or path.lower().endswith((".exe", ".bat", ".cmd")):
             return path
-        if _is_script_with_crlf(path):
+        first_line = _first_line(path)
+        software.check_interpreter(job, path, first_line)
+        if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
             cause = f"{text} is a script with CRLF (DOS/Windows) line endings, and cannot start"
             raise InputError(cause, f"Run dos2unix {text}.")
         if not os.access(path, os.X_OK):
@@ -46,7 +53,9 @@ def executable(job: Commands) -> dict[str, str]:
 
     if job.get("shell", str, ""):
         # Every machine has its own shell, and this one's may not start there.
-        return _program(job.submitter.shell[0]) | {"TransferExecutable": "false"}
+        return _program(shell(job)[0]) | {"TransferExecutable": "false"}
+    if (name := software.program_in_software(job)) is not None:
+        return _program("") | {"Cmd": quote(name), "TransferExecutable": "false"}
     if not (path := job.get("executable", checked, "")):
         cause = "No 'executable' parameter was provided"
         raise InputError(cause, "Add a line 'executable = PROGRAM'.", Origin(job.file))
@@ -79,13 +88,12 @@ def _missing_executable(text: str, path: str, search_path: str) -> InputError:
     return InputError(f"Can't access executable file {text}: {reason}", advice)
 
 
-def _is_script_with_crlf(path: str) -> bool:
+def _first_line(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            first_line = file.readline(1024)
+            return file.readline(1024)
     except OSError:
-        return False  # a program need not be readable to run
-    return first_line.startswith(b"#!") and first_line.endswith(b"\r\n")
+        return b""  # a program need not be readable to run
 
 
 def streams(job: Commands) -> dict[str, str]:

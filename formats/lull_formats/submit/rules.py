@@ -8,11 +8,12 @@ from lull_formats.classad import quote
 from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import Definition
 from lull_formats.mail import Notification
-from lull_formats.submit import files, sizes, values
+from lull_formats.submit import files, sizes, software, values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
 from lull_formats.submit.unhonoured import check_attribute
 
 HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15
+_VANILLA = ("vanilla", "container", "docker", "standard", "5")  # all one universe in an ad
 _FOR_WINDOWS = re.compile(r'opsys\w*\s*=\??=\s*"windows', re.IGNORECASE)
 _NAMES_OF_THE_SYSTEM = frozenset(
     f"opsys{part}" for part in ("", "andver", "longname", "shortname", "name", "legacy")
@@ -21,7 +22,7 @@ _NAMES_OF_THE_SYSTEM = frozenset(
 
 def _arguments(job: Commands) -> dict[str, str]:
     if script := job.get("shell", str, ""):
-        return {"Arguments": quote(words.join_new([*job.submitter.shell[1:], script]))}
+        return {"Arguments": quote(words.join_new([*files.shell(job)[1:], script]))}
     return job.get("arguments", values.arguments, {"Arguments": '""'})
 
 
@@ -38,9 +39,10 @@ def _requirements(job: Commands) -> dict[str, str]:
         )
     if "arch" not in mentioned:
         clauses.append(f"(TARGET.Arch == {quote(job.submitter.arch)})")
-    if mentioned.isdisjoint(_NAMES_OF_THE_SYSTEM):
+    if mentioned.isdisjoint(_NAMES_OF_THE_SYSTEM) and not software.has_image(job):
         clauses.append(f"(TARGET.OpSys == {quote(job.submitter.opsys)})")
     clauses += [
+        *software.clauses(job),
         "(TARGET.Disk >= RequestDisk)",
         "(TARGET.Memory >= RequestMemory)",
         "((TARGET.FileSystemDomain == MY.FileSystemDomain) || (TARGET.HasFileTransfer))",
@@ -84,9 +86,9 @@ def _delimiter(job: Commands) -> dict[str, str]:
 
 def universe(job: Commands) -> dict[str, str]:
     def known(text: str) -> str:
-        if text.lower() in ("local", "scheduler", "docker", "container", "parallel", "java", "vm"):
+        if text.lower() in ("local", "scheduler", "parallel", "java", "vm"):
             raise NotHonoured(f"Lull has no {text} universe", "Use universe = vanilla.")
-        return values.one_of({"vanilla": "5", "standard": "5", "5": "5"})(text)
+        return values.one_of(dict.fromkeys(_VANILLA, "5"))(text)
 
     return {"JobUniverse": job.get("universe", known, "5")}
 
@@ -125,6 +127,7 @@ _WHEN = values.one_of({w.lower(): quote(w) for w in ("ON_EXIT", "ON_EXIT_OR_EVIC
 
 RULES: tuple[Rule, ...] = (
     universe,
+    software.software_rule,
     files.executable,
     _arguments,
     files.streams,

@@ -41,7 +41,7 @@ def _group(advice: str, test: _Test = _never, **attributes: str) -> dict[str, _U
     return {command: _Unsupported(name, advice, test) for command, name in attributes.items()}
 
 
-_CONTAINER = "Take the line out, and start the container's runtime as the job's executable."
+_PORTS = "Take the line out. A container uses its desktop's network, with no mapping of ports."
 _CREDENTIAL = "Take the line out, and name the credential's file in transfer_input_files."
 _FILES = "Take the line out. Files go to and from the job's folder, or where a remap says."
 _GPU = "Take the line out, and name the machines that have such a GPU in requirements."
@@ -52,7 +52,7 @@ _SKIP = "Leave out the jobs that are not to run."
 _ENCRYPTION = "Take the line out, and encrypt the files yourself."
 
 _COMMANDS = {
-    **_group(_CONTAINER, container_image="ContainerImage", docker_image="DockerImage"),
+    **_group(_PORTS, container_service_names="ContainerServiceNames"),
     **_group("Use max_idle or max_materialize.", _is_off, next_job_start_delay="NextJobStartDelay"),
     **_group("Use concurrency_limits.", concurrency_limits_expr=""),
     **_group(_SKIP, _is_off, noop_job="IsNoopJob", skip_if_dataflow="SkipIfDataflow"),
@@ -86,10 +86,6 @@ _COMMANDS = {
 }
 # Features that submit files ask for by an attribute, and not by a command.
 _ONLY_ATTRIBUTES = (
-    _Unsupported("SingularityImage", _CONTAINER),
-    _Unsupported("ApptainerImage", _CONTAINER),
-    _Unsupported("WantDocker", _CONTAINER, _is_off),
-    _Unsupported("WantContainer", _CONTAINER, _is_off),
     _Unsupported("PreCmd", _WRAPPER),
     _Unsupported("PostCmd", _WRAPPER),
     _Unsupported("CommonInputFiles", "Use transfer_input_files."),
@@ -105,8 +101,7 @@ _ATTRIBUTES = {
 _QUALIFIERS = {
     _ELSEWHERE: r"(arc|azure|ec2|gce|vm|xen|cloud_label)_\w+|wantnametag|jar_files|java_vm_args"
     r"|batch_(extra_submit_args|project|queue|runtime)",
-    _CONTAINER: r"container_(is_common|service_names|target_dir)|docker_\w+|transfer_container"
-    r"|\w+_(container_port|hostport)",
+    _PORTS: r"\w+_(container_port|hostport)",
     _CREDENTIAL: r"\w+_oauth_(permissions|resource)\w*|aws_\w+|(gs|s3)_\w+_file",
 }
 
