@@ -1,5 +1,7 @@
 """What tests need besides Lull. With CI=true a missing one fails the test, and is not skipped."""
 
+import contextlib
+import fcntl
 import importlib
 import os
 import shutil
@@ -15,6 +17,8 @@ from lull.admin.pool import redis_server
 from lull_formats.errors import LullError
 
 SCRIPTS = Path(sys.executable).parent  # where lull and the condor_* commands are installed
+
+PUBLIC = Path(f"/var/tmp/lull-tests-{os.getuid()}")  # downloads that other users must reach
 
 
 def missing(name):
@@ -41,6 +45,17 @@ def from_conda_forge(package, platform=None):
         except Exception as error:
             missing(f"{package} ({error})")
     return prefix
+
+
+@contextlib.contextmanager
+def fetching():
+    """Keeps other test processes out of PUBLIC meanwhile."""
+    PUBLIC.mkdir(mode=0o755, exist_ok=True)
+    if PUBLIC.lstat().st_uid != os.getuid():
+        missing(f"a folder for downloads ({PUBLIC} is somebody else's)")
+    with (PUBLIC / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def require_criu():

@@ -32,8 +32,7 @@ _PASSED_ON = ("PYTHONPATH", "_CONDOR_BASE_CGROUP")
 _CLIENT = (
     *("lull", "lull_events", "lull_formats", "lull_pinning", "lull_services", "lull_workers"),
     *("charset_normalizer", "click", "hiredis", "msgspec", "platformdirs", "psutil", "regex"),
-    "rich",
-    "websockets",
+    *("rattler", "rich", "websockets", "yaml"),
 )
 
 

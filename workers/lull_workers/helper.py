@@ -10,6 +10,7 @@ import sys
 _MODULES = {
     "transfer": "lull_workers.transfer.helper",
     "checkpoint": "lull_workers.runtimes.checkpoints.helper",
+    "software": "lull_workers.transfer.software.helper",
     "remove-tree": "lull_workers.system.posix.remove_tree",
 }
 

@@ -17,9 +17,15 @@ from lull.commands.common import pool_option
     metavar="COMMAND",
     help="Add a submit command, such as request_cpus=4.",
 )
+@click.option(
+    "--env",
+    "environment",
+    metavar="FILE_OR_FOLDER",
+    help="Run it with this requirements.txt, environment.yml, venv or conda environment.",
+)
 @pool_option
 @click.argument("command", nargs=-1, required=True)
-def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
+def run(append: tuple[str, ...], environment: str | None, command: tuple[str, ...]) -> int:
     """Run a command in the pool, as if it ran here.
 
     One word is a shell command; several are a program and its arguments. Output is shown as it
@@ -32,4 +38,4 @@ def run(append: tuple[str, ...], command: tuple[str, ...]) -> int:
     else:
         for_the_shell = shlex.join
     line = command[0] if len(command) == 1 else for_the_shell(command)
-    return run_command.run(open_session(), line, append)
+    return run_command.run(open_session(), line, append, environment)

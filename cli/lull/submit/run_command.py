@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import stat
 import sys
@@ -23,9 +24,12 @@ from lull_events.store.connection import PoolDown
 from lull_formats.errors import LullError, printable
 
 _HINT_AFTER_S = 5.0
+_IMAGE = re.compile(r"^[\s+]*[\w.]*image\s*=", re.IGNORECASE | re.MULTILINE)
 
 
-def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
+def run(
+    session: Session, command: str, appended: Sequence[str] = (), environment: str | None = None
+) -> int:
     """Returns the command's exit status. `appended` are further submit commands."""
     if _input_is_waiting():
         session.notify("warning: the job does not get standard input. Add -a input=FILE.")
@@ -34,7 +38,9 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
     with tempfile.TemporaryDirectory(prefix="run-", dir=home) as scratch:
         out = Tail(Path(scratch, "out"), sys.stdout.buffer)
         err = Tail(Path(scratch, "err"), sys.stderr.buffer)
-        shell, *options = _shell()
+        shell, *options = _shell(
+            has_software=bool(environment or _IMAGE.search("\n".join(appended)))
+        )
         commands = {
             "executable": submission.literally(shell),
             "arguments": [*options, submission.literally(command)],
@@ -43,6 +49,7 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
             "getenv": "true",
             "transfer_executable": "false",
             "stream_output": "true",
+            "software_environment": environment and submission.without_macros(environment),
         }
         description = submission.from_commands(commands, count=1)
         own = description.options._replace(appended=appended, is_kept=False)
@@ -61,7 +68,9 @@ def run(session: Session, command: str, appended: Sequence[str] = ()) -> int:
                     _remove(session, cluster.id, watch)
 
 
-def _shell() -> list[str]:
+def _shell(has_software: bool) -> list[str]:
+    if has_software:  # an image may lack the user's shell, whose start-up files may reset PATH
+        return ["/bin/sh", "-c"]
     usual, own = submission.here().shell, os.environ.get("SHELL", "")
     return [own, "-c"] if sys.platform != "win32" and os.path.isfile(own) else usual
 

@@ -13,7 +13,7 @@ from lull.client import descriptions, notices
 from lull.client.outputs import clear_displaced
 from lull.client.pinning import check_job_flags
 from lull.client.session import Session
-from lull.submit import dependencies, staging
+from lull.submit import dependencies, software, staging
 from lull.submit.cluster import Cluster
 from lull_events.host import identity, this_machine
 from lull_events.model import requests
@@ -104,6 +104,7 @@ def submit(
     create_logs(ads)
     clear_displaced()
     mode_notes: list[str] = []
+    ads = software.staged(session, ads, warn, session.notify, known={})
     ads = staging.staged(session, ads, warn, mode_notes.append)
     request = request_for(ads, checked.environments, reserved)
     if checked.keep:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lull.client.pinning import check_job_flags
 from lull.client.session import Session
-from lull.submit import dag_files, staging, submission
+from lull.submit import dag_files, software, staging, submission
 from lull_events.host import this_machine
 from lull_events.model import requests, workflows
 from lull_events.model.workflows import Chore
@@ -16,6 +16,7 @@ from lull_formats.errors import InputError
 from lull_formats.submit import Submitter
 
 _IN_SUBMIT_FILES = ("JOB", "RETRY", "DAG_STATUS", "FAILED_COUNT", "DAG_PARENT_NAMES")
+_known_software: software.Known = {}  # a runner has one workflow, whose nodes then share one pull
 
 
 def folder_of(chore: Chore, recipe: Recipe) -> Path:
@@ -50,7 +51,8 @@ def jobs_of(
         if warning.startswith(f"{shown}, line "):  # and so is not about a macro given here
             warn(warning)
     submission.create_logs(found.ads)
-    ads = staging.staged(session, found.ads, warn, report_mode)
+    ads = software.staged(session, found.ads, warn, report_mode, _known_software)
+    ads = staging.staged(session, ads, warn, report_mode)
     return submission.request_for(ads, found.environments)
 
 

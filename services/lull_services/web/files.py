@@ -18,6 +18,7 @@ from lull_events.model import ids, keys
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.store import views
 from lull_events.store.connection import NotAllowed
+from lull_formats import software
 from lull_formats.errors import InputError
 from lull_formats.transfer import plans
 from lull_services.storage.file_store import checkpoint_name, output_name
@@ -108,9 +109,8 @@ def _pieces_of(file: BinaryIO) -> Iterator[bytes]:
 def _input(call: Call) -> Response:
     (cluster, job), digest = _job(call), call.request.path_params["digest"]
     manifest = cluster.string(plans.MANIFEST, job.proc)
-    if not (
-        _is_its_desktop(call, job) and plans.DIGEST.fullmatch(digest) and f",{digest}," in manifest
-    ):
+    is_named = f",{digest}," in manifest or digest == cluster.string(software.DIGEST, job.proc)
+    if not (_is_its_desktop(call, job) and plans.DIGEST.fullmatch(digest) and is_named):
         raise HTTPException(404, _NOT_YOURS)
     return _download(_store(call.site), cluster.owner, digest)
 

@@ -128,12 +128,12 @@ def test_any_other_setting_is_refused(tmp_path, config, told):
 @pytest.mark.parametrize(
     ("dag", "line", "told"),
     [
-        ("JOB a a", "container_image = x.sif", "a, line 2: container_image: Lull cannot honour"),
+        ("JOB a a", "x509userproxy = x", "a, line 2: x509userproxy: Lull cannot honour"),
         ("JOB a a", "universe = local", "a, line 2: universe: Lull has no local universe"),
-        ("JOB a a", "transfer_input_files = https://a/b", "a, line 2: .*URL"),
+        ("JOB a a", "transfer_input_files = osdf://a/b", "a, line 2: .*URL"),
         ("JOB a a", "ouput = o", "a, line 2: .*Did you mean output"),
         ('JOB a a\nVARS a machine_count="5"', "", "machine_count: Lull cannot honour"),
-        ("JOB a {\n+WantDocker = true\nqueue\n}", "", "WantDocker: Lull cannot honour"),
+        ("JOB a {\n+MaxHosts = 4\nqueue\n}", "", "MaxHosts: Lull cannot honour"),
     ],
 )
 def test_a_node_that_cannot_be_honoured_refuses_the_workflow(tmp_path, dag, line, told):
@@ -145,7 +145,7 @@ def test_a_node_that_cannot_be_honoured_refuses_the_workflow(tmp_path, dag, line
     ("dag", "line"),
     [
         ('JOB a a\nVARS a ouput="o"\nVARS a APPEND request_mem="1" vm_type="x"', "queue"),
-        ("JOB a a NOOP\nJOB b a DONE\nJOB c made_later", "container_image = x\nqueue"),
+        ("JOB a a NOOP\nJOB b a DONE\nJOB c made_later", "x509userproxy = x\nqueue"),
         ("JOB a a", "noop_job = $(x) > 1\ninputs = 1\nqueue x from touch ran |\nx = $(inputs)"),
         ("JOB a a", "vm_size = 1\nqueue x in (\na\n)\narguments = $(vm_size)\nqueue"),
     ],

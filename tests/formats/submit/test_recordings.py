@@ -42,7 +42,7 @@ NOT_HONOURED = {
 }
 # HTCondor takes a file with one of these, and Lull, which cannot honour it, refuses it.
 LACKING = re.compile(
-    r"^((container|docker)_image|request_(?!cpus|memory|disk|gpus)\w+) *=",
+    r"^(request_(?!cpus|memory|disk|gpus)\w+) *=",
     re.IGNORECASE | re.MULTILINE,
 )
 

@@ -10,10 +10,8 @@ from lull_services.scheduler.rules import checks
 from tests.formats.submit.recorded_submits import submit
 
 LACKING = """
-    container_image = docker://debian
-    ContainerImage = my.sif
-    docker_image = debian
-    docker_network_type = host
+    container_service_names = web
+    web_container_port = 80
     next_job_start_delay = 5
     concurrency_limits_expr = strcat("a", Machine)
     require_gpus = Capability > 7
@@ -35,9 +33,6 @@ LACKING = """
     executable = https://example.org/prog
     output = s3://bucket/out
     transfer_input_files = a, osdf:///b
-    +SingularityImage = "/cvmfs/image"
-    MY.ContainerImage = "my.sif"
-    +WantDocker = true
     +MaxHosts = 4
     +PreCmd = "setup.sh"
     +PostCmd = "pack.sh"
@@ -99,7 +94,7 @@ def test_what_only_a_later_job_asks_for_is_refused(lines, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("MaxHosts", "4"), ("ContainerImage", '"a.sif"'), ("In", '"ftp://a/b"')],
+    [("MaxHosts", "4"), ("RequireGPUs", "Capability > 7"), ("In", '"ftp://a/b"')],
 )
 def test_an_edit_or_a_request_by_hand_is_no_way_around(name, text):
     with pytest.raises(InputError, match=f"{name}: Lull cannot"):

@@ -9,8 +9,9 @@ from lull_events.model.measures import Sample, Usage
 from lull_events.model.requests import DiskFull, Ended, Exited, OverDisk, Stopped
 from lull_formats.config import DesktopSettings, desktop_config
 from lull_workers.base import disk_limit
+from lull_workers.base.disk_limit import reserve_kb
 from lull_workers.base.protocol import Stop
-from lull_workers.core.disk_guard import Disk, reserve_kb
+from lull_workers.core.disk_guard import Disk
 from lull_workers.core.worker_state import Instruct, WorkerState
 from lull_workers.daemon.cleanup import sandbox_name
 from lull_workers.daemon.disk_watch import DiskWatch

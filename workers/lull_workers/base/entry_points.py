@@ -3,7 +3,7 @@
 import sys
 from typing import Literal
 
-Helper = Literal["transfer", "checkpoint", "remove-tree"]
+Helper = Literal["transfer", "checkpoint", "software", "remove-tree"]
 
 
 def command_for(module: str, *words: str) -> list[str]:

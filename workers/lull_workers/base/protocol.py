@@ -103,6 +103,34 @@ class CheckpointSpec(Struct, frozen=True):
     folder: str = ""  # for a checkpoint on its way
 
 
+class SoftwareSpec(Struct, frozen=True):
+    """A job's container image or software environment."""
+
+    is_image: bool
+    source: str  # as the user named it
+    path: str  # empty for a URL
+    cache: str  # the user's folder in the desktop's cache
+    quota: int  # in bytes, of the whole cache
+    reserved_disk_mb: int | None = None
+    digest: str = ""  # of the file on the server. Without one, the software is at `path` here too
+    size: int = 0
+    is_sif: bool = False
+    command: str | None = None  # the executable as written, if it is one of the software's own
+    runs_entrypoint: bool = False
+    has_network: bool = True
+    target_dir: str = ""  # the job's folder inside the container, if that has another path
+
+
+class SoftwareRequest(Struct, frozen=True):
+    """Asks the software helper to fill an entry of the cache."""
+
+    job: str
+    account: str | None
+    software: SoftwareSpec
+    entry: str
+    apptainer: str
+
+
 class LaunchSpec(Struct, frozen=True):
     job: str
     attempt: int
@@ -131,6 +159,7 @@ class LaunchSpec(Struct, frozen=True):
     named_files: list[str] = []  # that its submit file lists, and that it uses in place
     scripts_of: str | None = None  # the account that it takes itself, for a workflow's scripts
     programs: dict[str, str] = {}  # that the runtimes' probes have found
+    software: SoftwareSpec | None = None
 
     @property
     def is_movable(self) -> bool:

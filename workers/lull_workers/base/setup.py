@@ -73,6 +73,12 @@ class Setup(Struct, frozen=True):
             name = f"{name[: _LONGEST_SCRATCH_NAME - 9]}-{zlib.crc32(name.encode()):08x}"
         return Path(self.settings.scratch or machine_folder("lull-scratch"), name)
 
+    def software_cache(self, folder: Path) -> Path:
+        """Its path is the same on all of a pool's desktops, so that a job can move between them."""
+        if self.has_personal_scratch:
+            return folder.absolute() / "software"
+        return self.sandboxes(folder).with_name(f"{self.token.pool}.software")
+
     @property
     def has_personal_scratch(self) -> bool:
         return not (self.joined or self.settings.scratch)
@@ -88,6 +94,8 @@ class Setup(Struct, frozen=True):
                 setup.settings.use_cgroups,
                 setup.settings.scratch,
                 setup.settings.criu,
+                setup.settings.apptainer,
+                setup.settings.software_cache_mb,
             )
 
         return fixed(self) != fixed(new)

@@ -10,19 +10,12 @@ from lull_workers.core.attempt import Attempt
 
 Verdict = requests.OverDisk | requests.DiskFull
 
-_RESERVE_SHARE, _LARGEST_RESERVE_KB = 0.1, 5 * 2**20
 _HARMLESS_KB = 16 * 1024  # stopping a job that takes less would not help the owner
 
 
 class Disk(NamedTuple):
     free_kb: int
     reserve_kb: int  # for the owner
-
-
-def reserve_kb(size_kb: int, reserved_disk_mb: int | None) -> int:
-    if reserved_disk_mb is not None:
-        return reserved_disk_mb * 1024
-    return min(round(size_kb * _RESERVE_SHARE), _LARGEST_RESERVE_KB)
 
 
 def verdicts(attempts: Mapping[Key, Attempt], disk: Disk) -> dict[Key, Verdict]:

@@ -1,4 +1,4 @@
-"""Removes the folders of attempts that have ended, and cached inputs that no job needs."""
+"""Removes the folders of attempts that have ended, and what the caches need no longer keep."""
 
 import base64
 import os
@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from lull_formats import classad
+from lull_workers.base import disk_limit
+from lull_workers.base.setup import Setup
 from lull_workers.supervisor.journal import Journal
 from lull_workers.system import disk, rights
 from lull_workers.transfer.cache import CACHE
+from lull_workers.transfer.software import cache as software_cache
 
 CHECKPOINT_SUFFIX = ".checkpoint"  # of the folder through which a job's checkpoints pass
 KEPT_S = 600  # after a user's last job here, since their next may want the same files
@@ -55,7 +58,17 @@ def clean_forever(folder: Path, sandboxes: Path) -> NoReturn:
         with suppress(OSError):
             clean(folder, sandboxes)
             os.utime(sandboxes)  # otherwise the system would delete the folder as unused
+        with suppress(OSError):
+            _trim_software(folder)
         cleanup_is_due.wait(KEPT_S / 2)
+
+
+def _trim_software(folder: Path) -> None:
+    """Removes software that has expired, and more if the owner's disk has become short."""
+    setup = Setup.read(folder)
+    top, settings = str(setup.software_cache(folder)), setup.settings
+    spare = disk_limit.spare_bytes(*disk.space(top), settings.reserved_disk_mb)
+    software_cache.make_room(top, 0, settings.software_cache_mb * 2**20, spare)
 
 
 def clean(folder: Path, sandboxes: Path) -> None:

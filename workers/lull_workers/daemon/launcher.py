@@ -4,7 +4,7 @@ import logging
 import os
 import sysconfig
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec import Raw
@@ -18,7 +18,7 @@ from lull_workers.base.protocol import CANNOT_EXECUTE, Key, LaunchSpec, Transfer
 from lull_workers.base.setup import Setup
 from lull_workers.core.actions import Begin
 from lull_workers.core.home_work import NO_SLOT
-from lull_workers.daemon import cleanup
+from lull_workers.daemon import cleanup, job_software
 from lull_workers.daemon.supervisor_handles import SupervisorHandles
 from lull_workers.membership import guest_account
 
@@ -32,6 +32,7 @@ class Launcher:
         self.programs: dict[str, str] = {}  # that the runtimes' probes have found
         self.has_transfers = False  # some job may have files or a checkpoint to send
         self._sandboxes = setup.sandboxes(folder)
+        self._software_for = partial(job_software.spec_for, setup, folder)
         self._account_for = setup.account_for
         self._makes_accounts = setup.jobs_run_as == "guest"
         self._supervisors = supervisors
@@ -100,6 +101,7 @@ class Launcher:
             transfer=request,
             checkpointing=checkpointing,
             programs=self.programs,
+            software=self._software_for(assignment.ad, self.programs),
         )
         if begin.script_paths is not None:
             user = classad.string_in(assignment.ad["Owner"])

@@ -23,6 +23,7 @@ _EVERYWHERE: Table = (
 LINUX: Table = (
     ("account_check.AccountCheck", lambda spec: spec.account is not None),
     *_EVERYWHERE,
+    ("software.Software", lambda spec: spec.software),
     ("error_tail.ForkingErrorTail", lambda spec: spec.mailed),
     ("private_tmp.PrivateTmp", lambda spec: spec.account or spec.scripts_of),
     ("private_proc.PrivateProc", lambda spec: is_guest_account(spec.account)),

@@ -66,6 +66,9 @@ def _named_paths(spec: LaunchSpec) -> tuple[set[str], set[str]]:
     required = {spec.scratch, spec.folder, spec.argv[0], spec.stdin, spec.stdout, spec.stderr}
     required.update(found[1] for word in spec.argv if (found := _PATH_ARGUMENT.fullmatch(word)))
     required.update(spec.named_files)
+    if software := spec.software:
+        used = (software.cache, "" if software.digest else software.path, *spec.programs.values())
+        required.update(filter(os.path.exists, used))
     uid = os.geteuid()
     texts = [*spec.argv, *spec.environment.values(), f"/tmp/krb5cc_{uid} /tmp/x509up_u{uid}"]
     with suppress(OSError):

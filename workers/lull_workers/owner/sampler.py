@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from lull_events.model.measures import Sample
-from lull_workers.core.disk_guard import Disk, reserve_kb
+from lull_workers.base.disk_limit import reserve_kb
+from lull_workers.core.disk_guard import Disk
 from lull_workers.system import conditions, disk, load
 
 _LOAD_EVERY_S = 1.0

@@ -14,6 +14,7 @@ Table = Sequence[tuple[str, Callable[[LaunchSpec], object]]]
 # Each row names a class of this package, and says which jobs need it. A job's runtime inherits
 # from all that it needs, in this order, so each class must call `super()` in what it overrides.
 LINUX: Table = (
+    ("apptainer.runtime.ApptainerRuntime", lambda spec: spec.software and spec.software.is_image),
     ("pinned.PinnedRuntime", lambda spec: spec.masks),
     ("criu.runtime.CriuRuntime", lambda spec: spec.is_movable),
     ("self_checkpointing.SelfCheckpointingRuntime", lambda spec: spec.saves_itself),

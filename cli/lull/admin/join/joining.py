@@ -232,6 +232,7 @@ def leave(machine: JoinedMachine, warn: Callable[[str], None]) -> None:
 
 def _retire(machine: JoinedMachine, setup: Setup, warn: Callable[[str], None]) -> None:
     token = setup.token
+    rights.remove_tree(setup.software_cache(machine.desktop))
     rights.remove_tree(sandboxes := setup.sandboxes(machine.desktop))
     with suppress(OSError):  # the folder is not empty
         sandboxes.parent.rmdir()

@@ -1,0 +1,133 @@
+"""Reads a requirements.txt or an environment.yml."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+import yaml
+from msgspec import Struct
+
+from lull.submit.software import store
+from lull_formats.errors import InputError, Origin, excerpt
+from lull_formats.text import read_text
+
+_MOST_BYTES = 2**22
+_MOST_LOCAL_FILES = 100_000
+_INCLUDE = re.compile(r"\s*(?:-r|-c|--requirement[ =]|--constraint[ =])\s*(\S+)")
+_BESIDE_THE_FILE = re.compile(
+    r"(?m)^([ \t]*(?:-[rcf]|--(?:requirement|constraint|find-links)[ =])[ \t]*)(\S+)"
+)
+# A project's folder, a wheel, or a folder of wheels. A bare name is a package's.
+_LOCAL_PATH = re.compile(
+    r"(?:^|[\s=])(?:file:(?://)?([^\s\[#;]+)|([./~][^\s\[#;]*|[\w.-]+/[^\s\[#;]*"
+    r"|[\w.+-]+\.(?:whl|zip|tar\.gz)))|^\s*(?:-e|-f|--editable|--find-links)[ =]+([^\s\[]+)"
+)
+_NOT_SOURCE = re.compile(r"\..*|__pycache__|build|dist|.*\.egg-info")
+# The channel `main` has the packages that conda calls `defaults`.
+_CHANNELS = {"defaults": "main", "nodefaults": ""}
+
+
+class _EnvironmentFile(Struct):
+    dependencies: list[str | dict[str, list[str] | None]]
+    channels: list[str] | None = None
+    variables: dict[str, str | int | float | bool] | None = None
+
+
+class Recipe(NamedTuple):
+    file: Path
+    channels: list[str]
+    packages: list[str]  # conda's
+    requirements: str  # pip's
+    variables: dict[str, str]
+
+    def inputs(self) -> Iterator[object]:
+        """All that the environment is built from, including the local files that pip reads."""
+        yield self[1:]
+        yield from _local_inputs(self.requirements, self.file.parent, self.file.parent, set())
+
+    def with_whole_paths(self) -> str:
+        """The requirements for a copy in another folder, whose included files are still here."""
+
+        def whole(found: re.Match[str]) -> str:
+            is_here = os.path.exists(path := self.file.parent / found[2])
+            return f"{found[1]}{shlex.quote(str(path))}" if is_here else found[0]
+
+        return _BESIDE_THE_FILE.sub(whole, self.requirements)
+
+
+def read(file: Path) -> Recipe:
+    text = read_text(file, most_bytes=_MOST_BYTES)
+    if file.suffix.lower() in (".yml", ".yaml"):
+        return _of_environment_file(file, text)
+    if file.suffix.lower() in (".toml", ".lock", ".py", ".cfg") or "@EXPLICIT" in text:
+        advice = "Name a requirements.txt, an environment.yml, or the environment's folder."
+        raise InputError(f"Lull cannot build an environment from {file.name}", advice)
+    return Recipe(file, ["conda-forge"], [_python_beside(file), "pip"], text, {})
+
+
+def _python_beside(file: Path) -> str:
+    """The version in a .python-version beside the file, or else this Python's."""
+    if not (named := file.with_name(".python-version")).exists():
+        return "python {}.{}.*".format(*sys.version_info)
+    if not (found := re.search(r"(?m)^\s*(?:cpython[@-]?)?(\d+(\.\d+)*)\s*$", read_text(named))):
+        raise InputError("this names no version", "Write one such as 3.12.", Origin(str(named)))
+    return f"python {found[1]}.*"
+
+
+def _of_environment_file(file: Path, text: str) -> Recipe:
+    try:
+        found = msgspec.convert(yaml.safe_load(text), _EnvironmentFile)
+    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        origin = Origin(str(file), mark.line + 1 if mark else 0)
+        cause = f"this is not an environment file: {getattr(error, 'problem', None) or error}"
+        raise InputError(cause, "It needs a list of dependencies.", origin) from None
+    packages = [one for one in found.dependencies if isinstance(one, str)]
+    requirements: list[str] = []
+    for section in (one for one in found.dependencies if isinstance(one, dict)):
+        if unknown := section.keys() - {"pip"}:
+            cause = f"{excerpt(min(unknown))} is not a section of dependencies"
+            raise InputError(cause, "Only pip is.", Origin(str(file)))
+        requirements += section.get("pip") or ()
+    channels = list(filter(None, (_CHANNELS.get(one, one) for one in found.channels or ())))
+    return Recipe(
+        file,
+        channels or ["conda-forge"],
+        [*packages, *(["pip"] if requirements else [])],
+        "\n".join(requirements),
+        {name: str(value) for name, value in (found.variables or {}).items()},
+    )
+
+
+def _local_inputs(text: str, beside: Path, working: Path, seen: set[Path]) -> Iterator[object]:
+    """pip finds an included file beside the one that names it, and the rest where it works."""
+    for line in text.splitlines():
+        line = re.sub(r"(^|\s)#.*", "", line)
+        if (found := _INCLUDE.match(line)) and os.path.isfile(included := beside / found[1]):
+            if (included := included.resolve()) not in seen:
+                seen.add(included)
+                yield (inner := read_text(included, most_bytes=_MOST_BYTES))
+                yield from _local_inputs(inner, included.parent, working, seen)
+            continue
+        for url, *paths in _LOCAL_PATH.findall(line):
+            yield from _versions_in(working / os.path.expanduser(unquote(url) or "".join(paths)))
+
+
+def _versions_in(path: Path) -> Iterator[object]:
+    if os.path.isfile(path):
+        yield store.version_of(str(path))
+    count = 0
+    for folder, below, names in os.walk(path):
+        is_installed = "pyvenv.cfg" in names or "conda-meta" in below
+        below[:] = [] if is_installed else sorted(n for n in below if not _NOT_SOURCE.fullmatch(n))
+        if (count := count + len(names)) > _MOST_LOCAL_FILES:
+            cause = f"the local package {path} has over {_MOST_LOCAL_FILES:,} files"
+            raise InputError(cause, "Build a wheel, and name that.")
+        files = (f"{folder}/{name}" for name in sorted(names) if not _NOT_SOURCE.fullmatch(name))
+        yield from map(store.version_of, filter(os.path.isfile, files))

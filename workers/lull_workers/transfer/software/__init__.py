@@ -1,0 +1,1 @@
+"""Container images and software environments: fetched once for each user, and kept unpacked."""
