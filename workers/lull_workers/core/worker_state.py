@@ -220,7 +220,7 @@ class WorkerState(MachineState):
             coarse = ads.coarse_values(machine, self.sample, now.wall_s) if self._is_shared else {}
             seen = ads.with_values(machine, coarse) if coarse else machine
             launch, environment = admission.launch(order, job, seen, now.wall_s)
-            sandbox = Sandbox.of(job) if is_sandboxed(job, machine) else None
+            sandbox = Sandbox.of(job, order.environment) if is_sandboxed(job, machine) else None
         except InputError as error:
             reason = str(error)[:LONGEST_REASON]
             return self._refuse(key, requests.Unstartable(reason, CANNOT_EXECUTE, 0), now)
