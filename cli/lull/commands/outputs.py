@@ -1,7 +1,11 @@
-"""lull logs and fetch"""
+"""lull logs, shell and fetch"""
+
+import io
+import os
 
 import click
 
+from lull.client import logs as job_logs
 from lull.client import notices, outputs
 from lull.client.selection import Selection, checked_target
 from lull.client.session import open_session
@@ -26,13 +30,40 @@ def logs(target: str, follow: bool, errors: bool, both: bool, as_json: bool) -> 
         ("output", "error") if both else ("error",) if errors else ("output",)
     )
     if not as_json:
-        return outputs.show(session, job, streams, follow)
+        return job_logs.show(session, job, streams, follow)
     texts: dict[str, str | None] = dict.fromkeys(streams)
     job = outputs.collected(session, job)
     for stream in streams:
-        if (path := outputs.file_of(job, stream)) and outputs.is_here(job) and path.is_file():
-            texts[stream] = path.read_bytes().decode(errors="replace")
+        tails = job_logs.tails_of(job, {stream: (text := io.BytesIO())})
+        if tails and job_logs.is_only_on_desktop(session, job, tails):
+            job_logs.copy_from_desktop(session, job, tails)
+        elif tails and outputs.is_here(job) and tails[stream].path.is_file():
+            tails[stream].copy_new()
+        else:
+            continue
+        texts[stream] = text.getvalue().decode(errors="replace")
     return print_json({"id": job.id, "status": job.status, **texts})
+
+
+@click.command()
+@click.argument("target", metavar="JOB", shell_complete=completion.jobs)
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--tty", "-t", is_flag=True, help="Give the command a terminal, as top or vi need.")
+@click.option("--wait", is_flag=True, help="Wait until the job runs.")
+@pool_option
+def shell(target: str, command: tuple[str, ...], tty: bool, wait: bool) -> int:
+    """Open a shell, or run a command, inside a running job of yours.
+
+    It has the job's folder, environment and container, and is frozen and ended with the job.
+    The exit status is the command's.
+    """
+    from lull.client import shell as job_shell  # which is slow to import
+
+    session = open_session()
+    job = outputs.find_job(session, target)
+    job = job_shell.wait_until_running(session, job) if wait else job
+    shells = [] if command else job_shell.shells()
+    return job_shell.run(session, job, command, shells, tty or (not command and os.isatty(0)))
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import sys
 
-from lull.client import notices, outputs
+from lull.client import logs, notices, outputs
 from lull.client.selection import Selection
 from lull.condor import flags
 from lull.condor.flags import CommandLine, Flag, UsageError
@@ -14,27 +14,29 @@ TAIL_FLAGS = (
     Flag("follow", "Keep showing output until the job ends"),
     Flag("auto-retry", "Wait for the job to start"),
     Flag("stderr", "Standard error instead of standard output"),
-    Flag("no-stdout", "The same as -stderr", shortest=2),
+    Flag("no-stdout", "Only the files named, or else standard error", shortest=2),
 )
 TRANSFER_FLAGS = (*flags.QUEUE, flags.CONSTRAINT, Flag("all", "All finished jobs"))
 
 
 def tail() -> None:
-    flags.run("condor_tail [options] cluster[.proc]", TAIL_FLAGS, _tail)
+    flags.run("condor_tail [options] cluster[.proc] [file ...]", TAIL_FLAGS, _tail)
 
 
 def _tail(line: CommandLine) -> None:
-    if len(line.words) != 1:
-        raise UsageError("name one job. Its other files are in its folder, where tail reads them.")
+    if not line.words:
+        raise UsageError("You did not specify a job. See -help.")
     most = line.number("maxbytes")
     session = line.session()
     job = outputs.find_job(session, line.words[0])
     if line.has("auto-retry"):
         job = outputs.wait_for_start(session, job)
-    stream: outputs.Stream = "error" if line.has("stderr", "no-stdout") else "output"
-    outputs.show(
-        session, job, [stream], line.has("follow"), _DEFAULT_BYTES if most is None else most
-    )
+    names = line.words[1:]
+    streams: list[outputs.Stream] = ["error" if line.has("stderr", "no-stdout") else "output"]
+    if names and line.has("no-stdout") and not line.has("stderr"):
+        streams = []
+    most = _DEFAULT_BYTES if most is None else most
+    logs.show(session, job, streams, line.has("follow"), most, names)
 
 
 def transfer_data() -> None:

@@ -15,16 +15,21 @@ class WebRefused(LullError):
     """The web service has refused, and asking again would get the same answer."""
 
 
+def address_of(connection: Connection) -> tuple[str, int | None]:
+    """The host and the port of the pool's web service."""
+    url, token = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()), connection.token
+    # On the server itself, its public name may lead elsewhere or nowhere.
+    return token.host if token.host.startswith("127.") else url.hostname or token.host, url.port
+
+
 class Web:
     def __init__(self, connection: Connection, timeout_s: float) -> None:
-        url = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode())
         self._token = token = connection.token
-        # On the server itself, its public name may lead elsewhere or nowhere.
-        host = token.host if token.host.startswith("127.") else url.hostname or token.host
-        self._http = HTTPConnection(host, url.port, timeout=timeout_s)
+        host, port = address_of(connection)
+        self._http = HTTPConnection(host, port, timeout=timeout_s)
         if token.authority:
             trust = tls_context(token.authority)
-            self._http = HTTPSConnection(host, url.port, timeout=timeout_s, context=trust)
+            self._http = HTTPSConnection(host, port, timeout=timeout_s, context=trust)
 
     @contextmanager
     def call(

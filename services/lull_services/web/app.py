@@ -24,6 +24,7 @@ from lull_services.web import (
     pages,
     pinning,
     sign_in,
+    tunnels,
 )
 from lull_services.web.calls import Site, route
 
@@ -42,7 +43,7 @@ def create_app(site: Site) -> Starlette:
     # An open overview fetches the map of all desktops again at each refresh.
     compression = [Middleware(GZipMiddleware, compresslevel=1)]
     return Starlette(
-        routes=[*routes, *files.routes(site), *public_routes],
+        routes=[*routes, *files.routes(site), tunnels.route(site), *public_routes],
         middleware=compression,
         exception_handlers=handlers,
     )

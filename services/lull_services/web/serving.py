@@ -21,6 +21,7 @@ from typing import NoReturn
 import uvicorn
 
 from lull_events.host import identity
+from lull_events.model import tunnel
 from lull_services.storage import sqlite
 from lull_services.storage.folder import ServerFolder, WebSetup
 from lull_services.web import broker, confinement
@@ -107,6 +108,9 @@ def _config(
         ssl_certfile=None if certificate is None else f"/proc/self/fd/{certificate}",
         access_log=False,  # addresses hold tokens
         log_level="warning",
+        ws_max_size=tunnel.MAX_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # a user whose output goes to a pager answers no ping meanwhile
     )
 
 

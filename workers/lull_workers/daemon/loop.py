@@ -41,12 +41,14 @@ from lull_workers.core.disk_guard import Disk
 from lull_workers.core.policy_check import PolicyCheck
 from lull_workers.core.worker_state import WorkerState
 from lull_workers.daemon import cleanup, control, self_test, tasks, threads
+from lull_workers.daemon.chirps import ChirpServer
 from lull_workers.daemon.disk_watch import DiskWatch
 from lull_workers.daemon.launcher import Launcher
 from lull_workers.daemon.order_health import OrderHealth
 from lull_workers.daemon.report_sender import ReportSender
 from lull_workers.daemon.supervisor_handles import SupervisorHandles
 from lull_workers.daemon.timers import SavedTimers
+from lull_workers.daemon.tunnel.helpers import TunnelHelpers
 from lull_workers.owner.sampler import Sampler
 from lull_workers.runtimes.interface import Machine
 from lull_workers.submit_host import desktop_host
@@ -56,6 +58,7 @@ from lull_workers.system import (
     confinement,
     guest_accounts,
     input_sources,
+    job_marker,
     logins,
     machine,
     signals,
@@ -121,6 +124,8 @@ class Worker:
         )
         self._take_sample()
         self._orders = OrderHealth()
+        self._tunnels = TunnelHelpers()
+        self._chirps = ChirpServer(folder, setup.token, self._attempt_of, self._reports.put)
         self._test: self_test.SelfTest | None = None
         self._ticked_ms = 0
         self._told_to_leave = False
@@ -162,6 +167,7 @@ class Worker:
         start_essential(partial(tasks.consume_forever, self._setup.token, *callbacks))
         listener = control.listen(self._folder)
         start_essential(partial(control.serve_forever, listener, self._answer, self._may_pause))
+        threading.Thread(target=self._chirps.serve_forever, daemon=True).start()
         sandboxes = self._setup.sandboxes(self._folder)
         start_essential(partial(cleanup.clean_forever, self._folder, sandboxes))
         start_essential(self._disk_watch.measure_forever)
@@ -216,6 +222,7 @@ class Worker:
         self._assume_owner_if_unseen()
         self._perform(state.tick(_now()))
         self._watch_disk()
+        self._chirps.send_due()
         if self._test:
             self._perform(self._test.tick(_now()))
         self._timers.save({key: attempt.timers for key, attempt in state.attempts.items()})
@@ -256,6 +263,8 @@ class Worker:
         Runs in Celery's thread, which waits until the order is obeyed so that its bookkeeping does
         not hold the GIL meanwhile.
         """
+        if isinstance(order, orders.OpenTunnel) and order.key in self._state.attempts:
+            self._tunnels.start(order)
         obeyed = threading.Event()
 
         def launch() -> None:
@@ -339,6 +348,14 @@ class Worker:
             scratch=str(self._setup.sandboxes(self._folder)),
         )
 
+    def _attempt_of(self, pid: int, uid: int) -> Key | None:
+        """The job that the process is part of. Runs in the threads of condor_chirp's socket."""
+        for key, attempt in self._state.attempts.copy().items():
+            account = self._setup.account_for(attempt.assignment.ad)
+            if job_marker.has_mark(pid, uid, self._supervisors.journal(key).mark, account):
+                return key
+        return None
+
     def _owner_input(self, source: str, input_us: int) -> None:
         self._perform(self._state.owner_input(input_us, _now(), source))
 
@@ -350,6 +367,8 @@ class Worker:
         now, attempt = _now(), self._state.attempts.get((update.job, update.attempt))
         if isinstance(update, requests.Started):
             self._host.note_start((update.job, update.attempt))
+        if isinstance(update, requests.Ended):
+            self._chirps.note_end((update.job, update.attempt))
         self._perform(self._state.handle_update(update, now))
         if attempt and isinstance(update, requests.Ended):
             run = explain.run_so_far(attempt, now)

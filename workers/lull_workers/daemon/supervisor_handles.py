@@ -24,7 +24,7 @@ from lull_workers.base.protocol import (
     Link,
     Stop,
 )
-from lull_workers.supervisor.journal import Journal
+from lull_workers.supervisor.journal import JobFiles, Journal
 from lull_workers.system import starter as native
 
 
@@ -71,7 +71,8 @@ class SupervisorHandles:
         journal = self.journal(key)
         cgroup_paths = self.starter.next_cgroups()
         encoded = protocol.encode(replace(spec, cgroup_paths=cgroup_paths, mark=journal.mark))
-        journal_file = journal.create(assignment, cgroup_paths)
+        files = JobFiles(spec.account, spec.folder, spec.stdout, spec.stderr)
+        journal_file = journal.create(assignment, cgroup_paths, files)
         try:
             link = self.starter.launch(encoded, journal_file, cgroup_paths)
         finally:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import select
 import signal
+import socket
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import NoReturn
@@ -19,7 +20,8 @@ from lull_workers.runtimes import launch, relay
 from lull_workers.runtimes.interface import Context, Runtime
 from lull_workers.runtimes.launch import Exec
 from lull_workers.runtimes.relay import Relay
-from lull_workers.system.linux import cpu_time, paging
+from lull_workers.runtimes.shell_listener import ShellListener
+from lull_workers.system.linux import cpu_time, job_marker, kernel, paging, priority
 from lull_workers.system.linux.helper_processes import HelperProcesses
 from lull_workers.system.linux.memory import Memory
 from lull_workers.system.linux.process_tree import Descendants, send
@@ -48,6 +50,7 @@ class PlainRuntime(Runtime):
         self._failures: int | None = None  # a pipe that closes when the program has started
         self._paging = _thread.allocate_lock()
         self._reaped = Usage()
+        self._shells = ShellListener((spec.job, spec.attempt))
 
     def start(self) -> None:
         self.prepare()
@@ -91,7 +94,7 @@ class PlainRuntime(Runtime):
     # Following the job.
 
     def descriptors(self) -> list[int]:
-        return [] if self._failures is None else [self._failures]
+        return self._shell_descriptors() if self._failures is None else [self._failures]
 
     def poll(self, ready: Collection[int]) -> None:
         if self._failures is not None and self._failures in ready:
@@ -106,6 +109,9 @@ class PlainRuntime(Runtime):
             with contextlib.suppress(ChildProcessError):
                 while self.reap(os.WNOHANG):
                     pass
+            if ready and self.leader and any(one in ready for one in self._shell_descriptors()):
+                with contextlib.suppress(OSError), self._shells.accept() as link:
+                    self.exec(link)
 
     def _close_failures(self) -> None:
         if self._failures is not None:
@@ -146,6 +152,39 @@ class PlainRuntime(Runtime):
     def _used_by(self, pids: set[int]) -> Usage:
         alive = cpu_time.of(pids | {self.leader}) if self.leader else Usage()
         return self._reaped + alive + Usage(peak_memory_kb=self.memory.peak_kb)
+
+    # Letting the job's user in.
+
+    def _shell_descriptors(self) -> list[int]:
+        """A caller waits while the job is frozen, since signals would not stop a new process."""
+        is_open = self.observer.may_run() and not self.observer.stopped_as
+        return self._shells.descriptors() if is_open else []
+
+    def exec(self, link: socket.socket) -> None:
+        """Starts the shell or the command that a tunnel's helper asks for. It does not wait."""
+        if os.fork() == 0:
+            try:
+                signal.set_wakeup_fd(-1)
+                os.closerange(3, link.fileno())  # the journal's lock among them
+                os.closerange(link.fileno() + 1, 2**16)
+                job_marker.set_mark(self.spec.mark)
+                self.cgroups.enter()  # all that follows is frozen and limited with the job
+                priority.lower()
+                from lull_workers.runtimes import shell  # other jobs do without its imports
+
+                shell.serve(link, self.context, self._programs)
+            finally:
+                os._exit(1)
+
+    def _programs(self) -> list[int]:
+        return list(filter(self.is_program, [self.leader, *Descendants().below(self.leader)]))
+
+    def is_program(self, pid: int) -> bool:
+        """Whether a shell may be given this process's namespaces, root and environment.
+
+        The leader is asked about first, and then its descendants, parents before their children.
+        """
+        return b"\0-m\0lull_workers." not in kernel.read(f"/proc/{pid}/cmdline")
 
     # Controlling the job.
 
@@ -202,6 +241,7 @@ class PlainRuntime(Runtime):
 
     def finish(self, wait: Callable[[int], bool], was_interrupted: bool) -> Unstartable | None:
         self._close_failures()
+        self._shells.close()
         lost_output = self._end_relay(self._relay, wait) if self._relay else None
         self.cgroups.spared = 0
         with contextlib.suppress(ChildProcessError):

@@ -15,13 +15,24 @@ from msgspec import Struct, field
 from lull_events.model.requests import AttemptUpdate
 from lull_workers.base import protocol
 from lull_workers.base.protocol import Assignment, CgroupPaths
+from lull_workers.runtimes import shell_listener
 from lull_workers.system import job_marker, locks
 from lull_workers.system.linux.job_cgroups import JobCgroups
+
+
+class JobFiles(Struct, frozen=True):
+    """Where a job's files are on this machine, for whoever follows them."""
+
+    account: str | None
+    folder: str
+    stdout: str
+    stderr: str
 
 
 class _Header(Struct, frozen=True):
     assignment: Assignment
     cgroup_paths: CgroupPaths | None = field(default=None, name="place")
+    files: JobFiles | None = None
 
 
 class Journal:
@@ -40,11 +51,16 @@ class Journal:
     def mark(self) -> int:
         return job_marker.mark_of(str(self.path))
 
-    def create(self, assignment: Assignment, cgroup_paths: CgroupPaths | None) -> int:
+    def create(
+        self,
+        assignment: Assignment,
+        cgroup_paths: CgroupPaths | None,
+        files: JobFiles | None = None,
+    ) -> int:
         """Creates and locks the file. The lock passes on with the descriptor that is returned."""
         descriptor = locks.hold_new(self.path)
         try:
-            os.write(descriptor, protocol.encode(_Header(assignment, cgroup_paths)) + b"\n")
+            os.write(descriptor, protocol.encode(_Header(assignment, cgroup_paths, files)) + b"\n")
         except OSError:
             os.close(descriptor)
             raise
@@ -63,6 +79,10 @@ class Journal:
         header = self._header()
         return header.assignment if header else None
 
+    def files(self) -> JobFiles | None:
+        header = self._header()
+        return header.files if header else None
+
     def updates(self) -> list[AttemptUpdate]:
         """The updates up to the first line that a power cut or a full disk has damaged."""
         found = []
@@ -77,6 +97,8 @@ class Journal:
         job_marker.kill_marked(self.mark)
         if header := self._header():
             JobCgroups(header.cgroup_paths).dispose()
+            with contextlib.suppress(OSError):
+                os.unlink(self.path.parents[1] / shell_listener.address_of(header.assignment.key))
 
     def delete(self) -> None:
         locks.delete(self.path)

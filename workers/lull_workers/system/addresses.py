@@ -11,7 +11,7 @@ from lull_events.host.files import joined_pools_folder, service_joined_pools_fol
 from lull_events.host.identity import listening, worker_socket_name
 from lull_workers.system import local_socket
 
-Purpose = Literal["owner", "watchers"]
+Purpose = Literal["owner", "watchers", "chirp"]
 
 
 def address_of(purpose: Purpose, desktop_folder: Path) -> str:

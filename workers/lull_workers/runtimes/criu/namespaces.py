@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from lull_events.model import ids
 from lull_workers.system.linux import kernel
+from lull_workers.system.linux.process_tree import Descendants
 from lull_workers.system.linux.syscalls import call
 
 LOWEST_PID = 1000  # Lull's own helpers stay below 300, where ids begin again once they run out
@@ -55,8 +56,11 @@ def next_pid_from(pid: int) -> None:
 
 
 def others() -> list[int]:
-    """The job's processes, as a checkpoint helper sees them."""
-    return sorted({*kernel.all_pids()} - {1, os.getpid()})
+    """The job's processes, as a checkpoint helper sees them.
+
+    A user's shell has its parent outside the namespace, and is no part of a checkpoint.
+    """
+    return sorted({*Descendants().below(1)} - {os.getpid()})
 
 
 def clocks() -> dict[str, int]:

@@ -57,6 +57,10 @@ class Descendants:
         self._stopped: set[int] = set()
 
     def pids(self) -> set[int]:
+        return set(self.in_order())
+
+    def below(self, top: int) -> list[int]:
+        """That process's descendants, parents before their children."""
         children: dict[int, list[int]] = {}
         spared = set()
         for pid in kernel.all_pids():
@@ -64,21 +68,26 @@ class Descendants:
                 children.setdefault(int(stat[kernel.PARENT]), []).append(pid)
                 if self._spared and self._spared in (pid, int(stat[kernel.SESSION])):
                     spared.add(pid)
-        found = list(children.get(os.getpid(), ()))
+        found = list(children.get(top, ()))
         for pid in found:
             found += children.get(pid, ())
-        return set(found) - spared
+        return [pid for pid in found if pid not in spared]
 
     def freeze(self, leader: int) -> None:
         if leader and leader != self._spared:
             send(-leader, signal.SIGSTOP)  # nearly always the whole job, and at once
-        while running := self.pids() - self._stopped:  # until none has forked in the meantime
+        # Until none has forked in the meantime.
+        while running := [pid for pid in self.in_order() if pid not in self._stopped]:
             for pid in running:
                 send(pid, signal.SIGSTOP)
-            self._stopped |= running
+            self._stopped.update(running)
+
+    def in_order(self) -> list[int]:
+        """Parents first: a shell that sees its child stop puts it into the background."""
+        return self.below(os.getpid())
 
     def thaw(self) -> None:
-        for pid in self.pids():
+        for pid in reversed(self.in_order()):
             send(pid, signal.SIGCONT)
         self._stopped.clear()
 

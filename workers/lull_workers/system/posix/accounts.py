@@ -4,7 +4,7 @@ import os
 import pwd
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from lull_workers.base.guest_names import is_guest_account
 
@@ -58,6 +58,11 @@ def acting_as(name: str) -> Iterator[None]:
         os.setegid(os.getgid())
         # Not getgroups(), which on macOS lists more of root's than setgroups() takes.
         os.setgroups([os.getgid()])
+
+
+def acting_for_job(account: str | None) -> AbstractContextManager[None]:
+    """Lends this process a job's rights to files. Without an account, it has them already."""
+    return nullcontext() if account is None else acting_as(account)
 
 
 def is_person(uid: int, gid: int) -> bool:

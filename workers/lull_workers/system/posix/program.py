@@ -46,9 +46,11 @@ class Job(Descendants):
         self._known = set(found)
         return {one.pid for one in found}
 
+    def in_order(self) -> list[int]:
+        return list(self.pids())
+
     def as_its_user(self) -> contextlib.AbstractContextManager[None]:
-        name = self._spec.account
-        return contextlib.nullcontext() if name is None else accounts.acting_as(name)
+        return accounts.acting_for_job(self._spec.account)
 
     def start(self, streams: Streams, environment: dict[str, str]) -> int:
         spec = self._spec

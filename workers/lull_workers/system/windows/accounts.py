@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import win32api
@@ -58,6 +59,14 @@ def acting_as(token: Handle) -> Iterator[None]:
         yield
     finally:
         win32security.RevertToSelf()
+
+
+def acting_for_job(account: str | None) -> contextlib.AbstractContextManager[None]:
+    """Lends this thread a job's rights to files."""
+    return acting_as(_kept_token_of(account))
+
+
+_kept_token_of = cache(token_of)  # each logon is slow, and is written to the security log
 
 
 def become(name: str, is_admitted: bool = False) -> None:
