@@ -18,6 +18,7 @@ MEMORY = 1024
 SHADOW_LAZY_QUEUE_UPDATE = false
 # Otherwise stopping the pool waits 30 seconds for a claim whose job never started.
 KILLING_TIMEOUT = 1
+ENABLE_URL_TRANSFERS = true
 """
 
 

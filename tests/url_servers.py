@@ -143,9 +143,15 @@ def s3_server(folder, certificate):
         **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), "127.0.0.1"),
         **dict.fromkeys(("s3.cert.file", "s3.key.file"), certificate),
         **{f"{part}.localSocket": f"{part}.sock" for part in ("filer", "s3")},
-        **{"dir": ".", "s3": "true", "s3.config": "s3.json", "s3.port.iceberg": 0},
-        **{"master.telemetry": "false", "master.volumeSizeLimitMB": 64, "volume.max": 20},
-        **{"master.peers": "none", "volume.minFreeSpace": "0"},
+        "dir": ".",
+        "s3": "true",
+        "s3.config": "s3.json",
+        "s3.port.iceberg": 0,
+        "master.telemetry": "false",
+        "master.volumeSizeLimitMB": 64,
+        "volume.max": 20,
+        "master.peers": "none",
+        "volume.minFreeSpace": "0",
     }
     command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
     with (

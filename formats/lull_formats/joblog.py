@@ -25,6 +25,7 @@ class Code(IntEnum):
     HELD = 12
     RELEASED = 13
     FILE_TRANSFER = 40
+    DATAFLOW_SKIPPED = 46
 
 
 class Place(NamedTuple):
@@ -136,6 +137,9 @@ class Writer(NamedTuple):
             *_bytes_moved("Total", total),
             *_resources(place, run),
         )
+
+    def up_to_date(self) -> str:
+        return self._event(Code.DATAFLOW_SKIPPED, "Dataflow job was skipped.")
 
     def aborted(self, reason: str) -> str:
         return self._event(Code.ABORTED, "Job was aborted.", _one_line(reason))

@@ -3,6 +3,8 @@
 It works the same on Lull's pool and on a real HTCondor.
 """
 
+from lull_formats import joblog
+from tests.url_servers import web_server
 from tests.waiting import wait_until
 
 _PROBE = """#!/bin/sh
@@ -51,6 +53,29 @@ def surroundings(pool, text=""):
     )
     own = (line for line in lines if not line.startswith(("job ad: ", "machine ad: ")))
     return dict(line.split("=", 1) for line in own), job_ad, machine_ad
+
+
+def transfers(pool):
+    """What the job log, the ad and a web server have seen of a job with files and URLs."""
+    pool.write("copy.sh", "#!/bin/sh\ncat given a%20b > joined; head -c 300 joined | tee part\n")
+    pool.write("given", "y" * 1000)
+    with web_server() as web:
+        web.files["a%20b"] = b"x" * 5000
+        text = f"executable = copy.sh\ntransfer_input_files = given, {web.url}/a%20b?v=1\n"
+        text += f'transfer_output_remaps = "joined = {web.url}/up"\nshould_transfer_files = YES\n'
+        job = submit(pool, f"{text}output = copy.out\nlog = copy.log")
+        pool.run("condor_wait", "-wait", "60", "copy.log")
+    events = joblog.read_events((pool.folder / "copy.log").read_bytes())[0]
+    ad = ad_once(pool, "condor_history", job)
+    records = ("TransferInputStats", "TransferOutputStats", "TransferInputFileCounts")
+    return {
+        "events": [one.headline if one.code == 40 else one.code for one in events if one.code != 6],
+        "bytes": [line for line in events[-1].text.splitlines() if "Bytes" in line],
+        "requests": [(method, path) for method, path, _ in web.requests],
+        "uploaded": web.files["up"],
+        **{name: ad[name] for name in ("BytesRecvd", "BytesSent")},
+        **{name: attributes(ad[name][2:-2].replace("; ", "\n")) for name in records},
+    }
 
 
 def ads_by_state(pool):

@@ -68,6 +68,7 @@ def observe(pool):
         return {name: plain(name, neutral(value)) for name, value in variables.items()}
 
     return {
+        "transfers": job_lives.transfers(pool),
         "ads": {state: of_ad(ad) for state, ad in ads.items()},
         "environments": {name: of_environment(one[0]) for name, one in found.items()},
         "machine ad": found["in place"][2],
@@ -113,6 +114,11 @@ def test_every_difference_is_in_the_manual_with_its_reason(both, what, heading):
     unlisted = {n: how for n, how in differences.items() if not any(is_in(r, n) for r in rows)}
     assert unlisted == {}, "\n".join(f"{n} {how}" for n, how in sorted(unlisted.items()))
     assert [row for row in rows if not any(is_in(row, name) for name in differences)] == []
+
+
+def test_transfers_are_counted_and_logged_alike(both):
+    ours, theirs = (seen["transfers"] for seen in both)
+    assert ours == theirs and "5000" in ours["TransferInputStats"]["HTTPSizeBytesTotal"]
 
 
 def test_the_machines_ad_file_describes_the_jobs_slot(both):

@@ -159,7 +159,7 @@ def test_submit_flags(shared, pool):
     done = shared.run("condor_submit", file, *words)
     (job,) = pool.queue()
     assert f"** Proc {job.id}:\nClusterId = {job.cluster}\n" in done.stdout
-    assert done.stderr.startswith("WARNING: nothing is spooled") and "unused" not in done.stderr
+    assert job["OutputSpooled"] is True and "unused" not in done.stderr
 
 
 def test_tail_and_transfer_data(shared, pool):

@@ -15,6 +15,7 @@ from lull.submit import dry_run, submission
 from lull_events.model import requests
 from lull_formats.errors import InputError, LullError
 from lull_formats.submit import Description, Options, Submission
+from lull_formats.transfer.plans import SPOOLED
 
 DESCRIBING_FLAGS = (
     Flag("append", "A submit command that overrides the file's", ("command",)),
@@ -36,17 +37,14 @@ FLAGS = (
         "Queue nothing if executable changes, which starts a new cluster",
         shortest=2,
     ),
-    Flag("spool", "Accepted; files are sent whenever a machine may lack them"),
+    Flag("spool", "Send the input now, and keep the output for condor_transfer_data"),
     Flag("remote", "The same as -name with -spool", ("schedd",)),
     Flag("disable", "Accepted; the executable and the log are still checked", shortest=2),
     Flag("factory", "Accepted; waiting jobs already take little memory", shortest=2),
     Flag("allow-crlf-script", "Accepted; it changes nothing", shortest=2),
 )
 _QUEUE = re.compile(r"\s*queue(\s+[^=\s].*|\s*)", re.IGNORECASE | re.DOTALL)
-_NOT_SPOOLED = (
-    "nothing is spooled for machines that share your files, so leave the input as it is until the "
-    "jobs end, or set should_transfer_files = YES."
-)
+_SPOOLING = ("should_transfer_files = YES", f"MY.{SPOOLED} = true")
 
 
 def main() -> None:
@@ -58,14 +56,15 @@ def description_from(line: CommandLine) -> Description:
     files = line.all("file") + [word for word in line.words if not _is_assignment(word)]
     if len(files) > 1:
         raise UsageError(f"there are several submit files: {', '.join(files)}. Give one.")
-    names = [f"batch_name = {submission.without_macros(name)}" for name in line.all("batch-name")]
+    added = [f"batch_name = {submission.without_macros(name)}" for name in line.all("batch-name")]
+    added += _SPOOLING if line.has("spool", "remote") else ()
     queues = [found[1] for found in map(_QUEUE.fullmatch, line.all("append")) if found]
     queues += [" ".join(line.all("queue"))] * line.has("queue")
     if len(queues) > 1:
         raise UsageError("there are several queue statements on the command line. Give one.")
     options = Options(
         before=[word for word in line.words if _is_assignment(word)],
-        appended=[*(text for text in line.all("append") if not _QUEUE.fullmatch(text)), *names],
+        appended=[*(text for text in line.all("append") if not _QUEUE.fullmatch(text)), *added],
         queue=queues[0].strip() if queues else None,
     )
     if not files and sys.stdin.isatty():
@@ -142,8 +141,6 @@ def _checked(line: CommandLine) -> list[tuple[Description, Submission]]:
     for warning in described[0][1].warnings:
         if not (line.has("unused") and "' was unused. " in warning):
             print_warning(warning)
-    if line.has("spool", "remote"):
-        print_warning(_NOT_SPOOLED)
     count, most = sum(checked.ads.count for _, checked in described), line.number("maxjobs")
     if most and count > most:
         raise UsageError(

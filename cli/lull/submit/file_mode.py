@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from lull.submit.slotless_jobs import ATTRIBUTES, needs_no_files
 from lull_events.model import ads, ids
 from lull_events.model.measures import Sample
 from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord
@@ -99,6 +100,7 @@ def _job_classes(cluster: ClusterRecord) -> Iterator[Ad]:
 
     table, first = cluster.ads, ad_of(0)
     roots = {*policy.JOB_ROOTS, "allowguest", "shouldtransferfiles"} - {"rank"}
+    roots.update(map(str.lower, ATTRIBUTES))
     for text in {text for name, text in table.samples() if name == "Requirements"}:
         roots |= classad.names_in(classad.parse(text))
     read = classad.attributes_read(roots, first)
@@ -106,6 +108,7 @@ def _job_classes(cluster: ClusterRecord) -> Iterator[Ad]:
     seen = set()
     for proc in range(table.count if varying or "procid" in read else 1):
         kind = ("procid" in read and proc, *(table.cell(name, proc) for name in varying))
-        if kind not in seen and cluster.string("ShouldTransferFiles", proc) != "NO":
+        stays = cluster.string("ShouldTransferFiles", proc) == "NO" or needs_no_files(table, proc)
+        if kind not in seen and not stays:
             seen.add(kind)
             yield ad_of(proc)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import socket
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -11,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lull.client.session import Session
-from lull.submit import file_mode
+from lull.submit import file_mode, slotless_jobs
 from lull_events.host import this_machine
 from lull_events.model import keys
 from lull_events.model.records import ClusterRecord, MachineRecord
@@ -55,12 +56,19 @@ def staged(
     ads: Table,
     warn: Callable[[str], None],
     report_mode: Callable[[str], None] = lambda text: None,
+    host: str = "",
 ) -> Table:
     """Sends the inputs, if the jobs work by transfer, and returns the ads that say so.
 
-    `report_mode` is told how the jobs reach their files, if Lull decided that.
+    `report_mode` is told how the jobs reach their files, if Lull decided that. `host` is their
+    submit machine, if that is not this one.
     """
-    ads = ads.respelt((*_INPUT_ATTRIBUTES, *_URL_ATTRIBUTES, *_NEED_TRANSFER))
+    ads = ads.respelt((*_INPUT_ATTRIBUTES, *_URL_ATTRIBUTES, *slotless_jobs.ATTRIBUTES))
+    ads = slotless_jobs.with_up_to_date_marked(ads)
+    machines = cache(partial(session.read, _machines))
+    ads = slotless_jobs.with_submit_host(ads, host or socket.gethostname(), machines)
+    if all(slotless_jobs.needs_no_files(ads, proc) for proc in range(ads.count)):
+        return ads
     modes = {classad.string_in(text) for name, text in ads.samples() if name == _MODE}
     if modes == {"NO"}:
         return ads
@@ -72,15 +80,14 @@ def staged(
         return sent
     if not session.token.authority:
         return ads  # a personal pool is on one machine
-    machines = session.read(_machines)
     cluster = ClusterRecord(1, session.token.principal.name, time.time_ns() // 10**6, ads)
-    by_transfer, why = file_mode.decide(cluster, machines, this_machine.name())
+    by_transfer, why = file_mode.decide(cluster, machines(), this_machine.name())
     if by_transfer:
         try:
             sent = _stage(session, ads, why)
         except LullError as error:
             domain = ads.cell("FileSystemDomain", 0)
-            if all(one.ad.get("FileSystemDomain") != domain for one in machines):
+            if all(one.ad.get("FileSystemDomain") != domain for one in machines()):
                 raise
             warn(f"{error} The jobs run only on machines that share your files.")
             why = "their inputs could not be sent"
@@ -111,11 +118,11 @@ def _schemes(ads: Table) -> list[str]:
 def _stage(session: Session, ads: Table, why: str) -> Table:
     paths: dict[str, str] = {}  # by digest
     describe = cache(partial(_describe_file, session, paths))
-    varies = not {*ads.varying()}.isdisjoint((*_INPUT_ATTRIBUTES, _MODE))
+    varies = not {*ads.varying()}.isdisjoint((*_INPUT_ATTRIBUTES, _MODE, *slotless_jobs.ATTRIBUTES))
     manifests: Column = []
     largest_mb = 0
     for proc in range(ads.count if varies else 1):
-        if ads.cell(_MODE, proc) == '"NO"':
+        if ads.cell(_MODE, proc) == '"NO"' or slotless_jobs.needs_no_files(ads, proc):
             manifests.append(None)
             continue
         texts = {name: text for name in _INPUT_ATTRIBUTES if (text := ads.cell(name, proc))}

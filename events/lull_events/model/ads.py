@@ -14,6 +14,7 @@ from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord
 from lull_formats import classad, policy
 from lull_formats.classad import quote
 from lull_formats.classad.tree import Scalar
+from lull_formats.slotless import FIRST_LOCAL_SLOT
 
 # An expression that reads one of these may change its value although nothing has happened.
 CLOCK_ATTRIBUTES = policy.PRESENCE | {"clockmin", "clockday", "currenttime"}
@@ -166,6 +167,7 @@ def machine_ad(
         values |= dynamic_values(known.idle_s, sample, now_ms // 1000)
         values |= {"Cpus": known.cpus, "Memory": known.memory_mb}
     free = with_values(classad.parse_attributes(machine.ad), values)
+    jobs = [job for job in jobs if job.attempt and job.attempt.slot < FIRST_LOCAL_SLOT]
     attempts = [job.attempt for job in jobs if job.attempt]
     is_kept = known.is_kept if known else policy.kept_for_owner(free, now_ms // 1000)
     values["TakesJobs"] = not (is_kept or machine.set_aside or machine.drain or sample.no_orders)

@@ -85,6 +85,9 @@ def details(fact: Fact) -> str:
             return f"no input since {_local_time(fact.since_ms)}"
         case facts.MachineBusy():
             return "the owner is at the machine"
+        case facts.JobsSkipped(signal=signal):
+            ending = f"signal {signal}" if signal else f"exit code {fact.exit_code}"
+            return f"{fact.reason}, and completes with {ending}"
         case facts.AboutJobs() | facts.AboutMachine():
             return fact.reason
         case facts.ShareSet():

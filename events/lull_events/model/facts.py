@@ -33,6 +33,7 @@ class JobsSubmitted(Tagged, frozen=True, tag="job.submitted"):
     ads: Table
     group: str = ""  # its user's primary Unix group at the time
     description: str = ""  # packed by the client, for a rerun; in no view that members read
+    for_others: bool = False  # an administrator's jobs, which are charged to their AcctGroupUser
 
 
 class JobsEdited(Tagged, frozen=True, tag="job.edited"):
@@ -62,6 +63,13 @@ class JobsRemoved(AboutJobs, frozen=True, tag="job.removed"):
 
 class JobsCleared(AboutJobs, frozen=True, tag="job.cleared"):
     """Finished jobs that `leave_in_queue` or unfetched output had kept now go to the history."""
+
+
+class JobsSkipped(AboutJobs, frozen=True, tag="job.skipped"):
+    """Waiting jobs have completed without running."""
+
+    exit_code: int | None = None
+    signal: int | None = None
 
 
 class JobsDeferred(Tagged, frozen=True, tag="job.deferred"):
@@ -407,7 +415,8 @@ MemberFact: TypeAlias = (
     | MachineJoined
     | MachineRevoked
 )
-JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared
+Removal: TypeAlias = JobsRemoved | JobsCleared
+JobsFact: TypeAlias = JobsHeld | JobsReleased | JobsRemoved | JobsCleared | JobsSkipped
 CheckpointFact: TypeAlias = (
     JobCheckpointed | JobCheckpointFailed | JobRestored | JobRestoreFailed | JobCheckpointDropped
 )

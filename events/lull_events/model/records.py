@@ -173,6 +173,11 @@ class ClusterRecord(Struct, frozen=True):
     submitted_ms: int
     ads: Table
     group: str = ""  # its user's primary Unix group
+    for_others: bool = False  # as in `JobsSubmitted`
+
+    def charged_user(self, proc: int) -> str:
+        """Whose share and bill the job counts for."""
+        return (self.for_others and self.string("AcctGroupUser", proc)) or self.owner
 
     def accounting_group(self, proc: int) -> str:
         """The job's accounting group in lower case, or empty if it names none."""

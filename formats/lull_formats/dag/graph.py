@@ -28,6 +28,7 @@ class Rules(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     abort_with: Annotated[int, Meta(ge=0, le=255)] | None = None
     priority: Number = 0
     category: str = ""
+    service: bool = False  # it runs beside the others until they are over, and has no say
 
 
 class Limits(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -52,6 +53,13 @@ class Graph(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def rules_for(self, node: int) -> Rules:
         return self.rules[self.rules_of[node]]
+
+
+def services_of(graph: Graph) -> frozenset[int]:
+    kinds = {number for number, rules in enumerate(graph.rules) if rules.service}
+    return frozenset(
+        node for node, kind in enumerate(graph.rules_of if kinds else ()) if kind in kinds
+    )
 
 
 class Links:

@@ -5,6 +5,7 @@ from lull_formats.errors import InputError, did_you_mean, excerpt
 SYNOPSES = {
     "JOB": "JOB NAME FILE [DIR FOLDER] [NOOP] [DONE]",
     "FINAL": "FINAL NAME FILE [DIR FOLDER] [NOOP]",
+    "SERVICE": "SERVICE NAME FILE [DIR FOLDER] [NOOP]",
     "SUBDAG": "SUBDAG EXTERNAL NAME FILE [DIR FOLDER] [NOOP] [DONE]",
     "SUBMIT-DESCRIPTION": "SUBMIT-DESCRIPTION NAME {, and end the commands with a line }",
     "PARENT": "PARENT NAME... CHILD NAME...",
@@ -18,6 +19,7 @@ SYNOPSES = {
     "CATEGORY": "CATEGORY NAME CATEGORY",
     "MAXJOBS": "MAXJOBS CATEGORY NUMBER",
     "CONFIG": "CONFIG FILE",
+    "ENV": "ENV GET NAME..., or ENV SET NAME=value;NAME=value",
     "INCLUDE": "INCLUDE FILE",
     "SPLICE": "SPLICE NAME FILE [DIR FOLDER]",
 }
@@ -28,9 +30,7 @@ IGNORED = {
     "JOBSTATE-LOG": "'lull events' shows what happens",
 }
 _REFUSED = {
-    "ENV": "Take it out: scripts and submit files get the whole environment of the submission.",
     "SET-JOB-ATTR": "Take it out, and use 'lull edit' on the workflow's job.",
-    "SERVICE": "Submit that job by itself.",
     "PROVISIONER": "Make it a parent of the first nodes.",
     "SAVE-POINT-FILE": "Take it out. A rescue file is written after a failure or a removal.",
     "CONNECT": "Join the splices with PARENT and CHILD.",

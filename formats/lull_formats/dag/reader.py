@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lull_formats.dag import statements
-from lull_formats.dag.config import read_config
-from lull_formats.dag.graph import MAX_LINKS, MAX_NODES, Graph, Join, Limits, Links, Rules
+from lull_formats.dag.config import Config, read_config
+from lull_formats.dag.graph import MAX_LINKS, MAX_NODES, Graph, Join, Links, Rules
 from lull_formats.dag.keywords import IGNORED, SYNOPSES, refusal_of
 from lull_formats.dag.recipes import Recipe
 from lull_formats.dag.scopes import Ends, Scope, Splice
@@ -16,6 +16,8 @@ from lull_formats.dag.sources import MAX_DEPTH, Sources
 from lull_formats.dag.statements import Draft, Malformed, Setting
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.macros.lines import Lines
+from lull_formats.submit import values
+from lull_formats.submit.commands import is_unicode
 
 MAX_STATEMENT_CHARACTERS = 8 * 2**20
 MAX_WORDS = 3 * MAX_LINKS  # in PARENT and SCRIPT lines, which are kept as words
@@ -36,6 +38,8 @@ class Dag(NamedTuple):
     recipes: list[Recipe]
     descriptions: dict[str, str]  # the inline ones
     warnings: list[str]
+    environment: dict[str, str]  # from ENV SET
+    config: Config
 
 
 def read_dag(file: str, folder: Path, rescue: str | None = None) -> Dag:
@@ -58,7 +62,8 @@ class _Reader:
         self.folder = folder
         self.sources = Sources(folder)
         self.config: str | None = None
-        self.settings = (Limits(), False)  # as that file has them
+        self.settings = Config()  # as that file has them
+        self.environment: dict[str, str] = {}
         self.names: list[str] = []
         self.drafts: list[Draft] = []
         self.joins: list[Join] = []
@@ -82,10 +87,14 @@ class _Reader:
         done = [node for node, draft in enumerate(self.drafts) if draft.rules.pop("done", False)]
         distinct: dict[Rules, int] = {}
         rules_of = [distinct.setdefault(Rules(**d.rules), len(distinct)) for d in self.drafts]
-        shape = (self.joins, done, self.final, self.categories, *self.settings)
-        graph = Graph(self.names, list(distinct), rules_of, *shape)
+        shape, config = (self.joins, done, self.final, self.categories), self.settings
+        graph = Graph(
+            self.names, list(distinct), rules_of, *shape, config.limits, config.always_run_post
+        )
         recipes = [draft.recipe for draft in self.drafts]
-        return Dag(graph, recipes, self.descriptions, list(self.warnings.values()))
+        return Dag(
+            graph, recipes, self.descriptions, [*self.warnings.values()], self.environment, config
+        )
 
     def read_scope(self, scope: Scope, files: Sequence[str]) -> None:
         for file in files:
@@ -99,7 +108,7 @@ class _Reader:
             raise InputError(cause, "Put it in their submit file.", Origin(files[0]))
         for origin, name, setting in scope.settings:
             if name.upper() == "ALL_NODES":
-                nodes = [node for node in scope.nodes.values() if node != self.final]
+                nodes = [node for node in scope.nodes.values() if not self.kind_of(node)]
                 self.count(len(nodes), origin)
             else:
                 nodes = [scope.node(name, origin)]
@@ -135,10 +144,16 @@ class _Reader:
             scope.shared_characters += length
 
     def ends(self, scope: Scope, name: str, origin: Origin) -> Ends:
-        if (ends := scope.ends(name, origin)).first == [self.final]:
-            cause = f"the FINAL node {excerpt(name)} can have no parent or child"
-            raise InputError(cause, "It runs after all the others.", origin)
+        ends = scope.ends(name, origin)
+        if kind := len(ends.first) == 1 and self.kind_of(ends.first[0]):
+            cause = f"the {kind} node {excerpt(name)} can have no parent or child"
+            when = "after" if kind == "FINAL" else "beside"
+            raise InputError(cause, f"It runs {when} all the others.", origin)
         return ends
+
+    def kind_of(self, node: int) -> str:
+        """The keyword of a node that stands apart from the graph, or nothing."""
+        return "FINAL" if node == self.final else "SERVICE" * ("service" in self.drafts[node].rules)
 
     def read_file(self, scope: Scope, file: str) -> None:
         shown = os.path.join(scope.folder, file)
@@ -173,10 +188,10 @@ class _Reader:
         match keyword, words:
             case _, [name, *_] if keyword in _SETTINGS:
                 scope.settings.append((origin, name, _SETTINGS[keyword](_first_word(rest)[1])))
-            case "JOB" | "FINAL", [name, file, *options]:
+            case "JOB" | "FINAL" | "SERVICE", [name, file, *options]:
                 if inline := self.inline(scope, name, file, lines):
                     file, options = inline[0], [*options, *inline[1]]
-                self.declare(scope, name, Recipe(file), options, is_final=keyword == "FINAL")
+                self.declare(scope, name, Recipe(file), options, keyword)
             case "SUBDAG", [external, name, file, *options] if external.upper() == "EXTERNAL":
                 self.declare(scope, name, Recipe(file, is_dag=True), options)
             case "SUBMIT-DESCRIPTION", [name, opener]:
@@ -202,6 +217,9 @@ class _Reader:
                 self.categories[scope.category(category)] = statements.number(most, 0)
             case "CONFIG", [file]:
                 self.configure(os.path.join(scope.folder, file))
+            case "ENV", [how, _, *_] if how.upper() in ("GET", "SET"):
+                if how.upper() == "SET":  # GET needs nothing: a workflow has the whole environment
+                    self.environment |= _variables(_first_word(rest)[1])
             case "INCLUDE", [file]:
                 self.read_file(scope, file)
             case "SPLICE", [name, file, *options]:
@@ -217,6 +235,9 @@ class _Reader:
     def configure(self, file: str) -> None:
         if self.config is None:
             self.config, self.settings = file, read_config(file, self.folder)
+            if names := ", ".join(self.settings.without_effect):
+                why = "No DAGMan process runs, and nodes are queued as soon as they may be."
+                self.warnings["CONFIG"] = f"{file}: Lull does not honour {names}. {why}"
         elif self.sources.real_path(file) != self.sources.real_path(self.config):
             raise InputError(f"the workflow has the CONFIG file {self.config} already", "Keep one.")
 
@@ -237,14 +258,16 @@ class _Reader:
         raise InputError("this block is never closed", f"End it with a line '{closer}'.", origin)
 
     def declare(
-        self, scope: Scope, name: str, recipe: Recipe, options: list[str], is_final: bool = False
+        self, scope: Scope, name: str, recipe: Recipe, options: list[str], keyword: str = "JOB"
     ) -> None:
         name = scope.new_name(name)
         if len(self.names) == MAX_NODES:
             cause = f"a workflow may have at most {MAX_NODES:,} nodes"
             raise InputError(cause, "Split it with SUBDAG, or queue many jobs in one node.")
-        recipe.folder, flags = _options(scope, options, ("NOOP",) if is_final else ("NOOP", "DONE"))
-        if is_final:
+        allowed = ("NOOP", "DONE") if keyword == "JOB" else ("NOOP",)
+        recipe.folder, flags = _options(scope, options, allowed)
+        flags += ["service"] * (keyword == "SERVICE")
+        if keyword == "FINAL":
             if self.final is not None or scope.prefix:
                 raise InputError("there may be one FINAL node, and not in a splice", "Use JOB.")
             self.final = len(self.names)
@@ -257,12 +280,19 @@ class _Reader:
         first_node, first_join = len(self.names), len(self.joins)
         inner = Scope(f"{scope.prefix}{name}+", _options(scope, options, ())[0])
         self.read_scope(inner, [file])
-        nodes, joins = range(first_node, len(self.names)), self.joins[first_join:]
+        nodes = [node for node in range(first_node, len(self.names)) if not self.kind_of(node)]
+        joins = self.joins[first_join:]
         parents = {node for above, _ in joins for node in above}
         children = {node for _, below in joins for node in below}
         first = [node for node in nodes if node not in children]
         last = [node for node in nodes if node not in parents]
         scope.splices[name] = Splice(inner, Ends(first, last))
+
+
+def _variables(text: str) -> dict[str, str]:
+    if "\0" in text or not is_unicode(text):
+        raise InputError("the value is not text in UTF-8", "Retype it.")
+    return values.environment(text)
 
 
 def _first_word(text: str) -> tuple[str, str]:

@@ -42,7 +42,7 @@ _PATHS = frozenset(
     {"executable", "initialdir", "input", "output", "error", "log", "output_directory"}
 )
 FILE_COMMANDS = _PATHS | {f"transfer_{kind}_files" for kind in ("input", "output", "checkpoint")}
-_WITHOUT_URLS = FILE_COMMANDS - {"input", "transfer_input_files"}
+_WITH_URLS = ("input", "transfer_input_files")
 _URL_LISTS = ("transferinput", "publicinputfiles")
 URL_ATTRIBUTES = frozenset({*_URL_LISTS, "in", "transferoutputremaps", "outputdestination"})
 FILE_ATTRIBUTES = URL_ATTRIBUTES | {
@@ -112,8 +112,8 @@ class Commands:
                 raise InputError(
                     "the value is not text in UTF-8", "Rename the file, or retype the value."
                 )
-            if command in _WITHOUT_URLS:
-                refuse_url(text)
+            if command in FILE_COMMANDS and "://" in text:
+                (_refuse_plugins if command in _WITH_URLS else refuse_url)(text)
             if text[0] == "~" and command in _PATHS:
                 text = self._from_home(command, text)
             return self._converted(command, text, convert)
@@ -155,6 +155,12 @@ class Commands:
 
     def warn_unhonoured(self, command: str, instead: str) -> None:
         self.warn(command, f"{command} is recorded, but Lull does not honour it: {instead}.")
+
+
+def _refuse_plugins(text: str) -> None:
+    for url in (name.strip('" ') for name in text.split(",")):
+        if urls.scheme_of(url) not in ("", *urls.SCHEMES):
+            urls.check(url, names_a_file=True)
 
 
 def refuse_url(text: str) -> None:

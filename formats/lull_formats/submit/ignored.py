@@ -32,7 +32,7 @@ _DROPPED = """
     dagman_log delegate_job_gsi_credentials_lifetime dont_encrypt_input_files
     dont_encrypt_output_files
     image_size job_machine_attrs_history_length load_profile manifest manifest_dir match_list_length
-    noop_job_exit_code noop_job_exit_signal rendezvousdir skip_filechecks starter_debug starter_log
+    rendezvousdir skip_filechecks starter_debug starter_log
     stream_input submit_event_notes_attrs submit_event_user_notes ulog_execute_attrs
 """
 

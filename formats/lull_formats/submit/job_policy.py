@@ -1,9 +1,11 @@
 """The commands that say when a job may start, and is run again, held, released or removed."""
 
 import re
+import signal
 
-from lull_formats import classad
+from lull_formats import classad, slotless
 from lull_formats.errors import InputError, excerpt
+from lull_formats.macros import boolean
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, Rule, plain
 
@@ -51,8 +53,6 @@ def _at_exit(job: Commands) -> dict[str, str]:
 def _accounting(job: Commands) -> dict[str, str]:
     keys = ("accounting_group", "accounting_group_user")
     group, user = (job.get(key, _account_name, "") for key in keys)
-    if user and user not in map(job.submitter.environ.get, ("USER", "LOGNAME")):
-        job.warn_unhonoured("accounting_group_user", "use is charged to whoever submits")
     whole = ".".join(filter(None, (group, user)))
     ad = {"AcctGroup": group, "AcctGroupUser": user, "AccountingGroup": whole}
     return {name: classad.quote(text) for name, text in ad.items() if text}
@@ -62,6 +62,23 @@ def _max_idle(job: Commands) -> dict[str, str]:
     most = job.get("max_idle", values.count, "")
     most = most or job.get("materialize_max_idle", values.count, "")
     return {"JobMaterializeMaxIdle": most} if most else {}
+
+
+def _condition(text: str) -> str:
+    """True, false, or an expression that reads the job's ad."""
+    word = boolean(text) if text.isalpha() else None
+    value = classad.constant_value(classad.parse_checked(text)) if word is None else word
+    if value is None:
+        return values.expression(text)
+    if not isinstance(value, int):
+        raise InputError(f"{excerpt(text)} is neither true nor false", "Write true or false.")
+    return "true" if value else "false"
+
+
+def _signal_number(text: str) -> str:
+    if text == "0":
+        return text
+    return str(signal.Signals[classad.string_in(values.signal_name(text))].value)
 
 
 def _account_name(text: str) -> str:
@@ -98,6 +115,10 @@ POLICY_RULES: dict[str, Rule] = {
     **dict.fromkeys(("accounting_group", "accounting_group_user"), _accounting),
     **dict.fromkeys(("max_idle", "materialize_max_idle"), _max_idle),
     "max_materialize": plain("max_materialize", "JobMaterializeLimit", values.count),
+    "noop_job": plain("noop_job", slotless.NOOP, _condition),
+    "noop_job_exit_code": plain("noop_job_exit_code", slotless.NOOP_CODE, values.amount("1")),
+    "noop_job_exit_signal": plain("noop_job_exit_signal", slotless.NOOP_SIGNAL, _signal_number),
+    "skip_if_dataflow": plain("skip_if_dataflow", "SkipIfDataflow", values.flag),
     "nice_user": plain("nice_user", "NiceUser", values.flag),
     "want_io_proxy": plain("want_io_proxy", "WantIOProxy", values.flag),
     "allow_guest": plain("allow_guest", "AllowGuest", values.flag),

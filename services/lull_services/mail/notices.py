@@ -75,7 +75,8 @@ def _outcome_of(
     sender = Principal.parse(step.logged.by or "")
     by_its_user = sender is not None and sender.role != "desktop" and sender.name == cluster.owner
     match fact:
-        case facts.JobCompleted(exit_code=code, signal=number):
+        case facts.JobCompleted() | facts.JobsSkipped():
+            code, number = fact.exit_code, fact.signal
             if outcomes.outcome_of(cluster, job) == "succeeded":
                 return "succeeded", f"completed with exit code {code or 0}", ""
             return "failed", f"failed with {_ending(code, number)}", ""

@@ -9,23 +9,24 @@ from collections.abc import Iterator
 
 import msgspec
 
-from lull_events.model import facts, ids, keys
+from lull_events.model import facts, keys
 from lull_events.model.checkpoints import change_list_name
 from lull_events.model.measures import Usage, size_of
 from lull_events.model.reason_codes import Code
 from lull_events.model.records import Attempt, ClusterRecord, Delivery, OutputDelivery, PoolState
 from lull_events.store import views
 from lull_events.store.connection import Command, Connection
-from lull_formats import classad, joblog, paths
+from lull_formats import classad, joblog, paths, slotless
 from lull_formats.errors import InputError
-from lull_formats.transfer.plans import REASON, UNMANAGED, Destination
+from lull_formats.transfer.plans import REASON, SPOOLED, UNMANAGED, Destination
 from lull_services.state.apply import Change, Step
 
 _EVENTS_PER_DELIVERY = 2000
 _MOST_UNSTORED = 1000
+_ENDS_WITHOUT_RESULT = (facts.JobPreempted, facts.JobExited)
 _INPUT_FAILURES = (Code.TransferInputError, Code.MaxTransferInputSizeExceeded)
 _OUTPUT_FAILURES = (Code.TransferOutputError, Code.MaxTransferOutputSizeExceeded)
-_NOWHERE = joblog.Place("scheduler", 0, 0, 0)  # where a workflow runs
+_NOWHERE = joblog.Place("scheduler", 0, 0, 0)  # where a workflow runs, or a job is skipped
 
 
 class JobLogs:
@@ -98,14 +99,20 @@ def _bulk_submission(step: Step) -> tuple[str, Delivery] | None:
 
 
 def _output_deliveries(step: Step) -> Iterator[tuple[str, Delivery]]:
+    """A spooled job's result waits for its user. Its other attempts' files are delivered."""
     fact, cluster = step.logged.fact, step.cluster
-    if isinstance(fact, facts.JobOutputStored) and cluster:
-        proc = ids.split_id(fact.job)[1]
+    if not (cluster and isinstance(fact, facts.AboutAttempt)):
+        return
+    [(_, job)] = step.changes
+    if not (stored := job.undelivered) or stored.attempt.number != fact.attempt:
+        return
+    is_spooled = cluster.ads.cell(SPOOLED, proc := job.proc)
+    if isinstance(fact, _ENDS_WITHOUT_RESULT if is_spooled else facts.JobOutputStored):
         try:
             to = Destination.of(classad.LazyAd(cluster.ads.row(proc)))
         except InputError:
             return  # `lull fetch` reports the error
-        files = OutputDelivery(fact.job, fact.attempt, fact.digest, fact.size, to, fact.saves)
+        files = OutputDelivery(job.id, fact.attempt, stored.digest, stored.size, to, stored.saves)
         home = cluster.string("FileSystemDomain", proc)
         yield home, Delivery(cluster.owner, output_delivery=files)
 
@@ -143,7 +150,9 @@ def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
         writer = joblog.Writer(cluster.id, proc, at_s)
         text = "".join(map(writer.note, _about_files(step.logged.fact, change)))
         text += _about_transfers(writer, step.logged.fact, change)
-        text += _about_attempt(writer, step.logged.fact, change) + _about_fate(writer, step, change)
+        text += _about_attempt(writer, step.logged.fact, change)
+        text += _about_end(writer, step.logged.fact, cluster, change)
+        text += _about_fate(writer, step, change)
         if text:
             yield proc, text
 
@@ -168,8 +177,7 @@ def _about_transfers(writer: joblog.Writer, fact: facts.Fact, change: Change) ->
     """A transfer is logged once it is over, since a desktop may yet decline a job that it gets."""
     before, after = change
     if (attempt := before.attempt) is None:
-        is_delivered = before.fate == "completed" and before.undelivered and after.is_final
-        return writer.finished_output() if is_delivered else ""
+        return ""
     has_fetched = isinstance(fact, facts.JobStarted) and after.output_is_away
     if has_fetched or (isinstance(fact, facts.JobNotStarted) and fact.code in _INPUT_FAILURES):
         began = writer._replace(at_s=min(attempt.matched_ms // 1000, writer.at_s))
@@ -178,17 +186,33 @@ def _about_transfers(writer: joblog.Writer, fact: facts.Fact, change: Change) ->
         is_evicted = isinstance(fact, facts.JobPreempted) and fact.code not in _OUTPUT_FAILURES
         if fact.usage.sent and not is_evicted:
             began = writer._replace(at_s=writer.at_s - fact.usage.sending_ms // 1000)
-            goes_on = isinstance(fact, facts.JobCompleted) and not after.is_final
+            goes_on = isinstance(fact, facts.JobCompleted)
             return began.started_output() + ("" if goes_on else writer.finished_output())
     return ""
 
 
+def _about_end(
+    writer: joblog.Writer, fact: facts.Fact, cluster: ClusterRecord, change: Change
+) -> str:
+    """A job's end is logged after delivery, since a reader of the log then opens its files.
+
+    A spooled job's files are delivered only when that reader asks for them.
+    """
+    before, after = change
+    is_spooled = cluster.ads.cell(SPOOLED, after.proc)
+    if isinstance(fact, facts.JobCompleted) and before.attempt and (after.is_final or is_spooled):
+        attempt, run = before.attempt, fact.usage
+    elif before.fate == "completed" and before.undelivered and after.is_final and not is_spooled:
+        attempt, run = before.undelivered.attempt, before.undelivered.usage
+    else:
+        return ""
+    place, total = _place(attempt), _used(after.usage)
+    end = writer.terminated(after.exit_code, after.signal, place, _used(run), total)
+    return writer.finished_output() + end if run.sent else end
+
+
 def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> str:
     before, after = change
-    if before.fate == "completed" and before.undelivered and after.is_final:
-        # Log the end only after delivery, since a reader of the log then opens the job's files.
-        place, run = _place(before.undelivered.attempt), _used(before.undelivered.usage)
-        return writer.terminated(after.exit_code, after.signal, place, run, _used(after.usage))
     if isinstance(fact, facts.WorkflowEnded) and after.fate == "completed":
         nothing = _used(Usage())
         return writer.terminated(fact.exit_code, None, _NOWHERE, nothing, nothing)
@@ -221,18 +245,20 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
         case facts.JobExited():
             run = _used(fact.usage)
             return writer.requeued(fact.exit_code, fact.signal, fact.reason, place, run)
-        case facts.JobCompleted() if after.is_final:
-            run, total = _used(fact.usage), _used(after.usage)
-            return writer.terminated(fact.exit_code, fact.signal, place, run, total)
     return ""
 
 
 def _about_fate(writer: joblog.Writer, step: Step, change: Change) -> str:
-    """Words a hold, release or removal. As in HTCondor, only after the job has stopped."""
+    """Words a hold, release, removal or skip. As in HTCondor, only after the job has stopped."""
     before, after = change
     fact = step.logged.fact
     if isinstance(fact, facts.JobOutputDelivered | facts.JobsCleared):
         return ""
+    if isinstance(fact, facts.JobsSkipped):
+        is_up_to_date = step.cluster and step.cluster.ads.cell(slotless.UP_TO_DATE, after.proc)
+        nothing = _used(Usage())
+        end = writer.terminated(fact.exit_code, fact.signal, _NOWHERE, nothing, nothing)
+        return writer.up_to_date() + end if is_up_to_date else end
     if isinstance(fact, facts.JobsReleased):
         return "" if before.attempt else writer.released(fact.reason)
     if after.attempt is None and after.fate == "held":

@@ -143,11 +143,12 @@ def _measured(
     attempt, usage, proc = job.attempt, fact.usage, job.proc
     started_ms = attempt.started_ms or attempt.matched_ms
     name, program = (cluster.string(n, proc) for n in ("JobBatchName", "Cmd"))
+    own_group = cluster.group if cluster.charged_user(proc) == cluster.owner else ""
     run = Run(
         job=job.id,
         created=cluster.submitted_ms // 1000,
-        user=cluster.owner,
-        group=cluster.accounting_group(proc) or cluster.group or UNKNOWN,
+        user=cluster.charged_user(proc),
+        group=cluster.accounting_group(proc) or own_group or UNKNOWN,
         name=(name or paths.name_of(program))[:200].encode(errors="replace").decode(),
         machine=attempt.machine,
         day="",

@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict, replace
 
-from lull_events.model import facts, ids
+from lull_events.model import facts
 from lull_events.model.accounts import LEAST_RECENT_CPUS, Account
 from lull_events.model.records import Attempt, ClusterRecord, JobRecord, PoolState
 
@@ -28,8 +28,8 @@ def charge(state: PoolState, cluster: ClusterRecord, before: JobRecord, after: J
     held, running = _cpus(after.attempt)
     if (held, running) == (held_before, running_before):
         return
-    group = cluster.accounting_group(ids.split_id(after.id)[1])
-    for accounts, name in ((state.users, cluster.owner), (state.groups, group)):
+    user, group = cluster.charged_user(proc := after.proc), cluster.accounting_group(proc)
+    for accounts, name in ((state.users, user), (state.groups, group)):
         account = _up_to_date(state, accounts, name, after.changed_ms)
         account.held_cpus += held - held_before
         account.running_cpus += running - running_before

@@ -56,7 +56,9 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.JobsSubmitted(cluster, owner, ads, group):
             state.last_cluster = max(state.last_cluster, cluster)
             state.reserved.pop(cluster, None)
-            state.clusters[cluster] = ClusterRecord(cluster, owner, at_ms, ads, group)
+            state.clusters[cluster] = ClusterRecord(
+                cluster, owner, at_ms, ads, group, fact.for_others
+            )
             state.procs[cluster] = [(0, ads.count)]
             return Step(logged, state.clusters[cluster])
         case facts.JobsEdited(cluster, procs, attributes):
@@ -218,6 +220,11 @@ def _fate_of(fact: facts.JobsFact, at_ms: int) -> Callable[[JobRecord], JobRecor
             known[key] = job_stats.after_new_fate(job, fact, at_ms)
         return known[key]
 
+    if isinstance(fact, facts.JobsSkipped):
+        code, signal = fact.exit_code, fact.signal
+        return lambda job: replace(
+            job, fate="completed", exit_code=code, signal=signal, stats=stats(job)
+        )
     if isinstance(fact, facts.JobsReleased):
         return lambda job: replace(
             job, fate="queued", reason=None, hold_code=None, failed_on=(), stats=stats(job)

@@ -56,7 +56,7 @@ def _after_end(
 
 
 def after_new_fate(before: JobRecord, fact: facts.JobsFact, at_ms: int) -> JobStats:
-    """The statistics of a job that is being held, released or removed."""
+    """The statistics of a job that is being held, released, removed or skipped."""
     stats = replace(before.stats, last_status=before.status, status_since_ms=at_ms)
     if before.hold_code:
         stats = replace(stats, last_hold=Cause(before.reason or "", *before.hold_code))

@@ -60,6 +60,11 @@ def failed_by(fact: facts.Fact, cluster: ClusterRecord, changes: _Changes) -> id
             return fact.procs
         case facts.JobsCleared():  # with files that were never delivered
             return ids.ranges_of(job.proc for job, _ in changes if job.undelivered)
+        case facts.JobsSkipped():
+            ended = (job for _, job in changes)
+            return ids.ranges_of(
+                j.proc for j in ended if outcomes.outcome_of(cluster, j) == "failed"
+            )
         case facts.WorkflowEnded() if fact.exit_code:
             return [(0, 1)]
         case facts.JobCompleted(job=job_id, exit_code=code, signal=signal):

@@ -18,6 +18,7 @@ _HEADINGS: dict[type[Fact], tuple[str, str]] = {
     facts.JobsReleased: ("idle", "Released"),
     facts.JobsRemoved: ("removed", "Removed from the queue"),
     facts.JobsCleared: ("removed", "Removed from the queue"),
+    facts.JobsSkipped: ("completed", "Completed without running"),
     facts.WorkflowEnded: ("completed", "Completed"),
     facts.JobStarted: ("running", "Started"),
     facts.JobPaused: ("suspended", "Frozen"),

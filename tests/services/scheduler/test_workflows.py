@@ -106,6 +106,21 @@ def test_the_first_failure_of_a_nodes_jobs_ends_the_others(pool):
     assert (pool.environments, pool.state.workflows, pool.state.failed) == ({}, {}, {})
 
 
+def test_a_service_runs_beside_the_nodes_outside_their_limits_and_in_every_run(pool):
+    pool.join("desk", Cpus="4")
+    rules = [Rules(), Rules(service=True)]
+    begin(pool, Graph(["a", "b", "s"], rules, [0, 0, 1], limits=Limits(jobs=1, idle=1)))
+    assert at_home(pool) == ["1.2.0.submit", "1.0.0.submit"]
+    read(pool, "1.2.0.submit"), read(pool, "1.0.0.submit")
+    pool.restart(), pool.beat("desk", ("2.0", 1), ("3.0", 1))
+    pool.finish("3.0")
+    read(pool, *chores(pool))
+    assert pool.state.jobs["2.0"].fate == "queued"
+    pool.finish("4.0", exit_code=1)
+    assert pool.state.jobs["2.0"].fate == "removed"
+    assert pool.batch.home_messages[-1][1].text.endswith("\n\nDONE a\n")
+
+
 def test_hold_and_release_act_on_the_whole_graph(pool):
     begin(pool, graph_of(4, limits=Limits(jobs=3)))
     first, second, third = at_home(pool)

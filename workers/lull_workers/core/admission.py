@@ -1,12 +1,14 @@
 """Whether a desktop accepts a job, and the environment that the job then gets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from lull_events.model import orders
-from lull_formats import classad, cross_platform, policy
+from msgspec.structs import replace
+
+from lull_events.model import ads, orders
+from lull_formats import classad, cross_platform, policy, slotless
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError
-from lull_formats.submit import Launch
+from lull_formats.submit import MEMORY_IS_DEFAULT, Launch
 from lull_formats.submit.match_time import Expansion
 from lull_formats.submit.pinning import PIN_FLAGS
 from lull_formats.transfer import urls
@@ -26,8 +28,18 @@ _THREAD_LIMITS = (
 )
 
 
+def with_owner_noted(order: orders.Order, is_owner: Callable[[str], bool]) -> orders.Order:
+    """Says in a local job's ad whether its user is the desktop's owner, whatever the ad claims."""
+    if not (isinstance(order, orders.StartJob) and order.slot >= slotless.FIRST_LOCAL_SLOT):
+        return order
+    by_owner = is_owner(classad.string_in(order.ad.get("Owner")))
+    return replace(order, ad=ads.with_texts(order.ad, {slotless.BY_OWNER: by_owner}))
+
+
 def objection(machine: Ad, job: Ad, together: Sequence[Assignment], now_s: int) -> str | None:
     """Why the job may not start. `together` has its assignment and those of the jobs here."""
+    if together[0].slot >= slotless.FIRST_LOCAL_SLOT:
+        return None
     if not policy.admits(machine, job, now_s):
         return f"the desktop refuses it: {policy.refusal(machine, job, now_s)}"
     if wants_images(job) and why_immovable(job, machine) == UNTRIED:
@@ -46,6 +58,8 @@ def objection(machine: Ad, job: Ad, together: Sequence[Assignment], now_s: int) 
 
 def assignment(order: orders.StartJob, job: Ad, machine: Ad) -> Assignment:
     """Assigns the job its slot and resources. Raises InputError."""
+    if order.slot >= slotless.FIRST_LOCAL_SLOT:
+        return _local_assignment(order, job, machine)
     masks = []
     if order.pinned:
         try:
@@ -58,6 +72,14 @@ def assignment(order: orders.StartJob, job: Ad, machine: Ad) -> Assignment:
     if order.resume:  # whatever has been edited since
         is_movable = order.resume.is_image
     return Assignment(order.job, order.attempt, *place, order.ad, masks, is_movable, order.disk_kb)
+
+
+def _local_assignment(order: orders.StartJob, job: Ad, machine: Ad) -> Assignment:
+    """A local job may use the whole machine, or else the memory that it has asked for."""
+    cpus, memory_mb = (policy.amount(f"detected{n}", machine, None, 0) for n in ("cpus", "memory"))
+    if order.ad.get(MEMORY_IS_DEFAULT) != "true":
+        memory_mb = policy.amount("requestmemory", job, machine, 0)
+    return Assignment(order.job, order.attempt, order.slot, cpus or 1, memory_mb or 128, order.ad)
 
 
 def wants_images(job: Ad) -> bool:
@@ -116,9 +138,9 @@ def launch(
         cross_platform.require_distinct(dict.fromkeys(names), opsys)
     given = {n: text for n, text in order.environment.items() if not n.startswith(urls.SECRET)}
     own = cross_platform.usable_variables(expansion.of_environment(given), opsys)
-    limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
+    limits = dict.fromkeys(_THREAD_LIMITS, str(threads)) if threads else {}  # a local job has none
     if "OMP_NUM_THREADS" in own:
-        del limits["OMP_THREAD_LIMIT"]  # which would overrule it
+        limits.pop("OMP_THREAD_LIMIT", None)  # which would overrule it
     return how(expansion.of_ad()), {
         # On Windows the supervisor adds the machine's own variables, without which little starts.
         **({} if opsys == "WINDOWS" else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lull_events.model import requests
-from lull_formats import classad, policy
+from lull_events.model import ads, requests
+from lull_formats import classad, policy, slotless
 from lull_formats.classad import Ad
 from lull_workers.base.protocol import Assignment, PageOut, Save, Stop
 from lull_workers.core.home_work import NO_SLOT
@@ -88,8 +88,35 @@ class Attempt(Struct):
         """Whether the scheduler matched this attempt. If not, it is work done as a user's home."""
         return self.assignment.slot != NO_SLOT
 
+    @property
+    def has_slot(self) -> bool:
+        """Whether it takes CPUs and memory that the desktop lends. A local job does not."""
+        return NO_SLOT < self.assignment.slot < slotless.FIRST_LOCAL_SLOT
+
+    def _judge_local(self, machine: Ad, sign_of_owner: str, now: Now) -> bool:
+        """The owner's own local job never gives way. A colleague's is frozen, and never evicted.
+
+        It has no other machine, so it is frozen while the policy would stop a job just begun.
+        """
+        if self.assignment.ad.get(slotless.BY_OWNER) == "true":
+            return False
+        slot = ads.slot("", self.assignment.slot, "Claimed", "Busy", now.wall_s)
+        fresh = ads.with_values(
+            machine, slot | Timers(now.steady_ms, now.steady_ms).attributes(now)
+        )
+        must_stop = policy.next_step(fresh, self.ad, False, now.wall_s) is not None
+        self.timers = self.timers.switched(must_stop, now.steady_ms)
+        before, by_policy = (
+            self.why_frozen,
+            (self.why_frozen or sign_of_owner) if must_stop else None,
+        )
+        self.why_frozen = policy.closed_by(machine, now.wall_s) or by_policy
+        return before != self.why_frozen
+
     def judge(self, machine: Ad, sign_of_owner: str, now: Now) -> bool:
         """Applies the policy, and returns True if that changed anything."""
+        if self.is_matched and not self.has_slot:
+            return self._judge_local(machine, sign_of_owner, now)
 
         def holds(name: str) -> bool:
             return classad.is_true(classad.lookup(name, machine, self.ad, now.wall_s))

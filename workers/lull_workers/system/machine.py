@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from operator import mul
 from lull_events.host import this_machine
 from lull_events.model.members import PROTOCOL
 from lull_formats.classad import quote
+from lull_formats.slotless import LOCAL_HOST
 from lull_formats.transfer.urls import SCHEMES
 from lull_pinning import compact
 from lull_pinning.errors import PinningError
@@ -40,6 +42,7 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "PartitionableSlot": "true",
         "HasFileTransfer": "true",
         "HasFileTransferPluginMethods": quote(",".join(SCHEMES)),
+        LOCAL_HOST: quote(socket.gethostname()),
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],
         "LullVersion": quote(version("lull-pool")),

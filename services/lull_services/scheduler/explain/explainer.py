@@ -94,6 +94,8 @@ class Explainer:
         return None
 
     def _why_never(self, job: JobRecord, job_class: JobClass) -> tuple[str, str] | None:
+        if job_class.is_skipped or job_class.is_local:
+            return None
         if limits := self._permanent_limits(job_class):
             return "the pool's limits will never let in", "; ".join(c.text for c in limits[:3])
         if not self._can_never_run(job_class):
@@ -142,6 +144,8 @@ class Explainer:
         if job.status != "idle":
             return Explanation(job.id, job.status, status_in_words(job, self._freezing_rule(job)))
         job_class = JobClass.of(cluster, job)
+        if job_class.is_skipped or job_class.is_local:
+            return self._explain_slotless(cluster, job, job_class)
         if permanent := self._permanent_limits(job_class):
             summary = "is waiting, and can never start under the pool's present limits."
             return Explanation(job.id, "idle", summary, permanent)
@@ -159,6 +163,18 @@ class Explainer:
         if in_queue:  # a free machine is no reason to wait
             causes = [cause for cause in causes if cause.code != "free"]
         return Explanation(job.id, "idle", summary, in_queue + causes)
+
+    def _explain_slotless(
+        self, cluster: ClusterRecord, job: JobRecord, job_class: JobClass
+    ) -> Explanation:
+        if early := self._start_time(cluster, job):
+            return Explanation(job.id, "idle", "is waiting for its start time.", [early])
+        if self._matchmaker.waiting.is_held_back(cluster.id, job.proc):
+            return Explanation(job.id, "idle", "is held back by max_idle or max_materialize.")
+        place = self._matchmaker.local_place(job_class, self._now_ms)
+        if isinstance(place, str) and not job_class.is_skipped:
+            return Explanation(job.id, "idle", f"is waiting: {place}.")
+        return Explanation(job.id, "idle", "is about to start.")
 
     def _freezing_rule(self, job: JobRecord) -> str:
         if not (job.attempt and job.attempt.paused_since_ms):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lull_events.model import ads, ids
 from lull_events.model.records import ClusterRecord, JobRecord, PoolState
-from lull_formats import classad, policy
+from lull_formats import classad, policy, slotless
 from lull_formats.submit import DEFAULT_DISK
 from lull_formats.submit.pinning import PIN_FLAGS
 from lull_services.scheduler.matching.limits import needs_of
@@ -24,6 +24,8 @@ ROOTS = (
     "acctgroup",
     "accountinggroup",
     "niceuser",
+    "acctgroupuser",
+    *slotless.ROOTS,
 )
 _DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
 
@@ -59,10 +61,12 @@ class JobClass:
     def __init__(
         self, cluster: ClusterRecord, job: JobRecord, ad: classad.Ad, reads: frozenset[str]
     ) -> None:
-        self.owner = cluster.owner
+        self.sender = cluster.owner
+        self.owner = cluster.charged_user(job.proc)
         self.group = cluster.accounting_group(job.proc)
         is_nice = "niceuser" in ad and classad.is_true(classad.lookup("niceuser", ad))
         self.submitter = Submitter(self.owner, self.group, is_nice)
+        self.is_skipped, self.is_local = slotless.is_skipped(ad), slotless.is_local(ad)
         self.ad = ad
         self.reads = reads
         self.needs = needs_of(cluster, job)

@@ -11,6 +11,7 @@ from lull_events.model import facts, outcomes
 from lull_events.model.measures import Sample
 from lull_events.model.records import Attempt, ClusterRecord, JobRecord, PoolState
 from lull_formats.config import PoolSettings
+from lull_services.scheduler.matching import slotless_jobs
 from lull_services.scheduler.matching.avoided_machines import AvoidedMachines
 from lull_services.scheduler.matching.fair_order import FairOrder
 from lull_services.scheduler.matching.job_classes import JobClass, JobRange
@@ -28,6 +29,7 @@ from lull_services.state.apply import Step
 # Small jobs may pass a large one this often for each CPU that it needs. Then room is kept for it.
 OVERTAKES_PER_CPU = 2
 OFFERS_PER_TICK = 500  # how many offers a tick may renew because expressions read the clock
+_Proposal = facts.JobMatched | facts.JobsSkipped
 _EVERYTHING = Resources(2**62, 0, 0, 0)
 
 
@@ -229,14 +231,36 @@ class Matchmaker(Part):
         self.limits.give_back(job.id)
         self._changed.add(job.attempt.machine)
 
-    def propose(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
+    def propose(self, now_ms: int, time_is_up: TimeIsUp) -> _Proposal | None:
         """Proposes one match. Record its fact before asking for the next."""
         self._review_start_times(now_ms)
         self._review_avoided(now_ms)
-        matched = self._next_match(now_ms, time_is_up)
+        matched = self._next_match(now_ms, time_is_up) or self._next_slotless(now_ms, time_is_up)
         if not matched:
             self._lookahead.advance(lambda: self.shares(now_ms), now_ms, time_is_up)
         return matched
+
+    def _next_slotless(self, now_ms: int, time_is_up: TimeIsUp) -> _Proposal | None:
+        state = self._state
+        firsts = ((jobs, one) for one in self.waiting.slotless if (jobs := one.first(state)))
+        for jobs, job_class in sorted(firsts, key=lambda first: first[0]):
+            if job_class.is_skipped:
+                proposal: _Proposal = slotless_jobs.skipped(state, job_class, jobs)
+            elif isinstance(place := self.local_place(job_class, now_ms), str):
+                continue
+            else:
+                number = max(jobs.attempts, state.last_attempt) + 1
+                proposal = facts.JobMatched(jobs.first_id, number, *place, cpus=0, memory_mb=0)
+            if time_is_up():
+                raise OutOfTime
+            return proposal
+        return None
+
+    def local_place(self, job_class: JobClass, now_ms: int) -> tuple[str, int] | str:
+        """Where a local job can start now, or else why it cannot."""
+        for name, *_ in self.limits.exceeded(job_class.needs):
+            return f"the concurrency limit {name} has no room for it"
+        return slotless_jobs.place_of(self._state, self.desktops, job_class, now_ms)
 
     def _next_match(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         self.waiting.refill()

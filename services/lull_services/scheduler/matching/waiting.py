@@ -47,6 +47,7 @@ class Waiting:
         self.machines_read = named_by_machines | {*policy.MACHINE_ROOTS}
         self.changes = 0  # counts every change but the leaving of a class's first job
         self._by_user: dict[Submitter, list[JobClass]] = {}
+        self.slotless: list[JobClass] = []  # which are not matched, and have no place in the order
         self.classes: dict[object, JobClass] = {}
         self._state = state
         self._running = running
@@ -236,6 +237,7 @@ class Waiting:
     def drop_empty_classes(self) -> None:
         self.classes = {key: one for key, one in self.classes.items() if one.first(self._state)}
         self._by_user = self.by_user()
+        self.slotless = [one for one in self.slotless if one.ranges]
         for cluster in self._behind.keys() - self._state.clusters.keys():
             del self._behind[cluster]
         for cluster in self._significant.keys() - self._state.clusters.keys():
@@ -273,14 +275,17 @@ class Waiting:
         ad = classad.parse_attributes(texts)
         reads = classad.attributes_read({*ROOTS, *self.machines_read}, ad)
         significant = frozenset(item for item in texts.items() if "*" in reads or item[0] in reads)
-        key = (cluster.owner, significant, avoided)
+        key = (cluster.owner, cluster.for_others, significant, avoided)
         if key not in self.classes:
             self.classes[key] = job_class = JobClass(cluster, job, ad, reads)
             job_class.avoided, job_class.texts = avoided, texts
             job_class.named_by_machines = self.named_by_machines
             reads_slot = not reads.isdisjoint(_SLOT_ATTRIBUTES)
             job_class.depends_on_slot = reads_slot or bool(job_class.pin_flags)
-            self._by_user.setdefault(job_class.submitter, []).append(job_class)
+            if job_class.is_skipped or job_class.is_local:
+                self.slotless.append(job_class)
+            else:
+                self._by_user.setdefault(job_class.submitter, []).append(job_class)
         return self.classes[key], cluster.number("JobPrio", job.proc) or 0
 
 

@@ -2,9 +2,10 @@
 
 import re
 
+from lull_events.model.access import NAME, Principal
 from lull_events.model.ads import PROTECTED_ATTRIBUTES
 from lull_events.store.feed import Problem
-from lull_formats import classad, mail, start_times
+from lull_formats import classad, mail, slotless, start_times
 from lull_formats.errors import InputError, excerpt
 from lull_formats.start_times import differs_by_job, has_start_time
 from lull_formats.submit import Launch, unhonoured
@@ -21,12 +22,21 @@ MAX_START_TIMES = 10_000  # jobs in a cluster, if each may have its own
 _STRING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"', re.DOTALL)
 _STRINGS = ("cmd", "args", "arguments", "iwd", "in", "out", "err", "killsig", "jobdescription")
 _LITERAL_STRINGS = ("concurrencylimits", "jobbatchname", "notifyuser", "emailattributes")
+_NOT_FOR_LOCAL = {
+    **dict.fromkeys(("In", "TransferInput"), "URL as an input"),
+    "TransferOutputRemaps": "transfer_output_remaps",
+    "OutputDestination": "output_destination",
+    "OutputDirectory": "output_directory",
+    "RequestGPUs": "request_gpus",
+    "PinFlags": "pinning",
+}
 _OUTPUT_PLACES = ("transferoutputremaps", "outputdestination", "outputdirectory")
 _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
     *("pinflags", plans.STAGED.lower(), plans.MANIFEST.lower(), "shouldtransferfiles"),
     *(plans.REASON.lower(), "jobuniverse"),
     *("transferinput", "publicinputfiles"),  # the files were sent at submission
+    *map(str.lower, (slotless.SUBMIT_HOST, slotless.UP_TO_DATE, "SkipIfDataflow")),
     *(plans.SCHEMES.lower(), plans.SPOOLED.lower(), "ec2accesskeyid", "ec2secretaccesskey"),
     *("environment", "env"),  # it is not in the ad
 )
@@ -94,6 +104,7 @@ def check_jobs(ads: Table, environments: Table | None) -> None:
     _check_honoured(ads)
     _check_program(ads)
     _check_start_time(ads)
+    _check_local(ads)
     if environments:
         _check_environments(environments, ads.count)
 
@@ -104,6 +115,9 @@ def check_edit(ads: Table, proc: int, attributes: dict[str, str]) -> None:
         if name.lower() in PROTECTED_ATTRIBUTES or name.lower() in _FIXED_AT_SUBMISSION:
             advice = "Submit the job again." if name.lower() in _FIXED_AT_SUBMISSION else ""
             raise Refusal("forbidden", f"{name} cannot be changed. {advice}".rstrip())
+        if name.lower() == slotless.NOOP.lower() and attributes[name] != "true":
+            cause = "a job that was submitted as a noop_job has had no files sent."
+            raise Refusal("forbidden", f"{name} can only be set to true, since {cause}")
         if ads.cell(plans.STAGED, proc) and _names_what_was_sent(name.lower(), ads, proc):
             cause = f"{name} cannot be changed, since the job's files were sent at submission."
             raise Refusal("forbidden", f"{cause} Submit the job again.")
@@ -148,6 +162,37 @@ def _check_honoured(ads: Table) -> None:
                 unhonoured.check_attribute(name, text)
             except InputError as error:
                 raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
+
+
+def _check_local(ads: Table) -> None:
+    """Refuses what a job on its submit machine cannot have."""
+    universes, local = ads.columns.get("JobUniverse"), slotless.LOCAL_UNIVERSES.values()
+    if not any(text in local for text in universes or [ads.cell("JobUniverse", 0)]):
+        return
+    procs = range(ads.count if {*ads.varying()} & {"JobUniverse", *_NOT_FOR_LOCAL} else 1)
+    for proc in (proc for proc in procs if ads.cell("JobUniverse", proc) in local):
+        for name, what in _NOT_FOR_LOCAL.items():
+            text = ads.cell(name, proc) or ""
+            if "://" in text if name in ("In", "TransferInput") else text not in ("", "0", '""'):
+                cause = f"a local or scheduler job works in place and has no slot, so no {what}"
+                raise Refusal("invalid", f"{cause}. Use universe = vanilla.")
+
+
+def charges_others(sender: Principal, ads: Table) -> bool:
+    """Whether the jobs count for their accounting_group_user, as only an administrator's do."""
+    named = {classad.string_in(text) for name, text in ads.samples() if name == "AcctGroupUser"}
+    if sender.role != "admin" or named <= {sender.name, ""}:
+        return False
+    for name in (name for name in named if name and not NAME.fullmatch(name)):
+        raise Refusal("invalid", f"{excerpt(name)} cannot be a user's name.")
+    return True
+
+
+def check_not_skipped_early(ads: Table) -> None:
+    """For jobs that wait for others, which may yet change their inputs."""
+    if ads.has(slotless.UP_TO_DATE):
+        cause = "skip_if_dataflow looks at the files now, before the other jobs have run."
+        raise Refusal("invalid", f"{cause} Make the jobs nodes of a workflow.")
 
 
 def _check_strings(row: dict[str, str], attributes: dict[str, str]) -> None:

@@ -119,7 +119,7 @@ class Evictions(Part):
 
         The youngest job goes first, because it loses the least work.
         """
-        for job in running:
+        for job in (job for job in running if job.attempt and job.attempt.cpus):  # none is local
             ad, now_s = self._class_of(job).ad, now_ms // 1000
             retirement_s = policy.amount("maxjobretirementtime", offer.ad, ad, now_s) or 0
             if job.attempt and now_ms - job.attempt.matched_ms >= retirement_s * 1000:

@@ -16,6 +16,7 @@ from lull_events.model.facts import Fact
 from lull_events.model.measures import Usage
 from lull_events.model.reason_codes import Code
 from lull_events.model.records import Attempt, ClusterRecord, JobRecord, PoolState
+from lull_formats.slotless import FIRST_LOCAL_SLOT
 from lull_services.scheduler.matching.job_classes import JobClass
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.part import Now, Part
@@ -109,6 +110,8 @@ class MachineHealth(Part):
         """
         cluster, name = self._state.cluster_of(job), attempt.machine
         if attempt.stop_reason or not isinstance(outcome, requests.Exited | requests.Unstartable):
+            return [], outcome
+        if attempt.slot >= FIRST_LOCAL_SLOT:  # it has no other machine to be compared with
             return [], outcome
         how = _how_it_failed(cluster, job, outcome)
         self._count(_family(cluster), name, failed=how is not None)

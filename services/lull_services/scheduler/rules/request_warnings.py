@@ -21,7 +21,11 @@ def warnings(state: PoolState, groups: Groups, decided: list[Fact]) -> list[str]
     match decided:
         case [facts.JobsSubmitted() as submitted, *_]:
             about_groups = _about_groups(groups, submitted) if groups.settings.groups else ()
-            return [*about_groups, *_about_moving(state, submitted.ads)]
+            return [
+                *about_groups,
+                *_about_charging(submitted),
+                *_about_moving(state, submitted.ads),
+            ]
         case [facts.JobsEdited() as edited, *_]:
             return list(_about_attributes(state, edited))
         case [facts.UserRevoked(name), *_]:
@@ -68,6 +72,13 @@ def _about_groups(groups: Groups, submitted: facts.JobsSubmitted) -> Iterator[st
         if not (is_own or any(f"{group}.".startswith(f"{name}.") for name in listed)):
             advice = did_you_mean(group, listed, "GROUP_NAMES lists the groups with a quota.")
             yield f"the accounting group {group} is not listed, and has no quota. {advice}"
+
+
+def _about_charging(submitted: facts.JobsSubmitted) -> Iterator[str]:
+    named = string_in(submitted.ads.cell("AcctGroupUser", 0))
+    if named not in ("", submitted.owner) and not submitted.for_others:
+        why = "Only an administrator's jobs are charged to their accounting_group_user."
+        yield f"the jobs are charged to {submitted.owner}, and not to {excerpt(named)}. {why}"
 
 
 def _about_moving(state: PoolState, ads: Table) -> Iterator[str]:

@@ -94,8 +94,9 @@ def _file_in(recipe: str) -> str:
 
 
 def _rescue(ready_nodes: ReadyNodes) -> str:
-    """The rescue file's text. The FINAL node is left out, since it runs every time."""
+    """The rescue file's text. The FINAL node and services are left out: they run every time."""
     names, phase = ready_nodes.graph.names, ready_nodes.workflow.phase
-    done = [n for i, n in enumerate(names) if phase(i) == "done" and i != ready_nodes.graph.final]
+    always = {ready_nodes.graph.final, *ready_nodes.services}
+    done = [n for i, n in enumerate(names) if phase(i) == "done" and i not in always]
     failed = [names[index] for index in ready_nodes.workflow.nodes if phase(index) == "failed"]
     return rescue_text(len(names), done, failed)

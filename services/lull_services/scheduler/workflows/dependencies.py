@@ -74,7 +74,7 @@ class Dependents(Part):
         for _, job in step.changes:
             proc = job.proc
             if ids.contains(failed, proc):
-                how = "was removed" if isinstance(fact, facts.AboutJobs) else "has failed"
+                how = "was removed" if isinstance(fact, facts.Removal) else "has failed"
                 doomed = sorted({*watchers.pop(proc, ()), *watchers.pop(None, ())})
                 self._doomed += ((w, f"it was to run after {job.id}, which {how}") for w in doomed)
             elif job.is_final:

@@ -1,6 +1,7 @@
 """A workflow's result, once nothing of it runs or can start."""
 
 from lull_events.model.workflows import MARKS, STATUS_REMOVED, WorkflowRecord
+from lull_formats.dag.graph import services_of
 
 _NAMED = 3
 
@@ -16,8 +17,8 @@ def outcome(workflow: WorkflowRecord, notes: str) -> tuple[int, str]:
         return stop.exit_code, stop.reason
     if final is not None and final not in failed:
         return 0, stop.reason if stop else _failures(workflow, failed, notes)
-    if workflow.marks.count(MARKS["done"]) == len(workflow.marks):
-        return 0, ""
+    if _is_complete(workflow):
+        return 0, _failures(workflow, failed, notes)  # of services
     return 1, _failures(workflow, failed, notes) or "its remaining nodes wait for each other"
 
 
@@ -25,7 +26,13 @@ def needs_rescue(workflow: WorkflowRecord) -> bool:
     """Whether a rescue file is due, as it is even when a FINAL node turns failure into success."""
     if workflow.stop and workflow.stop.exit_code == 0 and workflow.graph.final is None:
         return False
-    return bool(workflow.stop) or workflow.marks.count(MARKS["done"]) < len(workflow.marks)
+    return bool(workflow.stop) or not _is_complete(workflow)
+
+
+def _is_complete(workflow: WorkflowRecord) -> bool:
+    """Whether every node is done, but for services, whose results do not count."""
+    excused = sum(workflow.phase(index) != "done" for index in services_of(workflow.graph))
+    return workflow.marks.count(MARKS["done"]) + excused == len(workflow.marks)
 
 
 def loss(workflow: WorkflowRecord) -> str:
@@ -33,6 +40,7 @@ def loss(workflow: WorkflowRecord) -> str:
     final = workflow.graph.final
     done = workflow.marks.count(MARKS["done"]) - len(set(workflow.graph.done))
     done -= final is not None and workflow.phase(final) == "done"
+    done -= sum(workflow.phase(index) == "done" for index in services_of(workflow.graph))
     lost = f"the {done:,} node(s) done in this run will run again"
     return f"no home wrote its rescue file, so {lost}" * (done > 0)
 

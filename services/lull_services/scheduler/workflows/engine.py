@@ -103,10 +103,10 @@ class WorkflowEngine(Part):
             if isinstance(fact, facts.JobMatched) and place[1] in self.ready_nodes[place[0]].idle:
                 self.ready_nodes[place[0]].idle.remove(place[1])
                 self._runnable[place[0]] = None
-            if failed_by(fact, cluster, step.changes):
-                job = step.changes[0].after
+            if failed := failed_by(fact, cluster, step.changes):
+                job = next(job for _, job in step.changes if job.proc == failed[0][0])
                 result = -(job.signal or 0) or job.exit_code or 0
-                was_removed = isinstance(fact, facts.AboutJobs)
+                was_removed = isinstance(fact, facts.Removal)
                 self._failures.append((job.id, REMOVED if was_removed else result))
             if any(after.is_final for _, after in step.changes):
                 self._to_check[cluster.id] = None
@@ -217,10 +217,22 @@ class WorkflowEngine(Part):
         elif graph.final is not None and workflow.phase(graph.final) == "waiting":
             ready_nodes.enqueue(graph.final, "waiting")
             self._runnable[number] = None
+        elif running := [i for i in ready_nodes.services if workflow.phase(i) not in _SETTLED]:
+            yield from self._end_services(number, sorted(running))
         elif not (ending.needs_rescue(workflow) or self._has_old_rescues(number)):
             yield from self._end(number)
         elif not self.homes.is_open(number, chores.rescue_id(number)):
             self.homes.ask(number, chores.rescue_id(number))
+
+    def _end_services(self, number: int, services: list[int]) -> Iterator[Fact]:
+        ready_nodes = self.ready_nodes[number]
+        ready_nodes.keep_only_final()
+        for index in services:
+            node = ready_nodes.active.get(index, Node())
+            yield self._advanced(number, index, Node("done"))  # first, so that this is no failure
+            if node.phase == "queued":
+                why = f"it served workflow {number}, whose other nodes are over"
+                yield from node_jobs.removed(self._state, node.cluster, why)
 
     def _has_old_rescues(self, number: int) -> bool:
         return self._state.clusters[number].ads.has(workflows.HAS_RESCUE)

@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from lull_events.model.records import ClusterRecord
 from lull_events.model.workflows import LIMITS, Node, Phase, WorkflowRecord
-from lull_formats.dag.graph import Links
+from lull_formats.dag.graph import Links, services_of
 
 READ_AHEAD = 50  # submit files that the home has been asked to read
 _ACTIVE = ("pre", "submit", "queued", "post")
 _HAS_JOBS = ("submit", "queued")
 
 _QueueKey = tuple[Phase, str]  # the nodes' next phase, and their category if that has a limit
+_SERVICES: _QueueKey = ("submit", "of services")  # no category has a space
+_BEFORE_ALL = -(2**32)
 
 
 class ReadyNodes:
@@ -22,6 +24,7 @@ class ReadyNodes:
         self.graph = graph = workflow.graph
         self.limits = graph.limits
         self.links = Links.of(graph)
+        self.services = services_of(graph)
         self.active: dict[int, Node] = {}
         self.idle: set[int] = set()  # none of whose jobs has been matched yet
         self.failed = 0
@@ -54,11 +57,13 @@ class ReadyNodes:
         elif now.phase == "done":
             self._release_children(index)
         elif now.phase == "failed":
-            self.failed += 1
+            self.failed += index not in self.services
         else:
             self.enqueue(index, now.phase)
 
     def _count(self, index: int, node: Node, by: int) -> None:
+        if index in self.services:  # no limit counts them
+            return
         self._phases[node.phase] += by
         if node.phase in _HAS_JOBS:
             self._categories[self.graph.rules_for(index).category] += by
@@ -81,11 +86,14 @@ class ReadyNodes:
             return "post", ""
         if phase == "waiting" and rules.pre:
             return "pre", ""
+        if rules.service:
+            return _SERVICES
         return "submit", rules.category * bool(self.graph.categories.get(rules.category))
 
     def enqueue(self, index: int, phase: Phase) -> None:
         heap = self._queues.setdefault(self.queue_of(index, phase), [])
-        heapq.heappush(heap, (-self.graph.rules_for(index).priority, index))
+        rules = self.graph.rules_for(index)
+        heapq.heappush(heap, (_BEFORE_ALL if rules.service else -rules.priority, index))
 
     def keep_only_final(self) -> None:
         final = self.graph.final
@@ -96,7 +104,10 @@ class ReadyNodes:
 
     @property
     def is_drained(self) -> bool:
-        return not (self.active or self._queues)
+        """Whether only services are left."""
+        if len(self.active) > len(self.services) or not self.active.keys() <= self.services:
+            return False
+        return all(index in self.services for heap in self._queues.values() for _, index in heap)
 
     def take(self) -> tuple[int, Phase] | None:
         """Takes the next node that the limits allow, and returns it with its next phase."""
@@ -114,6 +125,8 @@ class ReadyNodes:
     def limit_on(self, queue: _QueueKey) -> str:
         """The name of a limit that has been reached, if any."""
         (phase, category), limits, counts = queue, self.limits, self._phases
+        if queue == _SERVICES:
+            return ""
         if phase == "pre":
             return "-maxpre" * (0 < limits.pre <= counts["pre"])
         if phase == "post":
@@ -122,6 +135,6 @@ class ReadyNodes:
             return f"MAXJOBS {category}"
         if 0 < limits.jobs <= counts["submit"] + counts["queued"]:
             return "-maxjobs"
-        if 0 < limits.idle <= len(self.idle):
+        if 0 < limits.idle <= len(self.idle) - len(self.services & self.idle):
             return "-maxidle"
         return "the reading of other submit files" * (counts["submit"] >= READ_AHEAD)

@@ -65,7 +65,7 @@ def stopped(node: Node) -> Node:
 def _decided(graph: Graph, index: int, node: Node, result: int, reason: str) -> Move:
     rules = graph.rules_for(index)
     end = replace(node, phase="failed", result=result, reason=reason) if result else Node("done")
-    if result == rules.abort_on and index != graph.final:
+    if result == rules.abort_on and index != graph.final and not rules.service:
         why = f"node {graph.names[index]} gave {result}, which ABORT-DAG-ON names"
         return Move(end, Stop(STATUS_ABORTED, _exit_code(rules, result), why))
     if result and node.retry < rules.retries and result != rules.unless_exit:
