@@ -128,9 +128,10 @@ def test_an_earlier_file_is_never_shown_as_a_transferred_jobs_output(site):
     ready = wait_until(lambda: [*site.root.glob(f"scratch/*/{job}.0-1-*/ready")])[0]
     wait_until(lambda: site.attribute(job, "NumJobStarts") == "1")
     for command in (("lull", "logs"), ("condor_tail",)):
-        done = site.near.run(*command, job, user="ada", status=1)
+        assert site.near.run(*command, job, user="ada").stdout == "today\n"
+        done = site.near.run(*command, job, user="bob", status=1)
         assert done.stdout == "" and "returns when it stops" in done.stderr
-    assert site.near.json("logs", job, user="ada")["output"] is None
+    assert site.near.json("logs", job, user="ada")["output"] == "today\n"
     following = f"lull logs -f {job} & sleep 1; touch {ready.with_name('go')}; wait"
     assert site.near.run("sh", "-c", following, user="ada").stdout == "today\n"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from lull_events.model import ads, orders
-from lull_formats import classad, cross_platform, policy, slotless
+from lull_formats import classad, cross_platform, policy, slotless, software
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError
 from lull_formats.submit import MEMORY_IS_DEFAULT, Launch
@@ -91,6 +91,8 @@ def wants_images(job: Ad) -> bool:
 def why_immovable(job: Ad, machine: Ad) -> str | None:
     if PIN_FLAGS.lower() in job:
         return "its tasks are pinned to this machine's CPUs"
+    if software.is_in_container(job):
+        return "it runs in a container"
     if classad.lookup("hascheckpointing", machine) is not True:
         return str(classad.lookup("checkpointtrouble", machine))
     return None
@@ -141,9 +143,11 @@ def launch(
     limits = dict.fromkeys(_THREAD_LIMITS, str(threads)) if threads else {}  # a local job has none
     if "OMP_NUM_THREADS" in own:
         limits.pop("OMP_THREAD_LIMIT", None)  # which would overrule it
+    # On Windows the supervisor adds the machine's own variables, without which little starts.
+    # A container has its image's PATH.
+    has_path = opsys == "WINDOWS" or software.is_in_container(job)
     return how(expansion.of_ad()), {
-        # On Windows the supervisor adds the machine's own variables, without which little starts.
-        **({} if opsys == "WINDOWS" else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),
+        **({} if has_path else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),
         **limits,
         **own,
         **gpu_variables(order.gpus, opsys),

@@ -14,6 +14,7 @@ from lull_events.host import this_machine
 from lull_events.model.members import PROTOCOL
 from lull_formats.classad import quote
 from lull_formats.slotless import LOCAL_HOST
+from lull_formats.software import libc_version
 from lull_formats.transfer.urls import SCHEMES
 from lull_pinning import compact
 from lull_pinning.errors import PinningError
@@ -42,6 +43,7 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "PartitionableSlot": "true",
         "HasFileTransfer": "true",
         "HasFileTransferPluginMethods": quote(",".join(SCHEMES)),
+        "LibcVersion": str(libc_version(platform.libc_ver()[1]) if sys.platform == "linux" else 0),
         LOCAL_HOST: quote(socket.gethostname()),
         "DetectedCpus": detected["DETECTED_CPUS"],
         "DetectedMemory": detected["DETECTED_MEMORY"],

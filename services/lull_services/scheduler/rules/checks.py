@@ -5,7 +5,7 @@ import re
 from lull_events.model.access import NAME, Principal
 from lull_events.model.ads import PROTECTED_ATTRIBUTES
 from lull_events.store.feed import Problem
-from lull_formats import classad, mail, slotless, start_times
+from lull_formats import classad, mail, slotless, software, start_times
 from lull_formats.errors import InputError, excerpt
 from lull_formats.start_times import differs_by_job, has_start_time
 from lull_formats.submit import Launch, unhonoured
@@ -38,6 +38,7 @@ _FIXED_AT_SUBMISSION = (
     *("transferinput", "publicinputfiles"),  # the files were sent at submission
     *map(str.lower, (slotless.SUBMIT_HOST, slotless.UP_TO_DATE, "SkipIfDataflow")),
     *(plans.SCHEMES.lower(), plans.SPOOLED.lower(), "ec2accesskeyid", "ec2secretaccesskey"),
+    *map(str.lower, software.FIXED_ATTRIBUTES),
     *("environment", "env"),  # it is not in the ad
 )
 
