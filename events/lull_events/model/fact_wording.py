@@ -144,6 +144,8 @@ def _attempt_details(fact: facts.AttemptFact) -> str:
             return f"{_PAUSE_CAUSES[fact.cause]}{f' ({fact.reason})' if fact.reason else ''}{delay}"
         case facts.JobResumed():
             return "" if fact.paused_ms is None else f"after {duration(fact.paused_ms)}"
+        case facts.JobNoted():
+            return fact.text
         case facts.JobMemoryRaised():
             return f"to {fact.memory_mb:,} MB"
         case facts.JobPinned():

@@ -175,6 +175,12 @@ class JobMemoryRaised(AboutAttempt, frozen=True, tag="job.memory_raised"):
     memory_mb: int
 
 
+class JobNoted(AboutAttempt, frozen=True, tag="job.noted"):
+    """The job has written a line for its job log, with condor_chirp."""
+
+    text: str
+
+
 class JobVacating(AboutAttempt, frozen=True, tag="job.vacating"):
     """Somebody asked for a preemption, which the desktop has yet to carry out."""
 
@@ -427,6 +433,7 @@ AttemptFact: TypeAlias = (
     | JobResumed
     | JobPinned
     | JobMemoryRaised
+    | JobNoted
     | JobVacating
     | JobNotStarted
     | JobStartFailed

@@ -228,6 +228,8 @@ def _about_attempt(writer: joblog.Writer, fact: facts.Fact, change: Change) -> s
             return writer.suspended(fact.processes)
         case facts.JobResumed() if attempt.started:
             return writer.unsuspended()
+        case facts.JobNoted():
+            return writer.note(fact.text)
         case facts.JobStartFailed():
             failure = f"Failed to start on {fact.machine}, and tries another machine"
             return writer.note(f"{failure}: {fact.reason}")

@@ -286,6 +286,8 @@ def _after(state: PoolState, job: JobRecord, fact: facts.AttemptFact) -> JobReco
             return replace(job, attempt=replace(attempt, pinning_reports=fact.report))
         case facts.JobMemoryRaised():
             return replace(job, attempt=replace(attempt, memory_mb=fact.memory_mb))
+        case facts.JobNoted():
+            return job
         case facts.JobVacating():
             return replace(job, attempt=replace(attempt, stop_reason=fact.reason))
         case facts.JobOutputStored():

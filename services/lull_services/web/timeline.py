@@ -25,6 +25,7 @@ _HEADINGS: dict[type[Fact], tuple[str, str]] = {
     facts.JobResumed: ("running", "Resumed"),
     facts.JobPinned: ("running", "Pinned"),
     facts.JobMemoryRaised: ("running", "Given more memory"),
+    facts.JobNoted: ("running", "Wrote to its log"),
     facts.JobVacating: ("suspended", "Asked to stop"),
     facts.JobOutputStored: ("running", "Returned its files"),
     facts.JobOutputDelivered: ("completed", "Its files were written"),
@@ -40,8 +41,8 @@ _HEADINGS: dict[type[Fact], tuple[str, str]] = {
     facts.JobCompleted: ("completed", "Completed"),
 }
 # These facts would show other members when a desktop's owner came or left. A pinning report
-# does too, since a job's CPUs are cut back for the owner.
-_HIDDEN = facts.JobPaused | facts.JobResumed | facts.JobPinned
+# does too, since a job's CPUs are cut back for the owner. A note is for the job's user.
+_HIDDEN = facts.JobPaused | facts.JobResumed | facts.JobPinned | facts.JobNoted
 _TITLE_ONLY = (
     facts.JobVacating
     | facts.JobNotStarted
