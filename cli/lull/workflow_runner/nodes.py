@@ -52,7 +52,8 @@ def jobs_of(
             warn(warning)
     submission.create_logs(found.ads)
     ads = software.staged(session, found.ads, warn, report_mode, _known_software)
-    ads = staging.staged(session, ads, warn, report_mode)
+    host = classad.string_in(chore.ad.get(workflows.SUBMIT_HOST))
+    ads = staging.staged(session, ads, warn, report_mode, host)
     return submission.request_for(ads, found.environments)
 
 

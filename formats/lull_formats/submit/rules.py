@@ -8,6 +8,7 @@ from lull_formats.classad import quote
 from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import Definition
 from lull_formats.mail import Notification
+from lull_formats.slotless import LOCAL_UNIVERSES
 from lull_formats.submit import files, sizes, software, values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
 from lull_formats.submit.unhonoured import check_attribute
@@ -86,7 +87,9 @@ def _delimiter(job: Commands) -> dict[str, str]:
 
 def universe(job: Commands) -> dict[str, str]:
     def known(text: str) -> str:
-        if text.lower() in ("local", "scheduler", "parallel", "java", "vm"):
+        if text.lower() in LOCAL_UNIVERSES:
+            return LOCAL_UNIVERSES[text.lower()]
+        if text.lower() in ("parallel", "java", "vm"):
             raise NotHonoured(f"Lull has no {text} universe", "Use universe = vanilla.")
         return values.one_of(dict.fromkeys(_VANILLA, "5"))(text)
 
@@ -115,7 +118,7 @@ def attribute_value(name: str, text: str) -> str:
     """Converts a custom attribute's value, and refuses what its command would refuse."""
     written = values.expression(text)
     check_attribute(name, written)
-    if name.lower() == "jobuniverse" and written != "5":
+    if name.lower() == "jobuniverse" and written not in ("5", *LOCAL_UNIVERSES.values()):
         raise NotHonoured(f"Lull has no universe {excerpt(written)}", "Take the line out.")
     return written
 

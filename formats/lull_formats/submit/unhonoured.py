@@ -48,14 +48,12 @@ _GPU = "Take the line out, and name the machines that have such a GPU in require
 _ELSEWHERE = "Take the line out. A job runs on one of the pool's desktops."
 _WRAPPER = "Run it from a script that is the job's executable."
 _OUT = "Take the line out."
-_SKIP = "Leave out the jobs that are not to run."
 _ENCRYPTION = "Take the line out, and encrypt the files yourself."
 
 _COMMANDS = {
     **_group(_PORTS, container_service_names="ContainerServiceNames"),
     **_group("Use max_idle or max_materialize.", _is_off, next_job_start_delay="NextJobStartDelay"),
     **_group("Use concurrency_limits.", concurrency_limits_expr=""),
-    **_group(_SKIP, _is_off, noop_job="IsNoopJob", skip_if_dataflow="SkipIfDataflow"),
     **_group(
         _GPU,
         _is_off,

@@ -34,7 +34,7 @@ def test_a_dag_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ("PARENT a CHILD c", "line 3: there is no node 'c'"),
         ("RETRY A 2", "line 3: there is no node 'A'. Did you mean a?"),
         ("PARENTS a CHILD b", "line 3: 'PARENTS' is not a DAG file keyword. Did you mean PARENT"),
-        ("SERVICE s s.sub", "line 3: Lull does not support SERVICE"),
+        ("PROVISIONER s s.sub", "line 3: Lull does not support PROVISIONER"),
         ("SCRIPT DEFER 1 5 PRE a x", "line 3: Lull does not support SCRIPT DEFER"),
         ("PARENT a CHILD", "line 3: cannot understand 'PARENT a CHILD'. Write PARENT NAME"),
         ("JOB c c.sub # last", "A comment needs a line of its own"),
@@ -115,7 +115,8 @@ def test_a_config_file_sets_limits_which_flags_override(tmp_path):
 @pytest.mark.parametrize(
     ("config", "told"),
     [
-        ("DAGMAN_SUBMIT_DELAY = 5", "c, line 1: DAGMAN_SUBMIT_DELAY: Lull does not support"),
+        ("DAGMAN_MAX_JOB_HOLDS = 5", "c, line 1: DAGMAN_MAX_JOB_HOLDS: Lull does not support"),
+        ("DAGMAN_MAX_JOB_IDLE = 5", "Did you mean DAGMAN_MAX_JOBS_IDLE"),
         ("DAGMAN_MAX_JOBS_IDLE = many", "c, line 1: .*not a whole number"),
         ("", "x.dag, line 2: the workflow has the CONFIG file c already"),
     ],
@@ -129,7 +130,7 @@ def test_any_other_setting_is_refused(tmp_path, config, told):
     ("dag", "line", "told"),
     [
         ("JOB a a", "x509userproxy = x", "a, line 2: x509userproxy: Lull cannot honour"),
-        ("JOB a a", "universe = local", "a, line 2: universe: Lull has no local universe"),
+        ("JOB a a", "universe = java", "a, line 2: universe: Lull has no java universe"),
         ("JOB a a", "transfer_input_files = osdf://a/b", "a, line 2: .*URL"),
         ("JOB a a", "ouput = o", "a, line 2: .*Did you mean output"),
         ('JOB a a\nVARS a machine_count="5"', "", "machine_count: Lull cannot honour"),

@@ -38,7 +38,6 @@ FORGIVEN = {
 STRICTER = {"resources-memory-word"}  # in HTCondor the job would wait for ever
 NOT_HONOURED = {
     "policy-kill-signal": "want_graceful_removal",
-    "meta-accounting-group": "accounting_group_user",
 }
 # HTCondor takes a file with one of these, and Lull, which cannot honour it, refuses it.
 LACKING = re.compile(

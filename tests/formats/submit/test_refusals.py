@@ -38,7 +38,7 @@ LACKING = """
     +PostCmd = "pack.sh"
     +CommonInputFiles = "genome.fa"
     +Environment = "A=1"
-    +JobUniverse = 12
+    +JobUniverse = 11
     +TransferInput = "a,osdf:///b"
 """
 ASKING_NOTHING = """
