@@ -70,8 +70,8 @@ PRINTED = {
 }
 # The manual names these to say that Lull lacks them.
 LACKING = {
-    *("condor_chirp", "condor_config", "condor_kbdd", "condor_off", "condor_on", "condor_restart"),
-    *("condor_ssh_to_job", "condor_who", "condor_status -gpus", "condor_q -factory"),
+    *("condor_config", "condor_kbdd", "condor_off", "condor_on", "condor_restart"),
+    *("condor_who", "condor_status -gpus", "condor_q -factory"),
 }
 
 

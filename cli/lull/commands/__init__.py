@@ -20,7 +20,7 @@ _COMMANDS = {
     "jobs": ["q", "history", "wait", "rm", "hold", "release"],
     "join": ["join", "worker", "leave"],
     "members": ["user", "machine", "login"],
-    "outputs": ["logs", "fetch"],
+    "outputs": ["logs", "shell", "fetch"],
     "owner": ["owner", "doctor"],
     "pin": ["pin"],
     "pool": ["up", "down", "info", "pools", "status", "demo"],

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from lull.client import notices
 from lull.client.console import ending_signals
-from lull.client.outputs import OUTPUT_DELAY_S, Tail
+from lull.client.logs import Tail
+from lull.client.outputs import OUTPUT_DELAY_S
 from lull.client.session import Refused, Session
 from lull.client.user_folder import UserFolder
 from lull.client.watch import Watch
