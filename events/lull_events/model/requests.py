@@ -367,6 +367,14 @@ class GetAttribute(Report, frozen=True, tag="get-attribute"):
     name: Reason
 
 
+class WriteToLog(Report, frozen=True, tag="write-to-log"):
+    """A running job adds a line to its job log."""
+
+    job: JobId
+    attempt: Count
+    text: Reason
+
+
 class Exited(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag="exited"):
     exit_code: Count | None = None
     signal: Count | None = None
