@@ -201,8 +201,11 @@ class WorkerState(MachineState):
     def _matched(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts.values() if attempt.is_matched]
 
+    def _in_slots(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts.values() if attempt.has_slot]
+
     def shares(self) -> list[MemoryShare]:
-        return [attempt.memory for attempt in self._matched()]
+        return [attempt.memory for attempt in self._in_slots()]
 
     def _new_limits(self) -> list[Action]:
         growing = (attempt for attempt in self.attempts.values() if attempt.memory.may_grow)
@@ -232,7 +235,7 @@ class WorkerState(MachineState):
         attempt.lease_until_ms = lease.until_ms
         amounts = ("cpus", "memory")
         cpus, memory_mb = (policy.amount(n, machine, None, now.wall_s) or 0 for n in amounts)
-        is_divided = memory_shares.admit(
+        is_divided = attempt.has_slot and memory_shares.admit(
             attempt.memory, self.shares(), memory_mb, self.spare_memory_mb
         )
         values = self._present_values(order.slot, attempt, now) | coarse | {"Machine": self.name}
@@ -258,7 +261,7 @@ class WorkerState(MachineState):
     ) -> str | None:
         if self.is_leaving:
             return "the desktop is leaving the pool"
-        here = (replace(one.assignment, memory_mb=one.memory.claim_mb) for one in self._matched())
+        here = (replace(one.assignment, memory_mb=one.memory.claim_mb) for one in self._in_slots())
         together = [wanted, *here]
         return admission.objection(machine, job, together, now.wall_s)
 
@@ -266,6 +269,7 @@ class WorkerState(MachineState):
         memory = MemoryShare(assignment.memory_mb, assignment.ad.get(MEMORY_IS_DEFAULT) == "true")
         timers = Timers(began_ms=now.steady_ms, changed_ms=now.steady_ms)
         attempt = Attempt(assignment, job, timers, memory)
+        memory.may_grow &= attempt.has_slot
         self.attempts[assignment.key] = attempt
         return attempt
 
@@ -308,7 +312,7 @@ class WorkerState(MachineState):
 
     def _confine(self, now: Now) -> bool:
         """Confines running jobs to the CPUs that are lent now. True if those have changed."""
-        in_use = sum(attempt.assignment.cpus for attempt in self._matched())
+        in_use = sum(attempt.assignment.cpus for attempt in self._in_slots())
         allowed = self.cpus_lent(now) if in_use else 0
         before = self.confined_to
         self.confined_to = max(allowed, 1) if in_use > allowed else None
@@ -320,7 +324,7 @@ class WorkerState(MachineState):
             pause,
             attempt.lease_until_ms,
             input_us,
-            self.confined_to,
+            None if attempt.is_matched and not attempt.has_slot else self.confined_to,
             attempt.save_request,
             attempt.memory.limit_mb,
             attempt.may_save,

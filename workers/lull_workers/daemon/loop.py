@@ -265,7 +265,8 @@ class Worker:
         """
         if isinstance(order, orders.OpenTunnel) and order.key in self._state.attempts:
             self._tunnels.start(order)
-        obeyed = threading.Event()
+        obeyed, is_personal = threading.Event(), self._setup.joined is None
+        order = admission.with_owner_noted(order, lambda user: is_personal or self._is_owner(user))
 
         def launch() -> None:
             self._soon(lambda: self._handle_orders(*self._orders.receive(order)))
