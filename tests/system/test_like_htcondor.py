@@ -118,7 +118,12 @@ def test_every_difference_is_in_the_manual_with_its_reason(both, what, heading):
 
 def test_transfers_are_counted_and_logged_alike(both):
     ours, theirs = (seen["transfers"] for seen in both)
-    assert ours == theirs and "5000" in ours["TransferInputStats"]["HTTPSizeBytesTotal"]
+    figures = theirs["TransferInputStats"].items()
+    received = sum(int(figure) for name, figure in figures if name.endswith("BytesLastRun"))
+    assert received > 6000 and ours["BytesRecvd"] == f"{received}.0"
+    with_its_own = theirs["BytesRecvd"].removesuffix(".0")
+    logged = [line.replace(with_its_own, str(received)) for line in theirs["bytes"]]
+    assert ours == theirs | {"BytesRecvd": f"{received}.0", "bytes": logged}
 
 
 def test_the_machines_ad_file_describes_the_jobs_slot(both):

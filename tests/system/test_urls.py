@@ -132,19 +132,30 @@ def test_a_refused_upload_holds_the_job_and_loses_no_result(shared, web):
     assert web.files == {"other/result": b"42\n"}
 
 
-def test_a_download_is_frozen_for_the_owner_and_goes_on_afterwards(shared, web):
-    def helper():
-        found = (p for p in psutil.process_iter() if command_line(p)[-2:] == ["transfer", "in"])
-        return next(p for p in found if p.cwd().startswith(str(shared.home)))
-
-    reached, is_frozen = threading.Event(), threading.Event()
-    web.files["a"], web.faults["a"] = b"x" * 2000, [lambda: (reached.set(), is_frozen.wait(60))]
-    job = submit(shared, "wc -c < a", f"transfer_input_files = {web.url}/a")
+def half_downloaded(site, web):
+    """A job, the process that fetches its input, and an event that makes the server hang up."""
+    reached, hang_up = threading.Event(), threading.Event()
+    web.files["a"], web.faults["a"] = b"x" * 2000, [lambda: (reached.set(), hang_up.wait(100))]
+    job = submit(site, "wc -c < a", f"transfer_input_files = {web.url}/a")
     assert reached.wait(60)
-    process = helper()
+    found = (p for p in psutil.process_iter() if command_line(p)[-2:] == ["transfer", "in"])
+    return job, next(p for p in found if p.cwd().startswith(str(site.home))), hang_up
+
+
+def test_a_removal_ends_a_download_and_leaves_nothing(shared, web):
+    job, process, hang_up = half_downloaded(shared, web)
+    shared.run("condor_rm", job)
+    shared.wait_for_empty_queue()
+    assert not process.is_running()
+    assert not [*next(shared.home.rglob("scratch")).resolve().iterdir()]
+    hang_up.set()
+
+
+def test_a_download_is_frozen_for_the_owner_and_goes_on_afterwards(shared, web):
+    job, process, hang_up = half_downloaded(shared, web)
     with contextlib.closing(Terminal(shared.folder / "tty1")) as terminal:
         wait_until(lambda: terminal.type() or process.status() == psutil.STATUS_STOPPED)
-        is_frozen.set()  # and the server hangs up
+        hang_up.set()
     shared.run("lull", "wait", job)
     assert (shared.folder / "out").read_text() == "2000\n"
 
