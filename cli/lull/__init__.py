@@ -18,12 +18,12 @@ for job in cluster.wait(timeout=600):
 #   client/           the session with a pool: queries, actions, waiting and output
 
 from lull.api import Pool, connect
-from lull.client.cluster import Cluster
 from lull.client.expressions import evaluate
 from lull.client.pinning import simulate_pinning
 from lull.client.records import Job, Machine
 from lull.client.session import Refused
 from lull.client.watch import WaitTimeout
+from lull.submit.cluster import Cluster
 from lull_events.store.connection import NotAllowed, PoolDown
 from lull_formats.classad import ERROR, UNDEFINED
 from lull_formats.errors import InputError, LullError

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from lull.client.actions import JobsRequest
-from lull.client.cluster import Cluster
 from lull.client.expressions import condition
 from lull.client.records import Job, Machine, parsed_ad
 from lull.client.selection import Selection, checked_target
 from lull.client.session import Session, open_session
+from lull.submit.cluster import Cluster
 from lull_events.model import requests
 from lull_formats.errors import InputError
 

@@ -7,11 +7,11 @@ import click
 from lull.api import Pool
 from lull.client import notices
 from lull.client.actions import JobsRequest, change
-from lull.client.cluster import wait_for
 from lull.client.console import duration
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import notify_on_stderr, open_session
+from lull.client.waiting import wait_for
 from lull.commands import completion
 from lull.commands.common import (
     constraint_option,

@@ -9,10 +9,10 @@ import click
 
 from lull.api import Pool
 from lull.client import pinning
-from lull.client.cluster import Cluster
 from lull.client.session import Refused, Session
 from lull.client.watch import WaitTimeout
 from lull.submit import submission
+from lull.submit.cluster import Cluster
 from lull_events.model import observed_masks, requests
 from lull_formats import classad
 from lull_formats.errors import InputError, Origin, did_you_mean, excerpt

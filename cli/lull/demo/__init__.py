@@ -16,13 +16,13 @@ from typing import TypeVar
 from lull.admin.pool.lifecycle import LocalPool
 from lull.api import Pool
 from lull.client import fact_text
-from lull.client.cluster import Cluster
 from lull.client.records import Job
 from lull.client.session import Session, notify_on_stderr
 from lull.client.user_folder import UserFolder
 from lull.pbs import table
 from lull.pbs.sources import PoolUsage
 from lull.submit import submission
+from lull.submit.cluster import Cluster
 from lull_formats.errors import LullError
 from lull_formats.pbs import rows
 from lull_formats.pbs.usage import Query

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from lull.client.cluster import Cluster
 from lull.client.session import Session
 from lull.submit import submission
+from lull.submit.cluster import Cluster
 from lull_events.host.files import replace_file
 from lull_events.model import requests, workflows
 from lull_formats import classad

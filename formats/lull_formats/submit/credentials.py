@@ -2,12 +2,14 @@
 
 import re
 
-_PARTS = (
-    re.compile(r"://[^/\s:]*+:([^/\s]+)@(?!sha256:)"),  # an image's digest is not a host
-    re.compile(r"(?i)https?://([^/\s:@]++)@"),
-    re.compile(r"""://[^\s?]*+\?([^\s,;"']+)"""),
-)
+_PASSWORD = re.compile(r"://[^/:]*+:([^/]+)@(?!sha256:)")  # an image's digest is not a host
+_TOKEN = re.compile(r"https?://([^/:@]++):?@", re.IGNORECASE)
+_QUERY = re.compile(r"""\?([^,;"']+)""")
 
 
 def credentials_in(text: str) -> set[str]:
-    return {found for part in _PARTS for found in part.findall(text)} if "://" in text else set()
+    found: set[str] = set()
+    for word in (word for word in text.split() if "://" in word) if "://" in text else ():
+        found.update(_PASSWORD.findall(word), _TOKEN.findall(word))
+        found.update(_QUERY.findall(word.partition("://")[2]))
+    return found

@@ -6,6 +6,7 @@ from lull_formats.errors import excerpt
 from lull_formats.macros import boolean
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, Rule, is_unicode
+from lull_formats.submit.transfer import SECRET_RULES
 
 _ASSIGNED = re.compile(r"(\w+)=")
 _WANTED = re.compile(r"(?<![^,;\s])\**\w")  # in `getenv`: more than * and exclusions
@@ -24,7 +25,7 @@ class Environment:
         self.inherited_by_name: set[str] = set()
 
     def rules(self) -> list[Rule]:
-        return [self._inherit, self._own]
+        return [self._inherit, self._own, *SECRET_RULES]
 
     def _inherit(self, job: Commands) -> dict[str, str]:
         environ, is_windows = job.submitter.environ, job.submitter.is_windows

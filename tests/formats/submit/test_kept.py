@@ -183,6 +183,39 @@ def test_items_that_reach_only_the_environment_are_private(expand):
 
 
 @pytest.mark.parametrize(
+    ("lines", "name", "value"),
+    [
+        ("{files} = https://alice:hunter2@host/f", "{files}", "https://alice:new@host/f"),
+        ("{files} = https://host/f?sig=hunter2", "{files}", "https://host/f?sig=new"),
+        ("{files} = https://alice:hunter2$(Process)@host/f", "{files}", "https://a:new@host/f"),
+        ("word = hunter2\n{files} = https://alice:$(word)@host/f", "word", "new"),
+        ("host = alice:hunter2@host\n{files} = https://$(host)/f", "host", "alice:new@host"),
+    ],
+)
+def test_a_urls_credentials_are_not_kept_and_must_be_given_again(expand, lines, name, value):
+    lines, name = (text.format(files="transfer_input_files") for text in (lines, name))
+    kept = stored(expand(f"{lines}\nqueue 2"))
+    assert "hunter2" not in repr(kept)
+    with pytest.raises(InputError, match=f"credentials are not kept, so the jobs lack {name}\\."):
+        expand(repeated=kept)
+    assert "new" in repr(expand(repeated=kept, commands={name: value}).environments)
+
+
+def test_a_urls_credentials_may_come_from_the_environment_or_from_private_items(expand):
+    text = "transfer_input_files = https://alice:$ENV(WORD)@host/f\nqueue"
+    kept = stored(expand(text, {"WORD": "hunter2"}))
+    assert "hunter2" not in repr(kept)
+    assert "alice:new@" in repr(expand(repeated=kept, environ={"WORD": "new"}).environments)
+    text = "transfer_input_files = https://a:$(word)@host/f\nqueue n, word from (1 hunter2)"
+    assert stored(expand(text)).statements[0].private == ["word"]
+
+
+def test_a_url_that_the_ad_shows_in_full_is_kept(expand):
+    first = expand("arguments = https://host/find?q=1\nqueue")
+    assert expand(repeated=stored(first)).ads == first.ads
+
+
+@pytest.mark.parametrize(
     ("text", "found"),
     [
         ("a, https://me:p@ss@host/f, b", {"p@ss"}),

@@ -1,4 +1,4 @@
-"""The jobs of one submission, and waiting for them."""
+"""Waiting for the jobs that a command names."""
 
 from collections.abc import Callable, Iterable
 
@@ -8,33 +8,6 @@ from lull.client.selection import checked_target
 from lull.client.session import Session
 from lull.client.watch import Watch, deadline_after
 from lull_events.model import ids
-from lull_events.model.records import ClusterRecord
-
-
-class Cluster:
-    def __init__(
-        self, session: Session, number: int, submitted: tuple[ClusterRecord, bytes] | None = None
-    ) -> None:
-        self.id = number
-        self._watch = Watch(session, number, None, submitted)
-
-    def __repr__(self) -> str:
-        return f"<Cluster {self.id}>"
-
-    def __len__(self) -> int:
-        return self._watch.total
-
-    def wait(self, timeout: float | None = None) -> list[Job]:
-        """Wait until every job has completed or been removed, and return them in order.
-
-        It keeps waiting while a job is held or the pool is down. Raises WaitTimeout after `timeout`
-        seconds.
-        """
-        return self._watch.wait(timeout)
-
-
-def watch_of(cluster: Cluster) -> Watch:
-    return cluster._watch
 
 
 def wait_for(
