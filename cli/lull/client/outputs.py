@@ -94,6 +94,8 @@ def _why_absent(job: Job) -> str:
 
 def file_of(job: Job, stream: Stream) -> Path | None:
     name, folder = job[_ATTRIBUTES[stream]], job["Iwd"]
+    if job[STAGED] is True and isinstance(job["OutputDirectory"], str):
+        folder = job["OutputDirectory"]
     return Path(str(folder), name) if isinstance(name, str) and name != NOWHERE else None
 
 

@@ -19,7 +19,7 @@ from lull_events.store import feed, views
 from lull_events.store.connection import PoolDown
 from lull_formats import classad
 from lull_formats.errors import InputError, LullError, printable
-from lull_formats.transfer.plans import unmanaged_domain
+from lull_formats.transfer.plans import SPOOLED, unmanaged_domain
 
 _POLL_S = 1.0
 
@@ -215,6 +215,8 @@ class Watch:
         return isinstance(fact, facts.JobOutputStored) and self._fetches_here()
 
     def _fetches_here(self) -> bool:
+        if self._record and self._record.ads.has(SPOOLED):
+            return True
         domain = self._record and self._record.ads.cell("FileSystemDomain", 0)
         return domain == classad.quote(unmanaged_domain(this_machine.name()))
 

@@ -84,6 +84,9 @@ def prepared(file: str, submitter: Submitter, options: DagOptions) -> Prepared:
         rescue = 0 if options.force or _is_retired(_rescue_file(path, latest)) else latest
     notes = os.path.join(options.notes_folder or os.path.dirname(path), os.path.basename(path))
     dag = read_dag(file, submitter.folder, _rescue_file(file, rescue) if rescue else None)
+    if rescue and options.rescue is None and not dag.config.uses_rescue:
+        rescue, dag = 0, read_dag(file, submitter.folder)
+    submitter = submitter._replace(environ={**submitter.environ, **dag.environment})
     _check_nodes(dag, submitter)
     limits = replace(dag.graph.limits, **options.limits)
     ad = {
@@ -100,6 +103,7 @@ def prepared(file: str, submitter: Submitter, options: DagOptions) -> Prepared:
         FORCE: str(options.force).lower(),
         **{name: str(getattr(limits, limit)) for limit, name in workflows.LIMITS.items()},
         **({workflows.HAS_RESCUE: "true"} if latest else {}),
+        **({NO_MAIL: "true"} if dag.config.suppresses_mail else {}),
         **options.attributes,
     }
     environ = submitter.environ.items()

@@ -4,19 +4,21 @@ import re
 
 from lull_formats.errors import excerpt
 from lull_formats.macros import boolean
-from lull_formats.submit import values
+from lull_formats.submit import software, values
 from lull_formats.submit.commands import Commands, Rule, is_unicode
 from lull_formats.submit.transfer import SECRET_RULES
 
 _ASSIGNED = re.compile(r"(\w+)=")
 _WANTED = re.compile(r"(?<![^,;\s])\**\w")  # in `getenv`: more than * and exclusions
+# These name this machine's software, and in a container would hide the image's.
+_OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "CONDA_PREFIX")
 
 
 class Environment:
     """Keeps inherited variables apart from each job's own, so that they are stored once."""
 
     def __init__(self) -> None:
-        self._asked: tuple[str, str] | None = None  # for which the rest holds
+        self._asked: tuple[str, str, bool] | None = None  # for which the rest holds
         self._inherited: dict[str, str] = {}
         self._fragile: dict[str, str] = {}  # inherited only by a job without an `environment`
         self._spellings: dict[str, str] = {}  # on Windows, where names have no case
@@ -31,7 +33,8 @@ class Environment:
         environ, is_windows = job.submitter.environ, job.submitter.is_windows
         # Not expanded, since a macro in it may differ by job.
         own = written.text if is_windows and (written := job.definition("environment")) else ""
-        if (asked := (job.get("getenv", str, ""), own)) == self._asked:
+        has_image = software.has_image(job)
+        if (asked := (job.get("getenv", str, ""), own, has_image)) == self._asked:
             return self._inherited
         respelt = {name.upper(): name for name in _ASSIGNED.findall(own)}
         found = job.get("getenv", lambda text: values.inherited(text, environ), dict[str, str]())
@@ -39,6 +42,8 @@ class Environment:
         if boolean(asked[0]) is None and _WANTED.search(asked[0]):
             self.inherited_by_name.update(found)
         for name, value in found.items():
+            if has_image and name.upper() in _OF_THIS_MACHINE:
+                continue
             if not is_unicode(name + value):
                 job.warn("getenv", f"{excerpt(name)} is not valid UTF-8, and is left out.")
             elif not is_windows and (";" in value or "\n" in value):

@@ -10,6 +10,7 @@ from lull_events.model import ids, keys
 from lull_events.model.records import ClusterRecord, JobRecord, PoolState
 from lull_events.store import log, views
 from lull_events.store.connection import Connection
+from lull_formats import software
 from lull_formats.transfer import plans
 from lull_services.state.apply import Step
 from lull_services.storage.file_store import checkpoint_name, output_name
@@ -31,6 +32,8 @@ class FileCleanup:
         self._folder = folder
         self._checkpoints = checkpoints
         self._strays_at = 0.0
+        # By user. Its software stays until it is a stray, since the next cluster often wants it.
+        self._last_with_software: dict[str, ClusterRecord] = {}
 
     def stored_position(self, connection: Connection) -> int | None:
         return views.stored_progress(connection, self._progress)
@@ -69,11 +72,15 @@ class FileCleanup:
     def _delete_inputs(self, steps: list[Step], queue: _Queue) -> None:
         """Delete the inputs of the clusters that have left, unless a queued cluster shares them."""
         for cluster in {c.id: c for _, c in _staged(steps) if c.id not in queue.clusters}.values():
-            unused = _inputs_of([cluster]) - _needed_by(queue, cluster.owner)
-            # Keep a file that was touched later: another submission is about to use it.
-            self._delete(
-                (self._folder / cluster.owner / d for d in unused), cluster.submitted_ms / 1000
-            )
+            needed = _needed_by(queue, cluster.owner) | _inputs_of([cluster], (software.DIGEST,))
+            leaving = [cluster]
+            if cluster.ads.has(software.DIGEST):
+                leaving.append(self._last_with_software.get(cluster.owner, cluster))
+                self._last_with_software[cluster.owner] = cluster
+            for one in leaving:
+                unused = (self._folder / one.owner / d for d in _inputs_of([one]) - needed)
+                # Keep a file that was touched later: another submission is about to use it.
+                self._delete(unused, one.submitted_ms / 1000)
 
     def _delete_strays(self, queue: _Queue) -> None:
         old_s = time.time() - STRAY_S
@@ -90,8 +97,12 @@ class FileCleanup:
                     path.unlink()
 
 
+def _has_files(cluster: ClusterRecord) -> bool:
+    return cluster.ads.has(plans.STAGED) or cluster.ads.has(software.DIGEST)
+
+
 def _staged(steps: list[Step]) -> list[tuple[Step, ClusterRecord]]:
-    return [(s, s.cluster) for s in steps if s.cluster and s.cluster.ads.has(plans.STAGED)]
+    return [(s, s.cluster) for s in steps if s.cluster and _has_files(s.cluster)]
 
 
 def _outputs_of(job: JobRecord) -> set[str]:
@@ -103,15 +114,15 @@ def _checkpoints_of(job: JobRecord) -> set[str]:
     return {checkpoint_name(job.id, one.attempt, one.number) for one in needed}
 
 
-def _inputs_of(clusters: Iterable[ClusterRecord]) -> set[str]:
+def _inputs_of(
+    clusters: Iterable[ClusterRecord], named_in: tuple[str, ...] = (plans.MANIFEST, software.DIGEST)
+) -> set[str]:
     cells = (cell for cluster in clusters for cell in cluster.ads.samples())
-    manifests = (text for name, text in cells if name == plans.MANIFEST)
+    manifests = (text for name, text in cells if name in named_in)
     return {digest for text in manifests for digest in plans.DIGEST.findall(text)}
 
 
 def _needed_by(queue: _Queue, user: str) -> set[str]:
-    clusters = {
-        c.id: c for c in queue.clusters.values() if c.owner == user and c.ads.has(plans.STAGED)
-    }
+    clusters = {c.id: c for c in queue.clusters.values() if c.owner == user and _has_files(c)}
     jobs = (job for job in queue.jobs if ids.split_id(job.id)[0] in clusters)
     return _inputs_of(clusters.values()).union(*map(_outputs_of, jobs))

@@ -7,19 +7,19 @@ from typing import NamedTuple
 from lull_events.model import facts, ids, requests
 from lull_events.model.access import Principal
 from lull_events.model.facts import Fact
-from lull_events.model.reason_codes import HELD_BY_USER
+from lull_events.model.reason_codes import HELD_BY_USER, Code
 from lull_events.model.records import THROTTLES, JobRecord, PoolState, accounting_group
 from lull_events.model.workflows import FILE
 from lull_formats import classad, start_times, words
 from lull_formats.classad import tree
 from lull_formats.config.shares import GROUP_NAME, ShareSettings
-from lull_formats.errors import did_you_mean, excerpt
+from lull_formats.errors import did_you_mean, excerpt, printable
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
 from lull_formats.submit.pinning import PIN_FLAGS
 from lull_formats.table import Table
 from lull_formats.transfer.plans import MANIFEST, STAGED
 from lull_services.scheduler.matching import limits
-from lull_services.scheduler.rules import pinning
+from lull_services.scheduler.rules import checks, pinning
 from lull_services.scheduler.rules.checks import Refusal, check_edit, check_jobs
 from lull_services.scheduler.rules.job_policy import AT_EXIT, DURATIONS, PERIODIC
 from lull_services.scheduler.workflows import admission, dependencies
@@ -86,7 +86,9 @@ def submit(
         _check_group(groups.settings, sender, unix_groups, group)
     primary = unix_groups[0] if unix_groups else ""
     further: list[Fact] = []
+    kept = (primary, request.description, checks.charges_others(sender, ads))
     if awaited := dependencies.checked(state, request.after):
+        checks.check_not_skipped_early(ads)
         further.append(facts.JobsDeferred(cluster, awaited))
     if request.plan:
         admission.check(state, sender.name, ads, request.plan)
@@ -96,13 +98,23 @@ def submit(
             ads = admission.with_attributes(
                 ads, {"JobBatchName": classad.quote(f"{name}+{cluster}")}
             )
-    held: ids.Ranges = []
-    if ads.common.get("JobStatus") == "5" or "JobStatus" in ads.varying():
-        held = ids.ranges_of(p for p in range(ads.count) if ads.cell("JobStatus", p) == "5")
-    if held:
+    if holds := _holds_at_submission(cluster, ads):
         ads = _without_hold_reason(ads)
-        further.append(facts.JobsHeld(cluster, held, HOLD_REASON, HOLD_CODE))
-    return [facts.JobsSubmitted(cluster, sender.name, ads, primary, request.description), *further]
+    return [facts.JobsSubmitted(cluster, sender.name, ads, *kept), *further, *holds]
+
+
+def _holds_at_submission(cluster: int, ads: Table) -> list[Fact]:
+    """A job is held at its user's request, or because its image could not be had."""
+    if ads.common.get("JobStatus") != "5" and "JobStatus" not in ads.varying():
+        return []
+    held: dict[tuple[str, int], ids.Ranges] = {}
+    for proc in (proc for proc in range(ads.count) if ads.cell("JobStatus", proc) == "5"):
+        why = (HOLD_REASON, HOLD_CODE)
+        if ads.cell("HoldReasonCode", proc) == str(Code.TransferInputError.value):
+            reason = classad.string_in(ads.cell("HoldReason", proc))[:2000]
+            why = (printable(reason), Code.TransferInputError.value)
+        ids.append(held.setdefault(why, []), proc, proc + 1)
+    return [facts.JobsHeld(cluster, procs, *why) for why, procs in held.items()]
 
 
 def groups_charged(ads: Table) -> set[str]:
