@@ -217,7 +217,8 @@ class Scheduler:
         | requests.DesktopRequest
         | requests.Delivered
         | requests.AtHome
-        | requests.SetAttributes,
+        | requests.SetAttributes
+        | requests.WriteToLog,
         now: Now,
     ) -> list[Fact]:
         if isinstance(request, requests.AboutMembers):
@@ -230,6 +231,8 @@ class Scheduler:
             return self._engine.at_home(sender.name, request, now.steady_ms)
         if isinstance(request, requests.SetAttributes):
             return running_jobs.set_attributes(self.state, self._groups, sender.name, request)
+        if isinstance(request, requests.WriteToLog):
+            return running_jobs.write_to_log(self.state, sender.name, request)
         if not isinstance(request, requests.Report):
             return user_requests.decide(self.state, self._groups, sender, request)
         if isinstance(request, requests.Heartbeat):

@@ -2,7 +2,7 @@
 
 import re
 
-from lull_events.model import ads, ids, orders, requests
+from lull_events.model import ads, facts, ids, orders, requests
 from lull_events.model.access import Principal
 from lull_events.model.facts import Fact
 from lull_events.model.records import JobRecord, PoolState
@@ -13,13 +13,14 @@ from lull_formats.submit.expression_warnings import JOB_ATTRIBUTES
 from lull_services.scheduler.rules import user_requests
 from lull_services.scheduler.rules.checks import Refusal
 
+_ADD_PROXY = "Add 'want_io_proxy = true' to its submit file."
 # Whoever has root on a guest can speak for its jobs. Through these attributes they could choose
 # what the job's next attempt runs as its user, and where, or which of the user's files it replaces.
 _DENIED_TO_GUESTS = re.compile(
     "|".join(JOB_ATTRIBUTES)
     + r"|(Apptainer|Checkpoint|Container|Cron|Deferral|Docker|Lull|Periodic|Retry|Singularity)\w*"
-    + r"|(Software|Success|Transfer|Transform|Want|WhenTo)\w*"
-    + r"|OutputDestination|PreserveRelativePaths",
+    + r"|(Software|Submit|Success|Transfer|Transform|Want|WhenTo)\w*"
+    + r"|IsNoopJob|LocalUniverseHost|Output(Destination|Directory)|PreserveRelativePaths",
     re.IGNORECASE,
 )
 
@@ -50,11 +51,11 @@ def set_attributes(
     """Edits the job as its user would, and so under the same rules."""
     job = _live_job(state, desktop, request)
     ad, enrolled = _lowered_ad(state, job), state.members.machines.get(desktop)
-    may_set_any = classad.is_true(classad.lookup("wantioproxy", classad.LazyAd(ad)))
+    may_set_any = _wants_proxy(ad)
     for name in request.attributes:
         if not (may_set_any or is_delayable(name)):
             cause = f"this job may set only attributes that begin with {DELAYED_PREFIX}."
-            raise Refusal("forbidden", f"{cause} Add 'want_io_proxy = true' to its submit file.")
+            raise Refusal("forbidden", f"{cause} {_ADD_PROXY}")
         if enrolled and enrolled.terms.guest and _DENIED_TO_GUESTS.fullmatch(name):
             cause = f"on a guest machine, a job may not set {excerpt(name)}."
             raise Refusal("forbidden", f"{cause} Use a name that means nothing to the pool.")
@@ -65,8 +66,21 @@ def set_attributes(
     return user_requests.decide(state, groups, user, requests.Edit([job.id], changed))
 
 
+def write_to_log(state: PoolState, desktop: str, request: requests.WriteToLog) -> list[Fact]:
+    job = _live_job(state, desktop, request)
+    if not _wants_proxy(_lowered_ad(state, job)):
+        raise Refusal("forbidden", f"this job may not write to its log. {_ADD_PROXY}")
+    return [facts.JobNoted(job.id, request.attempt, desktop, request.text)]
+
+
+def _wants_proxy(ad: dict[str, str]) -> bool:
+    return classad.is_true(classad.lookup("wantioproxy", classad.LazyAd(ad)))
+
+
 def _live_job(
-    state: PoolState, desktop: str, request: requests.GetAttribute | requests.SetAttributes
+    state: PoolState,
+    desktop: str,
+    request: requests.GetAttribute | requests.SetAttributes | requests.WriteToLog,
 ) -> JobRecord:
     job = state.jobs.get(request.job)
     attempt = job and job.attempt
