@@ -500,6 +500,7 @@ Request: TypeAlias = (
     | ChoreDone
     | OpenTunnel
     | GetAttribute
+    | WriteToLog
 )
 
 TYPES: dict[str, type[Request]] = {one.__struct_config__.tag: one for one in get_args(Request)}

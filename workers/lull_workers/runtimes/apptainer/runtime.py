@@ -11,7 +11,7 @@ from lull_workers.runtimes.apptainer import command
 from lull_workers.runtimes.interface import Capability, Context, Machine
 from lull_workers.runtimes.launch import Exec
 from lull_workers.runtimes.plain import PlainRuntime
-from lull_workers.system.linux import syscalls
+from lull_workers.system.linux import kernel, syscalls
 from lull_workers.system.linux.process_tree import send
 from lull_workers.transfer.software import cache
 
@@ -66,6 +66,12 @@ class ApptainerRuntime(PlainRuntime):
             super().ask_to_end(signal_number)
         for pid in inside:
             send(pid, signal_number)
+
+    def is_program(self, pid: int) -> bool:
+        """Only a process inside the container, once Apptainer and Lull's shell have done."""
+        is_inside = os.path.exists(f"/proc/{pid}/root{command.SHELL}")
+        is_starting = kernel.read(f"/proc/{pid}/cmdline").startswith(command.LOADER.encode())
+        return is_inside and _is_the_jobs_own(pid) and not is_starting
 
     def close(self) -> None:
         super().close()
