@@ -25,6 +25,7 @@ _COMMANDS = {
     "pin": ["pin"],
     "pool": ["up", "down", "info", "pools", "status", "demo"],
     "publish": ["publish"],
+    "rerun": ["rerun"],
     "run": ["run"],
     "scheduling": ["why", "edit", "share"],
     "server": ["server"],
