@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-JOBS_STDERR = 8  # a descriptor, as in launch.sh
+JOBS_STDERR, MOUNTS = 8, 9  # descriptors, as in launch.sh
 LAUNCHED = b"lull: launched\n"  # Lull writes this to the status file before each start
 _ENTERED = "lull: entered\n"
 _EXEC_FAILED = re.compile(r"lull: exec failed (\d+)\n")

@@ -2,6 +2,7 @@
 #
 # Apptainer exits with 255 when it fails, and so may a job. So Apptainer's standard error is a
 # status file, and the job's own is descriptor 8. This script writes there how far it got.
+# Descriptor 9 is only for Apptainer to hold.
 #
 # Arguments: HOME, "exec" or "run", and the job's command. "run" goes through the image's own.
 export HOME="$1"
@@ -23,4 +24,4 @@ runscript=/.singularity.d/runscript
         esac
     fi
     exec "$@"
-} 2>&8 8>&-
+} 2>&8 8>&- 9<&-

@@ -16,7 +16,6 @@ from lull_workers.system.linux.process_tree import send
 from lull_workers.transfer.software import cache
 
 _MOST_STATUS_BYTES = 2**20
-_LOWEST_FREE_DESCRIPTOR = command.JOBS_STDERR + 1
 
 
 class ApptainerRuntime(PlainRuntime):
@@ -37,8 +36,9 @@ class ApptainerRuntime(PlainRuntime):
         container, argv, variables = _as_seen_inside(self.spec, call)
         os.write(self._status, command.LAUNCHED)
         call.argv, call.environment = container.argv(argv), container.environment(variables)
-        status = fcntl.fcntl(self._status, fcntl.F_DUPFD_CLOEXEC, _LOWEST_FREE_DESCRIPTOR)
-        call.failures = fcntl.fcntl(call.failures, fcntl.F_DUPFD_CLOEXEC, _LOWEST_FREE_DESCRIPTOR)
+        status, call.failures = _moved_up(self._status), _moved_up(call.failures)
+        # Apptainer leaves the job's private mounts, and could not find itself if they vanished.
+        os.dup2(_moved_up(os.open("/proc/self/ns/mnt", os.O_RDONLY)), command.MOUNTS)
         os.dup2(2, command.JOBS_STDERR)
         os.dup2(status, 2)
 
@@ -76,6 +76,11 @@ class ApptainerRuntime(PlainRuntime):
     def close(self) -> None:
         super().close()
         os.close(self._status)
+
+
+def _moved_up(descriptor: int) -> int:
+    """A copy that is out of the way of the descriptors that launch.sh expects."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, command.MOUNTS + 1)
 
 
 def _is_the_jobs_own(pid: int) -> bool:
