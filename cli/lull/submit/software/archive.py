@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import stat
 import tarfile
 from collections.abc import Iterator, Mapping
@@ -10,11 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lull.submit.software import store
+from lull_formats.elf import libc_needed_by
 from lull_formats.errors import InputError
 
 MOST_FILES = 1_000_000
-_NEEDED_LIBC = re.compile(rb"GLIBC_2\.(\d+)")
-_SYMBOLS_BYTES = 2**25  # a library names what it needs near its start
 
 
 class Link(NamedTuple):
@@ -87,8 +85,8 @@ def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> int:
         archive.addfile(entry)
         return 0
     with open(path, "rb") as file:
-        start = file.read(_SYMBOLS_BYTES) if file.read(4) == b"\x7fELF" else b""
+        needed = libc_needed_by(file)
         entry.size = found.st_size
         file.seek(0)
         archive.addfile(entry, file)
-    return max((200 + int(minor) for minor in _NEEDED_LIBC.findall(start)), default=0)
+    return needed

@@ -86,7 +86,11 @@ def _configured_apptainers(session: Session) -> list[str]:
     machines = session.read(staging._machines)
     is_personal = not session.token.authority
     own = (one for one in machines if is_personal or one.name == this_machine.name())
-    return [classad.string_in(one.ad.get("ApptainerPath")) for one in own]
+    return [
+        classad.string_in(one.ad.get("ApptainerPath"))
+        for one in own
+        if one.ad.get("HasContainer") != "false"
+    ]
 
 
 def _with_rows(ads: Table, rows: list[dict[str, str]]) -> Table:
