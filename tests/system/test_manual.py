@@ -49,6 +49,7 @@ NOT_RUN = {
         "printf 'LULL_HOST": "It is for compose",
         "docker compose ": "It needs Docker. test_compose.py runs what the container would",
     },
+    "tutorial": dict.fromkeys(("# ", "$ "), "test_environments.py follows it, on three desktops"),
     "windows": {"py -m venv": "It needs Windows. test_windows.py joins under Wine"},
 }
 # What each page's shell commands must print. The last one stops the pool, which is slow to start.
@@ -163,6 +164,7 @@ def test_a_python_session(text):
 def test_a_submit_file_draws_no_warning(newcomer, text):
     for name in ("fit.sh", "simulate", "solver", "model.exe", "data.csv", "models/one"):
         newcomer.write(name, "#!/bin/sh\n")
+    newcomer.write("requirements.txt", "numpy\n")
     whole = text if "\nqueue" in text else f"executable = solver\n{text}queue\n"
     done = newcomer.run("lull", "submit", "--dry-run", newcomer.write("shown.sub", whole))
     assert done.stderr == ""
