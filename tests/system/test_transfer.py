@@ -67,6 +67,39 @@ def test_files_travel_both_ways_and_are_cleared_away(site):
     wait_until(lambda: on_server(site) == scratch(site) == [])
 
 
+def test_a_url_is_read_and_written_with_the_jobs_own_rights(site):
+    (folder := site.root / "desk-files").mkdir(mode=0o755)
+    for name, uid in (("roots", 0), ("adas", USERS["ada"])):
+        (folder / name).mkdir(mode=0o700)
+        (folder / name / "data").write_text(f"{name}\n")
+        os.chown(folder / name, uid, uid)
+
+    def job(source, target):
+        text = f"{FAR}input = file://{folder}/{source}/data\n"
+        return submit(site, "cat > copy", f"{text}output_destination = file://{folder}/{target}")
+
+    site.near.run("lull", "wait", job("adas", "adas"), user="ada")
+    copy = folder / "adas/copy"
+    assert (copy.read_text(), copy.stat().st_uid) == ("adas\n", USERS["ada"])
+    for refused, name in ((job("roots", "adas"), "data"), (job("adas", "roots"), "copy")):
+        wait_until(lambda refused=refused: site.attribute(refused, "JobStatus") == "5")
+        assert f"roots/{name}: Permission denied" in site.attribute(refused, "HoldReason")
+        site.near.run("condor_rm", refused, user="ada")
+    assert os.listdir(folder / "roots") == ["data"]
+
+
+def test_a_local_job_runs_on_its_submit_machine_as_its_user_or_is_refused(site):
+    job = submit(site, "hostname; id -u; pwd", "universe = local\noutput = local.out")
+    site.near.run("lull", "wait", job, user="ada")
+    home = site.home_of("ada")
+    assert (home / "local.out").read_text() == f"near\n{USERS['ada']}\n{home}\n"
+    (portal := site.plug_in("portal")).join(site.invite("--submit-only"))
+    site.wait_for(portal)
+    refused = portal.run("condor_submit", "job.sub", user="ada", status=1)
+    assert "runs on portal, and no worker there runs jobs" in refused.stderr
+    portal.worker.terminate()
+
+
 def test_a_machine_that_shares_the_files_uses_them_in_place(site):
     near = 'requirements = Machine == "near"\noutput = where'
     for wanted, is_in_place in (("IF_NEEDED", True), ("YES", False)):
@@ -117,8 +150,8 @@ def test_the_log_names_what_did_not_return_before_the_end(site):
     log = site.home_of("ada") / "failed.log"
     wait_until(lambda: "Job terminated" in log.read_text())
     events, _ = joblog.read_events(log.read_bytes())
-    assert [event.code for event in events] == [0, 1, 8, 5]
-    assert events[2].headline.endswith(r'ON_SUCCESS: "a\n...\n005 (001.000.000) x", "sub/lost"')
+    assert [event.code for event in events] == [0, 40, 40, 1, 40, 8, 40, 5]
+    assert events[5].headline.endswith(r'ON_SUCCESS: "a\n...\n005 (001.000.000) x", "sub/lost"')
 
 
 def test_an_earlier_file_is_never_shown_as_a_transferred_jobs_output(site):

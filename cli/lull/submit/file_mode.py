@@ -16,6 +16,7 @@ from lull_events.model.measures import Sample
 from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord
 from lull_formats import classad, policy
 from lull_formats.classad import Ad
+from lull_formats.transfer.plans import INPUT_LISTS
 
 RETIRED_MS = 7 * 86_400_000  # a machine that has been off for this long is not waited for
 _CLASSES_CHECKED = 20  # for whether they should reach other machines
@@ -83,7 +84,7 @@ def _why_others(job: Ad, others: list[_Machine], suited: _Machine, is_alone: boo
     """Why the job should also reach machines that lack its files. Empty if it need not."""
     if is_alone:
         why = "no other machine shares your files"
-    elif "transferinput" in job or "transferoutput" in job:
+    elif any(name.lower() in job for name in (*INPUT_LISTS, "TransferOutput")):
         why = "they name their files, and not every machine shares yours"
     else:
         why = "they may run on another system"

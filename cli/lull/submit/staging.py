@@ -38,13 +38,12 @@ _NEED_TRANSFER = {
     "OutputDestination": "output_destination",
     "OutputDirectory": "output_directory",
 }
-_URL_ATTRIBUTES = ("In", "TransferInput", "PublicInputFiles", *_NEED_TRANSFER)
+_URL_ATTRIBUTES = ("In", *plans.INPUT_LISTS, *_NEED_TRANSFER)
 _INPUT_ATTRIBUTES = (
     "Cmd",
     "Iwd",
     "In",
-    "TransferInput",
-    "PublicInputFiles",
+    *plans.INPUT_LISTS,
     "TransferExecutable",
     "TransferIn",
     "PreserveRelativePaths",

@@ -127,7 +127,7 @@ def _keys(job: Commands) -> dict[str, str]:
 
 def _whole_urls(job: Commands) -> dict[str, str]:
     found: dict[str, str] = {}
-    for command in ("input", "transfer_input_files", "public_input_files"):
+    for command in ("input", "transfer_input_files", "public_input_files", "transfer_common_input"):
         if "://" in (text := job.get(command, str, "")):
             names = filter(urls.scheme_of, [text] if command == "input" else _listed(text))
             found |= {f"input {urls.name_of(url)}": url for url in names}
@@ -173,6 +173,7 @@ _ATTRIBUTES = {
 }
 _BY_TRANSFER = {
     "public_input_files": plain("public_input_files", "PublicInputFiles", _inputs),
+    "transfer_common_input": plain("transfer_common_input", "CommonInputFiles", _inputs),
     "output_destination": plain("output_destination", "OutputDestination", _destination),
     "output_directory": _output_directory,
 }

@@ -22,6 +22,8 @@ STAGED, MANIFEST = "InputsStaged", "StagedInputs"
 REASON = "TransferReason"  # why the job works by transfer on every machine
 SCHEMES = "WantTransferPluginMethods"  # of the URLs in any job of the cluster
 SPOOLED = "OutputSpooled"  # the job's files wait on the server until its user fetches them
+# HTCondor caches the last two in ways of its own. Lull caches every input.
+INPUT_LISTS = ("TransferInput", "PublicInputFiles", "CommonInputFiles")
 UNMANAGED = "unmanaged-"  # begins the FileSystemDomain of a machine without a worker
 STDOUT, STDERR = "_condor_stdout", "_condor_stderr"
 # Lull's own names at the top of a job's scratch folder. They neither arrive nor return.
@@ -92,7 +94,7 @@ def names_in(name: str, job: Ad) -> list[str]:
 
 def inputs_named(job: Ad) -> list[str]:
     """The paths and URLs that the job lists as its inputs."""
-    return [*names_in("transferinput", job), *names_in("publicinputfiles", job)]
+    return [name for attribute in INPUT_LISTS for name in names_in(attribute.lower(), job)]
 
 
 def input_urls(job: Ad) -> list[str]:

@@ -22,8 +22,9 @@ MAX_START_TIMES = 10_000  # jobs in a cluster, if each may have its own
 _STRING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"', re.DOTALL)
 _STRINGS = ("cmd", "args", "arguments", "iwd", "in", "out", "err", "killsig", "jobdescription")
 _LITERAL_STRINGS = ("concurrencylimits", "jobbatchname", "notifyuser", "emailattributes")
+_INPUTS = ("In", *plans.INPUT_LISTS)
 _NOT_FOR_LOCAL = {
-    **dict.fromkeys(("In", "TransferInput"), "URL as an input"),
+    **dict.fromkeys(_INPUTS, "URL as an input"),
     "TransferOutputRemaps": "transfer_output_remaps",
     "OutputDestination": "output_destination",
     "OutputDirectory": "output_directory",
@@ -35,7 +36,7 @@ _FIXED_AT_SUBMISSION = (
     *("acctgroup", "acctgroupuser", "accountinggroup", "userlog", "filesystemdomain"),
     *("pinflags", plans.STAGED.lower(), plans.MANIFEST.lower(), "shouldtransferfiles"),
     *(plans.REASON.lower(), "jobuniverse"),
-    *("transferinput", "publicinputfiles"),  # the files were sent at submission
+    *map(str.lower, plans.INPUT_LISTS),  # the files were sent at submission
     *map(str.lower, (slotless.SUBMIT_HOST, slotless.UP_TO_DATE, "SkipIfDataflow")),
     *(plans.SCHEMES.lower(), plans.SPOOLED.lower(), "ec2accesskeyid", "ec2secretaccesskey"),
     *map(str.lower, software.FIXED_ATTRIBUTES),
@@ -174,7 +175,7 @@ def _check_local(ads: Table) -> None:
     for proc in (proc for proc in procs if ads.cell("JobUniverse", proc) in local):
         for name, what in _NOT_FOR_LOCAL.items():
             text = ads.cell(name, proc) or ""
-            if "://" in text if name in ("In", "TransferInput") else text not in ("", "0", '""'):
+            if "://" in text if name in _INPUTS else text not in ("", "0", '""'):
                 cause = f"a local or scheduler job works in place and has no slot, so no {what}"
                 raise Refusal("invalid", f"{cause}. Use universe = vanilla.")
 

@@ -31,7 +31,7 @@ class _Writer(io.RawIOBase):
 
 def _encoded(url: str) -> str:
     """Escapes only what cannot be sent, since a signature covers the URL as it is written."""
-    return quote(url, safe="%/:?#[]@!$&'()*+,;=", errors="surrogateescape")
+    return quote(url, safe="%/:?#[]@!$&'(),*+;=", errors="surrogateescape")
 
 
 def _refusal(response: aiohttp.ClientResponse) -> Failure:
