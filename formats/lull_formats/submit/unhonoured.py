@@ -86,7 +86,6 @@ _COMMANDS = {
 _ONLY_ATTRIBUTES = (
     _Unsupported("PreCmd", _WRAPPER),
     _Unsupported("PostCmd", _WRAPPER),
-    _Unsupported("CommonInputFiles", "Use transfer_input_files."),
     _Unsupported("Environment", "Use the command environment."),
     _Unsupported("WantParallelScheduling", _ELSEWHERE, _is_off),
     _Unsupported("MinHosts", _ELSEWHERE, _is_at_most_one),

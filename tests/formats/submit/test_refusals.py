@@ -36,7 +36,6 @@ LACKING = """
     +MaxHosts = 4
     +PreCmd = "setup.sh"
     +PostCmd = "pack.sh"
-    +CommonInputFiles = "genome.fa"
     +Environment = "A=1"
     +JobUniverse = 11
     +TransferInput = "a,osdf:///b"
