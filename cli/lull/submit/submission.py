@@ -86,6 +86,7 @@ def submit(
     warn: Callable[[str], None] | None = None,
     after: Sequence[str] = (),
     report_mode: Callable[[str], None] | None = None,
+    known: software.Known | None = None,
 ) -> Cluster:
     """Queues a cluster. `checked` is the description, already expanded.
 
@@ -104,7 +105,7 @@ def submit(
     create_logs(ads)
     clear_displaced()
     mode_notes: list[str] = []
-    ads = software.staged(session, ads, warn, session.notify, known={})
+    ads = software.staged(session, ads, warn, session.notify, {} if known is None else known)
     ads = staging.staged(session, ads, warn, mode_notes.append)
     request = request_for(ads, checked.environments, reserved)
     if checked.keep:
