@@ -23,6 +23,7 @@ from lull_services.scheduler.matching.job_classes import JobClass
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.matching.offers import MachineSlots, Offer
 from lull_services.scheduler.matching.shares import Cap
+from lull_services.scheduler.matching.slotless_jobs import NO_HOST, hosts_of
 from lull_services.scheduler.part import TimeIsUp
 
 _Item = TypeVar("_Item")
@@ -94,10 +95,13 @@ class Explainer:
         return None
 
     def _why_never(self, job: JobRecord, job_class: JobClass) -> tuple[str, str] | None:
-        if job_class.is_skipped or job_class.is_local:
+        if job_class.is_skipped:
             return None
         if limits := self._permanent_limits(job_class):
             return "the pool's limits will never let in", "; ".join(c.text for c in limits[:3])
+        if job_class.is_local:
+            has_host = hosts_of(self._state, self._matchmaker.desktops, job_class)
+            return None if has_host else ("no known machine can ever run", NO_HOST)
         if not self._can_never_run(job_class):
             return None
         causes = self._about_machines(job, job_class)[0]

@@ -260,7 +260,8 @@ class Matchmaker(Part):
         """Where a local job can start now, or else why it cannot."""
         for name, *_ in self.limits.exceeded(job_class.needs):
             return f"the concurrency limit {name} has no room for it"
-        return slotless_jobs.place_of(self._state, self.desktops, job_class, now_ms)
+        hosts = slotless_jobs.hosts_of(self._state, self.desktops, job_class)
+        return slotless_jobs.place_of(hosts, job_class, now_ms)
 
     def _next_match(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         self.waiting.refill()

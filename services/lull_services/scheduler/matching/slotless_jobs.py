@@ -13,6 +13,7 @@ from lull_formats.slotless import FIRST_LOCAL_SLOT, MOST_LOCAL_JOBS
 from lull_services.scheduler.matching.job_classes import JobClass, JobRange
 from lull_services.scheduler.matching.offers import MachineSlots
 
+NO_HOST = "it runs on its submit machine, where no worker knows its user"
 _SKIPPED_AT_ONCE = 1000
 _NO_SHORTAGE = {"Memory": 2**40, "Disk": 2**52}  # a local job takes none of what the machine lends
 
@@ -27,22 +28,27 @@ def skipped(state: PoolState, job_class: JobClass, jobs: JobRange) -> facts.Jobs
     return facts.JobsSkipped(jobs.cluster, waiting, reason, *ending)
 
 
-def place_of(
-    state: PoolState, desktops: Mapping[str, MachineSlots], job_class: JobClass, now_ms: int
-) -> tuple[str, int] | str:
-    """The machine and the slot number on which a local job can start now, or else why not."""
-    host = classad.lookup_string(slotless.SUBMIT_HOST, job_class.ad)
-    text, user = classad.quote(host), state.members.users.get(job_class.sender)
+def hosts_of(
+    state: PoolState, desktops: Mapping[str, MachineSlots], job_class: JobClass
+) -> list[MachineSlots]:
+    """The desktops on a local job's submit machine. Only a personal pool may have several."""
+    host = classad.quote(classad.lookup_string(slotless.SUBMIT_HOST, job_class.ad))
+    user = state.members.users.get(job_class.sender)
     # A job may name any host, so in a shared pool that machine must have vouched for its user.
     names = (user.vouched if user else ()) if state.members.machines else desktops
-    why = f"it runs on {host or 'its submit machine'}, where no worker knows its user"
-    for desktop in filter(None, map(desktops.get, names)):
-        if desktop.record.ad.get(slotless.LOCAL_HOST) == text:
-            if not (why := _obstacle(desktop, job_class, now_ms)):
-                taken = {attempt.slot for attempt in desktop.attempts.values()}
-                slot = next(number for number in count(FIRST_LOCAL_SLOT) if number not in taken)
-                return desktop.record.name, slot
-            why = f"it runs on its submit machine {desktop.record.name}, {why}"
+    known = filter(None, map(desktops.get, names))
+    return [one for one in known if one.record.ad.get(slotless.LOCAL_HOST) == host]
+
+
+def place_of(hosts: list[MachineSlots], job_class: JobClass, now_ms: int) -> tuple[str, int] | str:
+    """The machine and the slot number on which a local job can start now, or else why not."""
+    why = NO_HOST
+    for desktop in hosts:
+        if not (obstacle := _obstacle(desktop, job_class, now_ms)):
+            taken = {attempt.slot for attempt in desktop.attempts.values()}
+            slot = next(number for number in count(FIRST_LOCAL_SLOT) if number not in taken)
+            return desktop.record.name, slot
+        why = f"it runs on its submit machine {desktop.record.name}, {obstacle}"
     return why
 
 

@@ -73,7 +73,7 @@ def test_in_a_shared_pool_only_a_machine_that_knows_the_user_runs_it(pool):
     pool.send("admin:root", requests.Invite("i", "1" * 64, 100, Terms()))
     pool.send("invitation:i", requests.Join("home", "2" * 64, 1))
     pool.join("home", **HOME)
-    assert pool.submit(**LOCAL) == []
+    assert pool.submit(**LOCAL) == [] and "no worker knows its user" in pool.answer.warnings[0]
     pool.send("desktop:home", requests.Vouch("ada", "3" * 64, 1000))
     assert pool.matches == [("1.0", "home")]
 
