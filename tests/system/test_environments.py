@@ -171,6 +171,7 @@ def test_a_job_with_an_environment_moves_to_a_desktop_that_has_yet_to_fetch_it(l
     wait_until(printed.read_text)
     lab.run(f"condor_qedit {job} Requirements 'Machine == \"desk2\"' && condor_vacate_job {job}")
     lab.run(f"lull wait {job}")
+    assert "job.restored" in (events := lab.run(f"lull events --job {job}").stdout), events
     assert (lab.home / "move.out").read_text() == "once\n3.0\n"
     assert lab.laptop.json("history", job, user="ada")[0]["machine"] == "desk2"
 

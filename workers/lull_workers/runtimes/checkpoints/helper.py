@@ -180,7 +180,8 @@ def _send(message: Struct) -> None:
 
 
 def main(task: str) -> None:
-    connection, home = Connection(Setup.read(Path.cwd()).token, timeout_s=10), os.stat(".")
+    # The desktop's folder is not read by its path, which the job's private /tmp may hide.
+    connection, home = Connection(Setup.read(Path()).token, timeout_s=10), os.stat(".")
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=CheckpointRequest)
     try:
         if task == "restore" and request.checkpointing.resume:
