@@ -285,6 +285,15 @@ def test_a_container_is_frozen_billed_signalled_once_and_leaves_nothing(lab):
     assert set(Path("/proc/mounts").read_text().split("\n")) <= set(mounts.split("\n"))
 
 
+def test_the_unpacking_of_an_image_is_not_taken_for_the_jobs_memory(lab):
+    folder = containers.image_folder(lab.folder / "large")
+    for number in range(150):
+        (folder / f"file{number}").write_bytes(bytes([number + 1]) * 2**20)
+    containers.run_apptainer("build", lab.folder / "large.sif", folder)
+    (ad,) = ended(lab, submit(lab, "container_image = large.sif\nshell = true"))
+    assert ad["ResidentSetSize"] < 100 * 1024
+
+
 def test_a_container_is_held_to_its_memory(lab):
     lines = "container_image = image.sif\nrequest_memory = 64\n"
     lines += "shell = x=y; for i in `seq 28`; do x=$x$x; done; sleep 60"

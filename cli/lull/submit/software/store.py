@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ from platformdirs import user_cache_path
 from lull_formats.software import Format
 
 KEPT_BYTES = 10 * 2**30
+_ABANDONED_S = 86_400  # a draft of this age was left by a command that was killed
 
 
 class Packed(Struct, frozen=True):
@@ -83,6 +86,9 @@ def _locked(index: Path) -> Iterator[None]:
 
 def _make_room(size: int) -> None:
     with suppress(FileNotFoundError):  # another submission is making room too
+        for draft in folder().glob("draft-*"):
+            if draft.stat().st_mtime < time.time() - _ABANDONED_S:
+                shutil.rmtree(draft, ignore_errors=True)
         for path in sorted(folder().glob("*.packed"), key=os.path.getmtime, reverse=True):
             if (size := size + path.stat().st_size) > KEPT_BYTES:
                 path.unlink()
