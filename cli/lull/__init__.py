@@ -13,9 +13,12 @@ for job in cluster.wait(timeout=600):
 #   condor/, pbs/     the commands that imitate HTCondor's, and the PBS accounting reports
 #   admin/            starting, backing up, joining and checking a pool
 #   workflow_runner/  the process that runs a workflow's scripts and submit files as its user
+#   executor/         `Executor`, which runs Python functions
 #   api.py            `connect` and `Pool`
 #   submit/           from submit files and DAG files to requests
 #   client/           the session with a pool: queries, actions, waiting and output
+
+from typing import TYPE_CHECKING
 
 from lull.api import Pool, connect
 from lull.client.expressions import evaluate
@@ -28,10 +31,15 @@ from lull_events.store.connection import NotAllowed, PoolDown
 from lull_formats.classad import ERROR, UNDEFINED
 from lull_formats.errors import InputError, LullError
 
+if TYPE_CHECKING:
+    from lull.executor import CallFailed, Executor
+
 __all__ = [
     "ERROR",
     "UNDEFINED",
+    "CallFailed",
     "Cluster",
+    "Executor",
     "InputError",
     "Job",
     "LullError",
@@ -45,3 +53,16 @@ __all__ = [
     "evaluate",
     "simulate_pinning",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports the executor when it is first used, since every command imports this module."""
+    if name not in ("CallFailed", "Executor"):
+        raise AttributeError(f"module 'lull' has no attribute '{name}'")
+    from lull import executor
+
+    return getattr(executor, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,164 @@
+"""Finds the caller's own modules, which its environment lacks, and packs them for a desktop."""
+
+import hashlib
+import os
+import re
+import site
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+from lull_formats.errors import InputError
+
+Locations = dict[str, str]  # the file or the folder of each top-level module
+
+LARGEST_DATA_BYTES = 2**20
+MOST_BYTES = 256 * 2**20
+_SCANNED_BYTES = 2**20  # of a pickle, in which code mostly comes before data
+_CODE = (".py", ".so", ".pyd", ".dll", ".dylib")
+_IMPORT = re.compile(rb"\bfrom[ \t]+([^\s.]+)[^\n]*\bimport\b|\bimport[ \t]+([^\n#;]+)")
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders.append(os.path.join(sys.base_prefix, "DLLs"))
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+
+@lru_cache(maxsize=4096)
+def _is_local(path: str) -> bool:
+    return not os.path.join(os.path.realpath(path), "").startswith(_installed_folders())
+
+
+def search_path() -> list[str]:
+    return list(dict.fromkeys(os.path.abspath(one) for one in sys.path if isinstance(one, str)))
+
+
+def local_folders() -> list[str]:
+    return [folder for folder in search_path() if _is_local(folder) and os.path.isdir(folder)]
+
+
+def location(name: str) -> str | None:
+    """Where a top-level module was imported from, if it is a local one."""
+    attributes = getattr(sys.modules.get(name), "__dict__", {})  # which no lazy module computes
+    place = next(iter(attributes.get("__path__") or ()), None) or attributes.get("__file__")
+    if name in ("__main__", "__mp_main__") or not isinstance(place, str):
+        return None
+    return place if _is_local(place := os.path.abspath(place)) and os.path.exists(place) else None
+
+
+def imported() -> Locations:
+    """The local modules that are imported, but for Lull's, which no job needs."""
+    names = (n for n in list(sys.modules) if "." not in n and n.partition("_")[0] != "lull")
+    return {name: place for name in names if (place := location(name))}
+
+
+def not_imported() -> Locations:
+    found: Locations = {}
+    for folder in local_folders():
+        with suppress(OSError):
+            for entry in sorted(Path(folder).iterdir(), key=lambda path: path.suffix == ""):
+                name, dot, suffix = entry.name.partition(".")
+                is_module = dot + suffix in (".py", *EXTENSION_SUFFIXES) or (
+                    not dot and entry.is_dir()
+                )
+                if is_module and name.isidentifier() and name not in sys.modules:
+                    found.setdefault(name, str(entry))
+    return found
+
+
+def with_imports(modules: Locations, pickles: Iterable[bytes] = ()) -> Locations:
+    """Adds the local modules that these import, even late, and those that the pickles name."""
+    importable, found, pending = not_imported(), dict(modules), list(modules.values())
+
+    def add(names: Iterable[str]) -> None:
+        for name in set(names) - found.keys():
+            if place := location(name) or importable.get(name):
+                found[name] = place
+                pending.append(place)
+
+    for start in (pickled[:_SCANNED_BYTES] for pickled in pickles):
+        add(name for name, place in importable.items() if _is_named_in(start, name, place))
+    while pending:
+        for path in files_of(pending.pop()):
+            if path.suffix == ".py":
+                add(_imports_in(path, path.stat().st_mtime_ns))
+    return found
+
+
+def _is_named_in(pickled: bytes, name: str, place: str) -> bool:
+    """A pickle has each name after its length, unless a submodule's name follows it."""
+    word = name.encode()
+    if bytes([len(word) % 256]) + word in pickled:
+        return os.path.isfile(place) or any(Path(place).glob("*.py"))
+    if word + b"." not in pickled or not os.path.isdir(place):
+        return False
+    return any(os.fsencode(f"{name}.{one.stem}") in pickled for one in Path(place).glob("[!.]*"))
+
+
+@lru_cache(maxsize=4096)
+def _imports_in(path: Path, version: int) -> set[str]:
+    lists = (found[1] or found[2] for found in _IMPORT.finditer(path.read_bytes()))
+    names = (part.split()[0] for text in lists for part in text.split(b",") if part.strip())
+    return {name.partition(b".")[0].decode(errors="replace") for name in names}
+
+
+def files_of(place: str) -> Iterator[Path]:
+    """A module's code, and the small data files of a package that has an `__init__.py`."""
+    if not os.path.isdir(place):
+        yield Path(place)
+    has_data = os.path.exists(os.path.join(place, "__init__.py"))
+    for folder, below, names in os.walk(place):
+        is_environment = "pyvenv.cfg" in names or "conda-meta" in below
+        below[:] = sorted(n for n in below if n[0] != "." and n != "__pycache__")
+        if is_environment:
+            below.clear()
+            continue
+        for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
+            if path.is_file() and (
+                path.suffix in _CODE or (has_data and path.stat().st_size <= LARGEST_DATA_BYTES)
+            ):
+                yield path
+
+
+def _members(modules: Locations) -> Iterator[tuple[str, Path]]:
+    for name, place in sorted(modules.items()):
+        for path in files_of(place):
+            inside = path.relative_to(place).as_posix()
+            yield name + "".join(path.suffixes) if inside == "." else f"{name}/{inside}", path
+
+
+def code_digest(name: str, place: str) -> bytes:
+    """Changes with the code of the module, and of the local modules that it imports."""
+    digest = hashlib.sha256()
+    for member, path in _members(with_imports({name: place})):
+        if path.suffix in _CODE and member.partition("/")[0].partition("_")[0] != "lull":
+            digest.update(os.fsencode(member) + hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()
+
+
+def packed(modules: Locations, folder: Path) -> Path:
+    """A zip file of the modules. It is written again only if one of their files has changed."""
+    members = {member: (path, path.stat()) for member, path in _members(modules)}
+    if sum(status.st_size for _, status in members.values()) > MOST_BYTES:
+        largest = max(members.values(), key=lambda one: one[1].st_size)[0]
+        cause = f"your own modules take over {MOST_BYTES // 2**20} MB, with files such as {largest}"
+        raise InputError(cause, "Install the large ones in your environment.")
+    versions = [(name, one.st_size, one.st_mtime_ns) for name, (_, one) in members.items()]
+    target = (
+        folder / f"lull-modules-{hashlib.sha256(ascii(versions).encode()).hexdigest()[:16]}.zip"
+    )
+    if not target.exists():
+        draft = target.with_suffix(f".{os.urandom(4).hex()}")
+        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+            for member, (path, _) in members.items():
+                archive.write(path, member)
+        draft.replace(target)
+    return target
