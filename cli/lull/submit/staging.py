@@ -229,13 +229,6 @@ def _describe_file(session: Session, paths: dict[str, str], path: str) -> tuple[
     return digest, size, os.access(path, os.X_OK)
 
 
-def _check_quota(session: Session, path: str, size: int) -> None:
-    quota = msgspec.json.decode(session.get("/files/quota", {}, _TIMEOUT_S), type=int)
-    if size > quota:
-        cause = f"the input {path} alone would exceed {quota // 2**20:,} MB on the server"
-        raise InputError(cause, "Ask for a larger TRANSFER_QUOTA_MB.")
-
-
 def _unreadable(path: str, error: OSError) -> InputError:
     return InputError(
         f"cannot read the input {path}: {error.strerror}",
@@ -243,20 +236,7 @@ def _unreadable(path: str, error: OSError) -> InputError:
     )
 
 
-def _machines(connection: Connection) -> list[MachineRecord]:
+def machines_of(connection: Connection) -> list[MachineRecord]:
     """Reads the machines without the queue, which may be long."""
     stored = connection.call("HGETALL", keys.MACHINES)[1::2]
     return [msgspec.json.decode(one, type=MachineRecord) for one in stored]
-
-
-def _send(connection: Connection, paths: dict[str, str]) -> None:
-    from lull_events.store.web import Web  # which is slow to import
-
-    web = Web(connection, _TIMEOUT_S)
-    sizes = msgspec.json.encode({digest: os.path.getsize(path) for digest, path in paths.items()})
-    with web.call("POST", "/files/lacking", body=sizes) as response:
-        lacking = msgspec.json.decode(response.read(), type=list[str])
-    for digest in lacking:
-        with open(paths[digest], "rb") as file:
-            if web.put("/files/inputs", iter(partial(file.read, _CHUNK), b""))[0] != digest:
-                raise InputError(f"{paths[digest]} changed while it was sent", "Submit again.")

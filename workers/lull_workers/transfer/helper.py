@@ -6,17 +6,15 @@ token, and takes the user's before it touches anything of theirs. It answers on 
 
 import encodings.idna  # noqa: F401  # now, since the user may not be able to read Python's files
 import errno
-import hashlib
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeVar, cast
+from typing import BinaryIO, Literal, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -41,11 +39,8 @@ from lull_workers.base.protocol import (
 from lull_workers.base.setup import Setup
 from lull_workers.system import Undecided, accounts, disk, locks, rights
 from lull_workers.transfer.cache import CACHE, make_room
+from lull_workers.transfer.server import download, with_retries
 
-_Result = TypeVar("_Result")
-
-_PATIENCE_S = 600.0  # with a server that is away
-_SILENCE_S = 60.0
 _BRIEF_BYTES = 16 * 2**20  # a tenth of a second's work
 _TROUBLES = (LullError, OSError, LookupError)
 _EXCESS_CODES = {
@@ -65,20 +60,6 @@ def _sizes_in(folder: str) -> Iterator[int]:
     for parent, _, names in os.walk(folder):
         with suppress(OSError):
             yield from (os.lstat(os.path.join(parent, name)).st_size for name in names)
-
-
-def with_retries(work: Callable[[Web], _Result], connection: Connection) -> _Result:
-    """Tries again while the server is away. Time spent frozen does not count."""
-    waited_s = 0.0
-    while True:
-        began = time.monotonic()
-        try:
-            return work(Web(connection, _SILENCE_S))
-        except PoolDown:
-            waited_s += min(time.monotonic() - began, _SILENCE_S) + 1
-            if waited_s > _PATIENCE_S:
-                raise
-            time.sleep(1)
 
 
 def fetch_inputs(request: TransferRequest, connection: Connection, quota: int) -> TransferResult:
@@ -138,29 +119,12 @@ def _cached(
 ) -> BinaryIO:
     """Opens the cached input. It is fetched once, however many jobs want it at the same moment."""
     (path := Path(CACHE, request.owner, wanted.digest)).parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".part")
-
-    def download(web: Web) -> None:
-        digest = hashlib.sha256()
-        with (
-            web.call("GET", f"/files/{request.job}/inputs/{wanted.digest}") as response,
-            draft.open("wb") as file,
-        ):
-            while chunk := response.read(output_archive.CHUNK):
-                digest.update(chunk)
-                file.write(chunk)
-            if response.length:
-                raise PoolDown("an input was cut off.")
-        if digest.hexdigest() != wanted.digest:
-            raise WebRefused(
-                f"the server's copy of {wanted.name} is damaged. Submit the job again."
-            )
-        draft.replace(path)
-
     with open(locks.hold(path.with_suffix(".lock"), wait=True), "wb"):
         if not path.exists():
             make_room(path.parent, wanted.size, quota)
-            with_retries(download, connection)
+            draft = path.with_suffix(".part")
+            download(connection, request.job, wanted.digest, draft, wanted.name)
+            draft.replace(path)
         os.utime(path)
         return path.open("rb")
 

@@ -35,7 +35,7 @@ from lull_workers.runtimes.checkpoints.messages import (
     Taken,
 )
 from lull_workers.system import accounts, rights, run_helper
-from lull_workers.transfer.helper import with_retries
+from lull_workers.transfer.server import with_retries
 
 _MANIFEST = "manifest.json"
 

@@ -21,7 +21,7 @@ from lull_workers.base.protocol import SoftwareRequest, TransferResult
 from lull_workers.base.setup import Setup
 from lull_workers.system import accounts, rights, run_helper
 from lull_workers.system.linux import syscalls
-from lull_workers.transfer import downloads
+from lull_workers.transfer import server
 from lull_workers.transfer.software import relocation
 from lull_workers.transfer.software.cache import Entry
 
@@ -36,7 +36,7 @@ def fill(request: SoftwareRequest, connection: Connection) -> None:
     source = software.source
     if software.digest:
         source = f"{entry.path}/packed"
-        downloads.download(connection, request.job, software.digest, Path(source), software.source)
+        server.download(connection, request.job, software.digest, Path(source), software.source)
     if request.account is not None:
         rights.give_away(entry.path, request.account)
         accounts.become(request.account, is_admitted=True)
