@@ -6,13 +6,12 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
 
 from lull.client.session import Session
-from lull.submit import file_mode, slotless_jobs
+from lull.submit import file_mode, slotless_jobs, uploads
 from lull_events.host import this_machine
 from lull_events.model import keys
 from lull_events.model.records import ClusterRecord, MachineRecord
@@ -26,10 +25,7 @@ from lull_formats.transfer import plans, urls
 from lull_formats.transfer.plans import Input
 
 MOST_INPUTS = 5000  # of one job
-_CHUNK = 2**20
 _SLOW_TO_READ = 100 * 2**20
-_BATCH_SIZE = 10_000
-_TIMEOUT_S = 60.0
 _MODE = "ShouldTransferFiles"
 _BY_TRANSFER = "The jobs work by transfer, each in a folder of its own: {}."
 _RESERVED = plans.SCRATCH_OWN | {plans.STDOUT, plans.STDERR}
@@ -64,7 +60,7 @@ def staged(
     """
     ads = ads.respelt((*_INPUT_ATTRIBUTES, *_URL_ATTRIBUTES, *slotless_jobs.ATTRIBUTES))
     ads = slotless_jobs.with_up_to_date_marked(ads)
-    machines = cache(partial(session.read, _machines))
+    machines = cache(partial(session.read, machines_of))
     ads = slotless_jobs.with_submit_host(ads, host or socket.gethostname(), machines)
     if all(slotless_jobs.needs_no_files(ads, proc) for proc in range(ads.count)):
         return ads
@@ -128,9 +124,7 @@ def _stage(session: Session, ads: Table, why: str) -> Table:
         inputs = _inputs(classad.parse_attributes(texts), describe)
         manifests.append(classad.quote(plans.manifest_of(inputs)))
         largest_mb = max(largest_mb, -(-sum(one.size for one in inputs) // 2**20))
-    pending = iter(paths.items())
-    while batch := dict(islice(pending, _BATCH_SIZE)):
-        session.read(partial(_send, paths=batch))
+    uploads.send(session, paths)
     added: dict[str, Column] = {
         plans.MANIFEST: manifests,
         # One figure for the cluster, so that matching need not tell its jobs apart.
@@ -220,7 +214,7 @@ def _describe_file(session: Session, paths: dict[str, str], path: str) -> tuple[
         if os.path.exists(path) and not os.path.isfile(path):
             raise InputError(f"the input {path} is not a plain file", "Leave it out.")
         if (size := os.path.getsize(path)) >= _SLOW_TO_READ:
-            _check_quota(session, path, size)
+            uploads.check_quota(session, path, size)
         with open(path, "rb") as file:
             digest, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
     except OSError as error:

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from lull.client.session import Session
-from lull.submit import staging
+from lull.submit import staging, uploads
 from lull_events.host import this_machine
 from lull_events.model.reason_codes import Code
 from lull_formats import classad, software
@@ -72,7 +71,7 @@ def _stage(
         warn(f"its jobs are held. {reason}")
         code = str(Code.TransferInputError.value)
         return {"JobStatus": "5", "HoldReason": quote(reason), "HoldReasonCode": code}
-    session.read(partial(staging._send, paths={packed.digest: packed.path}))
+    uploads.send(session, {packed.digest: packed.path})
     return {
         **({} if wanted.is_image else {software.LIBC: str(packed.libc)}),
         software.DIGEST: quote(packed.digest),
@@ -83,7 +82,7 @@ def _stage(
 
 def _configured_apptainers(session: Session) -> list[str]:
     """The paths in this machine's own ads. What another machine names is never run."""
-    machines = session.read(staging._machines)
+    machines = session.read(staging.machines_of)
     is_personal = not session.token.authority
     own = (one for one in machines if is_personal or one.name == this_machine.name())
     return [
