@@ -12,10 +12,11 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
 from statistics import median
 
-from harness import PEERS, running_htcondor, running_pool, spread
+from harness import PEERS, Shell, running_htcondor, running_pool, spread
 from races.rate import AS_IF_RESTED
 from races.scores import LULL, STOCK, TUNED, Score, verdict
 
@@ -66,23 +67,28 @@ def first_result(rounds: int) -> bool:
             with new_executor() as executor:
                 executor.submit(work, 0).result(60)
                 score.add(LULL, (time.perf_counter() - began) * 1000)
-        for who, setting in {STOCK: (AS_IF_RESTED, "stock"), TUNED: ()}.items():
-            with running_htcondor(SLOTS, *setting) as shell:
-                environment = shell.environment | {"PATH": f"{shell.programs}:{os.defpath}"}
-                script = (PEERS / "dask_first_result.py").read_text()
-                done = subprocess.run(
-                    [sys.executable, "-c", script],
-                    capture_output=True,
-                    text=True,
-                    cwd=shell.folder,
-                    env=environment | {"HOME": str(shell.folder)},
-                    user=shell.user,
-                    timeout=600,
-                )
-            if done.returncode:
-                sys.exit(f"dask-jobqueue has failed, so there is no figure: {done.stderr}")
-            score.add(who, float(done.stdout) * 1000)
+        score.add(STOCK, dask_s(running_htcondor(SLOTS, AS_IF_RESTED, "stock")) * 1000)
+        score.add(TUNED, dask_s(running_htcondor(SLOTS)) * 1000)
+        score.add("Tuned, no nanny", dask_s(running_htcondor(SLOTS), "no-nanny") * 1000)
     return score.report()
+
+
+def dask_s(pool: AbstractContextManager[Shell], *words: str) -> float:
+    script = (PEERS / "dask_first_result.py").read_text()
+    with pool as shell:
+        own = {"PATH": f"{shell.programs}:{os.defpath}", "HOME": str(shell.folder)}
+        done = subprocess.run(
+            [sys.executable, "-c", script, *words],
+            capture_output=True,
+            text=True,
+            cwd=shell.folder,
+            env=shell.environment | own,
+            user=shell.user,
+            timeout=600,
+        )
+    if done.returncode:
+        sys.exit(f"dask-jobqueue has failed, so there is no figure: {done.stderr}")
+    return float(done.stdout)
 
 
 def main() -> int:

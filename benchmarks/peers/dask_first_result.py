@@ -1,5 +1,9 @@
-"""Prints the seconds from asking HTCondor for a dask worker to its first result."""
+"""Prints the seconds from asking HTCondor for a dask worker to its first result.
 
+With the argument "no-nanny", the worker runs without the process that would restart it.
+"""
+
+import sys
 import time
 
 from dask_jobqueue import HTCondorCluster
@@ -13,7 +17,7 @@ with (
         cores=1,
         memory="250MB",
         disk="10MB",
-        nanny=False,  # which would start a second Python
+        nanny="no-nanny" not in sys.argv,
         scheduler_options={
             "host": LOOPBACK,
             "dashboard": False,

@@ -1,5 +1,6 @@
 """One principal's connection to a pool. The client and the commands are built on it."""
 
+import heapq
 import os
 import sys
 import threading
@@ -32,6 +33,7 @@ _Result = TypeVar("_Result")
 _WEB_WAIT_S = 5.0
 _VIEW_WAIT_S = 0.5
 _JOB_LOG_WAIT_S = 2.0
+_MOST_ASKED_SINGLY = 50  # clusters; for more, the whole history is searched
 
 
 class Refused(LullError):
@@ -97,10 +99,10 @@ class Session:
         return self.read(partial(views.read_pool, notify=self.notify))
 
     def state_for(self, selection: Selection) -> PoolState:
-        """The queue or, if the selection names only jobs, just their clusters."""
-        if selection.owners or not selection.targets:
+        """The queue or, if the selection is within certain clusters, just those."""
+        if (targets := selection.within()) is None:
             return self.view().state
-        return self.read(partial(cluster_views.read, targets=selection.targets, notify=self.notify))
+        return self.read(partial(cluster_views.read, targets=targets, notify=self.notify))
 
     def queue(self, selection: Selection) -> list[Job]:
         return list(self._with_descriptions(selection.in_queue(self.state_for(selection))))
@@ -153,19 +155,22 @@ class Session:
     def _history(self, selection: Selection) -> Iterator[Job]:
         wanted = selection.filter()
         self.read(partial(views.catch_up, view=keys.HISTORY_VIEW, notify=self.notify))
-        clusters = {cluster for cluster, _ in selection.targets}
-        query: dict[str, object] = {"limit": 200}
-        if len(clusters) == 1 and not selection.owners:
-            query["cluster"] = min(clusters)
-        elif len(selection.owners) == 1 and not clusters:
-            query["owner"] = min(selection.owners)
+        clusters = {cluster for cluster, _ in selection.within() or ()}
+        queries: list[dict[str, object]] = [{}]
+        if 0 < len(clusters) <= _MOST_ASKED_SINGLY:
+            queries = [{"cluster": cluster} for cluster in clusters]
+        elif len(selection.owners) == 1 and not selection.targets:
+            queries = [{"owner": min(selection.owners)}]
+        found = heapq.merge(*map(self._history_pages, queries), key=lambda j: -j._record.position)
+        yield from (job for job in found if wanted(job._cluster, job))
+
+    def _history_pages(self, query: dict[str, object]) -> Iterator[Job]:
+        query = query | {"limit": 200}
         while True:
             body = self.get("/api/history", query)
             page = msgspec.json.decode(body, type=HistoryPage)
             for record in page.jobs:
-                cluster = page.clusters[int(record.id.partition(".")[0])]
-                if wanted(cluster, job := Job(cluster, record)):
-                    yield job
+                yield Job(page.clusters[int(record.id.partition(".")[0])], record)
             if page.before is None:
                 return
             query |= {"before": page.before, "limit": 10_000}
