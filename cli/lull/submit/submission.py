@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from lull.client import descriptions, notices
+from lull.client import compat, descriptions, notices
 from lull.client.outputs import clear_displaced
 from lull.client.pinning import check_job_flags
 from lull.client.session import Session
@@ -36,7 +36,8 @@ def here() -> Submitter:
     except OSError:
         raise InputError("the working folder no longer exists", "Change to another.") from None
     machine = (this_machine.arch(), this_machine.opsys(), this_machine.name())
-    return Submitter(folder, os.environ, *machine, int(time.time()), check_job_flags)
+    environ = compat.switched_off(os.environ)
+    return Submitter(folder, environ, *machine, int(time.time()), check_job_flags)
 
 
 def from_file(file: str, options: Options = _NO_OPTIONS) -> Description:
@@ -87,16 +88,17 @@ def submit(
     after: Sequence[str] = (),
     report_mode: Callable[[str], None] | None = None,
     known: software.Known | None = None,
+    reserved: int | None = None,
 ) -> Cluster:
     """Queues a cluster. `checked` is the description, already expanded.
 
     Once the jobs are queued, `report_mode` is told whether they work in place or by transfer.
+    `reserved` is the cluster's number, if the caller has reserved one already.
     """
     if checked.ads.count == 0:
         raise InputError(f"{description.file} queues no jobs", "Check its queue statement.")
-    reserved = None
     if checked.uses_cluster:
-        reserved = session.demand(requests.Reserve())[0].cluster
+        reserved = reserved or session.demand(requests.Reserve())[0].cluster
         checked = description.expand(reserved or 0)
     ads = in_this_domain(session, checked.ads)
     warn = warn or (lambda text: session.notify(f"warning: {text}"))
