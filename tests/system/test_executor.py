@@ -227,7 +227,7 @@ def test_progress_is_shown_on_request(executor, capsys):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"executable": "x"}, "sets executable itself"),
+        ({"executable": "x"}, "decides executable itself"),
         ({"request_memroy": "1GB"}, "Did you mean request_memory"),
         ({"max_workers": 4}, "'max_workers = 4' is no submit command"),
         ({"request_cpus": 0}, "at least 1"),

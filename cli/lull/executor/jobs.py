@@ -31,7 +31,10 @@ from lull_formats.submit.commands import spellings
 MARK = "ExecutorFolder"  # the attribute that ties a cluster to its calls
 BATCH_S = 60.0  # how much work a job by transfer does between its checkpoints
 _PLAN_S = 60.0
-_OWN = ("executable", "arguments", "shell", "transfer_executable", "checkpoint_exit_code")
+_OWN = (
+    *("executable", "arguments", "shell", "transfer_executable", "checkpoint_exit_code"),
+    *("output_destination", "output_directory"),  # which would take the results elsewhere
+)
 _FILE_LISTS = ("transfer_input_files", "transfer_output_files")
 _REMAPS, _MODE = "transfer_output_remaps", "should_transfer_files"
 _ENVIRONMENT, _IMAGES = "software_environment", ("container_image", "docker_image")
@@ -85,7 +88,11 @@ class Jobs:
             table = submission.in_this_domain(session, self._trial().ads)
             job = ClusterRecord(1, session.token.principal.name, now_ms, table)
             cpus = job.number("RequestCpus", 0) or 1
-            slots = sum(_cpus_of(one, now_ms) // cpus for one in machines if one.online)
+            # Desktops that are off for the night will be back before long calls are done.
+            known = (
+                m for m in machines if m.online or now_ms - m.changed_ms < file_mode.RETIRED_MS
+            )
+            slots = sum(_cpus_of(one, now_ms) // cpus for one in known)
             self._plan = _Plan(time.monotonic(), max(slots, 1), self._transfers(job, machines))
         return self._plan
 
@@ -183,7 +190,7 @@ def _checked(commands: Mapping[str, object]) -> dict[str, object]:
     for written, value in commands.items():
         name = usual.get(written.lower(), written)
         if name in _OWN:
-            raise InputError(f"an executor sets {written} itself", "Leave it out.")
+            raise InputError(f"an executor decides {written} itself", "Leave it out.")
         if name in _FILE_LISTS and isinstance(value, list | tuple):
             value = ", ".join(map(str, value))
         if value is not None:

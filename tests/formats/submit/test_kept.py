@@ -120,6 +120,22 @@ def test_changes_apply_to_every_statement_and_are_kept(expand):
     assert column(expand(repeated=kept, commands={"args": "c"}), "Args") == ["c", "c"]
 
 
+def test_the_clusters_number_is_new_unless_the_old_one_is_given(expand):
+    again = {"repeated": stored(expand("output = $(Cluster).out\nqueue"))}
+    assert expand(**again).uses_cluster
+    assert column(expand(**again, commands={"Cluster": "5"}), "Out") == ["5.out"]
+
+
+def test_each_cluster_of_a_file_keeps_its_own_part(expand, tmp_path):
+    text = "executable = /bin/true\noutput = $(x).$(Process)\nqueue x in a b\n"
+    text += "executable = /bin/false\nqueue x in c d"
+    here = Submitter(tmp_path, {}, "X86_64", "LINUX", "lab")
+    _, (second, checked) = Description(text, "job.sub", here).clusters()
+    for jobs in (checked, second.expand(9)):
+        again = expand(repeated=stored(jobs).only([1]))
+        assert (column(again, "Cmd"), column(again, "Out")) == (["/bin/false"], ["d.1"])
+
+
 def test_a_change_that_would_do_nothing_is_reported(expand):
     kept = stored(expand(SWEEP))
     with pytest.raises(InputError, match="Did you mean request_memory"):
