@@ -4,7 +4,7 @@ from lull_formats import classad
 from lull_formats.errors import InputError, excerpt
 
 DELAYED_PREFIX = "Chirp"
-MAX_CHARACTERS = 1024  # of a name or a value
+MAX_CHARACTERS = 1024
 MAX_ATTRIBUTES = 100  # that one attempt sets
 
 
@@ -19,9 +19,7 @@ def is_delayable(name: str) -> bool:
 
 def check(name: str, value: str | None, is_delayed: bool) -> None:
     """Refuses now what the scheduler would refuse too late for the job to hear of it."""
-    if max(len(name), len(value or "")) > MAX_CHARACTERS:
-        cause = f"a name or a value may have at most {MAX_CHARACTERS:,} characters"
-        raise InputError(cause, "Put the data in a file.")
+    check_text(name)
     if not (name.isascii() and name.isidentifier()):
         cause = f"{excerpt(name)} is not a valid attribute name"
         raise InputError(cause, "Use letters, digits and underscores.")
@@ -30,8 +28,15 @@ def check(name: str, value: str | None, is_delayed: bool) -> None:
     if is_delayed and not is_delayable(name):
         cause = f"the name of a delayed attribute must begin with {DELAYED_PREFIX}"
         raise NotDelayable(cause, "Rename it, or use set_job_attr.")
-    try:
-        value.encode()
-    except UnicodeError:
-        raise InputError("the value is not UTF-8", "Correct it.") from None
+    check_text(value)
     classad.parse(value)
+
+
+def check_text(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        cause = f"a name, a value or a text may have at most {MAX_CHARACTERS:,} characters"
+        raise InputError(cause, "Put the data in a file.")
+    try:
+        text.encode()
+    except UnicodeError:
+        raise InputError(f"{excerpt(text)} is not UTF-8", "Correct it.") from None

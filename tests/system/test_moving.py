@@ -185,6 +185,31 @@ def test_unmodified_programs_move_when_the_owner_stays(site, tmp_path):
     wait_until(lambda: not [*images(site), *site.root.glob("scratch/*/*")])
 
 
+def test_a_shell_is_left_out_of_an_image_and_the_moved_job_can_be_entered(site):
+    job = Job(site, "entered", "universe = standard\n+Often = true", COUNTING)
+    job.has_printed("3\n")
+
+    def inside(script):
+        return ("lull", "shell", job.id, "--", "sh", "-c", script)
+
+    # An orphan, and a file that is open for writing, would each spoil an image.
+    script = "exec 5> notes; (sleep 600 &); echo $_CONDOR_SCRATCH_DIR /proc/self/exe*; cat >&5"
+    with site.there.start(*inside(script), user="ada", stdin=subprocess.PIPE) as shell:
+        assert shell.stdout.readline() == "/run/lull-job /proc/self/exe\n"
+        job.until("checkpointed", len(job.facts("checkpointed")) + 2)
+        print("written after the dump", file=shell.stdin, flush=True)
+        wait_until(lambda: job.read("notes"))
+        with typing(site.here.owner):
+            job.vacate()
+            assert job.until("restored")["machine"] == "there"
+        assert shell.wait(60) == 1 and "it has stopped" in shell.stderr.read()
+    chirp = f"{site.commands}/condor_chirp"
+    script = f"hostname; echo $LULL_MACHINE; {chirp} get_job_attr NumRestarts"
+    assert site.there.run(*inside(script), user="ada").stdout == "there\nhere\n1\n"
+    assert job.finish(3, 6) == f"{COUNTED}ended on there, began on here\n"
+    assert job.read("notes") == "written after the dump\n" and not job.facts("checkpoint_failed")
+
+
 def test_after_a_power_cut_no_line_is_doubled(site):
     job = Job(site, "cut", "universe = standard\n+Often = true", COUNTING)
     with past_its_checkpoint(job, 3, 6):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from lull_formats.transfer import output_archive
-from tests import wine
+from tests import url_servers, wine
 from tests.system.office import mixed_pool
 from tests.waiting import wait_until
 
@@ -43,6 +43,14 @@ if not state.exists():
     sys.exit(85)
 if diary.read_text() == "new saved ":
     time.sleep(99)
+"""
+REPORTER = """
+import os, subprocess, sys, time
+chirp = [sys.executable, "-c", "from lull.condor.chirp import main; main()"]
+print("chirp gave", subprocess.call([*chirp, "set_job_attr", "ChirpStep", "1"]), flush=True)
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.1)
+print("last")
 """
 RIGHTS = """
 import psutil, win32security
@@ -143,6 +151,17 @@ def test_a_batch_file_is_submitted_there_and_its_files_return(office):
     assert [row["jobs"] for row in json.loads(bill) if row["user"] == "ada"] == [1]
 
 
+def test_output_is_followed_and_attributes_are_set_but_a_shell_is_refused(office, tmp_path):
+    job = office.submit_from_linux(tmp_path, REPORTER, f"'{wine.on_windows(tmp_path / 'go')}'")
+    with office.server.start("timeout", 60, "lull", "logs", "-f", job) as follower:
+        assert follower.stdout.readline() == "chirp gave 0\n"
+        assert office.job(job, "ChirpStep") == 1
+        refused = office.server.run("lull", "shell", job, "dir", status=1)
+        assert "only 'lull logs' can look" in refused.stderr
+        (tmp_path / "go").touch()
+        assert follower.communicate(timeout=90) == ("last\n", "")
+
+
 def test_a_command_and_the_python_client(office):
     client = (
         "import lull; cluster = lull.connect().submit({'shell': 'exit 1$(Process)'});"
@@ -160,6 +179,23 @@ def test_a_job_from_linux_finds_the_machines_programs_and_a_profile(office, tmp_
     said = (tmp_path / "job.out").read_text().lower()
     assert "\\.tmp\\home c:\\windows\\system32" in said
     assert {path.stem for path in tmp_path.iterdir()} == {"job"}
+
+
+def test_urls_are_fetched_and_sent_there(office, tmp_path):
+    (office.desktop.drive_c / "near by").write_bytes(b"\x1a")
+    script = "parts = [open(name, 'rb').read() for name in ('a', 'b', 'near%20by')]\n"
+    script += "open('all', 'wb').write(b''.join(parts))"
+    with url_servers.web_server() as web:
+        web.files |= {"a": b"one\r\n", "bucket/b": b"two\n"}
+        web.faults["a"] = ["cut"]
+        more = f"""
+            transfer_input_files = job.py, {web.url}/a, s3://bucket/b, file:///C:/near%20by
+            output_destination = {web.url}/up
+            environment = AWS_ENDPOINT_URL={web.url}
+        """
+        job = office.submit_from_linux(tmp_path, script, more=more)
+        wait_until(lambda: office.job(job, "JobStatus") in (4, 5), 200)
+        assert web.files.get("up/all") == b"one\r\ntwo\n\x1a", office.job(job, "HoldReason")
 
 
 def test_who_may_change_a_folder_and_how_a_transfer_helper_stands_back(office):

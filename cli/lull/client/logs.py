@@ -99,7 +99,8 @@ def show(
 
 def _copy_from_files(tails: Tails) -> None:
     for one in tails.values():
-        one.copy_new()
+        if os.path.isfile(one.path):
+            one.copy_new()
 
 
 def is_only_on_desktop(session: Session, job: Job, tails: Tails) -> bool:

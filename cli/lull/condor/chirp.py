@@ -1,4 +1,4 @@
-"""condor_chirp, which a job runs to read and set its own attributes"""
+"""condor_chirp, which a job runs to read and set its own attributes, or to write to its log"""
 
 import os
 import socket
@@ -12,22 +12,23 @@ from lull.client.console import finish
 from lull_events.host.identity import peer_of
 from lull_formats import chirp
 from lull_formats.errors import LullError, did_you_mean, excerpt
-from lull_workers.base.chirp_messages import Chirp, ChirpReply
+from lull_workers.base.chirp_messages import ADDRESS_VARIABLE, Chirp, ChirpReply, LogLine
 from lull_workers.system import addresses, local_socket
 
 _FAILED, _NOT_DELAYABLE = 255, 1  # HTCondor's
 _GREETING_S = 30
-_COMMANDS = {
+COMMANDS = {
     "get_job_attr": ("NAME",),
     "get_job_attr_delayed": ("NAME",),
     "set_job_attr": ("NAME", "VALUE"),
     "set_job_attr_delayed": ("NAME", "VALUE"),
+    "ulog": ("TEXT",),
 }
 _FOR_FILES = """
     access chmod chown fetch getdir lchown link lstat put read readlink remove rmdir stat statfs
     truncate utime whoami whoareyou write
 """
-_USAGE = "\n".join(["Usage:", *(f"condor_chirp {c} {' '.join(w)}" for c, w in _COMMANDS.items())])
+_USAGE = "\n".join(["Usage:", *(f"condor_chirp {c} {' '.join(w)}" for c, w in COMMANDS.items())])
 
 
 def main() -> None:
@@ -46,8 +47,7 @@ def _chirp(command: str = "", *words: str) -> int:
         print(_USAGE)
         return 0
     _check_usage(command, words)
-    asked = Chirp(words[0], words[1] if words[1:] else None, command.endswith("_delayed"))
-    chirp.check(asked.name, asked.value, asked.is_delayed)
+    asked = _question(command, *words)
     with _call_worker() as worker:
         worker.write(msgspec.json.encode(asked) + b"\n")
         worker.flush()
@@ -55,28 +55,35 @@ def _chirp(command: str = "", *words: str) -> int:
             reply = _reply(worker)
         except ValueError:
             raise LullError("the desktop's worker has stopped. Try again.") from None
-    if asked.value is None:
+    if command.startswith("get_"):
         print(reply.value or "UNDEFINED")
     return 0
+
+
+def _question(command: str, first: str, value: str | None = None) -> Chirp | LogLine:
+    if command == "ulog":
+        chirp.check_text(first)
+        return LogLine(first)
+    asked = Chirp(first, value, is_delayed=command.endswith("_delayed"))
+    chirp.check(asked.name, asked.value, asked.is_delayed)
+    return asked
 
 
 def _check_usage(command: str, words: tuple[str, ...]) -> None:
     if command in _FOR_FILES.split():
         advice = "Use transfer_input_files and transfer_output_files, or 'lull shell'."
         raise LullError(f"Lull has no '{command}': a job reaches no files through chirp. {advice}")
-    if command == "ulog":
-        advice = "Print the message, or set an attribute to it."
-        raise LullError(f"Lull has no 'ulog': a job cannot write to its log. {advice}")
-    if command not in _COMMANDS:
+    if command not in COMMANDS:
         cause = f"there is no command {excerpt(command)}." if command else "name a command."
-        raise LullError(f"{cause} {did_you_mean(command, _COMMANDS)}\n{_USAGE}")
-    if len(words) != len(wanted := _COMMANDS[command]):
+        raise LullError(f"{cause} {did_you_mean(command, COMMANDS)}\n{_USAGE}")
+    if len(words) != len(wanted := COMMANDS[command]):
         raise LullError(f"{command} takes {' and '.join(wanted)}. Quote a value that has spaces.")
 
 
 def _call_worker() -> BufferedRWPair:
-    """Asks each worker here, since a job that has moved has its first desktop's environment."""
-    for address in addresses.on_this_machine("chirp"):
+    """On Linux it asks each worker, since a job that has moved keeps its first environment."""
+    given = "" if sys.platform == "linux" else os.environ.get(ADDRESS_VARIABLE)
+    for address in [given] if given else addresses.on_this_machine("chirp"):
         with suppress(OSError, ValueError), local_socket.connect(address, _GREETING_S) as link:
             if _is_trusted(link) and not _reply(worker := link.makefile("rwb")).is_stranger:
                 link.settimeout(None)  # the job may be frozen for hours

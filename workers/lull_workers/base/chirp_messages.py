@@ -2,11 +2,18 @@
 
 from msgspec import Struct
 
+# The worker's address on Windows and macOS, where a job cannot list the machine's sockets.
+ADDRESS_VARIABLE = "LULL_CHIRP_SOCKET"
 
-class Chirp(Struct, frozen=True):
+
+class Chirp(Struct, frozen=True, tag="Chirp"):
     name: str
     value: str | None  # None asks for it
     is_delayed: bool
+
+
+class LogLine(Struct, frozen=True, tag="LogLine"):
+    text: str
 
 
 class ChirpReply(Struct, frozen=True):

@@ -19,7 +19,7 @@ from lull_events.store import feed
 from lull_events.store.connection import Connection
 from lull_formats import chirp, classad
 from lull_formats.errors import LullError
-from lull_workers.base.chirp_messages import Chirp, ChirpReply
+from lull_workers.base.chirp_messages import Chirp, ChirpReply, LogLine
 from lull_workers.base.protocol import Key
 from lull_workers.system import addresses, local_socket
 
@@ -29,6 +29,8 @@ _DELAYED_COST = 0.02  # of a call that the scheduler does not see, in requests
 _MOST_WAITING = 16
 _MOST_BYTES = 16 * chirp.MAX_CHARACTERS
 _SILENCE_S = 600  # a job may be frozen between its call and its question
+
+_calls: msgspec.json.Decoder[Chirp | LogLine] = msgspec.json.Decoder(Chirp | LogLine)
 
 
 class _Caller:
@@ -102,7 +104,7 @@ class ChirpServer:
         with link, suppress(OSError, ValueError, RecursionError):
             try:
                 _send(link, ChirpReply())
-                asked = msgspec.json.decode(link.makefile("rb").readline(_MOST_BYTES), type=Chirp)
+                asked = _calls.decode(link.makefile("rb").readline(_MOST_BYTES))
                 with caller.turn:
                     reply = ChirpReply(self._answer(key, caller, asked))
             except LullError as error:
@@ -111,9 +113,12 @@ class ChirpServer:
                 caller.places.release()
             _send(link, reply)
 
-    def _answer(self, key: Key, caller: _Caller, asked: Chirp) -> str:
-        name, value, lowered = asked.name, asked.value, asked.name.lower()
+    def _answer(self, key: Key, caller: _Caller, asked: Chirp | LogLine) -> str:
         caller.wait_for_rate(_DELAYED_COST)
+        if isinstance(asked, LogLine):
+            chirp.check_text(asked.text)
+            return self._ask(caller, requests.WriteToLog(*key, asked.text))
+        name, value, lowered = asked.name, asked.value, asked.name.lower()
         chirp.check(name, value, asked.is_delayed)
         if value is None:
             if asked.is_delayed and lowered in caller.delayed:

@@ -125,7 +125,7 @@ class Worker:
         self._take_sample()
         self._orders = OrderHealth()
         self._tunnels = TunnelHelpers()
-        self._chirps = ChirpServer(folder, setup.token, self._attempt_of, self._reports.put)
+        self._chirps = ChirpServer(Path.cwd(), setup.token, self._attempt_of, self._reports.put)
         self._test: self_test.SelfTest | None = None
         self._ticked_ms = 0
         self._told_to_leave = False
@@ -352,9 +352,9 @@ class Worker:
     def _attempt_of(self, pid: int, uid: int) -> Key | None:
         """The job that the process is part of. Runs in the threads of condor_chirp's socket."""
         for key, attempt in self._state.attempts.copy().items():
-            account = self._setup.account_for(attempt.assignment.ad)
-            if job_marker.has_mark(pid, uid, self._supervisors.journal(key).mark, account):
-                return key
+            if job_marker.has_mark(pid, self._supervisors.journal(key).mark):
+                account = self._setup.account_for(attempt.assignment.ad)
+                return key if accounts.is_caller(account, pid, uid) else None  # anybody can mark
         return None
 
     def _owner_input(self, source: str, input_us: int) -> None:

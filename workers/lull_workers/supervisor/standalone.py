@@ -9,12 +9,13 @@ from pathlib import Path
 
 from lull_workers import hooks, runtimes
 from lull_workers.base import protocol
+from lull_workers.base.chirp_messages import ADDRESS_VARIABLE
 from lull_workers.base.protocol import LaunchSpec, Link
 from lull_workers.runtimes.interface import Context
 from lull_workers.supervisor.loop import Supervisor
 from lull_workers.supervisor.signals import Signals
 from lull_workers.supervisor.worker_link import WorkerLink
-from lull_workers.system import local_socket, program
+from lull_workers.system import addresses, local_socket, program
 from lull_workers.system.generic.channel import Channel
 from lull_workers.system.linux.job_cgroups import JobCgroups
 
@@ -25,6 +26,7 @@ def _connect() -> Link:
 
 def supervise(spec: LaunchSpec, journal: int) -> None:
     worker = WorkerLink((spec.job, spec.attempt), None, _connect, journal)
+    spec.environment[ADDRESS_VARIABLE] = addresses.address_of("chirp", Path.cwd())
     its_hooks = hooks.for_job(spec, hooks.GENERIC)
     runtime = runtimes.for_job(spec, runtimes.GENERIC)
     Supervisor(

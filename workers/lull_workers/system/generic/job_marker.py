@@ -24,13 +24,9 @@ def is_job(pid: int) -> bool:
     return False
 
 
-def has_mark(pid: int, uid: int, mark: int, account: str | None) -> bool:
-    """Whether the process is of that job. Anybody can set a variable, so its user counts."""
+def has_mark(pid: int, mark: int) -> bool:
     with contextlib.suppress(psutil.Error, OSError):
-        process = psutil.Process(pid)
-        users = {account or psutil.Process().username(), process.username()}
-        is_one_user = len({user.rpartition("\\")[2].lower() for user in users}) == 1
-        return is_one_user and process.environ().get(VARIABLE) == str(mark)
+        return psutil.Process(pid).environ().get(VARIABLE) == str(mark)
     return False
 
 

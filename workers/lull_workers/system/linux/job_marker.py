@@ -28,13 +28,8 @@ def is_job(pid: int) -> bool:
     return _mark_of_process(pid) >> _OWN_BITS == _PREFIX
 
 
-def has_mark(pid: int, uid: int, mark: int, account: str | None) -> bool:
-    """Whether that user's process is of that job. Anybody can set a marker, so the user counts."""
-    import pwd
-
-    return _mark_of_process(pid) == mark and uid == (
-        os.geteuid() if account is None else pwd.getpwnam(account).pw_uid
-    )
+def has_mark(pid: int, mark: int) -> bool:
+    return _mark_of_process(pid) == mark
 
 
 def _mark_of_process(pid: int) -> int:

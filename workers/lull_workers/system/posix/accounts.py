@@ -65,6 +65,11 @@ def acting_for_job(account: str | None) -> AbstractContextManager[None]:
     return nullcontext() if account is None else acting_as(account)
 
 
+def is_caller(account: str | None, pid: int, uid: int) -> bool:
+    """Whether a local socket's caller has that account, or without one the worker's own."""
+    return uid == (os.geteuid() if account is None else pwd.getpwnam(account).pw_uid)
+
+
 def is_person(uid: int, gid: int) -> bool:
     """Whether an account is neither root's nor the system's."""
     return 0 not in (uid, gid) and uid >= _first_person() and uid != _NOBODY

@@ -74,6 +74,15 @@ def become(name: str, is_admitted: bool = False) -> None:
     impersonate(token_of(name))
 
 
+@os_errors()
+def is_caller(account: str | None, pid: int, uid: int) -> bool:
+    """Whether a local socket's caller has that account, or without one the worker's own."""
+    process = win32api.OpenProcess(win32con.PROCESS_QUERY_INFORMATION, False, pid)
+    token = win32security.OpenProcessToken(process, win32con.TOKEN_QUERY)
+    caller = win32security.GetTokenInformation(token, win32security.TokenUser)[0]
+    return bool(caller == (own_sid() if account is None else sid_of(account)))
+
+
 def ordinary_user(uid: int) -> str:
     """Empty, since jobs never run as a person here."""
     return ""
