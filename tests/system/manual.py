@@ -13,7 +13,7 @@ from unittest import mock
 import click
 
 from lull.commands import lull, request_flags
-from lull.condor import flags
+from lull.condor import chirp, flags
 from lull.pbs import pacct
 from lull_events.model import requests
 
@@ -106,6 +106,8 @@ def _unknown_to_click(command, arguments, is_whole):
 def _unknown_to_condor(program, arguments, is_whole):
     if program == "condor_compile":  # which would run its arguments
         return _flags_among(arguments[:1])
+    if program == "condor_chirp":  # which has commands, and no flags
+        return [word for word in arguments[:1] if word not in chirp.COMMANDS]
 
     def only_parse(synopsis, known, command, prefix="", words_end_flags=False):
         flags.parse(sys.argv[1:], [flags.HELP, *known], words_end_flags)

@@ -55,6 +55,7 @@ NOT_RUN = {
 # What each page's shell commands must print. The last one stops the pool, which is slow to start.
 PRINTED = {
     "jobs": r"(?s)All jobs done.*3 job\(s\) edited.*3 job\(s\) removed",
+    "running-jobs": r"(?s)_condor_stdout.*step 1\n.*step 6\n",
     "htcondor": r'(?s)Cmd = "/bin/sh".*present +2 +wait +freeze',
     "workflows": r"\n3\.14159265358979",
     "desktops": r"(?s)present +2 +wait +freeze.*at: examples/desk.conf, line 7",
