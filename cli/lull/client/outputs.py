@@ -1,20 +1,17 @@
-"""Shows, follows and collects a job's output, which may be local or still on the server."""
+"""Finds and collects a job's output, which may be local or still on the server."""
 
 import contextlib
-import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from lull.client.records import Job
 from lull.client.selection import Selection, checked_target
 from lull.client.session import Session
 from lull.client.user_folder import UserFolder
-from lull.client.watch import Watch
 from lull_events.model import ids
-from lull_events.store import views
 from lull_events.store.connection import PoolDown
 from lull_formats.errors import LullError, printable
 from lull_formats.paths import NOWHERE
@@ -23,37 +20,10 @@ from lull_formats.transfer.plans import STAGED
 REMINDERS = "displaced"  # a subfolder of the user's Lull folder; lists the files to delete
 OUTPUT_DELAY_S = 0.05  # the longest that new output waits to be shown
 _START_CHECK_S = 0.25
-_REMEMBERED_BYTES = 256
 _ENDED = ("completed", "removed")
 
 Stream = Literal["output", "error"]
 _ATTRIBUTES = {"output": "Out", "error": "Err"}
-
-
-class Tail:
-    """Copies a growing file to one of this process's streams."""
-
-    def __init__(self, path: Path, stream: BinaryIO, last_bytes: int | None = None) -> None:
-        self.path = path
-        self._stream = stream
-        self._last_bytes = last_bytes  # how much existing output to show
-        self._offset = 0
-        self._before_offset = b""
-
-    def copy_new(self, signals: Sequence[int] = ()) -> None:
-        """Copies up to the file's present size, since a job may write faster than this copies."""
-        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if self._last_bytes is not None:
-                self._offset, self._last_bytes = max(size - self._last_bytes, 0), None
-            file.seek(self._offset - len(self._before_offset))
-            if size < self._offset or file.read(len(self._before_offset)) != self._before_offset:
-                self._offset, self._before_offset = file.seek(0), b""  # the job has restarted
-            while self._offset < size and not signals and (chunk := file.read(2**16)):
-                self._stream.write(chunk)
-                self._offset += len(chunk)
-                self._before_offset = (self._before_offset + chunk)[-_REMEMBERED_BYTES:]
-        self._stream.flush()
 
 
 def find_job(session: Session, target: str) -> Job:
@@ -82,14 +52,17 @@ def collected(session: Session, job: Job) -> Job:
     return find_job(session, job.id) if job._record.undelivered and collect(session, [job]) else job
 
 
+def require_here(job: Job) -> None:
+    if not is_here(job):
+        raise LullError(_why_absent(job))
+
+
 def _why_absent(job: Job) -> str:
     if job._record.undelivered:
         return f"the output of job {job.id} is on the server, until its user runs 'lull fetch'."
     if job.status in _ENDED or not job._record.attempt:
         return f"job {job.id} worked by transfer, and its output has not returned."
-    return (
-        f"the output of job {job.id} returns when it stops. 'lull logs -f {job.id}' waits for it."
-    )
+    return f"the output of job {job.id} returns when it stops. Its user sees it with 'lull logs'."
 
 
 def file_of(job: Job, stream: Stream) -> Path | None:
@@ -108,71 +81,12 @@ def text_of(job: Job, stream: Stream) -> str:
         job = collected(job._stored.session, find_job(job._stored.session, job.id))
     if not has_started(job):
         return ""
-    if not is_here(job):
-        raise LullError(_why_absent(job))
+    require_here(job)
     try:
         return path.read_bytes().decode(errors="replace")
     except OSError as error:
         cause = f"job {job.id} wrote to {path}, which cannot be read here"
         raise LullError(f"{cause}: {error.strerror}.") from None
-
-
-def show(
-    session: Session,
-    job: Job,
-    streams: Sequence[Stream],
-    follow: bool,
-    last_bytes: int | None = None,
-) -> None:
-    """Prints the first stream to standard output, and a second one to standard error."""
-    tails: dict[Path, Tail] = {}
-    for stream, target in zip(streams, (sys.stdout.buffer, sys.stderr.buffer), strict=False):
-        if path := file_of(job, stream):
-            tails.setdefault(path, Tail(path, target, last_bytes))
-    if not tails:
-        advice = f"Add a line such as '{streams[0]} = FILE' to the submit file."
-        raise LullError(f"job {job.id} keeps no {' or '.join(streams)}. {advice}")
-    if follow:
-        job = wait_for_start(session, job)
-    if not has_started(job):
-        advice = "" if job.status == "removed" else f" 'lull logs -f {job.id}' waits for it."
-        raise LullError(f"job {job.id} is {job.status}, and has never started.{advice}")
-    job = collected(session, job)
-    if follow and job[STAGED] is True and job.status not in _ENDED:
-        return _follow_transferred(session, job, [*tails.values()])
-    if not is_here(job):
-        raise LullError(_why_absent(job))
-    for path in tails:
-        may_appear = follow and job.status not in _ENDED and not path.exists()  # NFS lags
-        if not (path.is_file() or may_appear):
-            raise LullError(f"job {job.id} wrote to {path}, but no such file is here now.")
-    for _ in _following(session, job, OUTPUT_DELAY_S) if follow else [None]:
-        for tail in tails.values():
-            tail.copy_new()
-    return None
-
-
-def _following(session: Session, job: Job, pause_s: float) -> Iterator[None]:
-    """Yields after each pause, and for the last time when the job has left the queue."""
-    watch, done, reported = Watch(session, job.cluster, {job.proc}), False, job.reason
-    while not done:
-        done = watch.advance(pause_s)
-        yield
-        if (reason := watch.held.get(job.proc, reported)) != reported:
-            session.notify(f"{job.id} is held, and waited for: {printable(reason or '')}")
-            reported = reason
-
-
-def _follow_transferred(session: Session, job: Job, tails: Sequence[Tail]) -> None:
-    for _ in _following(session, job, _START_CHECK_S):
-        with contextlib.suppress(PoolDown):
-            record = views.stored_job(session.connection, job.id)
-            for tail in tails if record and is_here(Job(job._cluster, record)) else ():
-                tail.copy_new()
-    if not is_here(job := find_job(session, job.id)):
-        raise LullError(_why_absent(job))
-    for tail in tails:
-        tail.copy_new()
 
 
 def clear_displaced() -> None:
