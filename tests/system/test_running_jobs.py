@@ -116,13 +116,17 @@ def test_a_shell_is_frozen_with_the_job_and_says_so(job):
                     impatient.shows("To leave: Enter and ~.")
                     impatient.type("\r~.")
                     assert impatient.status() == 130 and impatient.has_usual_mode()
+                with job.site.start("lull", "shell", job.id, "touch", "cancelled") as cancelled:
+                    assert "is frozen" in cancelled.stderr.readline()
+                    cancelled.kill()
+                wait_until(lambda: len(helpers(job.site)) == 2)
                 assert not {"typed", "late"} & {*os.listdir(job.folder)}
                 job.site.run("lull", "owner", "resume")
                 assert late.wait(60) == 0
         finally:
             job.site.run("lull", "owner", "resume")
         user.shows("runs again")
-        assert user.answer("echo $(ls late typed)") == "late typed"
+        assert user.answer("echo $(ls late typed cancel* 2>&-)") == "late typed"
 
 
 def test_nothing_outlasts_the_command_the_client_or_the_job(job):
@@ -167,6 +171,11 @@ def test_a_command_has_the_cpus_of_a_pinned_jobs_first_task(shared):
     job = Running(shared, more=f"ntasks = 1\ncpu_bind = map_cpu:{cpu}")
     said = job.run("sh", "-c", "echo $SLURM_PROCID; grep Cpus_allowed_list /proc/$$/status")
     assert said.stdout.split() == ["0", "Cpus_allowed_list:", str(cpu)]
+
+
+def test_a_local_universe_job_can_be_entered(shared):
+    cluster = shared.submit("universe = local\nexecutable = /bin/sleep\narguments = 600\nqueue")
+    assert shared.run("lull", "shell", "--wait", cluster, "pwd").stdout == f"{shared.folder}\n"
 
 
 def test_a_job_takes_only_so_many_at_once(job):

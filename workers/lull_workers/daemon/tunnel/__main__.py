@@ -42,10 +42,11 @@ def main(key: Key, name: str) -> None:
         user = Tunnel(connection, tunnel.path(*key, name))
     with user, suppress(Closed):
         rights.lower_priority()
-        user.send(_answer(user, WatchedAttempt(key, user)))
+        user.send(_answer(user, attempt := WatchedAttempt(key, user)))
         # Closing first, with input unread, could discard the last of the output.
         while True:
-            user.receive(_REQUEST_S)
+            user.receive(tunnel.STATE_EVERY_S)
+            attempt.report()  # only sending shows that a connection is dead
 
 
 if __name__ == "__main__":

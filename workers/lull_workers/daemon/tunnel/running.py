@@ -29,22 +29,8 @@ def run(user: Tunnel, attempt: WatchedAttempt, request: Run) -> Done | Failed:
     # process would be killed along with a dead supervisor's job, before it could tell the user.
     job_marker.set_mark(job_marker.mark_of(__name__))
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
-        if not _connect(link, user, attempt):
-            return _STOPPED if attempt.has_ended else Failed("its supervisor does not answer")
-        with suppress(ConnectionError):
-            link.send(tunnel.encode(request))
-        return _Command(link, user, attempt, has_terminal=request.size is not None).follow()
-
-
-def _connect(link: socket.socket, user: Tunnel, attempt: WatchedAttempt) -> bool:
-    tries = round(_CONNECT_S / _POLL_S)
-    while tries and not attempt.has_ended:
-        if not link.connect_ex(shell_listener.address_of(attempt.key)):
-            return True
-        time.sleep(_POLL_S)
-        attempt.report()
-        tries -= not attempt.is_frozen
-    return False
+        command = _Command(link, user, attempt, has_terminal=request.size is not None)
+        return command.start(request) or command.follow()
 
 
 class _Command:
@@ -57,6 +43,20 @@ class _Command:
         self._outputs: dict[int, int] = {}  # their indices, by descriptor
         self._inputs: deque[bytes] = deque()
         self._size: Size | None = None  # that the terminal is yet to be given
+
+    def start(self, request: Run) -> Failed | None:
+        """Asks the supervisor, which does not listen in a job's first moments."""
+        tries = round(_CONNECT_S / _POLL_S)
+        while self._link.connect_ex(shell_listener.address_of(self._attempt.key)):
+            if self._attempt.has_ended or not tries:
+                return _STOPPED if tries else Failed("its supervisor does not answer")
+            time.sleep(_POLL_S)
+            self._attempt.report()
+            self._receive()  # which raises if the user has given up
+            tries -= not self._attempt.is_frozen
+        with suppress(ConnectionError):
+            self._link.send(tunnel.encode(request))
+        return None
 
     def follow(self) -> Done | Failed:
         while True:
