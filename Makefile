@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # An editable install has no bytecode, and where Python may write none, each command would compile.
 COMPILE := $(BIN)/python -m compileall -q cli dashboards events formats pinning services workers
 BENCHMARKS := side_by_side large_pool scheduler_core recovery owner windows moving workflows software \
-  executor accounting "accounting --ends-only" monthly_report office_month
+  executor one_cluster accounting "accounting --ends-only" monthly_report office_month
 
 # Tests that start no pool, job or display.
 QUICK := tests/formats tests/pinning tests/dashboards tests/events tests/services tests/simulation \
