@@ -1,6 +1,6 @@
 """One row of named texts for each job of a cluster, stored without repeating what they share."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, TypeVar
 
@@ -88,8 +88,13 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         """The table with an edit made. `procs` are sorted, half-open ranges."""
         edits = dict(self.edits)
         for name, text in texts.items():
-            kept = [piece for span in edits.get(name, ()) for piece in _outside(span, procs)]
-            edits[name] = sorted([*kept, *((start, stop, text) for start, stop in procs)])
+            # Only the spans in between are looked at, since each job of many may edit itself.
+            spans = list(edits.get(name, ()))
+            first = bisect_right(spans, procs[0][0], key=lambda span: span[1]) if procs else 0
+            after = bisect_left(spans, procs[-1][1], key=lambda span: span[0]) if procs else 0
+            kept = [piece for span in spans[first:after] for piece in _outside(span, procs)]
+            spans[first:after] = sorted([*kept, *((start, stop, text) for start, stop in procs)])
+            edits[name] = spans
         return replace(self, edits=edits)
 
     def respelt(self, names: Iterable[str]) -> "Table":

@@ -1,5 +1,9 @@
 import random
 
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lull_events.model.ids import ranges_of
 from lull_formats.table import Table, TableBuilder
 
 
@@ -41,3 +45,14 @@ def test_a_pattern_that_breaks_late_loses_no_row():
         table = builder.build()
         assert [table.cell("Out", proc) for proc in range(count)] == texts[:count]
         assert table.patterns == patterns
+
+
+@given(st.lists(st.sets(st.integers(0, 11)), max_size=8))
+def test_each_job_has_its_latest_edit_and_the_spans_stay_apart(edits):
+    table, expected = Table(12, {"A": "first"}), ["first"] * 12
+    for number, procs in enumerate(edits):
+        table = table.edited(ranges_of(sorted(procs)), {"A": str(number)})
+        expected = [str(number) if proc in procs else expected[proc] for proc in range(12)]
+    assert [table.cell("A", proc) for proc in range(12)] == expected
+    bounds = [bound for span in table.edits.get("A", ()) for bound in span[:2]]
+    assert bounds == sorted(bounds)

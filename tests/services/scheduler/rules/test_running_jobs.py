@@ -74,3 +74,10 @@ def test_a_guest_cannot_choose_what_the_next_attempt_runs_or_writes(pool):
         assert pool.report("1.0", requests.SetAttributes, {name: '"x"'}) == []
         assert "on a guest machine" in pool.answer.message
     assert pool.report("1.0", requests.SetAttributes, {"Iteration": "1", "Outputs": "2"})
+
+
+def test_what_a_job_has_set_counts_when_it_is_matched_again(pool):
+    start(pool, Requirements="ChirpDone =!= true")
+    pool.report("1.0", requests.SetAttributes, {"ChirpDone": "true"})
+    pool.report("1.0", requests.Ended, requests.Stopped("its owner is back"))
+    assert pool.matches == [("1.1", "desk")] and pool.finish("1.1") == []
