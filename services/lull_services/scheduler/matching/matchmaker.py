@@ -7,9 +7,9 @@ from collections import Counter, deque
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 
-from lull_events.model import facts, outcomes
+from lull_events.model import facts, ids, outcomes
 from lull_events.model.measures import Sample
-from lull_events.model.records import Attempt, ClusterRecord, JobRecord, PoolState
+from lull_events.model.records import THROTTLES, Attempt, ClusterRecord, JobRecord, PoolState
 from lull_formats.config import PoolSettings
 from lull_services.scheduler.matching import slotless_jobs
 from lull_services.scheduler.matching.avoided_machines import AvoidedMachines
@@ -147,6 +147,8 @@ class Matchmaker(Part):
             self._reclassify_all(self.waiting.named_by_machines)
         elif cluster and isinstance(fact, facts.JobsSubmitted | facts.JobsUnblocked):
             self.waiting.add_cluster(cluster)
+        elif isinstance(fact, facts.JobsEdited) and self._leaves_classes_alone(fact):
+            pass
         elif cluster and isinstance(fact, facts.JobsEdited | facts.JobsDeferred):
             self.waiting.reclassify(cluster)
             self._lookahead.cluster_changed(cluster.id)
@@ -164,6 +166,15 @@ class Matchmaker(Part):
             if isinstance(fact, facts.JobsReleased):
                 self.waiting.add_untouched(cluster, fact.procs)
                 self._lookahead.cluster_changed(cluster.id)
+
+    def _leaves_classes_alone(self, edit: facts.JobsEdited) -> bool:
+        """Whether it is about one running job, as each of condor_chirp's is.
+
+        Such a job is classified anew if it ever waits again.
+        """
+        if ids.size(edit.procs) != 1 or not edit.attributes.keys().isdisjoint(THROTTLES):
+            return False
+        return ids.job_id(edit.cluster, edit.procs[0][0]) in self.running.get(edit.cluster, ())
 
     def _avoid(self, job: JobRecord, cluster: ClusterRecord, logged: facts.Logged) -> None:
         """Keeps a retried job off the machine where it failed, which could use up its retries."""
