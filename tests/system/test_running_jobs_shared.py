@@ -18,6 +18,17 @@ from tests.waiting import wait_until
 
 # It prints its process id, and goes on once its folder has a file `go`.
 SCRIPT = "#!/bin/sh\necho mine > /tmp/note\necho $$\nuntil rm go; do sleep 0.1; done 2> /dev/null\n"
+CALL = """
+import pathlib, sys
+from lull_events.model.tunnel import path
+from lull_events.store import connection, tunnel, web
+from lull_workers.base.setup import Setup
+token = Setup.read(pathlib.Path(sys.argv[1])).token
+try:
+    tunnel.Tunnel(connection.Connection(token), path(sys.argv[2], 1, "0" * 32))
+except web.WebRefused as refusal:
+    print(refusal)
+"""
 OWNER = """
 import os
 master, slave = os.openpty()
@@ -115,6 +126,13 @@ def test_nobody_else_looks_into_it(site):
             asked = ("open-tunnel", "--job", job, "--attempt", 1, "--tunnel", "0" * 32)
             refused = machine.run("lull", "publish", *asked, user=user, status=1)
             assert "only its user, ada" in refused.stdout + refused.stderr
+
+
+def test_only_the_jobs_desktop_answers_its_user(site):
+    with running(site, "far") as job:
+        for machine, refusal in ((site.guest, "does not run on guest"), (site.far, "nobody waits")):
+            said = machine.run(sys.executable, "-c", CALL, machine.desktop_folder, job).stdout
+            assert refusal in said
 
 
 def test_files_are_followed_with_the_jobs_rights(site):

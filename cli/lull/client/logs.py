@@ -89,8 +89,7 @@ def show(
             if _still_runs(session, job):
                 raise
             job = outputs.collected(session, outputs.find_job(session, job.id))
-    if not outputs.is_here(job):
-        raise LullError(outputs._why_absent(job))
+    outputs.require_here(job)
     for one in tails.values():
         if not one.path.is_file():
             raise LullError(f"job {job.id} wrote to {one.path}, but no such file is here now.")
@@ -141,10 +140,10 @@ def _follow(session: Session, job: Job, tails: Tails) -> None:
         with suppress(PoolDown):
             follower.copy()
     job = outputs.collected(session, outputs.find_job(session, job.id))
+    if follower.seen_whole != job._record.attempts:  # or else it may well have gone to a URL
+        outputs.require_here(job)
     if outputs.is_here(job):
         _copy_from_files(tails)
-    elif follower.seen_whole != job._record.attempts:  # the output may have gone to a URL
-        raise LullError(outputs._why_absent(job))
 
 
 class _Follower:

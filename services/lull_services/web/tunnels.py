@@ -37,11 +37,12 @@ def _is_desktop(call: Call) -> bool:
         raise HTTPException(404, "the job is not running. See 'lull q'.")
     cluster = msgspec.json.decode(stored, type=_Owned)
     role, name = call.connection.token.principal
-    is_its_desktop = role == "desktop" and job.attempt and job.attempt.machine == name
-    if not (is_its_desktop or (role in ("user", "admin") and name == cluster.owner)):
+    if not (role == "desktop" or (role in ("user", "admin") and name == cluster.owner)):
         raise HTTPException(403, f"only its user, {cluster.owner}, may look into job {job.id}.")
     if not (job.attempt and job.attempt.number == call.request.path_params["attempt"]):
         raise HTTPException(409, f"job {job.id} has just stopped. See 'lull q'.")
+    if role == "desktop" and job.attempt.machine != name:
+        raise HTTPException(403, f"job {job.id} does not run on {name}.")
     return role == "desktop"
 
 
