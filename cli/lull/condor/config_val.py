@@ -65,7 +65,7 @@ def _own_layout(pool: str | None) -> "PoolLayout | None":
     return None
 
 
-def _of_environment(pool: str | None) -> Config:
+def settings_here(pool: str | None) -> Config:
     if "CONDOR_CONFIG" not in os.environ and (found := _of_this_machine(pool)):
         return found
     config = Config(os.environ, this_machine.detected())
@@ -94,7 +94,7 @@ def _show(line: CommandLine) -> int:
         raise UsageError("no setting is named. Try: condor_config_val START")
     desktop = line.value("name")
     config = (
-        _of_desktop(desktop, line.value("pool")) if desktop else _of_environment(line.value("pool"))
+        _of_desktop(desktop, line.value("pool")) if desktop else settings_here(line.value("pool"))
     )
     names = line.words
     if line.has("dump"):

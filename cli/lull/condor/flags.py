@@ -79,7 +79,7 @@ class CommandLine(NamedTuple):
         queue = self.value("name") or self.value("remote")
         if queue and not pool and queue in home.known():
             pool = queue
-        elif queue and queue != pool and not _is_this_host(queue):
+        elif queue and queue != pool and not is_this_host(queue):
             advice = (
                 f"Give {this_machine.name()} or a pool that 'lull pools' lists, or leave it out."
             )
@@ -87,7 +87,7 @@ class CommandLine(NamedTuple):
         return Session(home.token(pool))
 
 
-def _is_this_host(name: str) -> bool:
+def is_this_host(name: str) -> bool:
     here = this_machine.name().lower()
     return name.lower().rpartition("@")[2] in (here, here.partition(".")[0], "localhost")
 

@@ -52,9 +52,8 @@ def _show(line: CommandLine) -> None:
     names = [*line.words, *line.all("direct")]
     view = line.session().view()
     ads = view.machine_ads() if line.has("any") or not line.has("schedd", "submitters") else []
-    ads += [_schedd_ad(view.state)] if line.has("any", "schedd") else []
-    if line.has("any", "submitters"):
-        ads += (_counting_ad("Submitter", *user) for user in tallies_by_user(view.state).items())
+    ads += [schedd_ad(view.state)] if line.has("any", "schedd") else []
+    ads += submitter_ads(view.state) if line.has("any", "submitters") else []
     found = [
         thing
         for thing in map(Machine, ads)
@@ -106,7 +105,11 @@ def _counting_ad(kind: str, name: str, tally: Counter[str], prefix: str = "") ->
     }
 
 
-def _schedd_ad(state: PoolState) -> dict[str, str]:
+def submitter_ads(state: PoolState) -> list[dict[str, str]]:
+    return [_counting_ad("Submitter", *user) for user in tallies_by_user(state).items()]
+
+
+def schedd_ad(state: PoolState) -> dict[str, str]:
     tally = sum(map(Counter[str], state.tallies().values()), Counter[str]())
     ad = _counting_ad("Scheduler", this_machine.name(), tally, prefix="Total")
     return ad | {"TotalJobAds": str(tally.total())}
