@@ -11,6 +11,7 @@ from lull.commands.common import pool_option
 _COMMANDS = {
     "acct": ["acct"],
     "backup": ["backup", "restore"],
+    "compat": ["compat"],
     "completion": ["completion"],
     "config": ["config"],
     "drain": ["drain"],
