@@ -144,6 +144,8 @@ class Jobs:
     ) -> dict[str, object]:
         pickles = [pickled.function, *(arguments for _, arguments in pickled.batches)]
         modules = local_modules.with_imports(local_modules.imported(), pickles) | _PICKLER
+        if not self._has_own_software:
+            modules = local_modules.without_installed_lull(modules)
         archive = local_modules.packed(modules, self._scratch)
         saves = any(count > 1 for count, _ in pickled.batches) and not self._trial().ads.has(
             "WantCheckpoint"

@@ -20,6 +20,10 @@ Locations = dict[str, str]  # the file or the folder of each top-level module
 LARGEST_DATA_BYTES = 2**20
 MOST_BYTES = 256 * 2**20
 _SCANNED_BYTES = 2**20  # of a pickle, in which code mostly comes before data
+_LULLS = (
+    *("lull", "lull_dashboards", "lull_events", "lull_formats"),
+    *("lull_pinning", "lull_services", "lull_workers"),
+)
 _CODE = (".py", ".so", ".pyd", ".dll", ".dylib")
 _IMPORT = re.compile(rb"\bfrom[ \t]+([^\s.]+)[^\n]*\bimport\b|\bimport[ \t]+([^\n#;]+)")
 
@@ -35,6 +39,12 @@ def _installed_folders() -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def _is_local(path: str) -> bool:
     return not os.path.join(os.path.realpath(path), "").startswith(_installed_folders())
+
+
+def without_installed_lull(modules: Locations) -> Locations:
+    """An editable Lull looks local, but the caller's environment brings it."""
+    is_installed = any(any(Path(one).glob("lull_pool-*")) for one in _installed_folders())
+    return {n: place for n, place in modules.items() if not (is_installed and n in _LULLS)}
 
 
 def search_path() -> list[str]:
@@ -56,7 +66,7 @@ def location(name: str) -> str | None:
 
 def imported() -> Locations:
     """The local modules that are imported, but for Lull's, which no job needs."""
-    names = (n for n in list(sys.modules) if "." not in n and n.partition("_")[0] != "lull")
+    names = (n for n in list(sys.modules) if "." not in n and n not in _LULLS)
     return {name: place for name in names if (place := location(name))}
 
 
@@ -139,7 +149,7 @@ def code_digest(name: str, place: str) -> bytes:
     """Changes with the code of the module, and of the local modules that it imports."""
     digest = hashlib.sha256()
     for member, path in _members(with_imports({name: place})):
-        if path.suffix in _CODE and member.partition("/")[0].partition("_")[0] != "lull":
+        if path.suffix in _CODE and member.partition("/")[0] not in _LULLS:
             digest.update(os.fsencode(member) + hashlib.sha256(path.read_bytes()).digest())
     return digest.digest()
 
