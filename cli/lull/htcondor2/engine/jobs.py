@@ -1,19 +1,30 @@
 """Reading the queue and the history."""
 
-import heapq
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from lull.client import batches, outputs
+from lull.client.constraints import named_by
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import Session
-from lull.htcondor2.engine.constraints import selection_for
 from lull.htcondor2.engine.pool import projected, session_of
+from lull_formats import classad
 
 _COUNTED = ("idle", "running", "held", "removed", "completed", "suspended")
+
+
+def selection_for(constraint: str) -> Selection | None:
+    """The jobs that match, as the condor_* commands see them. None if there can be none."""
+    targets, is_exact = named_by(constraint)
+    if not is_exact:
+        classad.parse_checked(constraint)
+    if targets == frozenset():
+        return None
+    rest = None if is_exact else constraint
+    return Selection(targets or frozenset(), constraint=rest, frozen_as_running=True)
 
 
 def matching(session: Session, constraint: str, is_own: bool = False) -> Iterator[Job]:
@@ -59,26 +70,18 @@ def history(
     stop = selection_for(since) if since else None
     if not selection:
         return []
-    if stop and stop.targets and not next(_finished(session, stop), None):
-        stop = None  # Snakemake names a cluster that never existed
-    jobs = _finished_since(session, selection, stop) if stop else _finished(session, selection)
+    jobs = _finished_since(session, selection, stop) if stop else session.history(selection)
     return [projected(job.ad, projection) for job in islice(jobs, None if limit < 0 else limit)]
-
-
-def _finished(session: Session, selection: Selection) -> Iterator[Job]:
-    """The latest first. Each cluster that is named is fetched by itself, which is cheap."""
-    by_cluster: dict[int, set[tuple[int, int | None]]] = {}
-    for target in selection.targets:
-        by_cluster.setdefault(target[0], set()).add(target)
-    parts = [selection._replace(targets=frozenset(one)) for one in by_cluster.values()]
-    each = map(session.history, parts or [selection])
-    return heapq.merge(*each, key=lambda job: -job._record.changed_ms)
 
 
 def _finished_since(session: Session, selection: Selection, stop: Selection) -> Iterator[Job]:
     wanted, stops = selection.filter(), stop.filter()
-    recent = takewhile(lambda job: not stops(job._cluster, job), session.history(Selection()))
-    most = sum(1 for _ in _finished(session, selection)) if selection.targets else None
+    scanned, most = Selection(), None
+    if selection.targets and stop.targets:
+        scanned = Selection(selection.targets | stop.targets)
+    elif selection.targets:  # any job may be the last, but the scan can end once all are found
+        most = sum(1 for _ in session.history(selection))
+    recent = takewhile(lambda job: not stops(job._cluster, job), session.history(scanned))
     return islice((job for job in recent if wanted(job._cluster, job)), most)
 
 

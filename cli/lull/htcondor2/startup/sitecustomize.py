@@ -23,8 +23,10 @@ _ON_ITS_OWN = "lull_htcondor2"  # the package's name in a Python that is not Lul
 class _Finder:
     def __init__(self, python: str) -> None:
         self.python = python
-        prefix = os.path.dirname(os.path.dirname(python))
-        self.package = "lull.htcondor2" if sys.prefix == prefix else _ON_ITS_OWN
+        # The Pythons of two venvs are often links to one file, and one folder may hold several.
+        tests = (os.path.dirname, os.path.realpath)
+        is_lulls = all(test(python) == test(sys.executable or "") for test in tests)
+        self.package = "lull.htcondor2" if is_lulls else _ON_ITS_OWN
 
     def find_spec(
         self, name: str, path: object = None, target: object = None

@@ -9,7 +9,7 @@ from .. import schedd, submit
 from ..enums import JobAction, QueryOpt, TransactionFlag
 from ..link import warn
 from ..schedd import SubmitResult
-from ..submit import OWN_ITEMS, assignments
+from ..submit import assignments
 from ..unsupported import method
 from .classad import ClassAd
 from .errors import HTCondorValueError, call
@@ -33,9 +33,6 @@ class Submit(submit.Submit):
         if self._commands.pop(submit.key_of(name), None) is None:
             raise KeyError(name)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(sorted(super().__iter__(), key=str.lower))
-
     def __str__(self) -> str:
         return assignments(self) + f"queue {self._queue}" * bool(self._queue)
 
@@ -48,7 +45,9 @@ class Submit(submit.Submit):
 
     def queue(self, txn: Transaction, count: int = 0, ad_results: list[Any] | None = None) -> int:
         """Adds jobs to the transaction, and returns their cluster."""
-        return txn._add(self, self._statement(count or 1, None), ad_results, True).cluster()
+        if count and self._queue:
+            raise HTCondorValueError("the description has a queue statement. Give no count.")
+        return txn._add(self, self._statement(count), ad_results, True).cluster()
 
     def queue_with_itemdata(
         self,
@@ -57,7 +56,7 @@ class Submit(submit.Submit):
         itemdata: Iterable[Any] | None = None,
         spool: bool = False,
     ) -> SubmitResult:
-        statement = self._statement(count, OWN_ITEMS if itemdata is None else itemdata)
+        statement = self._statement(count, itemdata)
         return txn._add(self, statement, None, False, spool)
 
 
@@ -167,9 +166,7 @@ class Schedd(schedd.Schedd):
     ) -> SubmitResult:
         if not isinstance(description, submit.Submit):
             raise HTCondorValueError("Lull does not support submitting a ClassAd. Pass a Submit.")
-        result = super().submit(
-            description, count, spool, OWN_ITEMS if itemdata is None else itemdata
-        )
+        result = super().submit(description, count, spool, itemdata)
         if ad_results is not None:
             jobs = f"ClusterId == {result.cluster()}"
             found = {ad["ProcId"]: ad for ad in (*self.query(jobs), *self.history(jobs))}

@@ -3,7 +3,6 @@
 from functools import reduce
 from typing import NamedTuple
 
-from lull.client.selection import Selection
 from lull_formats import classad
 from lull_formats.classad import tree
 from lull_formats.classad.tree import Node
@@ -20,16 +19,17 @@ _ANY = frozenset({(None, None)})
 _UNKNOWN = _Bound(_ANY, is_exact=False)
 
 
-def selection_for(constraint: str) -> Selection | None:
-    """The jobs that match, as the condor_* commands see them. None if there can be none."""
+class Named(NamedTuple):
+    targets: frozenset[tuple[int, int | None]] | None  # None if any cluster may match
+    is_exact: bool  # all of those jobs match, so the constraint need not be evaluated
+
+
+def named_by(constraint: str) -> Named:
     places, is_exact = _bound(classad.parse(constraint, True).tree)
     targets = frozenset((cluster, proc) for cluster, proc in places if cluster is not None)
     if len(targets) < len(places):
-        targets, is_exact = frozenset(), is_exact and places == _ANY
-    if not is_exact:
-        classad.parse_checked(constraint)
-    rest = None if is_exact else constraint
-    return Selection(targets, constraint=rest, frozen_as_running=True) if places else None
+        return Named(None, is_exact and places == _ANY)
+    return Named(targets, is_exact)
 
 
 def _bound(node: Node) -> _Bound:
