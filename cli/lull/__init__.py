@@ -10,6 +10,7 @@ for job in cluster.wait(timeout=600):
 #
 #   commands/         the `lull` command, with a module for each command or group of commands
 #   demo/             `lull demo`
+#   htcondor2/        HTCondor's Python bindings
 #   condor/, pbs/     the commands that imitate HTCondor's, and the PBS accounting reports
 #   admin/            starting, backing up, joining and checking a pool
 #   workflow_runner/  the process that runs a workflow's scripts and submit files as its user

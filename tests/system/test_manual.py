@@ -31,6 +31,7 @@ NOT_RUN = {
         "sudo ": _AS_ROOT,
         "tar -xf": "It needs a log of 20,000 facts",
     },
+    "bindings": {"lull compat ": "The program is the reader's. test_bindings.py runs one so"},
     "contributing": _MAKE,
     "getting-started": _INSTALLING,
     "limits": {"The job needed": "A message", "systemd-run ": "It needs systemd"},
@@ -49,6 +50,9 @@ NOT_RUN = {
         "printf 'LULL_HOST": "It is for compose",
         "docker compose ": "It needs Docker. test_compose.py runs what the container would",
     },
+    "tools": dict.fromkeys(
+        ("pip ", "lull compat ", "law ", "nextflow "), "test_real_tools.py runs or replays each"
+    ),
     "tutorial": dict.fromkeys(("# ", "$ "), "test_environments.py follows it, on three desktops"),
     "windows": {"py -m venv": "It needs Windows. test_windows.py joins under Wine"},
 }

@@ -7,13 +7,12 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
+from lull.client.constraints import named_by
 from lull.client.expressions import condition
 from lull.client.records import Job, parsed_ad
 from lull_events.model import ids
 from lull_events.model.records import ClusterRecord, PoolState
 from lull_events.model.workflows import PARENT
-from lull_formats import classad
-from lull_formats.classad import tree
 from lull_formats.errors import InputError, excerpt
 
 _TARGET = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
@@ -43,22 +42,6 @@ def with_frozen_as_running(state: PoolState) -> PoolState:
     return replace(state, jobs=state.jobs | thawed) if thawed else state
 
 
-def _clusters_in(constraint: tree.Node) -> set[int] | None:
-    """The only clusters for which a constraint such as `ClusterId == 5 && ...` can hold."""
-    match constraint:
-        case tree.Parentheses(inner):
-            return _clusters_in(inner)
-        case tree.Chain(tree.Name(name), (("==" | "=?=" | "is", tree.Constant(int(number))),)):
-            return {int(number)} if name.lower() == "clusterid" else None
-        case tree.Chain(first, rest) if rest[0][0] in ("&&", "||"):
-            parts = [_clusters_in(part) for part in (first, *(part for _, part in rest))]
-            known = [part for part in parts if part is not None]
-            if rest[0][0] == "&&":
-                return min(known, key=len, default=None)
-            return set[int]().union(*known) if len(known) == len(parts) else None
-    return None
-
-
 class Selection(NamedTuple):
     """The jobs that have any of the ids or owners (all, if none is given), and the constraint."""
 
@@ -84,8 +67,8 @@ class Selection(NamedTuple):
             return self.targets
         if not (self.constraint and isinstance(self.constraint, str)):
             return None
-        clusters = _clusters_in(classad.parse_checked(self.constraint).tree)
-        return None if clusters is None else frozenset((number, None) for number in clusters)
+        named = named_by(self.constraint).targets
+        return None if named is None else frozenset((number, None) for number, _ in named)
 
     def with_nodes(self, state: PoolState) -> Self:
         """The selection with the jobs of the workflows that it names."""
