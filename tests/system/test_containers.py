@@ -196,6 +196,7 @@ def test_a_tag_is_resolved_once_for_a_cluster_and_an_image_is_pulled_once(lab, r
     assert [(lab.folder / f"{n}.out").read_text() for n in range(3)] == ["old\n"] * 3
     (digest,) = {ad["SoftwareDigest"] for ad in ads}
     assert len(list(lab.home.rglob(f"{digest[:24]}/root"))) == 1
+    assert "is not the software that cluster" in lab.run("lull", "rerun", first).stderr
 
 
 def test_a_registry_with_a_password(lab, tmp_path, monkeypatch):
@@ -317,3 +318,18 @@ def test_lull_run_and_a_workflow_use_images(lab):
     )
     lab.wait_for_empty_queue()
     assert (lab.folder / "nodes").read_text() == "hello a\nhello b\n"
+
+
+def test_a_small_cache_serves_many_jobs_at_once_and_holds_what_can_never_fit(site):
+    site.environ["XDG_CACHE_HOME"] = str(site.folder / "cache")
+    site.up(f"APPTAINER = {containers.apptainer()}\nSOFTWARE_CACHE_MB = 12", desk1="NUM_CPUS = 4")
+    for number, size_mb in enumerate((2, 2, 2, 2, 13)):
+        folder = containers.image_folder(site.folder / f"image{number}")
+        (folder / "filler").write_bytes(os.urandom(size_mb * 2**20))
+        containers.run_apptainer("build", f"{folder}.sif", folder)
+    clusters = [
+        site.submit(f"container_image = image{n}.sif\nshell = true\nqueue 4") for n in range(5)
+    ]
+    assert [ad["ExitCode"] for one in clusters[:4] for ad in ended(site, one)] == [0] * 16
+    assert "larger than the desktop's SOFTWARE_CACHE_MB of 12" in hold_reason(site, clusters[4])
+    assert len(list(site.home.rglob("root/filler"))) <= 3

@@ -45,7 +45,23 @@ def test_software_stays_while_its_jobs_scratch_folder_exists(add, tmp_path):
     assert kept(entry) == [True]
     scratch.rmdir()
     assert make_room(tmp_path / "cache", 0, PLENTY, PLENTY)
-    assert os.listdir(tmp_path / "cache" / "ada") == ["lock"]
+    assert os.listdir(tmp_path / "cache" / "ada") == []
+
+
+def test_the_links_of_jobs_whose_software_never_arrived_are_removed(tmp_path):
+    (folder := tmp_path / "cache" / "ada").mkdir(parents=True)
+    Entry(f"{folder}/{'1' * 24}").use_for(str(tmp_path / "gone"))
+    make_room(tmp_path / "cache", 0, PLENTY, PLENTY)
+    assert os.listdir(folder) == []
+
+
+def test_an_entry_stays_locked_while_its_job_removes_another(add, tmp_path):
+    old, new = add(1), add(2, size=None)
+    with new.locked():
+        assert make_room(tmp_path / "cache", 100, 100, PLENTY)
+        assert kept(old, new) == [False, True]
+        with pytest.raises(BlockingIOError), new.locked(wait=False):
+            pass
 
 
 def test_what_could_never_fit_displaces_nothing(add, tmp_path):

@@ -81,19 +81,24 @@ def _variables(software: SoftwareSpec) -> dict[str, str]:
 
 def _fill(spec: LaunchSpec, software: SoftwareSpec, entry: Entry, size: int) -> Outcome | None:
     entry.remove()
-    if not _make_room(software, min(size * _GROWTH, max(size, software.quota))):
-        return _no_room(software)
+    if size > software.quota:
+        return _too_large(software)
+    if not _make_room(software, min(size * _GROWTH, software.quota)):
+        where = f"{software.source[:1000]}, on its disk or within its SOFTWARE_CACHE_MB"
+        return Declined(f"the desktop has no room now for {where}")
     apptainer = spec.programs.get("apptainer", "")
     request = SoftwareRequest(spec.job, spec.account, software, entry.path, apptainer)
     try:
         result = run_helper.ask("software", "fetch", request, TransferResult)
     except (OSError, ValueError) as error:
         result = TransferResult(trouble=f"the helper failed ({error})", is_passing=True)
-    if not result.trouble and _make_room(software, size := disk.used_kb([entry.path]) * 1024):
-        return entry.complete(size)
+    if not result.trouble and (size := disk.used_kb([entry.path]) * 1024) <= software.quota:
+        entry.complete(size)
+        _make_room(software, 0)  # the size was only a guess until now
+        return None
     entry.remove()
     if not result.trouble:
-        return _no_room(software)
+        return _too_large(software)
     failure = _missing(software, result.trouble)
     return Declined(failure.reason) if result.is_passing else failure
 
@@ -104,9 +109,9 @@ def _make_room(software: SoftwareSpec, size: int) -> bool:
     return cache.make_room(top, size, software.quota, spare)
 
 
-def _no_room(software: SoftwareSpec) -> Declined:
-    limit = f"its disk or its SOFTWARE_CACHE_MB of {software.quota // 2**20:,}"
-    return Declined(f"the desktop has no room for {software.source[:1000]} within {limit}")
+def _too_large(software: SoftwareSpec) -> Unstartable:
+    limit = f"the desktop's SOFTWARE_CACHE_MB of {software.quota // 2**20:,}"
+    return _missing(software, f"it is larger than {limit}")
 
 
 def _missing(software: SoftwareSpec, cause: str, number: int = 0) -> Unstartable:

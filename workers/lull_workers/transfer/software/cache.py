@@ -4,6 +4,7 @@ The cache has a folder for each user, which only the worker may change:
 
     KEY/root/        the image or the environment. KEY/ is the user's, and nobody else can enter it
     KEY.size         exists once KEY/ is complete, and was modified when a job last used it
+    KEY.lock         held while KEY/ is checked, filled or removed
     KEY.SCRATCH.use  a link to the scratch folder of a job that uses KEY/
 """
 
@@ -11,10 +12,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from lull_workers.base.protocol import SoftwareSpec
-from lull_workers.system import rights
+from lull_workers.system import locks, rights
 
 KEPT_S = 7 * 86_400  # without being used
 _KEY_LENGTH = 24
@@ -51,13 +53,16 @@ class Entry(NamedTuple):
 
     @contextmanager
     def locked(self, wait: bool = True) -> Iterator[None]:
-        """Each entry locks one byte of its user's lock file. Raises OSError if it may not wait."""
-        import fcntl
-
-        folder, key = os.path.split(self.path)
-        with open(os.open(f"{folder}/lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, int(key[:7], 16))
-            yield
+        """Raises BlockingIOError if it may not wait."""
+        path = Path(f"{self.path}.lock")
+        while True:
+            with open(locks.hold(path, wait), "wb") as lock:
+                if os.fstat(lock.fileno()).st_nlink:  # or else its last holder has deleted it
+                    try:
+                        yield
+                    finally:
+                        path.unlink(missing_ok=True)
+                    return
 
     def use_for(self, scratch: str) -> None:
         """Keeps the entry for as long as that scratch folder exists."""
@@ -114,7 +119,7 @@ def make_room(cache: str, wanted: int, quota: int, spare: int) -> bool:
     room = min(quota - sum(size for (_, size), _ in records), spare)
     for (used_s, size), entry in records:
         is_in_the_way = room < wanted <= quota or used_s < time.time() - KEPT_S
-        with suppress(BlockingIOError, PermissionError):  # a job is filling it
+        with suppress(BlockingIOError):  # a job is filling it
             if not entry.is_in_use() and is_in_the_way:
                 with entry.locked(wait=False):
                     if not entry.is_in_use():
@@ -127,4 +132,4 @@ def _entries(cache: str) -> Iterator[Entry]:
     with suppress(FileNotFoundError):
         for user in os.listdir(cache):
             names = os.listdir(folder := os.path.join(cache, user))
-            yield from (Entry(f"{folder}/{name}") for name in names if len(name) == _KEY_LENGTH)
+            yield from {Entry(f"{folder}/{name.partition('.')[0]}") for name in names}
