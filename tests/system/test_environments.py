@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import stat
 import subprocess
 import sys
@@ -197,3 +198,31 @@ def test_a_personal_pool_uses_an_existing_environment_where_it_is(site):
     cluster = site.submit(f"{lines}arguments = \"-c 'import sys; print(sys.prefix)'\"\nqueue")
     site.run("lull", "wait", cluster)
     assert (site.folder / "out").read_text() == f"{site.folder}/v\n"
+
+
+def test_a_shell_keeps_the_environment_and_another_python_is_refused(site):
+    site.environ["HOME"] = str(site.write("home/.bashrc", "PATH=/usr/bin:$PATH").parent)
+    site.up()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", site.folder / "v"], check=True)
+    site.write("own.py", "#!/usr/bin/python3\n")
+    for command in ("./own.py", "/usr/bin/python3 own.py"):
+        refused = site.run("lull", "run", "--env", "v", *command.split(), status=1)
+        assert "would run without the packages of v" in refused.stderr
+    cluster = site.submit("software_environment = v\ngetenv = HOME\nshell = sleep 600\nqueue")
+    wait_until(lambda: site.json("q")[0]["status"] == "running")
+    typed = site.run("lull", "shell", "--tty", cluster, stdin="command -v python3; exit\n")
+    assert f"{site.folder}/v/bin/python3" in typed.stdout
+
+
+def test_ctrl_c_stops_a_build(site):
+    site.up()
+    site.environ |= package_mirror.variables() | {"XDG_CACHE_HOME": str(site.folder / "cache")}
+    site.write("slow/setup.py", f"import time\nopen('{site.folder}/began', 'w')\ntime.sleep(900)")
+    site.write("slow.txt", "./slow")
+    with site.start("lull", "run", "--env", "slow.txt", "true", process_group=0) as building:
+        wait_until((site.folder / "began").exists, 200)
+        os.killpg(building.pid, signal.SIGINT)
+        assert "Traceback" not in building.communicate(timeout=60)[1]
+    assert building.returncode == 130
+    assert site.json("q") == site.json("history") == []
+    assert not list(site.folder.glob("cache/lull/software/draft-*"))

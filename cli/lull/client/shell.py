@@ -18,8 +18,11 @@ from lull.client.tunnel import JobTunnel
 from lull_events.model import tunnel
 from lull_events.model.tunnel import Done, Input, Output, Run, Size, Taken
 from lull_events.store.connection import PoolDown
+from lull_formats import software
 from lull_formats.errors import LullError
 
+# A user's own would put their usual Python before that of the job's environment.
+_WITHOUT_START_UP_FILES = "command -v bash >/dev/null && exec bash --norc; exec sh"
 _USUAL_SHELLS = ("bash", "sh", "/bin/sh")
 _LEAVE = b"\r~."  # as in ssh
 _END_OF_FILE = b"\x04\x04"  # for a terminal, whose first Ctrl-D may only end a line
@@ -59,6 +62,8 @@ def run(
         raise LullError(f"job {job.id} is {state}, so there is nothing to enter. See 'lull q'.")
     if has_terminal and sys.platform == "win32":
         raise LullError(_NO_TERMINAL)
+    if shells and not words and software.ENVIRONMENT in job:
+        shells, words = ["/bin/sh"], ["-c", _WITHOUT_START_UP_FILES]
     request = Run([*map(os.fsencode, words)], [*map(os.fsencode, shells)])
     if has_terminal:
         request = Run(request.words, request.shells, _size(), os.fsencode(os.getenv("TERM", "")))

@@ -9,10 +9,11 @@ from lull.client.descriptions import Stored
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import Refused, Session
-from lull.submit import submission
+from lull.submit import software, submission
 from lull.submit.cluster import Cluster
 from lull_events.model import workflows
 from lull_formats.errors import InputError, LullError, excerpt
+from lull_formats.software import DIGEST
 from lull_formats.submit import Description, Options
 
 _NAME = re.compile(r"\+?\w[\w.]*", re.ASCII)
@@ -45,7 +46,14 @@ def rerun(session: Session, number: int, only_failed: bool, changes: Mapping[str
     description = Description("", kept.file, submitter, options)
     checked = description.expand(cluster=1)
     session.warn(checked.warnings)
-    return Rerun(submission.submit(session, description, checked), [job.id for job in chosen])
+    known: software.Known = {}
+    cluster = submission.submit(session, description, checked, known=known)
+    earlier = {job[DIGEST] for job in chosen if DIGEST in job}
+    for source in (
+        source for source, new in known.items() if earlier and new.digest not in earlier
+    ):
+        session.warn([f"{source} is not the software that cluster {number} ran with."])
+    return Rerun(cluster, [job.id for job in chosen])
 
 
 def _jobs_of(session: Session, number: int) -> list[Job]:

@@ -18,13 +18,16 @@ from lull.client.outputs import OUTPUT_DELAY_S
 from lull.client.session import Refused, Session
 from lull.client.user_folder import UserFolder
 from lull.client.watch import Watch
-from lull.submit import submission
+from lull.submit import software, submission
 from lull.submit.cluster import watch_of
 from lull_events.model import requests
 from lull_events.store.connection import PoolDown
 from lull_formats.errors import LullError, printable
+from lull_formats.submit.files import first_line_of
+from lull_formats.submit.software import check_interpreter
 
 _HINT_AFTER_S = 5.0
+_PATH_AT_THE_START = re.compile(r"\s*(?:'([^' ]*/[^']*)'|([^\s'=;|&]*/[^\s;|&]*))")
 _IMAGE = re.compile(r"^[\s+]*[\w.]*image\s*=", re.IGNORECASE | re.MULTILINE)
 
 
@@ -32,6 +35,9 @@ def run(
     session: Session, command: str, appended: Sequence[str] = (), environment: str | None = None
 ) -> int:
     """Returns the command's exit status. `appended` are further submit commands."""
+    if environment and (program := _PATH_AT_THE_START.match(command)):
+        path = os.path.abspath(program[1] or program[2])
+        check_interpreter(os.path.abspath(environment), path, first_line_of(path))
     if _input_is_waiting():
         session.notify("warning: the job does not get standard input. Add -a input=FILE.")
     # In the user's home, which the desktops share. The working folder may be read-only.
@@ -57,10 +63,15 @@ def run(
         description = description._replace(options=own)
         checked = description.expand(cluster=1)
         session.warn(checked.warnings)
+        # Before signals are deferred, so that Ctrl-C stops a long build. Warnings come again.
+        known: software.Known = {}
+        software.staged(session, checked.ads, lambda text: None, session.notify, known)
         with _deferred_signals() as signals:
             # In a script, standard error is the command's own.
             report_mode = session.notify if sys.stderr.isatty() else lambda text: None
-            cluster = submission.submit(session, description, checked, report_mode=report_mode)
+            cluster = submission.submit(
+                session, description, checked, report_mode=report_mode, known=known
+            )
             watch = watch_of(cluster)
             try:
                 return _follow(session, watch, (out, err), signals)

@@ -42,13 +42,15 @@ def executable(job: Commands) -> dict[str, str]:
             raise _missing_executable(text, path, job.submitter.environ.get("PATH", ""))
         if job.submitter.is_windows or path.lower().endswith((".exe", ".bat", ".cmd")):
             return path
-        first_line = _first_line(path)
-        software.check_interpreter(job, path, first_line)
+        first_line = first_line_of(path)
+        software.check_interpreter(software.environment_of(job), path, first_line)
         if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
             cause = f"{text} is a script with CRLF (DOS/Windows) line endings, and cannot start"
             raise InputError(cause, f"Run dos2unix {text}.")
         if not os.access(path, os.X_OK):
-            job.warn("executable", f"{text} is not executable, and will be held. Run chmod +x.")
+            job.warn(
+                "executable", f"{text} is not executable, so a job in place is held. Run chmod +x."
+            )
         return path
 
     if job.get("shell", str, ""):
@@ -88,7 +90,7 @@ def _missing_executable(text: str, path: str, search_path: str) -> InputError:
     return InputError(f"Can't access executable file {text}: {reason}", advice)
 
 
-def _first_line(path: str) -> bytes:
+def first_line_of(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.readline(1024)

@@ -20,6 +20,7 @@ _IMAGE_COMMANDS = (
     ),
 )
 _DOCKER_COMMANDS = ("docker_image", "+dockerimage", "my.dockerimage")
+_TRANSFER_COMMANDS = ("should_transfer_container", "transfer_container")  # the manual has both
 _ENVIRONMENT = "software_environment"
 _ON_EVERY_DESKTOP = "/cvmfs/"  # as HTCondor's CONTAINER_SHARED_FS says by default
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/")
@@ -78,7 +79,7 @@ def has_image(job: Commands) -> bool:
     return bool(_container(job))
 
 
-def _environment(job: Commands) -> str:
+def environment_of(job: Commands) -> str:
     def existing(text: str) -> str:
         if not (name := _name(text)):
             return ""
@@ -95,7 +96,7 @@ def _environment(job: Commands) -> str:
 
 
 def software_rule(job: Commands) -> dict[str, str]:
-    ad, environment = _container(job), _environment(job)
+    ad, environment = _container(job), environment_of(job)
     universe = job.get("universe", str.lower, "")
     if (ad or environment) and universe in ("local", "scheduler"):
         cause = f"a job of the {universe} universe uses this machine's software"
@@ -109,14 +110,16 @@ def software_rule(job: Commands) -> dict[str, str]:
         raise job.error(_ENVIRONMENT, cause, "Install the packages in the image.")
     if classad.string_in(ad.get("ContainerImage")).startswith(_ON_EVERY_DESKTOP):
         ad["TransferContainer"] = "false"
-    return ad | plain("transfer_container", "TransferContainer", values.flag)(job)
+    for command in _TRANSFER_COMMANDS:
+        ad |= plain(command, "TransferContainer", values.flag)(job)
+    return ad
 
 
 def clauses(job: Commands) -> list[str]:
     """What the job's requirements must ask of a machine, for its software."""
     if has_image(job):
         return ["TARGET.HasContainer"]
-    if not _environment(job):
+    if not environment_of(job):
         return []
     platform = f'TARGET.Arch == {quote(job.submitter.arch)} && TARGET.OpSys == "LINUX"'
     return [f"({platform})", f"(TARGET.LibcVersion >= MY.{software.LIBC})"]
@@ -127,7 +130,7 @@ def program_in_software(job: Commands) -> str | None:
 
     It is empty for a job that runs its image's own command.
     """
-    is_in_container, environment = has_image(job), _environment(job)
+    is_in_container, environment = has_image(job), environment_of(job)
     if not (is_in_container or environment):
         return None
     if not (name := job.get("executable", str, "")):
@@ -146,15 +149,15 @@ def _path_of(job: Commands, name: str) -> str:
     return os.path.normpath(os.path.join(job.submitter.folder, name))
 
 
-def check_interpreter(job: Commands, program: str, first_line: bytes) -> None:
+def check_interpreter(environment: str, program: str, first_line: bytes) -> None:
     """Refuses a program that would silently run outside the job's environment."""
-    if not (environment := _environment(job)):
+    if not environment or program.startswith(f"{environment}/"):
         return
     interpreter = os.fsdecode(first_line[2:]).split()[:1] if first_line.startswith(b"#!") else []
     for path in (program, *interpreter):
         if re.fullmatch(r"python[\d.]*", os.path.basename(path)):
             cause = f"{path} would run without the packages of {os.path.basename(environment)}"
-            advice = "Write executable = python, or begin the script with #!/usr/bin/env python."
+            advice = "Name plain python, or begin the script with #!/usr/bin/env python."
             raise InputError(cause, advice)
 
 
@@ -182,4 +185,4 @@ _QUALIFIERS = {
 SOFTWARE_RULES: dict[str, Rule] = {
     command: plain(command, *meaning) for command, meaning in _QUALIFIERS.items()
 }
-SOFTWARE_COMMANDS = ("container_image", "docker_image", "transfer_container", _ENVIRONMENT)
+SOFTWARE_COMMANDS = ("container_image", "docker_image", *_TRANSFER_COMMANDS, _ENVIRONMENT)

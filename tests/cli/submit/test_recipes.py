@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from lull.submit.software import recipes
+from lull.submit.software import projects, recipes
 from lull_formats.errors import InputError
 
 ENVIRONMENT = (
@@ -32,6 +32,13 @@ def test_the_python_is_the_one_named_beside_the_file_or_else_this_one(tmp_path):
         ("-r more/inner.txt", "more/inner.txt"),
         ("-r more/inner.txt", "more/pins.txt"),
         ("-e .", "more/code.py"),
+        ("-e .", "more/dist/code.py"),
+        ("-e .", "more/table.csv"),
+        ("-e .", "pyproject.toml"),
+        ('-e "./my pkg"', "my pkg/code.py"),
+        ("./my pkg ; python_version > '3'", "my pkg/code.py"),
+        ("-e file://{}/my%20pkg#egg=mine", "my pkg/code.py"),
+        ("-r 'my pkg/inner.txt'", "my pkg/inner.txt"),
         ("-e more", "more/code.py"),
         ("./more[extra]", "more/code.py"),
         ("mine @ file://{}/more", "more/code.py"),
@@ -40,7 +47,8 @@ def test_the_python_is_the_one_named_beside_the_file_or_else_this_one(tmp_path):
     ],
 )
 def test_a_change_to_a_local_file_that_pip_reads_asks_for_a_new_build(tmp_path, line, file):
-    (tmp_path / "more").mkdir()
+    (tmp_path / "more" / "dist").mkdir(parents=True)
+    (tmp_path / "my pkg").mkdir()
     for name in ("more/pins.txt", "more/code.py", "a-1-py3-none-any.whl"):
         (tmp_path / name).write_text("")
     (tmp_path / "more/inner.txt").write_text("-c pins.txt\n-r inner.txt\n")
@@ -49,6 +57,15 @@ def test_a_change_to_a_local_file_that_pip_reads_asks_for_a_new_build(tmp_path, 
     assert list(recipes.read(listed).inputs()) == before
     (tmp_path / file).write_text("changed")
     assert list(recipes.read(listed).inputs()) != before
+
+
+def test_results_beside_a_local_package_are_not_its_source(tmp_path):
+    code = ("setup.py", "namespace/sub/module.py")
+    others = ("out.0.txt", "results/1.json", "build/lib/module.py", "v/pyvenv.cfg", "v/lib/a.py")
+    for name in (*code, *others):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("")
+    assert [path.name for path in projects.source_in(tmp_path)] == ["namespace", "setup.py"]
 
 
 @pytest.mark.parametrize(

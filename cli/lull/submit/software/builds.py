@@ -4,7 +4,9 @@ import asyncio
 import json
 import os
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
 from pathlib import Path
 
 from lull.submit.software.recipes import Recipe
@@ -15,8 +17,7 @@ _LINES_SHOWN = 30
 
 def build(recipe: Recipe, prefix: Path) -> None:
     try:
-        with ThreadPoolExecutor() as threads:  # a notebook's thread has an event loop already
-            threads.submit(asyncio.run, _install_packages(recipe, prefix)).result()
+        _run_in_a_thread(_install_packages(recipe, prefix))
     except Exception as error:  # py-rattler's errors have no common base
         raise _failed(recipe, "py-rattler", str(error) or type(error).__name__) from None
     (prefix / "conda-meta").mkdir(parents=True, exist_ok=True)
@@ -24,6 +25,20 @@ def build(recipe: Recipe, prefix: Path) -> None:
         (prefix / "conda-meta" / "state").write_text(json.dumps({"env_vars": recipe.variables}))
     if recipe.requirements.strip():
         _install_requirements(recipe, prefix)
+
+
+def _run_in_a_thread(work: Coroutine[None, None, None]) -> None:
+    """A notebook's own thread has an event loop already. Ctrl-C does not wait for this one."""
+    result: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(asyncio.run(work))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    result.result()
 
 
 async def _install_packages(recipe: Recipe, prefix: Path) -> None:

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from lull.submit.software.archive import Link, Members, tree
+from lull.submit.software.projects import source_in
 from lull_formats.errors import InputError
 from lull_formats.software import FALLBACK_LIBRARIES, ORIGIN_FILE
 
@@ -143,10 +144,9 @@ def _borrowed(python: _Python, own: str | None) -> Iterator[tuple[str, str | Lin
         is_own = own and Path(path).resolve().is_relative_to(own)
         if is_own or Path(path) in (library, library / "lib-dynload"):
             continue
-        takes_all = os.path.basename(path) in (*_SITE_FOLDERS, "src")
-        for child in sorted(Path(path).iterdir()):
-            if takes_all or child.suffix in (".py", ".so") or (child / "__init__.py").exists():
-                yield from tree(str(child), f"{_BORROWED}/{number}/{child.name}", "/nowhere")
+        is_installed = os.path.basename(path) in _SITE_FOLDERS
+        for child in sorted(Path(path).iterdir()) if is_installed else source_in(Path(path)):
+            yield from tree(str(child), f"{_BORROWED}/{number}/{child.name}", "/nowhere")
     # setuptools lists the packages of an editable install in a module.
     for finder in sorted(Path(python.packages).glob("__editable__*finder.py")):
         if found := re.search(r"(?m)^MAPPING\b.*?= (\{.*\})$", finder.read_text()):

@@ -29,7 +29,7 @@ def packed(image: Software, notify: Callable[[str], None], configured: list[str]
         if not image.path:
             return _pulled(image.source, notify, partial(run, "pull", image.source))
         if os.path.isdir(image.path):
-            members = dict(archive.tree(image.path, ".", within=None))
+            members = dict(archive.tree(os.path.realpath(image.path), ".", within=None))
             return store.made_once(
                 archive.versions(members), "tar", partial(archive.write, members)
             )
@@ -37,7 +37,9 @@ def packed(image: Software, notify: Callable[[str], None], configured: list[str]
             if _SIF_MAGIC in file.read(64):
                 return store.described(Path(image.path), "sif")
         source = image.source if image.source.startswith(ARCHIVES) else _as_archive(image.path)
-        return store.made_once(store.version_of(image.path), "sif", partial(run, "build", source))
+        return store.made_once(
+            store.version_of(os.path.realpath(image.path)), "sif", partial(run, "build", source)
+        )
     except OSError as error:
         raise Missing(f"{error.strerror}: {error.filename}") from None
 

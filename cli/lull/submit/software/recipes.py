@@ -7,28 +7,25 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 import yaml
 from msgspec import Struct
 
-from lull.submit.software import store
+from lull.submit.software import projects, store
 from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.text import read_text
 
 _MOST_BYTES = 2**22
-_MOST_LOCAL_FILES = 100_000
-_INCLUDE = re.compile(r"\s*(?:-r|-c|--requirement[ =]|--constraint[ =])\s*(\S+)")
-_BESIDE_THE_FILE = re.compile(
-    r"(?m)^([ \t]*(?:-[rcf]|--(?:requirement|constraint|find-links)[ =])[ \t]*)(\S+)"
+# An option of pip's that names a file or a folder, which may be in quotes.
+_OPTION = re.compile(
+    r"""(?m)^[ \t]*(-[rcfe]|--(?:requirement|constraint|find-links|editable))[ \t=]*"""
+    r"""("[^"]*"|'[^']*'|(?:\\ |\S)+)"""
 )
-# A project's folder, a wheel, or a folder of wheels. A bare name is a package's.
-_LOCAL_PATH = re.compile(
-    r"(?:^|[\s=])(?:file:(?://)?([^\s\[#;]+)|([./~][^\s\[#;]*|[\w.-]+/[^\s\[#;]*"
-    r"|[\w.+-]+\.(?:whl|zip|tar\.gz)))|^\s*(?:-e|-f|--editable|--find-links)[ =]+([^\s\[]+)"
-)
-_NOT_SOURCE = re.compile(r"\..*|__pycache__|build|dist|.*\.egg-info")
+_INCLUDING, _EDITABLE = ("-r", "-c", "--requirement", "--constraint"), ("-e", "--editable")
+# A requirement that is a path or a file's URL. A bare name is a package's.
+_LOCAL = re.compile(r"(?:[^@/]*@\s*)?(file:[^\s#]*)|(\..*|.*/.*|.*\.(?:whl|zip|tar\.gz)\b.*)")
 # The channel `main` has the packages that conda calls `defaults`.
 _CHANNELS = {"defaults": "main", "nodefaults": ""}
 
@@ -55,10 +52,11 @@ class Recipe(NamedTuple):
         """The requirements for a copy in another folder, whose included files are still here."""
 
         def whole(found: re.Match[str]) -> str:
-            is_here = os.path.exists(path := self.file.parent / found[2])
-            return f"{found[1]}{shlex.quote(str(path))}" if is_here else found[0]
+            path = self.file.parent / _path_in(found[2])
+            is_beside = found[1] not in _EDITABLE and os.path.exists(path)
+            return f"{found[1]} {shlex.quote(str(path))}" if is_beside else found[0]
 
-        return _BESIDE_THE_FILE.sub(whole, self.requirements)
+        return _OPTION.sub(whole, self.requirements)
 
 
 def read(file: Path) -> Recipe:
@@ -107,27 +105,24 @@ def _of_environment_file(file: Path, text: str) -> Recipe:
 
 def _local_inputs(text: str, beside: Path, working: Path, seen: set[Path]) -> Iterator[object]:
     """pip finds an included file beside the one that names it, and the rest where it works."""
-    for line in text.splitlines():
-        line = re.sub(r"(^|\s)#.*", "", line)
-        if (found := _INCLUDE.match(line)) and os.path.isfile(included := beside / found[1]):
-            if (included := included.resolve()) not in seen:
+    for line in (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()):
+        if (option := _OPTION.match(line)) and option[1] in _INCLUDING:
+            included = Path(os.path.realpath(beside / _path_in(option[2])))
+            if os.path.isfile(included) and included not in seen:
                 seen.add(included)
                 yield (inner := read_text(included, most_bytes=_MOST_BYTES))
                 yield from _local_inputs(inner, included.parent, working, seen)
-            continue
-        for url, *paths in _LOCAL_PATH.findall(line):
-            yield from _versions_in(working / os.path.expanduser(unquote(url) or "".join(paths)))
+        elif found := option or _LOCAL.match(line):
+            written = _path_in(found[2] or found[1])
+            for path in dict.fromkeys((beside / written, working / written)):
+                source = projects.source_in(path) if os.path.isdir(path) else [path]
+                files = (file for one in source for file in projects.files_in(one))
+                yield from (store.version_of(str(file)) for file in files)
 
 
-def _versions_in(path: Path) -> Iterator[object]:
-    if os.path.isfile(path):
-        yield store.version_of(str(path))
-    count = 0
-    for folder, below, names in os.walk(path):
-        is_installed = "pyvenv.cfg" in names or "conda-meta" in below
-        below[:] = [] if is_installed else sorted(n for n in below if not _NOT_SOURCE.fullmatch(n))
-        if (count := count + len(names)) > _MOST_LOCAL_FILES:
-            cause = f"the local package {path} has over {_MOST_LOCAL_FILES:,} files"
-            raise InputError(cause, "Build a wheel, and name that.")
-        files = (f"{folder}/{name}" for name in sorted(names) if not _NOT_SOURCE.fullmatch(name))
-        yield from map(store.version_of, filter(os.path.isfile, files))
+def _path_in(written: str) -> str:
+    """Takes off the quotes, the extras, the marker and the scheme."""
+    text = written.strip("\"'").replace("\\ ", " ")
+    text = re.sub(r"(\[[^/]*\])?(\s*;.*|\s+--.*|#egg=.*)?$", "", text, count=1)
+    text = unquote(urlsplit(text).path) if text.startswith("file:") else text
+    return os.path.expanduser(os.path.expandvars(text))

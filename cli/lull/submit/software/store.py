@@ -63,7 +63,9 @@ def made_once(inputs: Iterable[object], packing: Format, make: Maker) -> Packed:
 
 
 def made(packing: Format, make: Maker) -> Packed:
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=folder()) as work:
+    with tempfile.TemporaryDirectory(
+        prefix="draft-", dir=folder(), ignore_cleanup_errors=True
+    ) as work:
         libc = make(draft := Path(work, f"packed.{packing}"))
         packed = described(draft, packing, libc)
         _make_room(packed.size)

@@ -63,8 +63,13 @@ def _unfit(view: MachineView, job: JobRecord, job_class: JobClass) -> Obstacle |
 def _out_of_service(desktop: MachineSlots) -> Obstacle | None:
     if desktop.record.drain:
         return "draining", "an administrator has drained the machine"
-    if not (desktop.sample and desktop.record.online):
+    if not desktop.record.online:
         return "offline", "the machine is off, or out of reach"
+    if not desktop.sample:
+        return (
+            "offline",
+            "the machine has yet to report since it declined a job, or since a restart",
+        )
     if cause := desktop.sample.no_orders:
         return "no_orders", f"the machine's worker cannot receive orders: {cause}"
     if desktop.job_limit is not None and not desktop.takes_jobs:
