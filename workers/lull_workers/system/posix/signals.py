@@ -28,4 +28,7 @@ def send(request: WorkerSignal, folder: Path, pid: int) -> None:
 
 def restart() -> NoReturn:
     """Replaces the worker by the version that is installed now, which adopts the jobs."""
+    # Until it has set its handlers, another such request would kill it.
+    for number in (*_SIGNALS["reconfigure"], *_SIGNALS["restart"]):
+        signal.signal(number, signal.SIG_IGN)
     os.execv(sys.executable, sys.orig_argv)
