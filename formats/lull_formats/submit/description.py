@@ -210,6 +210,7 @@ class _Reader:
             self.macros.define(name, value, Origin(file))
             self.script.note_mentions(value, but=name)
         if data:
+            item_data.refuse_hidden_numbers(data.variables, options.commands.values())
             return self.add_queue(data, Origin(file))
         if any(islice(_QUEUE_LINE.finditer(text), MAX_JOBS_PER_SUBMIT, None)):
             raise _too_many_jobs().at(Origin(file))  # now, since each takes a while to read
@@ -413,6 +414,7 @@ class _Repeater(_Reader):
 
     def change(self, name: str, text: str, queue: Queue) -> None:
         key = name.lower()
+        item_data.refuse_hidden_numbers(queue.variables if queue.is_data else (), [text])
         is_command = queue.is_data and (key in self.macros.definitions or key in KNOWN_COMMANDS)
         if key in map(str.lower, queue.variables) and not is_command:
             cause = f"{name} comes from the items, and each job runs again with its own"

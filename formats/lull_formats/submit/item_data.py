@@ -5,7 +5,7 @@ valid text has. They come back once the command has been split into its words.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lull_formats import words
 from lull_formats.errors import InputError, excerpt
@@ -19,6 +19,9 @@ EMPTY = "\ud8ff"  # stands for an empty value, which is still a word
 _UNMASKS = {mask: chr(code) for code, mask in _MASKS.items()} | {ord(EMPTY): ""}
 _MATCH_TIME = "$$(".translate(_MASKS)
 _STRING = re.compile(r'"(?:\\"|[^"])*"')
+_REFERENCE = re.compile(r"\$\w*\(\s*(\w+)")
+_JOB_NUMBERS = ("cluster", "clusterid", "process", "procid")
+_COUNTERS = ("step", "row", "itemindex")
 _READ_AT_MATCH = frozenset(
     spelling
     for command in ("arguments", "environment", "shell", "initialdir", "input", "output", "error")
@@ -35,6 +38,19 @@ def queue_of(rows: Sequence[Mapping[str, object]], steps: int) -> Queue:
             raise InputError(cause, "Rename one, since a macro's name has no case.")
     items = [(index, [row.get(name) for name in variables]) for index, row in enumerate(rows)]
     return Queue(steps, variables, items, is_data=True)
+
+
+def refuse_hidden_numbers(columns: Iterable[str], texts: Iterable[str]) -> None:
+    """Refuses a macro that could mean either a column or one of the job's own numbers."""
+    used = {name for text in texts for name in _REFERENCE.findall(text)}
+    if "jobid" in map(str.lower, used):
+        used |= {"ClusterId", "ProcId"}
+    for column in columns:
+        key = column.lower()
+        for name in sorted(name for name in used if name.lower() == key):
+            if key in _JOB_NUMBERS or (key in _COUNTERS and name != column):
+                cause = f"$({name}) could be the job's own number or the items' column {column!r}"
+                raise InputError(cause, "Rename the column.")
 
 
 def masked(value: object) -> str:

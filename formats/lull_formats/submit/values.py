@@ -120,20 +120,21 @@ def _check_quotes(text: str) -> None:
 
 
 def arguments(text: str) -> dict[str, str]:
+    if text.startswith('"'):
+        return {"Arguments": quote(words.join_new(argument_list(text)))}
+    return {"Args": quote(" ".join(argument_list(text)))}
+
+
+def argument_list(text: str) -> list[str]:
     _check_quotes(text)
     if text.startswith('"'):
-        return {"Arguments": quote(words.join_new(words.split_new(_unquoted(text))))}
+        return words.split_new(_unquoted(text))
     if '"' in text.replace('\\"', ""):
         raise InputError(
             f"{excerpt(text)} has a double quote in the middle",
             "Put one pair around everything, and single quotes around words: \"a 'b c'\".",
         )
-    return {"Args": quote(" ".join(words.split_old(text.replace('\\"', '"'))))}
-
-
-def argument_list(text: str) -> list[str]:
-    ((name, literal),) = arguments(text).items()
-    return (words.split_old if name == "Args" else words.split_new)(classad.string_in(literal))
+    return words.split_old(text.replace('\\"', '"'))
 
 
 def environment(text: str) -> dict[str, str]:

@@ -1,9 +1,11 @@
 """Items as data, and what is kept of a description for a rerun."""
 
+import random
+
 import msgspec
 import pytest
 
-from lull_formats import classad
+from lull_formats import classad, words
 from lull_formats.errors import InputError
 from lull_formats.submit import Description, Options, Submitter, argv_of
 from lull_formats.submit.credentials import credentials_in
@@ -57,6 +59,41 @@ def test_an_items_value_is_one_variable(expand, environment):
     rows = map(jobs.environments.row, range(len(AWKWARD)))
     found = [Expansion({}, {}, 0).of_environment(row) for row in rows]
     assert found == [{"X": text, "Y": "1"} for text in AWKWARD]
+
+
+def test_any_value_arrives_whole_in_any_template(expand):
+    chance = random.Random(1)
+
+    def text(pieces):
+        return "".join(chance.choices(pieces, k=chance.randrange(5)))
+
+    def quoted(template):
+        return '"' + words.join_new(template).replace('"', '""') + '"'
+
+    for _ in range(100):
+        values = [text([*AWKWARD, *"\t\r'\\|;é"]) for _ in range(5)]
+        template = [text(["$(x)", "$(x)", "$1", *"\"'\\ ;é="]) for _ in range(3)]
+        variables = quoted(f"V{n}={word}" for n, word in enumerate(template))
+        items = [{"x": value} for value in values]
+        jobs = with_items(expand, items, arguments=quoted(template), environment=variables)
+        for proc, value in enumerate(values):
+            expected = [word.replace("$(x)", value) for word in template]
+            found = Expansion({}, {}, 0).of_environment(jobs.environments.row(proc))
+            assert argv(jobs, proc) == expected == [found[f"V{n}"] for n in range(3)]
+    jobs = with_items(expand, [{"x": "São Paulo"}], arguments='a\\"b $(x)')
+    assert argv(jobs, 0) == ['a"b', "São Paulo"]
+
+
+@pytest.mark.parametrize(
+    ("name", "macro"),
+    [("cluster", "$(Cluster)"), ("process", "$INT(process)"), ("procid", "$(JobId)")],
+)
+def test_a_column_never_replaces_a_jobs_number(expand, name, macro):
+    items = [{name: 5, "step": 9}] * 2
+    for output in (macro, "$(Step)"):
+        with pytest.raises(InputError, match="Rename the column"):
+            with_items(expand, items, output=output)
+    assert column(with_items(expand, items, output="$(step).$(Row)"), "Out") == ["9.0", "9.1"]
 
 
 def test_an_items_value_stays_inside_its_string(expand):
