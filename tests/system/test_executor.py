@@ -229,7 +229,7 @@ def test_progress_is_shown_on_request(executor, capsys):
     [
         ({"executable": "x"}, "decides executable itself"),
         ({"request_memroy": "1GB"}, "Did you mean request_memory"),
-        ({"max_workers": 4}, "'max_workers = 4' is no submit command"),
+        ({"max_workers": 4}, "'max_workers = 4' is no submit command. The pool decides"),
         ({"request_cpus": 0}, "at least 1"),
         ({"name": ".."}, "cannot be an executor's name"),
         ({"pool": 3}, "is not a pool"),
@@ -296,8 +296,16 @@ def test_a_program_waits_for_its_calls_before_it_exits(shared):
     assert list(shared.home.glob("executor/temporary/*")) == []
 
 
-def test_ctrl_c_removes_the_jobs(shared, pool):
-    text = "import lull, time\nwith lull.Executor() as e:\n    e.submit(time.sleep, 600)"
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "with lull.Executor() as e: e.submit(time.sleep, 600)",
+        "lull.Executor().submit(time.sleep, 600).result()",
+        "lull.Executor().submit(time.sleep, 600)",
+    ],
+)
+def test_ctrl_c_removes_the_jobs(shared, pool, ending):
+    text = f"import lull, time\n{ending}"
     with shared.start(sys.executable, shared.write("script.py", text)) as script:
         wait_until(lambda: pool.queue(constraint="NumJobStarts > 0"))
         script.send_signal(signal.SIGINT)
@@ -367,6 +375,98 @@ def test_a_name_repeats_calls_that_raised_and_tells_equal_calls_apart(pool, tmp_
     (tmp_path / "input").write_text("there")
     again, reading = run()
     assert (again, reading.result()) == (draws, "there")
+
+
+CHANGING = """
+import functools, importlib, os, sys
+import lull
+from cached import version
+
+transfer, seed, memory = sys.argv[1:]
+
+def late(name):
+    return importlib.import_module(name).VERSION, os.urandom(4).hex()
+
+options = {"name": f"changing-{transfer}", "should_transfer_files": transfer}
+with lull.Executor(environment={"SEED": seed}, request_memory=memory, **options) as executor:
+    calls = [(version,), (os.getenv, "SEED"), (late, "plugin")]
+    first, second, third = [future.result() for future in [executor.submit(*c) for c in calls]]
+print(first, second, *third)
+"""
+
+
+@both_ways
+def test_a_name_notices_cached_functions_late_imports_and_the_environment(shared, pool, transfer):
+    def run(version, seed, memory):
+        cached = f"import functools\n@functools.cache\ndef version(): return {version}"
+        shared.write("cached.py", cached)
+        shared.write("plugin.py", f"VERSION = {version}")
+        return python(shared, CHANGING, transfer, seed, memory).stdout.split()
+
+    assert run(1, "a", 200) == run(1, "a", 300)
+    assert run(22, "a", 200)[:3] == ["22", "a", "22"]
+    assert run(22, "b", 200)[:3] == ["22", "b", "22"]
+
+
+EDITED = """
+import pathlib
+import lull
+import model
+
+with lull.Executor(should_transfer_files="NO", requirements="false") as executor:
+    results = executor.map(model.read, range(2))
+    pathlib.Path("model/inner.py").write_text("VERSION = 'edited'")
+    (pool := lull.connect()).edit(*pool.queue(), Requirements="true")
+    print(*results)
+"""
+
+
+def test_jobs_in_place_have_the_modules_as_they_were_at_submission(shared, pool):
+    read = "def read(n):\n    from .inner import VERSION\n"
+    read += "    return VERSION + open(__file__.replace('__init__.py', 'data')).read()"
+    shared.write("model/__init__.py", read)
+    shared.write("model/inner.py", "VERSION = 'first'")
+    shared.write("model/data", "!")
+    assert python(shared, EDITED).stdout == "first! first!\n"
+
+
+def test_calls_that_share_a_job_do_not_share_their_arguments(executor):
+    class Box(list):
+        pass
+
+    def grow(box, holder):
+        box.append(1)
+        return len(box), holder[0] is box, type(box)
+
+    box = Box()
+    results = executor.map(grow, [box] * 5, [[box] for _ in range(5)], chunksize=5)
+    assert list(results) == [(1, True, Box)] * 5
+
+
+OF_THE_SCRIPT = """
+import functools, multiprocessing
+import lull
+
+@functools.cache
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+def square(n):
+    return n * n
+
+def work():
+    with multiprocessing.Pool(2) as processes:
+        return fib(80), processes.map(square, [2, 3]), open("data/in.txt").read()
+
+options = {"should_transfer_files": "YES", "transfer_input_files": ["data/in.txt"]}
+with lull.Executor(name="script", **options) as executor:
+    print(*executor.submit(work).result())
+"""
+
+
+def test_a_call_has_caches_processes_and_relative_paths_as_at_home(shared, pool):
+    shared.write("data/in.txt", "text")
+    assert python(shared, OF_THE_SCRIPT).stdout == "23416728348467685 [4, 9] text\n"
 
 
 def test_dask_computes_on_the_pool(executor):

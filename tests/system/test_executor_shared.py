@@ -66,6 +66,25 @@ def test_a_call_finds_its_callers_packages_and_modules(site, desktop):
     assert done.stderr.count("packing") == (desktop == "far")
 
 
+INSTALLING = """
+import importlib, site, sys
+sys.path.append("{packages}")
+import lull
+
+with lull.Executor(requirements='Machine == "far"') as executor:
+    executor.submit(abs, 1).result()
+    with open(site.getsitepackages()[0] + "/added.py", "w") as file:
+        file.write("NAME = 'added'")
+    print(executor.submit(lambda: importlib.import_module("added").NAME).result())
+"""
+
+
+def test_a_package_that_is_installed_meanwhile_goes_along(site):
+    prepare(site, "cy")
+    site.write("cy", "script.py", INSTALLING.format(packages=site.packages))
+    assert site.near.run("venv/bin/python", "script.py", user="cy").stdout == "added\n"
+
+
 def test_a_machine_without_a_worker_fetches_its_results(site):
     prepare(site, "bob")
     token = site.server.json("user", "add", "bob")["token"]

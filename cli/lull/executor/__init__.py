@@ -54,7 +54,9 @@ class Executor(concurrent.futures.Executor):
         self._workspace = workspace = Workspace(name)
         self._jobs = Jobs(session, commands, workspace.scratch)
         self._collector = Collector(session, workspace)
-        self._earlier = workspace.kept and earlier_runs.EarlierRuns(session, workspace.kept)
+        self._earlier = workspace.kept and earlier_runs.EarlierRuns(
+            session, workspace.kept, self._jobs.surroundings()
+        )
         self._lock = threading.RLock()
         self._is_shut_down = False
 
@@ -124,8 +126,7 @@ class Executor(concurrent.futures.Executor):
         try:
             self.shutdown(wait=not isinstance(error, KeyboardInterrupt))
         finally:
-            for future in self._collector.futures():
-                future.cancel()
+            self._collector.cancel_all()
             self.shutdown()
 
     def _start(self, fn: Callable[..., object], calls: list[Call], chunksize: int | None) -> None:
@@ -155,16 +156,16 @@ class Executor(concurrent.futures.Executor):
         pickled = Pickled(function, [*zip(map(len, parts), arguments, strict=True)])
         folder = self._workspace.new_folder()
         try:
-            cluster = self._jobs.submit(folder, pickled)
+            jobs = self._jobs.submit(folder, pickled)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         try:
             if self._earlier:
-                earlier_runs.write_index(folder, parts, cluster)
+                earlier_runs.write_index(folder, parts, jobs)
         finally:
             self._collector.add(
-                Batch(ids.job_id(cluster, proc), folder, _futures_of(part), classes)
+                Batch(ids.job_id(jobs.cluster, proc), folder, _futures_of(part), classes)
                 for proc, part in enumerate(parts)
             )
 

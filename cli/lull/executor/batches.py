@@ -91,6 +91,8 @@ class Batch:
         with suppress(FileNotFoundError), self.file("results").open("rb") as file:
             file.seek(self._offset)
             for index, kind, payload in runner.read_outcomes(file):
+                if kind == runner.IMPORTS:
+                    continue
                 if (future := self.futures.pop(index, None)) and not future.done():
                     with suppress(InvalidStateError):  # it was cancelled just now
                         self._resolve(future, kind, payload)

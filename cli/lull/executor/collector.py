@@ -1,6 +1,8 @@
 """One thread that follows all of an executor's jobs, and resolves their futures."""
 
+import atexit
 import math
+import sys
 import threading
 import time
 from collections import Counter
@@ -26,6 +28,11 @@ _GRACE_S = 10.0  # for a job to end by itself once all its results are here
 _LEAVING_S = 2.0  # for a removed job to stop
 
 _Target = tuple[int, int | None]
+
+
+def _has_ended_by_ctrl_c() -> bool:
+    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    return is_interrupted and not hasattr(sys, "ps1") and not threading.main_thread().is_alive()
 
 
 class Collector:
@@ -60,6 +67,17 @@ class Collector:
             if self._batches and not self._thread:
                 self._thread = threading.Thread(target=self._run, name="lull", daemon=False)
                 self._thread.start()
+                atexit.register(self._cancel_and_join)
+
+    def _cancel_and_join(self) -> None:
+        """The thread is still there at exit only if Ctrl-C has ended the wait for it."""
+        if (thread := self._thread) and thread.is_alive():  # which it is not in a forked child
+            self.cancel_all()
+            self.join()
+
+    def cancel_all(self) -> None:
+        for future in self.futures():
+            future.cancel()
 
     def _note_cancelled(self, batch: Batch) -> None:
         with self._lock:
@@ -86,8 +104,11 @@ class Collector:
             with self._lock:
                 if not self._batches:
                     self._thread = None
+                    atexit.unregister(self._cancel_and_join)
                     break
             try:
+                if _has_ended_by_ctrl_c():
+                    self.cancel_all()
                 self._turn()
                 self._down_since = None
             except PoolDown as down:

@@ -98,10 +98,13 @@ class Fingerprints:
                 name: one for name, one in sorted(vars(value).items()) if name not in _INCIDENTAL
             }
             return [value.__qualname__, value.__bases__, own]
+        if pickles.is_cached_by_value(value):
+            return [value.__wrapped__]
         reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-        if isinstance(reduced, str):
-            return [getattr(value, "__module__", None), reduced]
+        if isinstance(reduced, str):  # the name by which a job imports it
+            module = getattr(value, "__module__", None) or ""
+            return [module, reduced, self._module(module)]
         return [list(one) if isinstance(one, Iterator) else one for one in reduced]
 
     def _module(self, name: str) -> bytes:

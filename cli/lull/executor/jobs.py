@@ -38,13 +38,30 @@ _OWN = (
 _FILE_LISTS = ("transfer_input_files", "transfer_output_files")
 _REMAPS, _MODE = "transfer_output_remaps", "should_transfer_files"
 _ENVIRONMENT, _IMAGES = "software_environment", ("container_image", "docker_image")
-_READ_HERE = (*_OWN, *_FILE_LISTS, *_IMAGES, _REMAPS, _MODE, _ENVIRONMENT, "output", "error")
+_RELATIVE = "preserve_relative_paths"
+_READ_HERE = (
+    *(*_OWN, *_FILE_LISTS, *_IMAGES),
+    *(_REMAPS, _MODE, _ENVIRONMENT, _RELATIVE, "output", "error"),
+)
 _EACH = "$(ProcId)"
+_CHANGE_RESULTS = (*_IMAGES, _ENVIRONMENT, _FILE_LISTS[0], "initialdir", "input")
+# What `getenv` takes from a login or a terminal, and so differs whenever a script is run again.
+_OF_THE_SESSION = re.compile(
+    r"_|(OLD)?PWD|SHLVL|DISPLAY|XAUTHORITY|WINDOW(ID)?|STY|LINES|COLUMNS|KRB5CCNAME|GPG_TTY"
+    r"|INVOCATION_ID|JOURNAL_STREAM|SESSION_MANAGER|SECURITYSESSIONID|COLORTERM"
+    r"|(SSH|XDG|DBUS|TMUX|TERM|ITERM|GNOME|KONSOLE|KITTY|WAYLAND|SYSTEMD|VSCODE|JPY|WT)(_.*)?"
+)
+_NO_WORKERS = "The pool decides how many jobs run at once. Leave it out."
 
 
 class Pickled(NamedTuple):
     function: bytes
     batches: list[tuple[int, bytes]]  # each job's number of calls, and their arguments
+
+
+class Submitted(NamedTuple):
+    cluster: int
+    modules: local_modules.Locations
 
 
 class _Plan(NamedTuple):
@@ -60,17 +77,31 @@ class Jobs:
         self._is_in_container = any(name in self._commands for name in _IMAGES)
         self._has_own_software = self._is_in_container or _ENVIRONMENT in self._commands
         self._warned: set[str] = set()
-        self._software: software.Known = {}  # an environment is looked through only once
+        self._software: software.Known = {}  # until a package is installed
+        self._software_version: list[int] = []
         self._plan: _Plan | None = None
         for warning in self._trial().warnings:
             if "' was unused. " in warning:
                 cause, _, advice = warning.partition(": ")[2].partition(" was unused. ")
+                advice = _NO_WORKERS if "'max_workers = " in cause else advice
                 raise InputError(f"{cause.removeprefix('the line ')} is no submit command", advice)
 
     @property
     def slots(self) -> int:
         """How many of these jobs the pool could run at once."""
         return self._current_plan().slots
+
+    def surroundings(self) -> object:
+        """What the submit commands give to a call, and so may change its result."""
+        given = {name.lower(): str(value) for name, value in self._commands.items()}
+        commands = [[given[s] for s in spellings(name) if s in given] for name in _CHANGE_RESULTS]
+        variables = self._trial().environments.row(0).items()
+        named = str([given.get(spelling) for spelling in spellings("environment")])
+        return commands, sorted(
+            (name, value)
+            for name, value in variables
+            if not _OF_THE_SESSION.fullmatch(name) or re.search(rf"\b{re.escape(name)}\b", named)
+        )
 
     def _program(self) -> dict[str, object]:
         if self._has_own_software:
@@ -105,48 +136,70 @@ class Jobs:
         is_shared = bool(self._session.token.authority)
         return is_shared and file_mode.decide(job, machines, this_machine.name()).by_transfer
 
-    def submit(self, folder: Path, pickled: Pickled) -> int:
-        """Writes the jobs' files into the folder, and returns the number of their cluster."""
+    def submit(self, folder: Path, pickled: Pickled) -> Submitted:
+        """Writes the jobs' files into the folder, and queues their cluster."""
         setup: dict[str, object] = {
             "version": "{}.{}".format(*sys.version_info),
             "function": pickled.function,
+            "ignored": [*local_modules.LULLS, *_PICKLER],
         }
-        prepare = self._by_transfer if self._current_plan().by_transfer else self._in_place
+        by_transfer = self._current_plan().by_transfer
+        prepare = self._by_transfer if by_transfer else self._in_place
+        pickles = [pickled.function, *(arguments for _, arguments in pickled.batches)]
+        at_hand = () if by_transfer else local_modules.LULLS
+        modules = local_modules.with_imports(local_modules.imported(), pickles, but=at_hand)
         commands = {
             "output": _each_jobs(folder, "out"),
             "error": _each_jobs(folder, "err"),
             f"+{MARK}": classad.quote(folder.name),
-            **prepare(folder, pickled, setup),
+            **prepare(folder, pickled, modules, setup),
         }
         (folder / RUNNER).write_bytes(Path(runner.__file__).read_bytes())
         (folder / SETUP).write_bytes(pickle.dumps(setup, protocol=4))
         for proc, batch in enumerate(pickled.batches):
             job_file(folder, "calls", proc).write_bytes(pickle.dumps(batch, protocol=4))
-        return self._send(submission.from_commands(commands, len(pickled.batches)))
+        cluster = self._send(submission.from_commands(commands, len(pickled.batches)))
+        return Submitted(cluster, modules)
 
     def _in_place(
-        self, folder: Path, pickled: Pickled, setup: dict[str, object]
+        self,
+        folder: Path,
+        pickled: Pickled,
+        modules: local_modules.Locations,
+        setup: dict[str, object],
     ) -> dict[str, object]:
         local = local_modules.local_folders()
         setup |= {"archive": "", "batch_s": 0, "locations": local_modules.imported() | _PICKLER}
+        snapshot = str(local_modules.packed(modules, self._scratch, True)) if modules else ""
+        setup["snapshot"] = snapshot
         setup["path"] = local if self._has_own_software else local_modules.search_path()
         for proc in range(len(pickled.batches)):  # NFS would remember that the file is missing
             job_file(folder, "results", proc).touch()
         files = [literally(str(folder / name)) for name in (RUNNER, SETUP)]
         files += [_each_jobs(folder, kind) for kind in ("calls", "results")]
         # The runner ignores the last arguments. A job's private /tmp shows the paths that it names.
-        arguments = [*files, *map(literally, local)]
+        arguments = [*files, *map(literally, filter(None, [snapshot, *local]))]
         own = {name: text for name, text in self._commands.items() if name not in _FILE_LISTS}
         return own | self._program() | {"arguments": arguments, _MODE: "NO"}
 
     def _by_transfer(
-        self, folder: Path, pickled: Pickled, setup: dict[str, object]
+        self,
+        folder: Path,
+        pickled: Pickled,
+        modules: local_modules.Locations,
+        setup: dict[str, object],
     ) -> dict[str, object]:
-        pickles = [pickled.function, *(arguments for _, arguments in pickled.batches)]
-        modules = local_modules.with_imports(local_modules.imported(), pickles) | _PICKLER
+        modules = modules | _PICKLER
         if not self._has_own_software:
             modules = local_modules.without_installed_lull(modules)
+        if large := local_modules.left_out(modules):
+            files = str(large[0]) + f" and {len(large) - 1} more" * (len(large) > 1)
+            self._warn(
+                f"a package's data files of over 1 MB do not go along: {files}. "
+                "If the calls need them, install the package in your environment."
+            )
         archive = local_modules.packed(modules, self._scratch)
+        setup["snapshot"] = ""
         saves = any(count > 1 for count, _ in pickled.batches) and not self._trial().ads.has(
             "WantCheckpoint"
         )
@@ -155,6 +208,7 @@ class Jobs:
         inputs = [without_macros(str(path)) for path in (folder / RUNNER, folder / SETUP, archive)]
         remap = results + " = " + re.sub("([;=])", r"\\\1", _each_jobs(folder, "results"))
         commands = self._commands | self._program()
+        commands.setdefault(_RELATIVE, True)  # so that a call finds its inputs as it does in place
         commands |= {"arguments": [RUNNER, SETUP, calls, results], _MODE: "YES"}
         _extend(commands, _FILE_LISTS[0], ", ", *inputs, _each_jobs(folder, "calls"))
         _extend(commands, _REMAPS, "; ", remap)
@@ -171,6 +225,9 @@ class Jobs:
         checked = description.expand(cluster=1)
         for warning in checked.warnings:
             self._warn(warning)
+        version = local_modules.installed_version(str(self._commands.get(_ENVIRONMENT, "")))
+        if version != self._software_version:
+            self._software, self._software_version = {}, version
         return submission.submit(
             self._session, description, checked, self._warn, known=self._software
         ).id

@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
+from lull.executor import runner
 from lull_formats.errors import InputError
 
 Locations = dict[str, str]  # the file or the folder of each top-level module
@@ -20,7 +21,7 @@ Locations = dict[str, str]  # the file or the folder of each top-level module
 LARGEST_DATA_BYTES = 2**20
 MOST_BYTES = 256 * 2**20
 _SCANNED_BYTES = 2**20  # of a pickle, in which code mostly comes before data
-_LULLS = (
+LULLS = (
     *("lull", "lull_dashboards", "lull_events", "lull_formats"),
     *("lull_pinning", "lull_services", "lull_workers"),
 )
@@ -44,7 +45,16 @@ def _is_local(path: str) -> bool:
 def without_installed_lull(modules: Locations) -> Locations:
     """An editable Lull looks local, but the caller's environment brings it."""
     is_installed = any(any(Path(one).glob("lull_pool-*")) for one in _installed_folders())
-    return {n: place for n, place in modules.items() if not (is_installed and n in _LULLS)}
+    return {n: place for n, place in modules.items() if not (is_installed and n in LULLS)}
+
+
+def installed_version(environment: str | None) -> list[int]:
+    """Changes when a package is installed in that environment, or else in the caller's."""
+    paths = [*map(Path, _installed_folders())]
+    if environment:
+        top = Path(os.path.expanduser(environment))
+        paths = [top, *top.glob("lib/python*/site-packages")]
+    return [path.stat().st_mtime_ns for path in paths if os.path.exists(path)]
 
 
 def search_path() -> list[str]:
@@ -66,7 +76,7 @@ def location(name: str) -> str | None:
 
 def imported() -> Locations:
     """The local modules that are imported, but for Lull's, which no job needs."""
-    names = (n for n in list(sys.modules) if "." not in n and n not in _LULLS)
+    names = (n for n in list(sys.modules) if "." not in n and n not in LULLS)
     return {name: place for name in names if (place := location(name))}
 
 
@@ -84,12 +94,14 @@ def not_imported() -> Locations:
     return found
 
 
-def with_imports(modules: Locations, pickles: Iterable[bytes] = ()) -> Locations:
+def with_imports(
+    modules: Locations, pickles: Iterable[bytes] = (), but: Iterable[str] = ()
+) -> Locations:
     """Adds the local modules that these import, even late, and those that the pickles name."""
     importable, found, pending = not_imported(), dict(modules), list(modules.values())
 
     def add(names: Iterable[str]) -> None:
-        for name in set(names) - found.keys():
+        for name in set(names).difference(found, but):
             if place := location(name) or importable.get(name):
                 found[name] = place
                 pending.append(place)
@@ -122,6 +134,19 @@ def _imports_in(path: Path, version: int) -> set[str]:
 
 def files_of(place: str) -> Iterator[Path]:
     """A module's code, and the small data files of a package that has an `__init__.py`."""
+    return (path for path in _all_files_of(place) if not _is_large_data(path))
+
+
+def left_out(modules: Locations) -> list[Path]:
+    files = (path for place in modules.values() for path in _all_files_of(place))
+    return list(filter(_is_large_data, files))
+
+
+def _is_large_data(path: Path) -> bool:
+    return path.suffix not in _CODE and path.stat().st_size > LARGEST_DATA_BYTES
+
+
+def _all_files_of(place: str) -> Iterator[Path]:
     if not os.path.isdir(place):
         yield Path(place)
     has_data = os.path.exists(os.path.join(place, "__init__.py"))
@@ -132,9 +157,7 @@ def files_of(place: str) -> Iterator[Path]:
             below.clear()
             continue
         for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
-            if path.is_file() and (
-                path.suffix in _CODE or (has_data and path.stat().st_size <= LARGEST_DATA_BYTES)
-            ):
+            if (has_data or path.suffix in _CODE) and path.is_file():
                 yield path
 
 
@@ -149,14 +172,43 @@ def code_digest(name: str, place: str) -> bytes:
     """Changes with the code of the module, and of the local modules that it imports."""
     digest = hashlib.sha256()
     for member, path in _members(with_imports({name: place})):
-        if path.suffix in _CODE and member.partition("/")[0] not in _LULLS:
+        if path.suffix in _CODE and member.partition("/")[0] not in LULLS:
             digest.update(os.fsencode(member) + hashlib.sha256(path.read_bytes()).digest())
     return digest.digest()
 
 
-def packed(modules: Locations, folder: Path) -> Path:
+def code_version(modules: Locations) -> str:
+    """Changes when a file of the modules' code is written."""
+    code = [(member, path) for member, path in _members(modules) if path.suffix in _CODE]
+    versions = [(member, path.stat().st_mtime_ns) for member, path in code if path.exists()]
+    return hashlib.sha256(ascii(versions).encode()).hexdigest()
+
+
+class Sources:
+    """Tells whether the modules that a job has imported are still the same."""
+
+    def __init__(self) -> None:
+        self._not_imported = not_imported()
+        self._digests: dict[tuple[str, str], bytes | None] = {}
+
+    def has_changed(self, module: str, file_in_job: str, digest: bytes) -> bool:
+        if (key := (module, file_in_job)) not in self._digests:
+            self._digests[key] = None
+            with suppress(OSError):
+                self._digests[key] = hashlib.sha256(self._file(*key).read_bytes()).digest()
+        return self._digests[key] != digest
+
+    def _file(self, module: str, file_in_job: str) -> Path:
+        top = module.partition(".")[0]
+        if not (place := location(top) or self._not_imported.get(top)):
+            return Path(file_in_job)
+        return Path(place, runner.member_of(module, file_in_job).partition("/")[2])
+
+
+def packed(modules: Locations, folder: Path, only_source: bool = False) -> Path:
     """A zip file of the modules. It is written again only if one of their files has changed."""
-    members = {member: (path, path.stat()) for member, path in _members(modules)}
+    wanted = (one for one in _members(modules) if not only_source or one[1].suffix == ".py")
+    members = {member: (path, path.stat()) for member, path in wanted}
     if sum(status.st_size for _, status in members.values()) > MOST_BYTES:
         largest = max(members.values(), key=lambda one: one[1].st_size)[0]
         cause = f"your own modules take over {MOST_BYTES // 2**20} MB, with files such as {largest}"

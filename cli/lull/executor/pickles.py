@@ -1,10 +1,12 @@
 """Pickles calls for their jobs, and unpickles what the jobs return."""
 
+import functools
 import io
 import linecache
 import marshal
 import pickle
 import re
+import sys
 from types import CodeType
 from typing import Any
 
@@ -24,14 +26,40 @@ def note_class(thing: object, classes: Classes) -> None:
         classes.setdefault(f"{thing.__module__}.{thing.__qualname__}", thing)
 
 
+def is_cached_by_value(thing: Any) -> bool:
+    """Whether it is a function under `functools.cache` that no job could import."""
+    if not isinstance(thing, functools._lru_cache_wrapper):
+        return False
+    module, name = thing.__module__, getattr(thing, "__qualname__", "")
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return module == "__main__" or found is not thing
+
+
+class _CacheDecorator:
+    """Is unpickled as `functools.lru_cache(...)`."""
+
+    def __init__(self, cached: Any) -> None:
+        self._parameters = cached.cache_parameters()
+
+    def __call__(self) -> None:
+        """Only lets pickle take it for a function."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.lru_cache, (self._parameters["maxsize"], self._parameters["typed"])
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, classes: Classes) -> None:
         super().__init__(file)
         self._classes = classes
 
-    def reducer_override(self, thing: object) -> Any:
+    def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, CodeType):  # cloudpickle would drop the file's name from tracebacks
             return marshal.loads, (marshal.dumps(thing),)
+        if is_cached_by_value(thing):
+            return _CacheDecorator(thing), (thing.__wrapped__,)
         note_class(thing, self._classes)
         return super().reducer_override(thing)
 

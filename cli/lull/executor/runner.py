@@ -6,6 +6,7 @@ again skips the calls whose outcomes are in that file.
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import pickle
@@ -14,11 +15,14 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from importlib.machinery import ModuleSpec
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
+from types import CodeType, FunctionType
 from typing import Any, BinaryIO
 
 VALUE, ERROR, FAILURE = range(3)  # the call returned, it raised, or its outcome cannot be sent
+IMPORTS = 3  # no outcome: the name, file and digest of local modules that the job has imported
 CHECKPOINT_CODE = 85
 
 _USUAL_START_S = 3
@@ -64,7 +68,57 @@ class _Finder:
         return namespace
 
 
-def _provide_modules(setup: dict[str, Any]) -> None:
+class _FixedSource(SourceFileLoader):
+    """Runs the given source. `__file__` stays the real file, beside which data may lie."""
+
+    source = b""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.source, self.path, "exec", dont_inherit=True)
+
+
+class _LocalModules:
+    """Gives local modules the source that they had at submission, and notes which are imported."""
+
+    def __init__(self, snapshot: str, ignored: list[str]) -> None:
+        self.unreported: list[tuple[str, str, bytes]] = []
+        self._ignored = ignored
+        self._sources: dict[str, bytes] = {}
+        if snapshot:
+            import zipfile
+
+            with zipfile.ZipFile(snapshot) as archive:
+                self._sources = {name: archive.read(name) for name in archive.namelist()}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name.partition(".")[0] in self._ignored:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (one.find_spec(name, path, target) for one in later if hasattr(one, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and type(spec.loader) is SourceFileLoader and _is_local(file := spec.loader.path):
+            member = member_of(name, file)
+            source = (
+                self._sources[member] if member in self._sources else spec.loader.get_data(file)
+            )
+            spec.loader = loader = _FixedSource(name, file)
+            loader.source = source
+            self.unreported.append((name, file, hashlib.sha256(source).digest()))
+        return spec
+
+
+def member_of(module: str, file: str) -> str:
+    """The path of a module's file, from the folder that has its top-level package."""
+    is_package = os.path.basename(file) == "__init__.py"
+    return module.replace(".", "/") + "/__init__" * is_package + ".py"
+
+
+def _is_local(file: str) -> bool:
+    is_standard = file.startswith(os.path.dirname(os.__file__) + os.sep)
+    return not is_standard and {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+
+
+def _provide_modules(setup: dict[str, Any]) -> _LocalModules:
     sys.path[:1] = setup["path"]
     if setup["archive"]:
         import tempfile
@@ -75,7 +129,48 @@ def _provide_modules(setup: dict[str, Any]) -> None:
             archive.extractall(sys.path[0])
     # Both ends need the same cloudpickle. The other locations are for what the path lacks.
     pickler = {name: place for name, place in setup["locations"].items() if name == "cloudpickle"}
-    sys.meta_path[:] = [_Finder(pickler), *sys.meta_path, _Finder(setup["locations"])]
+    local = _LocalModules(setup["snapshot"], setup["ignored"])
+    sys.meta_path[:] = [_Finder(pickler), local, *sys.meta_path, _Finder(setup["locations"])]
+    return local
+
+
+def _teach_multiprocessing() -> None:
+    """Lets a call pass the script's functions to further processes, though no module has them."""
+    from multiprocessing.reduction import ForkingPickler
+
+    import cloudpickle
+
+    def by_value(pickler: object, thing: object) -> Any:
+        if isinstance(thing, (type, FunctionType)) and thing.__module__ == "__main__":
+            return pickle.loads, (cloudpickle.dumps(thing),)
+        return NotImplemented
+
+    ForkingPickler.reducer_override = by_value  # type: ignore[method-assign]
+
+
+_NOT_COPIED: dict[int, object] = {}
+
+
+def _not_copied(key: int) -> object:
+    return _NOT_COPIED[key]
+
+
+def _copier() -> Callable[[Any], Any]:
+    """Copies as pickling does, but classes and code stay themselves."""
+    import cloudpickle
+
+    class Copier(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: object) -> Any:
+            if isinstance(thing, (type, CodeType)):
+                _NOT_COPIED[id(thing)] = thing
+                return _not_copied, (id(thing),)
+            return NotImplemented if thing is _not_copied else super().reducer_override(thing)
+
+    def copy(value: object) -> Any:
+        Copier(file := io.BytesIO()).dump(value)
+        return pickle.loads(file.getbuffer())
+
+    return copy
 
 
 def _pickler_with(class_names: dict[int, str]) -> Callable[[BinaryIO], pickle.Pickler]:
@@ -94,7 +189,7 @@ class _Caller:
         self._class_names: dict[int, str] = {}
         self._classes: list[type] = []  # which keeps their ids from being used again
         self._not_loaded: tuple[int, bytes] | None = None
-        self._pickler = _pickler_with(self._class_names)
+        self._pickler, self._copy = _pickler_with(self._class_names), _copier()
         try:
             self._function, self._arguments = self._load(function), self._load(arguments)
         except BaseException as error:
@@ -115,6 +210,9 @@ class _Caller:
         if self._not_loaded:
             return self._not_loaded
         (args, kwargs), self._arguments[index] = self._arguments[index], None
+        if index + 1 < len(self._arguments):  # later calls may have the same objects
+            with suppress(Exception):  # such as a connection, which unpickling has opened
+                args, kwargs = self._copy((args, kwargs))
         try:
             value = self._function(*args, **kwargs)
         except BaseException as error:
@@ -178,16 +276,21 @@ def main(setup_path: str, calls_path: str, results_path: str) -> int:
     setup, (count, arguments) = _load(setup_path), _load(calls_path)
     if (version := "{}.{}".format(*sys.version_info)) != setup["version"]:
         sys.exit(f"The job has Python {version}, but its calls need {setup['version']}.")
-    _provide_modules(setup)
+    local = _provide_modules(setup)
+    _teach_multiprocessing()
     caller = _Caller(setup.pop("function"), arguments)
     # Starting again after a checkpoint should cost little beside the work.
     batch_s = setup["batch_s"] * max((time.monotonic() - began) / _USUAL_START_S, 1)
     with open(results_path, "a+b") as results:
         results.seek(0)
-        done = {index for index, _, _ in read_outcomes(results)}
+        done = {index for index, kind, _ in read_outcomes(results) if kind != IMPORTS}
         results.truncate()  # an outcome that was cut off
         for index in sorted(set(range(count)) - done):
-            _write(results, index, *caller.call(index))
+            outcome = caller.call(index)
+            if local.unreported:
+                imports, local.unreported = local.unreported, []
+                _write(results, index, IMPORTS, pickle.dumps(imports))
+            _write(results, index, *outcome)
             if batch_s and index + 1 < count and time.monotonic() - began > batch_s:
                 return CHECKPOINT_CODE
     return 0

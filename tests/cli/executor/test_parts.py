@@ -136,3 +136,7 @@ def test_too_much_code_is_refused(project, monkeypatch):
     monkeypatch.setattr(local_modules, "MOST_BYTES", 10)
     with pytest.raises(InputError, match=r"such as .*direct\.py"):
         local_modules.packed({"direct": str(project / "direct.py")}, project)
+
+
+def test_data_that_is_too_large_to_go_along_is_named(project):
+    assert local_modules.left_out({"pack": str(project / "pack")}) == [project / "pack/large.csv"]
