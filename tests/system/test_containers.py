@@ -204,7 +204,7 @@ def test_a_registry_with_a_password(lab, tmp_path, monkeypatch):
         login = {"USERNAME": containers.USER, "PASSWORD": containers.PASSWORD}
         login = {f"APPTAINER_DOCKER_{name}": text for name, text in login.items()}
         docker, oras = (
-            closed.push("a", lab.folder / "folder"),
+            closed.push("lab/app", lab.folder / "folder"),
             f"oras://{closed.address}/lab/image:1",
         )
         containers.run_apptainer("push", "--no-https", lab.folder / "image.sif", oras, **login)
