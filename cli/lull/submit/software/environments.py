@@ -5,7 +5,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from lull.submit.software import archive, builds, contents, recipes, store
+from lull.submit.software import archive, contents, recipes, store
 from lull.submit.software.archive import Members
 from lull.submit.software.store import Packed
 from lull_formats.errors import InputError
@@ -38,6 +38,8 @@ def _of_folder(path: str, notify: Callable[[str], None]) -> Packed:
 
 def _built(path: str, notify: Callable[[str], None]) -> Packed:
     def build(to: Path) -> int:
+        from lull.submit.software import builds  # asyncio is slow to import
+
         notify(f"building the environment of {path}. That is done again only when it changes.")
         builds.build(recipe, prefix := to.with_name("environment"))
         return _write(contents.members_of(str(prefix)), to)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-import yaml
 from msgspec import Struct
 
 from lull.submit.software import projects, store
@@ -79,6 +78,8 @@ def _python_beside(file: Path) -> str:
 
 
 def _of_environment_file(file: Path, text: str) -> Recipe:
+    import yaml  # which is slow to import
+
     try:
         found = msgspec.convert(yaml.safe_load(text), _EnvironmentFile)
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
