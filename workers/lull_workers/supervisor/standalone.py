@@ -15,7 +15,7 @@ from lull_workers.runtimes.interface import Context
 from lull_workers.supervisor.loop import Supervisor
 from lull_workers.supervisor.signals import Signals
 from lull_workers.supervisor.worker_link import WorkerLink
-from lull_workers.system import addresses, local_socket, program
+from lull_workers.system import IS_LINUX, addresses, local_socket, program
 from lull_workers.system.generic.channel import Channel
 from lull_workers.system.linux.job_cgroups import JobCgroups
 
@@ -26,7 +26,8 @@ def _connect() -> Link:
 
 def supervise(spec: LaunchSpec, journal: int) -> None:
     worker = WorkerLink((spec.job, spec.attempt), None, _connect, journal)
-    spec.environment[ADDRESS_VARIABLE] = addresses.address_of("chirp", Path.cwd())
+    if not IS_LINUX:  # there the address begins with a NUL, and condor_chirp finds it by itself
+        spec.environment[ADDRESS_VARIABLE] = addresses.address_of("chirp", Path.cwd())
     its_hooks = hooks.for_job(spec, hooks.GENERIC)
     runtime = runtimes.for_job(spec, runtimes.GENERIC)
     Supervisor(
