@@ -56,7 +56,10 @@ def test_a_command_has_the_jobs_folder_and_environment_and_streams_of_its_own(jo
     assert job.run("printf", "%s|", "a b", "$HOME", "", "-x").stdout == "a b|$HOME||-x|"
     assert "job.sh" in job.run("sh", "-c", "cat /proc/$_CONDOR_JOB_PIDS/cmdline").stdout
     assert job.run("sh", "-c", "ls /proc/$$/fd").stdout.split() == ["0", "1", "2"]
-    assert job.run("grep", "-E", "Sig(Blk|Ign)", "/proc/self/status").stdout.count("0" * 16) == 2
+    masks = job.run("grep", "-E", "Sig(Blk|Ign)", "/proc/self/status").stdout.split()[1::2]
+    # No program can reset the signals that glibc keeps for itself, which make leaves ignored.
+    settable = sum(1 << (number - 1) for number in signal.valid_signals())
+    assert [int(mask, 16) & settable for mask in masks] == [0, 0]
     job.run("sh", "-c", "kill -SEGV $$", status=128 + signal.SIGSEGV)
     assert "cannot run nothing: No such file" in job.run("nothing", status=127).stderr
     assert "Permission denied" in job.run("/etc/passwd", status=126).stderr
