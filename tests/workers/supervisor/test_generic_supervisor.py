@@ -15,7 +15,8 @@ from lull_workers.system.generic.starter import Starter, supervisors_in
 from lull_workers.system.posix.program import Job
 from tests.workers.supervised import Supervised
 
-FAMILY = "if not os.fork(): os.setsid()\nprint(os.getpid())\ntime.sleep(600)"
+# One write for each process. Unbuffered, print makes two, and the numbers may run together.
+FAMILY = "if not os.fork(): os.setsid()\nos.write(1, b'%d ' % os.getpid())\ntime.sleep(600)"
 
 
 @pytest.fixture
