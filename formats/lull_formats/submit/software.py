@@ -20,6 +20,7 @@ _IMAGE_COMMANDS = (
     ),
 )
 _DOCKER_COMMANDS = ("docker_image", "+dockerimage", "my.dockerimage")
+_NAMING_AN_IMAGE = frozenset({*_IMAGE_COMMANDS, *_DOCKER_COMMANDS})
 _TRANSFER_COMMANDS = ("should_transfer_container", "transfer_container")  # the manual has both
 _ENVIRONMENT = "software_environment"
 _ON_EVERY_DESKTOP = "/cvmfs/"  # as HTCondor's CONTAINER_SHARED_FS says by default
@@ -76,7 +77,8 @@ def _container(job: Commands) -> dict[str, str]:
 
 
 def has_image(job: Commands) -> bool:
-    return bool(_container(job))
+    """Some rules ask this for every job, so it is quick for a file that names no image."""
+    return not job.unset.issuperset(_NAMING_AN_IMAGE) and bool(_container(job))
 
 
 def environment_of(job: Commands) -> str:
