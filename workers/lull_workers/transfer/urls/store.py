@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import ssl
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -89,26 +90,26 @@ class Draft:
             raise TooLarge("the inputs exceed max_transfer_input_mb")
 
 
-class Store:
+class Store(ABC):
     """One scheme. Only `prepare` runs with the worker's rights."""
 
     def __init__(self, variables: Mapping[str, str], folder: str) -> None:
         self.variables, self.folder = variables, folder
 
-    async def prepare(self) -> None:
+    async def prepare(self) -> None:  # noqa: B027
         """Loads what the libraries load late, since the user may not be able to read that."""
 
-    async def get(self, url: str, draft: Draft, progress: Progress) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def get(self, url: str, draft: Draft, progress: Progress) -> None: ...
 
-    async def put(self, path: str, url: str, progress: Progress) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def put(self, path: str, url: str, progress: Progress) -> None: ...
 
-    def failure_of(self, error: Exception) -> Failure:
-        raise NotImplementedError
+    @abstractmethod
+    def failure_of(self, error: Exception) -> Failure: ...
 
-    async def close(self) -> None:
-        pass
+    async def close(self) -> None:  # noqa: B027
+        """Ends its connections, if it has any."""
 
     def authorities(self, *variables: str) -> tuple[ssl.SSLContext, str | None]:
         """The certificates to trust, and their file if the job names one of its own."""
