@@ -170,7 +170,7 @@ class Jobs:
     ) -> dict[str, object]:
         local = local_modules.local_folders()
         setup |= {"archive": "", "batch_s": 0, "locations": local_modules.imported() | _PICKLER}
-        snapshot = str(local_modules.packed(modules, self._scratch, True)) if modules else ""
+        snapshot = str(local_modules.snapshot(modules, self._scratch)) if modules else ""
         setup["snapshot"] = snapshot
         setup["path"] = local if self._has_own_software else local_modules.search_path()
         for proc in range(len(pickled.batches)):  # NFS would remember that the file is missing

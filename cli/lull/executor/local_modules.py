@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import pickle
 import re
 import site
 import sys
 import sysconfig
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -205,22 +206,43 @@ class Sources:
         return Path(place, runner.member_of(module, file_in_job).partition("/")[2])
 
 
-def packed(modules: Locations, folder: Path, only_source: bool = False) -> Path:
-    """A zip file of the modules. It is written again only if one of their files has changed."""
-    wanted = (one for one in _members(modules) if not only_source or one[1].suffix == ".py")
-    members = {member: (path, path.stat()) for member, path in wanted}
-    if sum(status.st_size for _, status in members.values()) > MOST_BYTES:
-        largest = max(members.values(), key=lambda one: one[1].st_size)[0]
+def packed(modules: Locations, folder: Path) -> Path:
+    """A zip file of the modules."""
+
+    def write(draft: Path, files: dict[str, Path]) -> None:
+        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+            for member, path in files.items():
+                archive.write(path, member)
+
+    return _written_once(dict(_members(modules)), folder, ".zip", write)
+
+
+def snapshot(modules: Locations, folder: Path) -> Path:
+    """The modules' source as a pickle, since importing `zipfile` would slow each job's start."""
+
+    def write(draft: Path, files: dict[str, Path]) -> None:
+        sources = {member: path.read_bytes() for member, path in files.items()}
+        draft.write_bytes(pickle.dumps(sources, protocol=4))
+
+    files = {member: path for member, path in _members(modules) if path.suffix == ".py"}
+    return _written_once(files, folder, ".pickle", write)
+
+
+def _written_once(
+    files: dict[str, Path],
+    folder: Path,
+    suffix: str,
+    write: Callable[[Path, dict[str, Path]], None],
+) -> Path:
+    """Writes again only if one of the files has changed."""
+    statuses = {member: path.stat() for member, path in files.items()}
+    if sum(status.st_size for status in statuses.values()) > MOST_BYTES:
+        largest = files[max(files, key=lambda member: statuses[member].st_size)]
         cause = f"your own modules take over {MOST_BYTES // 2**20} MB, with files such as {largest}"
         raise InputError(cause, "Install the large ones in your environment.")
-    versions = [(name, one.st_size, one.st_mtime_ns) for name, (_, one) in members.items()]
-    target = (
-        folder / f"lull-modules-{hashlib.sha256(ascii(versions).encode()).hexdigest()[:16]}.zip"
-    )
-    if not target.exists():
-        draft = target.with_suffix(f".{os.urandom(4).hex()}")
-        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
-            for member, (path, _) in members.items():
-                archive.write(path, member)
+    versions = [(member, one.st_size, one.st_mtime_ns) for member, one in statuses.items()]
+    digest = hashlib.sha256(ascii(versions).encode()).hexdigest()[:16]
+    if not (target := folder / f"lull-modules-{digest}{suffix}").exists():
+        write(draft := target.with_suffix(f".{os.urandom(4).hex()}"), files)
         draft.replace(target)
     return target

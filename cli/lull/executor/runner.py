@@ -6,7 +6,6 @@ again skips the calls whose outcomes are in that file.
 
 from __future__ import annotations
 
-import hashlib
 import io
 import os
 import pickle
@@ -16,9 +15,9 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
 VALUE, ERROR, FAILURE = range(3)  # the call returned, it raised, or its outcome cannot be sent
@@ -83,12 +82,7 @@ class _LocalModules:
     def __init__(self, snapshot: str, ignored: list[str]) -> None:
         self.unreported: list[tuple[str, str, bytes]] = []
         self._ignored = ignored
-        self._sources: dict[str, bytes] = {}
-        if snapshot:
-            import zipfile
-
-            with zipfile.ZipFile(snapshot) as archive:
-                self._sources = {name: archive.read(name) for name in archive.namelist()}
+        self._sources: dict[str, bytes] = _load(snapshot) if snapshot else {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name.partition(".")[0] in self._ignored:
@@ -97,6 +91,8 @@ class _LocalModules:
         specs = (one.find_spec(name, path, target) for one in later if hasattr(one, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec and type(spec.loader) is SourceFileLoader and _is_local(file := spec.loader.path):
+            import hashlib  # which is slow to import
+
             member = member_of(name, file)
             source = (
                 self._sources[member] if member in self._sources else spec.loader.get_data(file)
@@ -134,18 +130,39 @@ def _provide_modules(setup: dict[str, Any]) -> _LocalModules:
     return local
 
 
-def _teach_multiprocessing() -> None:
-    """Lets a call pass the script's functions to further processes, though no module has them."""
-    from multiprocessing.reduction import ForkingPickler
+_REDUCTION = "multiprocessing.reduction"
 
+
+def _by_value(pickler: object, thing: object) -> Any:
     import cloudpickle
 
-    def by_value(pickler: object, thing: object) -> Any:
-        if isinstance(thing, (type, FunctionType)) and thing.__module__ == "__main__":
-            return pickle.loads, (cloudpickle.dumps(thing),)
-        return NotImplemented
+    if isinstance(thing, (type, FunctionType)) and thing.__module__ == "__main__":
+        return pickle.loads, (cloudpickle.dumps(thing),)
+    return NotImplemented
 
-    ForkingPickler.reducer_override = by_value  # type: ignore[method-assign]
+
+class _ReductionLoader(SourceFileLoader):
+    """Lets a call pass the script's functions to further processes, though no module has them.
+
+    It waits until a call imports `multiprocessing`, which few do and which takes a while.
+    """
+
+    @classmethod
+    def install(cls) -> None:
+        if module := sys.modules.get(_REDUCTION):
+            module.ForkingPickler.reducer_override = _by_value
+        sys.meta_path.insert(0, cls)
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+        spec = PathFinder.find_spec(name, path) if name == _REDUCTION else None
+        if spec and spec.origin:
+            spec.loader = cls(name, spec.origin)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        module.ForkingPickler.reducer_override = _by_value
 
 
 _NOT_COPIED: dict[int, object] = {}
@@ -277,7 +294,7 @@ def main(setup_path: str, calls_path: str, results_path: str) -> int:
     if (version := "{}.{}".format(*sys.version_info)) != setup["version"]:
         sys.exit(f"The job has Python {version}, but its calls need {setup['version']}.")
     local = _provide_modules(setup)
-    _teach_multiprocessing()
+    _ReductionLoader.install()
     caller = _Caller(setup.pop("function"), arguments)
     # Starting again after a checkpoint should cost little beside the work.
     batch_s = setup["batch_s"] * max((time.monotonic() - began) / _USUAL_START_S, 1)
