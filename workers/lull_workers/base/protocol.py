@@ -81,6 +81,7 @@ class TransferRequest(Struct, frozen=True):
     sandbox: msgspec.Raw  # a Sandbox
     saved: msgspec.Raw  # a Saved, or null
     outcome: Outcome | None = None  # on the way out
+    may_cache: bool = True  # the desktop may keep its inputs for the user's next job
 
 
 class TransferResult(Struct, frozen=True):
@@ -160,6 +161,14 @@ class LaunchSpec(Struct, frozen=True):
     scripts_of: str | None = None  # the account that it takes itself, for a workflow's scripts
     programs: dict[str, str] = {}  # that the runtimes' probes have found
     software: SoftwareSpec | None = None
+    is_offline: bool = False
+    scratch_mounts: list[str] = []
+    group: str = ""  # its primary group, if not its account's usual one
+    is_encrypted: bool = False
+
+    @property
+    def is_isolated(self) -> bool:
+        return bool(self.is_offline or self.scratch_mounts or self.group or self.is_encrypted)
 
     @property
     def is_movable(self) -> bool:
