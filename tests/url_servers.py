@@ -82,6 +82,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.files[self.name] = data
             self._answer(201, {"Content-Length": 0})
 
+    def do_DELETE(self):
+        if not self._fault():
+            was_there = self.server.files.pop(self.name, None) is not None
+            self._answer(200 if was_there else 404, {"Content-Length": 0})
+
     def log_message(self, *_):
         pass
 

@@ -32,6 +32,7 @@ _RESERVED = plans.SCRATCH_OWN | {plans.STDOUT, plans.STDERR}
 _NEED_TRANSFER = {
     "TransferOutputRemaps": "transfer_output_remaps",
     "OutputDestination": "output_destination",
+    "CheckpointDestination": "checkpoint_destination",
     "OutputDirectory": "output_directory",
 }
 _URL_ATTRIBUTES = ("In", *plans.INPUT_LISTS, *_NEED_TRANSFER)

@@ -1,8 +1,11 @@
 """The submit commands for checkpoints."""
 
+from functools import partial
+
 from lull_formats.errors import InputError
 from lull_formats.submit import software, values
 from lull_formats.submit.commands import Commands, Rule, plain
+from lull_formats.submit.transfer import destination_url, refuse_in_place
 
 _WANTED = values.one_of({"auto": "true", "true": "true", "false": "false", "none": "false"})
 
@@ -15,6 +18,28 @@ def _wanted(job: Commands) -> dict[str, str]:
         advice = "Let the program save its own state, with checkpoint_exit_code."
         raise job.error("checkpoint", "Lull cannot take an image of a running container", advice)
     return {"WantCheckpoint": "true"}
+
+
+def wants_images(job: Commands) -> bool:
+    is_wanted = _wanted(job) or job.get("my.wantcheckpoint", str.lower, "") == "true"
+    return bool(is_wanted) and not _saves_itself(job)
+
+
+def _saves_itself(job: Commands) -> bool:
+    return any(map(job.definition, ("checkpoint_exit_code", "my.successcheckpointexitcode")))
+
+
+def _destination(command: str, job: Commands) -> dict[str, str]:
+    if job.get(command, str.lower, "") in ("", '""', "undefined"):
+        return {}
+    url = job.get(command, destination_url, "")
+    refuse_in_place(job, command)
+    if wants_images(job):
+        cause = "Lull keeps CRIU's images only on its server, since a restore trusts them"
+        raise job.error(command, cause, "Take the line out, or use checkpoint_exit_code.")
+    if not _saves_itself(job):
+        job.warn(command, "checkpoint_destination has no effect without checkpoint_exit_code.")
+    return {"CheckpointDestination": url}
 
 
 def _exit_code(text: str) -> str:
@@ -36,4 +61,12 @@ CHECKPOINT_RULES: dict[str, Rule] = {
     "checkpoint": _wanted,
     "checkpoint_exit_code": plain("checkpoint_exit_code", "SuccessCheckpointExitCode", _exit_code),
     "transfer_checkpoint_files": _files,
+    **{
+        spelling: partial(_destination, spelling)
+        for spelling in (
+            "checkpoint_destination",
+            "+checkpointdestination",
+            "my.checkpointdestination",
+        )
+    },
 }

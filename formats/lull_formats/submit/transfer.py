@@ -68,9 +68,9 @@ def _remaps(text: str) -> str:
     return quote("; ".join(pairs))
 
 
-def _destination(text: str) -> str:
+def destination_url(text: str) -> str:
     if not urls.scheme_of(url := text.strip('"')):
-        advice = "For a folder of yours, use output_directory."
+        advice = "Write file:///FOLDER. For results in a folder of yours, use output_directory."
         raise InputError(f"{excerpt(url)} is not a URL", advice)
     return quote(checked_place(url, names_a_file=False))
 
@@ -135,6 +135,7 @@ def _whole_urls(job: Commands) -> dict[str, str]:
         remaps = job.get("transfer_output_remaps", _remaps_of, dict[str, str]())
         found |= {f"output {name}": url for name, url in remaps.items()}
     found["destination"] = job.get("output_destination", str, "").strip('"')
+    found["checkpoints"] = job.get("checkpoint_destination", str, "").strip('"')
     secret = {role: url for role, url in found.items() if urls.shown(url) != url}
     return {urls.WHOLE_URLS: msgspec.json.encode(secret).decode()} if secret else {}
 
@@ -163,6 +164,7 @@ _ATTRIBUTES = {
     "transfer_input": ("TransferIn", values.flag),
     "transfer_output": ("TransferOut", values.flag),
     "transfer_error": ("TransferErr", values.flag),
+    "erase_output_and_error_on_restart": ("EraseOutputAndErrorOnRestart", values.flag),
     "preserve_relative_paths": ("PreserveRelativePaths", values.flag),
     "max_transfer_input_mb": ("MaxTransferInputMB", values.amount("500", least=-1)),
     "max_transfer_output_mb": ("MaxTransferOutputMB", values.amount("500", least=-1)),
@@ -174,7 +176,7 @@ _ATTRIBUTES = {
 _BY_TRANSFER = {
     "public_input_files": plain("public_input_files", "PublicInputFiles", _inputs),
     "transfer_common_input": plain("transfer_common_input", "CommonInputFiles", _inputs),
-    "output_destination": plain("output_destination", "OutputDestination", _destination),
+    "output_destination": plain("output_destination", "OutputDestination", destination_url),
     "output_directory": _output_directory,
 }
 

@@ -106,8 +106,8 @@ def _remaps_of(job: Ad) -> dict[str, str]:
 
 
 def output_urls(job: Ad) -> list[str]:
-    places = (*_remaps_of(job).values(), lookup_string("outputdestination", job))
-    return [*filter(urls.scheme_of, places)]
+    folders = (lookup_string(name, job) for name in ("outputdestination", "checkpointdestination"))
+    return [*filter(urls.scheme_of, (*_remaps_of(job).values(), *folders))]
 
 
 def takes_urls(job: Ad, machine: Ad) -> bool:
@@ -147,6 +147,7 @@ class Sandbox(Struct, frozen=True):
     most_in: int | None = None  # bytes
     most_out: int | None = None
     remote: Remote | None = None  # if it has URLs
+    keeps_output: bool = False  # an attempt adds to the streams of the one that was stopped
 
     @classmethod
     def of(cls, job: Ad, environment: Mapping[str, str] | None = None) -> Self:
@@ -169,6 +170,7 @@ class Sandbox(Struct, frozen=True):
             _limit("maxtransferinputmb", job),
             _limit("maxtransferoutputmb", job),
             remote,
+            classad.lookup("eraseoutputanderroronrestart", job) in (False, 0),
         )
 
 

@@ -34,6 +34,8 @@ class Remote(Struct, frozen=True):
     remaps: dict[str, str]  # to paths as well, since those decide a name at the destination
     destination: str
     variables: dict[str, str]
+    checkpoints: str = ""  # the job's checkpoint_destination
+    checkpoint_folder: str = ""  # the job's own there, as HTCondor names it
 
     @classmethod
     def of(
@@ -62,6 +64,8 @@ class Remote(Struct, frozen=True):
             {name: whole(f"output {name}", place) for name, place in remaps.items()},
             whole("destination", lookup_string("outputdestination", job)),
             _variables(job, environment),
+            whole("checkpoints", lookup_string("checkpointdestination", job)),
+            lookup_string("globaljobid", job).replace("#", "_"),
         )
 
     def url_for(self, name: str) -> str | None:

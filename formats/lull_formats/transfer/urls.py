@@ -6,13 +6,13 @@ URL travels with the job's environment, in a variable that the job itself does n
 
 import re
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from lull_formats.errors import InputError, excerpt
 
 SCHEMES = ("file", "http", "https", "s3")
 SECRET = "_LULL_SECRET_"  # begins the name of each such variable
-WHOLE_URLS = f"{SECRET}URLS"  # JSON, by `input NAME`, `output NAME` and `destination`
+WHOLE_URLS = f"{SECRET}URLS"  # JSON, by roles such as `input NAME` and `destination`
 
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]{1,30})://")
 _PARTS = re.compile(r"(?P<scheme>[^:]*://)(?P<login>[^/?#]*@)?(?P<place>[^?#]*)(?P<query>.*)", re.S)
@@ -59,6 +59,11 @@ def has_hidden_parts(text: str) -> bool:
 def name_of(url: str) -> str:
     """The name under which a download arrives. As in HTCondor, `%20` stays as it is."""
     return _parts(url)[2].partition("/")[2].rpartition("/")[2]
+
+
+def path_of(url: str) -> str:
+    """The path in a `file:` URL."""
+    return unquote("/" + url.split("/", 3)[3], errors="surrogateescape")
 
 
 def joined(url: str, name: str) -> str:

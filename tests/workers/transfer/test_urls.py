@@ -59,6 +59,10 @@ class Job:
         with self._client(url) as transfers:
             transfers.upload(str(path), url)
 
+    def remove(self, url):
+        with self._client(url) as transfers:
+            transfers.remove(url)
+
 
 @pytest.fixture
 def job(tmp_path, monkeypatch):
@@ -251,3 +255,13 @@ def test_nothing_of_pythons_is_read_once_the_job_has_the_rights(tmp_path, s3, tl
         opened = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=90).split()
     assert {"absent0", "absent1", "absent2"} <= set(opened)
     assert [path for path in opened if "/python3" in path or path.endswith((".py", ".pyc"))] == []
+
+
+@pytest.mark.parametrize("scheme", ["file", "http", "s3"])
+def test_a_file_is_removed_and_a_missing_one_is_no_failure(job, web, s3, tmp_path, scheme):
+    job.variables = KEYS | {"AWS_ENDPOINT_URL": s3.endpoint}
+    url = {"file": f"file://{tmp_path}", "http": web.url, "s3": "s3://data"}[scheme] + "/removed"
+    job.put(url)
+    job.remove(url)
+    job.remove(url)
+    assert any(cause in failure_of(job.get, url) for cause in ("404", "No such file"))

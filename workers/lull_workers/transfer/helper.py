@@ -159,7 +159,7 @@ def send_outputs(request: TransferRequest, connection: Connection) -> TransferRe
         if not isinstance(outcome, Exited):
             if sandbox.when == "ON_EXIT_OR_EVICT":
                 return send(folder.everything(), saves=True)
-            return send(folder.only_streams(selection.STOPPED))
+            return send(folder.only_streams(selection.STOPPED), saves=sandbox.keeps_output)
         if not succeeded and sandbox.when == "ON_SUCCESS":
             return send(folder.only_streams(selection.FAILED))
         outputs = folder.outputs()

@@ -74,6 +74,17 @@ class Client:
         store = self._stores[urls.scheme_of(url)]
         self._with_retries(url, lambda progress: store.put(path, url, progress), lambda: 0)
 
+    def remove(self, url: str) -> None:
+        """Tries only once, since nothing is lost if it fails."""
+        store = self._stores[urls.scheme_of(url)]
+        try:
+            self._runner.run(self._watched(lambda _: store.remove(url)))
+        except Exception as error:
+            raise error if isinstance(error, Failure) else store.failure_of(error) from None
+
+    def remove_folder(self, url: str) -> None:
+        self._stores[urls.scheme_of(url)].remove_folder(url)
+
     def _with_retries(self, url: str, work: _Work, kept: Callable[[], int]) -> None:
         """A failed try is not counted if it was frozen, or if more bytes are `kept` after it."""
         failures = most_kept = 0

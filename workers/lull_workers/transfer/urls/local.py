@@ -2,19 +2,20 @@
 
 import errno
 import os
+import shutil
 import stat
 import sys
 from contextlib import suppress
-from urllib.parse import unquote
 
 from fsspec.implementations.local import LocalFileSystem
 
 from lull_formats.durability import sync_folder
+from lull_formats.transfer import urls
 from lull_workers.transfer.urls.store import CHUNK, Draft, Failure, Progress, Store
 
 
 def _path_of(url: str) -> str:
-    path = unquote("/" + url.split("/", 3)[3], errors="surrogateescape")
+    path = urls.path_of(url)
     real = os.path.realpath(path[1:] if sys.platform == "win32" and path[2:3] == ":" else path)
     if real.startswith("/proc/"):  # which would be the helper's view, and not the job's
         raise Failure("it is not a plain file")
@@ -51,6 +52,13 @@ class LocalStore(Store):
         finally:
             with suppress(OSError):
                 os.unlink(draft)
+
+    async def remove(self, url: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(_path_of(url))
+
+    def remove_folder(self, url: str) -> None:
+        shutil.rmtree(_path_of(url), ignore_errors=True)
 
     def failure_of(self, error: Exception) -> Failure:
         return Failure.of_file(error) if isinstance(error, OSError) else Failure("it is no path")

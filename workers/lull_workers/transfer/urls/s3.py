@@ -91,6 +91,10 @@ class S3Store(Store):
         target = f"{wanted.bucket}/{wanted.key}"
         await self._server_of(wanted)._put_file(path, target, callback=progress, chunksize=part)
 
+    async def remove(self, url: str) -> None:
+        client = await self._server_of(wanted := S3Object.at(url)).set_session()
+        await client.delete_object(Bucket=wanted.bucket, Key=wanted.key)
+
     def failure_of(self, error: Exception) -> Failure:
         cause = error if isinstance(error, ClientError) else error.__cause__ or error
         if isinstance(cause, ClientError):

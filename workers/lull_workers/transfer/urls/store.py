@@ -106,6 +106,13 @@ class Store(ABC):
     async def put(self, path: str, url: str, progress: Progress) -> None: ...
 
     @abstractmethod
+    async def remove(self, url: str) -> None:
+        """Deletes a file, if it is there."""
+
+    def remove_folder(self, url: str) -> None:  # noqa: B027
+        """Deletes a folder with all that is left in it, if the scheme has folders."""
+
+    @abstractmethod
     def failure_of(self, error: Exception) -> Failure: ...
 
     async def close(self) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""`http:` and `https:` URLs. A file is fetched with GET, and sent with PUT."""
+"""`http:` and `https:` URLs. A file is fetched with GET, sent with PUT, and removed with DELETE."""
 
 import io
 import os
@@ -111,6 +111,13 @@ class WebStore(Store):
             except _Moved as moved:
                 url = str(moved)
         raise Failure("the server redirects without end")
+
+    async def remove(self, url: str) -> None:
+        session = await (files := self._connected()).set_session()
+        place = files.encode_url(_encoded(url))
+        async with session.delete(place, allow_redirects=False) as response:
+            if not (200 <= response.status < 300 or response.status in (404, 410)):
+                raise _refusal(response)
 
     async def _call(
         self,
