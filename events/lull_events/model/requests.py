@@ -424,6 +424,13 @@ class StoredOutput(Struct, frozen=True, omit_defaults=True):
     saves: bool = False  # it is the whole folder, for the next attempt to start with
 
 
+class CommandExited(AttemptReport, frozen=True, tag="attempt-command-exited"):
+    """A job's PreCmd or PostCmd has ended."""
+
+    stage: Literal["Pre", "Post"]
+    exited: Exited
+
+
 class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     """An attempt is over, and nothing of it is left on the desktop."""
 
@@ -474,7 +481,15 @@ UserRequest: TypeAlias = (
 )
 DrainRequest: TypeAlias = Drain | CancelDrain
 AttemptUpdate: TypeAlias = (
-    Started | Paused | Resumed | Pinned | MemoryRaised | Checkpointed | CheckpointFailed | Ended
+    Started
+    | Paused
+    | Resumed
+    | Pinned
+    | MemoryRaised
+    | Checkpointed
+    | CheckpointFailed
+    | CommandExited
+    | Ended
 )
 DesktopRequest: TypeAlias = (
     Advertise

@@ -102,6 +102,16 @@ class CheckpointSpec(Struct, frozen=True):
     names: list[str] | None = None  # of the program's own files. None means all that it has written
     resume: Resume | None = None
     folder: str = ""  # for a checkpoint on its way
+    has_destination: bool = False  # its files go to a URL, and only their list to the server
+
+
+class CommandSpec(Struct, frozen=True):
+    """A job's PreCmd or PostCmd."""
+
+    stage: Literal["Pre", "Post"]
+    argv: list[str]
+    environment: dict[str, str]
+    success: int | None  # the exit code that it must have, or the negative of a signal
 
 
 class SoftwareSpec(Struct, frozen=True):
@@ -151,6 +161,8 @@ class LaunchSpec(Struct, frozen=True):
     cgroup_paths: CgroupPaths | None = None
     mark: int = 0
     mailed: bool = False
+    pre: CommandSpec | None = None
+    post: CommandSpec | None = None
     masks: list[list[int]] = []
     account: str | None = None  # to run as, if not the worker's own
     transfer: TransferRequest | None = None
@@ -173,6 +185,11 @@ class LaunchSpec(Struct, frozen=True):
     @property
     def is_movable(self) -> bool:
         return self.checkpointing is not None and self.checkpointing.exit_code is None
+
+    @property
+    def keeps_output(self) -> bool:
+        """Whether it adds to what its output files hold, and does not empty them first."""
+        return self.attribute("EraseOutputAndErrorOnRestart") in ("false", "0")
 
     @property
     def saves_itself(self) -> bool:

@@ -9,7 +9,7 @@ from lull_events.model import facts, requests
 from lull_events.model.access import Principal
 from lull_events.model.facts import Fact
 from lull_events.model.members import PROTOCOL
-from lull_events.model.records import Attempt, JobRecord, PoolState
+from lull_events.model.records import Attempt, ClusterRecord, JobRecord, PoolState
 from lull_formats.classad import quote
 from lull_formats.table import Table
 from lull_services.scheduler.rules import attempt_ends, checkpoint_fallback, pinning
@@ -114,6 +114,8 @@ def _facts_of(
             return [facts.JobMemoryRaised(*about, memory_mb)] * (memory_mb > attempt.memory_mb)
         case requests.Checkpointed() | requests.CheckpointFailed():
             return checkpoint_fallback.reported(state, attempt, report)
+        case requests.CommandExited():
+            return _exit_attributes(state.cluster_of(job), job, report)
         case requests.Ended():
             about_machines, outcome = health.review(
                 job, attempt, report.outcome, report.usage, now_ms
@@ -126,6 +128,21 @@ def _facts_of(
             return [*about_machines, *stored, *end]
         case _:
             assert_never(report)
+
+
+def _exit_attributes(
+    cluster: ClusterRecord, job: JobRecord, report: requests.CommandExited
+) -> list[Fact]:
+    code, signal = astuple(report.exited)
+    values = {"BySignal": "true" if signal else "false", "Code": code, "Signal": signal}
+    texts = {
+        f"{report.stage}Exit{part}": "undefined" if value is None else str(value)
+        for part, value in values.items()
+    }
+    changed = {
+        n: t for n, t in texts.items() if (cluster.ads.cell(n, job.proc) or "undefined") != t
+    }
+    return [facts.JobsEdited(cluster.id, [(job.proc, job.proc + 1)], changed)] if changed else []
 
 
 def bill_chores(
