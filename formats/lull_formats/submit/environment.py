@@ -1,4 +1,4 @@
-"""What `getenv` and `environment` give a job."""
+"""What `getenv`, `environment` and `+Environment` give a job."""
 
 import re
 
@@ -8,6 +8,7 @@ from lull_formats.submit import software, values
 from lull_formats.submit.commands import Commands, Rule, is_unicode
 from lull_formats.submit.transfer import SECRET_RULES
 
+_ATTRIBUTE = "my.environment"  # which also finds +Environment
 _ASSIGNED = re.compile(r"(\w+)=")
 _WANTED = re.compile(r"(?<![^,;\s])\**\w")  # in `getenv`: more than * and exclusions
 # These name this machine's software, and in a container would hide the image's.
@@ -30,6 +31,11 @@ class Environment:
         return [self._inherit, self._own, *SECRET_RULES]
 
     def _inherit(self, job: Commands) -> dict[str, str]:
+        if job.definition(_ATTRIBUTE):
+            self._asked, self._inherited, self._fragile, self._spellings = None, {}, {}, {}
+            for command in filter(job.definition, ("getenv", "environment")):
+                job.warn(command, f"+Environment takes the place of {command}, as in HTCondor.")
+            return {}
         environ, is_windows = job.submitter.environ, job.submitter.is_windows
         # Not expanded, since a macro in it may differ by job.
         own = written.text if is_windows and (written := job.definition("environment")) else ""
@@ -55,7 +61,10 @@ class Environment:
 
     def _own(self, job: Commands) -> dict[str, str]:
         self._inherit(job)
-        own = job.get("environment", values.environment, dict[str, str]())
+        if job.definition(_ATTRIBUTE):
+            own = job.get(_ATTRIBUTE, values.environment_attribute, dict[str, str]())
+        else:
+            own = job.get("environment", values.environment, dict[str, str]())
         if self.given:
             own = own | {name: job.macros.value(macro) for name, macro in self.given.items()}
         if not own:

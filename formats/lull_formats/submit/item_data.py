@@ -22,9 +22,10 @@ _STRING = re.compile(r'"(?:\\"|[^"])*"')
 _REFERENCE = re.compile(r"\$\w*\(\s*(\w+)")
 _JOB_NUMBERS = ("cluster", "clusterid", "process", "procid")
 _COUNTERS = ("step", "row", "itemindex")
+_FOLDERS = ("initialdir", "remote_initialdir")
 _READ_AT_MATCH = frozenset(
     spelling
-    for command in ("arguments", "environment", "shell", "initialdir", "input", "output", "error")
+    for command in ("arguments", "environment", "shell", "input", "output", "error", *_FOLDERS)
     for spelling in spellings(command)
 )
 
@@ -65,12 +66,16 @@ def unmasked(command: str, text: str) -> str:
     """A command's expanded text, with the items' values quoted as its syntax needs."""
     if is_unicode(text):
         return text
-    if command in _READ_AT_MATCH:
+    if command in _READ_AT_MATCH or command in values.ENVIRONMENT_ATTRIBUTE:
         text = text.replace(_MATCH_TIME, "$$(DollarDollar)(")
     if command in spellings("arguments"):
         return _quoted(values.argument_list(text.strip()))
     if command in spellings("environment"):
         return _quoted([*map("=".join, values.environment(text.strip()).items())])
+    if command in values.ENVIRONMENT_ATTRIBUTE:
+        pairs = values.environment_attribute(text).items()
+        joined = words.join_new("=".join(pair).translate(_UNMASKS) for pair in pairs)
+        return '"' + joined.replace('"', '\\"') + '"'
     if _holds_an_expression(command):
         text = _STRING.sub(lambda string: string[0].replace(masked('"'), '\\"'), text)
     return text.translate(_UNMASKS)

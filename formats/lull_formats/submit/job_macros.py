@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from lull_formats.errors import Origin
 from lull_formats.macros import Definition, Macros
 from lull_formats.macros.expansion import Reference
-from lull_formats.submit import item_data
+from lull_formats.submit import item_data, values
 from lull_formats.submit.commands import spellings
 from lull_formats.submit.credentials import credentials_in
 
-ENVIRONMENT = spellings("environment")
+ENVIRONMENT = (*values.ENVIRONMENT_ATTRIBUTE, *spellings("environment"))  # the first one wins
 GIVEN_VARIABLE = "environment "  # starts the macros that hold what a rerun was given for one
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from lull_formats import classad, paths, words
 from lull_formats.classad import Ad, lookup_string
 from lull_formats.paths import NOWHERE
+from lull_formats.submit.isolation import NONE, Isolation, isolation_of
 from lull_formats.transfer import urls
 from lull_formats.transfer.plans import STDERR, STDOUT
 
@@ -20,6 +21,11 @@ def argv_of(job: Ad) -> list[str]:
     return words.split_old(lookup_string("args", job))
 
 
+def _from_remote_folder(job: Ad) -> str:
+    """The program. If its path is relative, it was not sent, and lies where the job works."""
+    return paths.resolved(lookup_string("remoteiwd", job), lookup_string("cmd", job))
+
+
 class Launch(Struct, frozen=True):
     argv: list[str]
     folder: str
@@ -27,6 +33,12 @@ class Launch(Struct, frozen=True):
     stdout: str
     stderr: str
     mailed: bool = False  # the end of stderr is wanted for a mail
+    remote_folder: str = ""  # where it works in place of `folder`, which still has its streams
+    isolation: Isolation = NONE
+
+    @property
+    def working_folder(self) -> str:
+        return os.path.join(self.folder, self.remote_folder) if self.remote_folder else self.folder
 
     @classmethod
     def of(cls, job: Ad) -> Self:
@@ -35,8 +47,10 @@ class Launch(Struct, frozen=True):
             paths.resolved(folder, lookup_string(name, job)) for name in ("cmd", "in", "out", "err")
         )
         mailed = isinstance(code := classad.lookup("jobnotification", job), int) and code > 0
+        if remote := lookup_string("remoteiwd", job):
+            program = paths.resolved(folder, _from_remote_folder(job))
         argv = [program, *argv_of(job)]
-        return cls(argv, folder, stdin, stdout, stderr, mailed)
+        return cls(argv, folder, stdin, stdout, stderr, mailed, remote, isolation_of(job))
 
     @classmethod
     def in_sandbox(cls, job: Ad) -> Self:
@@ -57,9 +71,12 @@ class Launch(Struct, frozen=True):
         is_one_file = paths.are_alike(at_home.stdout, at_home.stderr)
         places = {at_home.stderr: STDOUT if is_one_file else STDERR, at_home.stdout: STDOUT}
         places[NOWHERE] = NOWHERE
+        program = arrived("cmd", "transferexecutable")
+        if at_home.remote_folder and classad.lookup("transferexecutable", job) is False:
+            program = _from_remote_folder(job)
         return replace(
             at_home,
-            argv=[arrived("cmd", "transferexecutable"), *at_home.argv[1:]],
+            argv=[program, *at_home.argv[1:]],
             stdin=arrived("in", "transferin"),
             stdout=written("out", at_home.stdout),
             stderr=written("err", at_home.stderr),

@@ -14,7 +14,7 @@ _REFERENCE = re.compile(
     r"\$\$\((?:\[(?P<expr>.{0,2000}?)\]|(?P<name>\w+)(?::(?P<default>[^)]*))?)\)"
 )
 _MOST_REFERENCES = 100
-_LAUNCH = ("cmd", "args", "arguments", "iwd", "in", "out", "err")
+_LAUNCH = ("cmd", "args", "arguments", "iwd", "remoteiwd", "in", "out", "err")
 
 
 class Expansion:

@@ -14,6 +14,7 @@ from lull_formats.macros import boolean
 
 QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
 LIMIT = re.compile(r"([a-z_][\w.]*)(?::(\d{1,9}(?:\.\d{1,9})?))?", re.ASCII)
+ENVIRONMENT_ATTRIBUTE = ("my.environment", "+environment")
 # Any other single word would leave the job waiting for ever.
 _AMOUNTS = ("cpus", "memory", "disk", "totalcpus", "totalmemory", "memoryusage", "diskusage")
 _UNIT_BYTES = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -144,6 +145,15 @@ def environment(text: str) -> dict[str, str]:
     if text.startswith('"'):
         return words.new_environment(_unquoted(text))
     return words.old_environment(text)
+
+
+def environment_attribute(text: str) -> dict[str, str]:
+    """`+Environment` is a string in the new syntax, without that syntax's double quotes."""
+    expr = classad.parse_checked(text)
+    value = classad.ERROR if classad.names_in(expr) else classad.evaluate(expr, {})
+    if value is not classad.UNDEFINED and not isinstance(value, str):
+        raise InputError("it must be a string that needs no other attribute", 'Write "A=1 B=2".')
+    return words.new_environment(value) if isinstance(value, str) else {}
 
 
 def inherited(text: str, environ: Mapping[str, str]) -> dict[str, str]:
