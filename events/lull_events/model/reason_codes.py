@@ -25,6 +25,7 @@ class Code(IntEnum):
     JobOutOfResources = 34
     JobDurationExceeded = 46
     JobExecuteExceeded = 47
+    CannotSwitchPrimaryGroup = 49
     ReconnectFailed = 1008
     StartdPreemptExpression = 1011
     ScheddVacate = 1022

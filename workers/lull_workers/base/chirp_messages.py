@@ -4,6 +4,9 @@ from msgspec import Struct
 
 # The worker's address on Windows and macOS, where a job cannot list the machine's sockets.
 ADDRESS_VARIABLE = "LULL_CHIRP_SOCKET"
+# An isolated job has an address of its own, and its supervisor hands each call over.
+JOBS_ADDRESS = "\0lull-chirp/job-{}"
+HANDOVER_SOCKET = "chirps.sock"  # in the desktop's folder
 
 
 class Chirp(Struct, frozen=True, tag="Chirp"):

@@ -13,15 +13,16 @@ from typing import NoReturn
 
 import msgspec
 
+from lull_events.host.identity import peer_of
 from lull_events.model import requests
 from lull_events.model.access import Token
 from lull_events.store import feed
 from lull_events.store.connection import Connection
 from lull_formats import chirp, classad
 from lull_formats.errors import LullError
-from lull_workers.base.chirp_messages import Chirp, ChirpReply, LogLine
+from lull_workers.base.chirp_messages import HANDOVER_SOCKET, Chirp, ChirpReply, LogLine
 from lull_workers.base.protocol import Key
-from lull_workers.system import addresses, local_socket
+from lull_workers.system import IS_LINUX, addresses, local_socket
 
 BURST, PER_S = 50, 1.0  # of an attempt's requests to the scheduler. Further ones wait
 DELAY_S = 10  # between two sendings of an attempt's delayed attributes
@@ -83,9 +84,21 @@ class ChirpServer:
 
     def serve_forever(self) -> NoReturn:
         listener = local_socket.Listener(addresses.address_of("chirp", self._folder))
+        if IS_LINUX:
+            threading.Thread(target=self._serve_isolated_jobs, daemon=True).start()
         while True:
             with suppress(OSError, LookupError):
                 self._admit(*listener.accept())
+
+    def _serve_isolated_jobs(self) -> NoReturn:
+        """Takes the calls that supervisors hand over. The system still says who has called."""
+        from lull_workers.system.linux import handover
+
+        handovers = handover.listen(HANDOVER_SOCKET)
+        while True:
+            with suppress(OSError, LookupError):
+                link = handover.take(handovers)
+                self._admit(link, *peer_of(link))
 
     def _admit(self, link: socket.socket, pid: int, uid: int) -> None:
         """Answers first whether the caller may ask, so that it tells no other worker anything."""

@@ -12,8 +12,9 @@ from typing import NoReturn
 from lull_formats import classad
 from lull_workers.base import disk_limit
 from lull_workers.base.setup import Setup
+from lull_workers.hooks.scratch import KEY_SUFFIX
 from lull_workers.supervisor.journal import Journal
-from lull_workers.system import disk, rights
+from lull_workers.system import IS_LINUX, disk, rights
 from lull_workers.transfer.cache import CACHE
 from lull_workers.transfer.software import cache as software_cache
 
@@ -78,6 +79,10 @@ def clean(folder: Path, sandboxes: Path) -> None:
     live = {f"{one.job}-{one.attempt}" for one in here}
     for sandbox in found:
         if sandbox.name.rpartition("-")[0] not in live:
+            if IS_LINUX and sandbox.name.endswith(KEY_SUFFIX):  # its supervisor has died
+                from lull_workers.hooks.encryption import forget_key
+
+                forget_key(str(sandbox))
             rights.remove_tree(sandbox)
     users = {classad.string_in(one.ad.get("Owner")) for one in here}
     for cache in (folder / CACHE).glob("*"):

@@ -34,7 +34,7 @@ def _mount(spec: LaunchSpec) -> None:
     account = spec.account or spec.scripts_of
     assert account is not None
     try:
-        with accounts.acting_as(account):
+        with accounts.acting_as(account, spec.group):
             required, mentioned = _named_paths(spec)
             mentioned |= _own_entries() if spec.scripts_of else set()
         call("unshare", _NEW_MOUNTS)
@@ -44,7 +44,7 @@ def _mount(spec: LaunchSpec) -> None:
         return
     finally:
         die_with_parent()
-    os.mkdir(spec.scratch + PRIVATE_SUFFIX, 0o700)
+    os.makedirs(spec.scratch + PRIVATE_SUFFIX, 0o700, exist_ok=True)  # it may be encrypted
     prepared = [_prepare(shared, spec, required, mentioned) for shared in SHARED]
     for shared, private, entries in filter(None, prepared):
         call("mount", f"/proc/self/fd/{private}".encode(), shared.encode(), None, _BIND, None)

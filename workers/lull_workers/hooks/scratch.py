@@ -15,6 +15,7 @@ from lull_workers.system import accounts, rights
 
 JOB_AD, MACHINE_AD, TEMPORARY = ".job.ad", ".machine.ad", ".tmp"
 PRIVATE_SUFFIX = ".tmp"  # of the folder beside it, which holds the job's own /tmp
+KEY_SUFFIX = ".key"  # of an empty one, which names the key of an encrypted job until its very end
 
 _TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP")
 _CACHE_VARIABLES = ("APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")

@@ -12,6 +12,7 @@ from lull_workers.system.linux.job_cgroups import JobCgroups
 
 if TYPE_CHECKING:  # supervisors do without the config language
     from lull_formats.config import DesktopSettings
+    from lull_workers.runtimes.launch import Exec
 
 
 class Observer(Protocol):
@@ -61,6 +62,8 @@ class Context(NamedTuple):
     observer: Observer
     hooks: Preparation
     cgroups: JobCgroups
+    # For the program's own process at each start, while that still has the worker's rights.
+    first_steps: tuple[Callable[["Exec"], None], ...] = ()
 
 
 class Machine(NamedTuple):
@@ -68,6 +71,7 @@ class Machine(NamedTuple):
 
     settings: "DesktopSettings"
     runs_as: RunsAs
+    scratch: str = "."  # where jobs' scratch folders are made
 
 
 class Capability(NamedTuple):

@@ -23,10 +23,10 @@ from lull_workers.base.protocol import (
     LaunchSpec,
 )
 from lull_workers.runtimes.interface import Context
-from lull_workers.system import accounts
 from lull_workers.system.linux import job_marker, priority
 from lull_workers.system.linux.job_cgroups import JobCgroups
 from lull_workers.system.linux.syscalls import die_with_parent
+from lull_workers.system.posix import accounts
 
 # Python, or a shell that started the pool, may have ignored signals. That would outlast exec.
 _MAYBE_IGNORED = (
@@ -89,10 +89,12 @@ def execute(
     call = Exec(spec.argv, spec.environment, failures)
     code, doing = 0, "prepare the job"
     try:
+        for step in context.first_steps:
+            step(call)
         if spec.account is not None:
             _enter_cgroups_at_idle_priority(job_cgroups)  # while it still may
             code, doing = CANNOT_EXECUTE, f"run as the user '{spec.account}'"
-            accounts.become(spec.account, is_admitted=True)
+            accounts.become(spec.account, is_admitted=True, group=spec.group)
             die_with_parent()
 
         code, doing = 0, "fill the job's scratch folder"

@@ -7,6 +7,7 @@ and stays above the command, to report its end and to kill what it has left behi
 import errno
 import fcntl
 import os
+import pwd
 import select
 import signal
 import socket
@@ -42,6 +43,8 @@ def serve(link: socket.socket, context: Context, programs: Callable[[], list[int
         assert isinstance(run, Run)
         if spec.account is not None:
             accounts.admit(spec.account)  # it may have been locked since the job began
+        elif spec.group:
+            os.setgid(accounts.group_of(pwd.getpwuid(os.geteuid()).pw_name, spec.group))
         program = _find(spec, programs)
         program.join_as_worker()
         if os.fork():  # only a child is inside a PID namespace that its parent has joined
@@ -49,7 +52,7 @@ def serve(link: socket.socket, context: Context, programs: Callable[[], list[int
         os.setsid()
         priority.lower_session()
         if spec.account is not None:
-            accounts.become(spec.account, is_admitted=True)
+            accounts.become(spec.account, is_admitted=True, group=spec.group)
         program.join_as_user()
         syscalls.adopt_orphans()
         link.send(tunnel.encode(Done(_run(link, run, _environment(spec, program, run)))))
@@ -66,7 +69,7 @@ def _find(spec: LaunchSpec, programs: Callable[[], list[int]]) -> Surroundings:
     deadline = time.monotonic() + _SEARCH_S
     while time.monotonic() < deadline:
         found: Surroundings | None = None
-        with accounts.acting_for_job(spec.account):
+        with accounts.acting_for_job(spec.account, spec.group):
             for pid in programs():
                 with suppress(OSError):
                     if _JOB_VARIABLE in (one := Surroundings(pid)).environment:

@@ -9,6 +9,7 @@ from lull_events.model.requests import Exited, Outcome, Stopped, Unstartable
 from lull_workers.base.protocol import CANNOT_EXECUTE, LaunchSpec
 from lull_workers.runtimes.apptainer import command
 from lull_workers.runtimes.interface import Capability, Context, Machine
+from lull_workers.runtimes.isolated.mounts import make_substitutes
 from lull_workers.runtimes.launch import Exec
 from lull_workers.runtimes.plain import PlainRuntime
 from lull_workers.system.linux import kernel, syscalls
@@ -123,6 +124,9 @@ def _as_seen_inside(
 
     if software.target_dir:
         mounts[software.target_dir] = spec.folder
+    # Its /tmp and /var/tmp are in the scratch folder already.
+    own = set(spec.scratch_mounts) - {"/tmp", "/var/tmp", *mounts}
+    mounts |= make_substitutes(temporary, own, mounts)
     container = command.Container(
         spec.programs,
         cache.root_of(software),

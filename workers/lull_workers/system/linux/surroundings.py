@@ -33,13 +33,22 @@ class Surroundings:
         self.inner_pid = int(numbers.split()[-1]) if numbers else pid  # as it sees itself
         self._cpus = os.sched_getaffinity(pid)
         self._workers: list[int] = []  # the namespaces that the worker's rights have made
-        self._users: list[int] = []  # the user namespace comes first
+        self._users: list[int] = []  # a user namespace comes before those that it owns
         for kind in ("user", *_KINDS):
             with suppress(FileNotFoundError):  # this kernel has no such namespaces
                 if not _is_own(namespace := opened(f"ns/{kind}"), kind):
                     self._descriptors.append(owner := fcntl.ioctl(namespace, _GET_OWNER))
                     is_workers = kind != "user" and _is_own(owner, "user")
-                    (self._workers if is_workers else self._users).append(namespace)
+                    if is_workers:
+                        self._workers.append(namespace)
+                    elif kind == "net" and self._is_outer(owner):
+                        self._users[:0] = owner, namespace
+                    else:
+                        self._users.append(namespace)
+
+    def _is_outer(self, owner: int) -> bool:
+        """Whether a user namespace is not the process's own, as with a container inside it."""
+        return bool(self._users) and not os.path.sameopenfile(owner, self._users[0])
 
     def __del__(self) -> None:
         for descriptor in self._descriptors:

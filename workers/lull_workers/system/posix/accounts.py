@@ -1,5 +1,6 @@
 """Users' accounts. This imports little, so that `submit_host/append.py` starts quickly."""
 
+import grp
 import os
 import pwd
 import sys
@@ -31,7 +32,21 @@ def _ids_of(name: str) -> tuple[int, int]:
     return account.pw_uid, account.pw_gid
 
 
-def become(name: str, is_admitted: bool = False) -> None:
+def group_of(name: str, group: str) -> int:
+    """The id of one of the user's groups, or without a name their usual one. Raises LookupError."""
+    usual = pwd.getpwnam(name).pw_gid
+    if not group:
+        return usual
+    try:
+        gid = grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        raise LookupError("this machine has no such group") from None
+    if gid not in os.getgrouplist(name, usual):
+        raise LookupError(f"on this machine, {name} is not a member of it")
+    return gid
+
+
+def become(name: str, is_admitted: bool = False, group: str = "") -> None:
     """Becomes that user for good, with their groups. Raises LookupError if no job may run so.
 
     `is_admitted` skips PAM for an attempt that has passed it once, so that its result is not lost.
@@ -40,17 +55,18 @@ def become(name: str, is_admitted: bool = False) -> None:
         admit(name)
     uid, gid = _ids_of(name)
     os.initgroups(name, gid)
-    os.setgid(gid)  # for root, these set the real and the saved id too
+    # For root, these set the real and the saved id too.
+    os.setgid(group_of(name, group) if group else gid)
     os.setuid(uid)
 
 
 @contextmanager
-def acting_as(name: str) -> Iterator[None]:
+def acting_as(name: str, group: str = "") -> Iterator[None]:
     """Lends a root process without threads that user's rights to files. Raises LookupError."""
     account = pwd.getpwnam(name)
     try:
         os.initgroups(name, account.pw_gid)
-        os.setegid(account.pw_gid)
+        os.setegid(group_of(name, group) if group else account.pw_gid)
         os.seteuid(account.pw_uid)
         yield
     finally:
@@ -60,9 +76,9 @@ def acting_as(name: str) -> Iterator[None]:
         os.setgroups([os.getgid()])
 
 
-def acting_for_job(account: str | None) -> AbstractContextManager[None]:
+def acting_for_job(account: str | None, group: str = "") -> AbstractContextManager[None]:
     """Lends this process a job's rights to files. Without an account, it has them already."""
-    return nullcontext() if account is None else acting_as(account)
+    return nullcontext() if account is None else acting_as(account, group)
 
 
 def is_caller(account: str | None, pid: int, uid: int) -> bool:
