@@ -23,6 +23,8 @@ class Code(IntEnum):
     MaxTransferInputSizeExceeded = 32
     MaxTransferOutputSizeExceeded = 33
     JobOutOfResources = 34
+    PreScriptFailed = 43
+    PostScriptFailed = 44
     JobDurationExceeded = 46
     JobExecuteExceeded = 47
     CannotSwitchPrimaryGroup = 49

@@ -107,6 +107,7 @@ def execute(
         if stat.S_ISDIR(os.fstat(stdin).st_mode):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         code, doing = CANNOT_OPEN_OUTPUT, f"open '{spec.stdout}' as standard output"
+        goes_on = goes_on or spec.keeps_output
         stdout = _open_output(spec.stdout, goes_on)
         doing = f"open '{spec.stderr}' as standard error"
         stderr = _open_output(spec.stderr, goes_on)
