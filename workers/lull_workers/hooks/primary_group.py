@@ -1,8 +1,5 @@
 """Checks that the job may have the primary group that it asks for, before anything is fetched."""
 
-import os
-import pwd
-
 from lull_events.model.reason_codes import Code
 from lull_events.model.requests import Outcome, Unstartable
 from lull_workers.base.protocol import LaunchSpec
@@ -14,10 +11,11 @@ from lull_workers.system.posix import accounts
 class PrimaryGroup(Hook):
     def before_start(self, spec: LaunchSpec) -> Outcome | None:
         try:
-            gid = accounts.group_of(spec.account or pwd.getpwuid(os.geteuid()).pw_name, spec.group)
-            if spec.account is None:  # otherwise the job takes it together with its account
-                os.setgid(gid)
+            if spec.account is None:
+                accounts.take_group(spec.group)
                 die_with_parent()
+            else:  # the job takes it together with its account
+                accounts.group_of(spec.account, spec.group)
         except LookupError as error:
             return _refusal(spec, str(error))
         except PermissionError:

@@ -7,7 +7,6 @@ and stays above the command, to report its end and to kill what it has left behi
 import errno
 import fcntl
 import os
-import pwd
 import select
 import signal
 import socket
@@ -44,7 +43,7 @@ def serve(link: socket.socket, context: Context, programs: Callable[[], list[int
         if spec.account is not None:
             accounts.admit(spec.account)  # it may have been locked since the job began
         elif spec.group:
-            os.setgid(accounts.group_of(pwd.getpwuid(os.geteuid()).pw_name, spec.group))
+            accounts.take_group(spec.group)
         program = _find(spec, programs)
         program.join_as_worker()
         if os.fork():  # only a child is inside a PID namespace that its parent has joined

@@ -46,6 +46,11 @@ def group_of(name: str, group: str) -> int:
     return gid
 
 
+def take_group(group: str) -> None:
+    """Makes one of this user's groups the primary one. Raises LookupError, and OSError."""
+    os.setgid(group_of(pwd.getpwuid(os.geteuid()).pw_name, group))
+
+
 def become(name: str, is_admitted: bool = False, group: str = "") -> None:
     """Becomes that user for good, with their groups. Raises LookupError if no job may run so.
 
