@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec import Raw
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from lull_events.model import orders, requests
 from lull_formats import classad
@@ -69,6 +69,7 @@ class Launcher:
             owner = classad.string_in(assignment.ad.get("Owner"))
             files = Raw(encode(begin.sandbox)), Raw(encode(begin.saved))
             request = TransferRequest(*key, owner, account, scratch, *files)
+            request = replace(request, may_cache=not launch.isolation.is_encrypted)
             launch = launch.moved_to(scratch)
             job_ad = job_ad | _paths_in_sandbox(launch)
         if checkpointing:
@@ -80,7 +81,7 @@ class Launcher:
         spec = LaunchSpec(
             *key,
             argv=launch.argv,
-            folder=launch.folder,
+            folder=launch.working_folder,
             stdin=launch.stdin,
             stdout=launch.stdout,
             stderr=launch.stderr,
@@ -102,6 +103,7 @@ class Launcher:
             checkpointing=checkpointing,
             programs=self.programs,
             software=self._software_for(assignment.ad, self.programs),
+            **asdict(launch.isolation),
         )
         if begin.script_paths is not None:
             user = classad.string_in(assignment.ad["Owner"])

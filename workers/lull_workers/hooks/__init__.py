@@ -22,13 +22,19 @@ _EVERYWHERE: Table = (
 )
 LINUX: Table = (
     ("account_check.AccountCheck", lambda spec: spec.account is not None),
+    ("primary_group.PrimaryGroup", lambda spec: spec.group),
+    ("encryption.Encryption", lambda spec: spec.is_encrypted),
     *_EVERYWHERE,
     ("software.Software", lambda spec: spec.software),
     ("error_tail.ForkingErrorTail", lambda spec: spec.mailed),
     ("private_tmp.PrivateTmp", lambda spec: spec.account or spec.scripts_of),
     ("private_proc.PrivateProc", lambda spec: is_guest_account(spec.account)),
 )
-GENERIC: Table = (*_EVERYWHERE, ("error_tail.ErrorTail", lambda spec: spec.mailed))
+GENERIC: Table = (
+    ("linux_only.LinuxOnly", lambda spec: spec.is_isolated),
+    *_EVERYWHERE,
+    ("error_tail.ErrorTail", lambda spec: spec.mailed),
+)
 
 
 def for_job(spec: LaunchSpec, table: Table) -> Hooks:
