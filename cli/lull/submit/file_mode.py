@@ -14,7 +14,7 @@ from lull.submit.slotless_jobs import ATTRIBUTES, needs_no_files
 from lull_events.model import ads, ids
 from lull_events.model.measures import Sample
 from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord
-from lull_formats import classad, policy
+from lull_formats import classad, policy, resources
 from lull_formats.classad import Ad
 from lull_formats.transfer.plans import INPUT_LISTS
 
@@ -22,7 +22,7 @@ RETIRED_MS = 7 * 86_400_000  # a machine that has been off for this long is not 
 _CLASSES_CHECKED = 20  # for whether they should reach other machines
 _TIME_OF_DAY = ads.CLOCK_ATTRIBUTES - policy.PRESENCE
 _EMPTY_DISK = Sample(disk_kb=2**52)
-_CAPACITIES = {"requestcpus": "cpus", "requestmemory": "memory", "requestgpus": "gpus"}
+_CAPACITIES = {"requestcpus": "cpus", "requestmemory": "memory"}
 
 
 class Mode(NamedTuple):
@@ -41,6 +41,10 @@ class _Machine:
         idle = ads.free_slot(replace(self.record, away_since_ms=0), _EMPTY_DISK, 1, self._now_ms)
         return ads.with_values(classad.parse_attributes(self.record.ad), idle)
 
+    @cached_property
+    def inventory(self) -> resources.Inventory:
+        return resources.Inventory(self.ad)
+
     def suits(self, job: Ad) -> bool:
         now_s = self._now_ms // 1000
         if not (policy.trusts(job, self.ad) and classad.accepts(job, self.ad, now_s)):
@@ -49,6 +53,8 @@ class _Machine:
             needed = policy.amount(request, job, self.ad, now_s) or 0
             if needed > (policy.amount(name, self.ad, job, now_s) or 0):
                 return False
+        if not self.inventory.suffices_for(job, self.ad, now_s):
+            return False
         keeps_hours = classad.attributes_read(["requirements"], self.ad) & _TIME_OF_DAY
         return bool(keeps_hours) or classad.accepts(self.ad, job, now_s)
 
@@ -101,7 +107,7 @@ def _job_classes(cluster: ClusterRecord) -> Iterator[Ad]:
 
     table, first = cluster.ads, ad_of(0)
     roots = {*policy.JOB_ROOTS, "allowguest", "shouldtransferfiles"} - {"rank"}
-    roots.update(map(str.lower, ATTRIBUTES))
+    roots.update(map(str.lower, ATTRIBUTES), resources.JOB_ROOTS, resources.requests_in(first))
     for text in {text for name, text in table.samples() if name == "Requirements"}:
         roots |= classad.names_in(classad.parse(text))
     read = classad.attributes_read(roots, first)

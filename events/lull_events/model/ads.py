@@ -11,7 +11,7 @@ from lull_events.model.ids import slot_name as slot_name
 from lull_events.model.job_attributes import JOB_STATUS as JOB_STATUS
 from lull_events.model.measures import Availability, Sample
 from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord
-from lull_formats import classad, policy
+from lull_formats import classad, policy, resources
 from lull_formats.classad import quote
 from lull_formats.classad.tree import Scalar
 from lull_formats.slotless import FIRST_LOCAL_SLOT
@@ -186,6 +186,9 @@ def machine_ad(
     in_use = {"Cpus": sum(a.cpus for a in attempts), "Memory": sum(a.memory_mb for a in attempts)}
     if "GPUs" in machine.ad:
         in_use["GPUs"] = sum(len(attempt.gpus) for attempt in attempts)
+    for name in resources.own_resources(free):
+        held = (one for attempt in attempts for one in attempt.resources)
+        in_use[name] = sum(amount for resource, _, amount in held if resource == name)
     for name, used in in_use.items():
         total = policy.amount(name, free, None, now_ms // 1000) or 0
         values |= {name: total, f"Total{name}": total, f"Free{name}": max(total - used, 0)}

@@ -13,6 +13,7 @@ from lull_events.model.pinning import Seen
 from lull_events.model.requests import PauseCause
 from lull_events.model.workflows import Node, Stop
 from lull_formats.dag.graph import Graph
+from lull_formats.resources import Assigned
 from lull_formats.table import Table
 
 VERSION = b"v1"  # the name of a log entry's one field
@@ -142,6 +143,9 @@ class JobMatched(AboutAttempt, frozen=True, tag="job.matched"):
     disk_kb: int = 0  # set aside for it
     gpus: tuple[str, ...] = ()
     pinned: str = ""  # the CPUs reserved for it, as a compact topology
+    resources: Assigned = ()  # of the site's own
+    ports: tuple[tuple[str, int], ...] = ()  # by service
+    limits: str = ""  # what an expression for its concurrency limits gave
 
 
 class JobStarted(AboutAttempt, frozen=True, tag="job.started"):

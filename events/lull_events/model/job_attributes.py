@@ -1,6 +1,7 @@
 """The job attributes that describe a job's history, spelled as in HTCondor."""
 
 import signal
+from collections import Counter
 
 from lull_events.model import reason_codes
 from lull_events.model.checkpoints import Checkpoint
@@ -8,7 +9,7 @@ from lull_events.model.ids import slot_name
 from lull_events.model.measures import Traffic, size_of
 from lull_events.model.reason_codes import Code
 from lull_events.model.records import Attempt, Counts, JobRecord, Status
-from lull_formats import classad
+from lull_formats import classad, resources
 from lull_formats.classad import quote
 
 JOB_STATUS: dict[Status, int] = {
@@ -156,6 +157,9 @@ def _placement(job: JobRecord) -> dict[str, str]:
         ad["ShadowBday"] = _seconds(attempt.matched_ms)
         if attempt.gpus:
             ad["AssignedGPUs"] = quote(",".join(attempt.gpus))
+        for name, units in resources.units_by_resource(attempt.resources).items():
+            ad[f"Assigned{name}"] = quote(units)
+        ad |= {f"{service}_HostPort": str(port) for service, port in attempt.ports}
         if attempt.paused_since_ms:
             ad["LastSuspensionTime"] = _seconds(attempt.paused_since_ms)
     return ad
@@ -173,6 +177,11 @@ def _of_attempt(attempt: Attempt) -> dict[str, str]:
     }
     if attempt.gpus:
         ad["GPUsProvisioned"] = str(len(attempt.gpus))
+    if attempt.resources:
+        amounts = Counter[str]()
+        for name, _, amount in attempt.resources:
+            amounts[name] += amount
+        ad |= {f"{name}Provisioned": str(amount) for name, amount in amounts.items()}
     if attempt.started_ms:
         ad["JobCurrentStartExecutingDate"] = _seconds(attempt.started_ms)
         ad["ActivationSetupDuration"] = _seconds(attempt.started_ms - attempt.matched_ms)

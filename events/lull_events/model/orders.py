@@ -8,6 +8,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from lull_events.model.checkpoints import Resume
+from lull_formats.resources import Assigned
 from lull_formats.transfer.plans import Saved
 
 HEARTBEAT_MS = 5000  # in a pool that is not large
@@ -39,6 +40,7 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     saved: Saved | None = None
     resume: Resume | None = None
     disk_kb: int = 0  # its limit, if it has stated one
+    resources: Assigned = ()
 
 
 class StopJob(Struct, frozen=True, tag="stop_job"):

@@ -15,6 +15,7 @@ from lull_events.model.measures import Sample, Usage
 from lull_events.model.members import Members
 from lull_events.model.workflows import Progress, WorkflowRecord
 from lull_formats import classad
+from lull_formats.resources import Assigned
 from lull_formats.table import Table
 from lull_formats.transfer.plans import Destination
 
@@ -46,6 +47,9 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     paused_since_ms: int | None = None
     checkpoints: int = 0  # how many were tried
     restored_ms: int = 0  # the work in the checkpoint from which the attempt began
+    resources: Assigned = ()  # of the site's own
+    ports: tuple[tuple[str, int], ...] = ()  # by service
+    limits: str = ""  # what an expression for its concurrency limits gave
 
 
 class StoredOutput(Struct, frozen=True, omit_defaults=True):

@@ -24,6 +24,7 @@ _SETTINGS = (
     *mail.NAMES,
     *(
         "TIME_ZONE",
+        "MAX_NEXT_JOB_START_DELAY",
         "PBS_ACCT_DIR",
         "FILESYSTEM_DOMAIN",
         "PUBLIC_UTILISATION",
@@ -40,6 +41,9 @@ _IGNORED = {
     ),
     r"CONSOLE_DEVICES|STARTD_HAS_BAD_UTMP|KBDD_\w+": "OWNER_SOURCES says what is watched.",
     r"SINGULARITY(_\w+)?|DOCKER(_\w+)?": "APPTAINER names the program that runs containers.",
+    r"MACHINE_RESOURCE_INVENTORY_\w+": "MACHINE_RESOURCE_NAME gives a count, or a list of names.",
+    r"MACHINE_RESOURCE_\w+": "MACHINE_RESOURCE_NAMES does not list it.",
+    r"ENVIRONMENT_(FOR_|VALUE_FOR_UN)ASSIGNED\w+": "Jobs find theirs in _CONDOR_AssignedNAME.",
     r"JOB_RENICE_INCREMENT": "Jobs always run at idle priority.",
     r"(STARTD_CRON|BENCHMARKS)_\w+|RUNBENCHMARKS": "STARTD_ATTRS adds to the machine's ad.",
     r"POLLING_INTERVAL|UPDATE_INTERVAL": "The policy is evaluated at every input.",
@@ -47,7 +51,7 @@ _IGNORED = {
         "Jobs are held to their request_cpus and request_memory."
     ),
     r"RESERVED_SWAP|EXECUTE|USER_JOB_WRAPPER|STARTER_\w+|MOUNT_UNDER_SCRATCH|HIBERNATE\w*"
-    r"|WANT_HOLD\w*|CLAIM_WORKLIFE|KILLING_TIMEOUT|STARTD_(JOB|SLOT)_ATTRS|MACHINE_RESOURCE_\w+"
+    r"|WANT_HOLD\w*|CLAIM_WORKLIFE|KILLING_TIMEOUT|STARTD_(JOB|SLOT)_ATTRS"
     r"|MODIFY_REQUEST_EXPR_\w+|PREEMPTION_(REQUIREMENTS|RANK)": "Lull has no such setting.",
 }
 _IDLE_RANK = (

@@ -37,6 +37,7 @@ class PoolSettings(Struct, frozen=True):
     checkpoint_quota_mb: int = 204_800
     # For a shared pool: the principals that the server's own folder defines, with their digests.
     founders: dict[str, str] | None = None
+    longest_start_delay_s: int = 600  # or 0 for no limit
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -52,6 +53,9 @@ class PoolSettings(Struct, frozen=True):
             public_utilisation=bool(value_of(config, _PUBLIC)) and flag_of(config, _PUBLIC),
             transfer_quota_mb=transfer_quota_mb(config),
             checkpoint_quota_mb=_megabytes(config, "CHECKPOINT_QUOTA_MB"),
+            longest_start_delay_s=int(
+                number_of(config, "MAX_NEXT_JOB_START_DELAY", "Give seconds.")
+            ),
         )
 
     def limit_of(self, name: str) -> float | None:

@@ -20,6 +20,7 @@ from lull_formats.config.checked import (
 from lull_formats.config.hours import hours_as_condition
 from lull_formats.config.pool import transfer_quota_mb
 from lull_formats.config.reader import Config
+from lull_formats.config.resources import GPU_SETTING, gpu_attributes, resource_attributes
 from lull_formats.errors import InputError, did_you_mean, excerpt
 from lull_formats.policy import LIVE_ATTRIBUTES
 
@@ -32,7 +33,6 @@ _NUMERIC_SETTINGS = (
     "CHECKPOINT_INTERVAL",
 )
 _SOURCE_KINDS = ("auto", "terminal", "evdev", "x11", "wayland", "gnome", "windows", "macos")
-_GPU = re.compile(r"(CUDA)?[0-9]{1,3}|(GPU|MIG)-[A-Za-z0-9/-]+")
 _DEFAULT_PATHS = {
     "terminal": ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttyS*"),
     "evdev": ("/dev/input",),
@@ -56,6 +56,7 @@ class DesktopSettings(Struct, frozen=True):
     reserved_disk_mb: int | None = None  # None leaves it to the disk's size
     apptainer: str = "apptainer"  # a path, or a name to look up
     software_cache_mb: int = 20_480  # of all users' images and environments together
+    lends_all_gpus: bool = False  # whichever the driver finds, and not those that `ad` names
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -98,7 +99,8 @@ class DesktopSettings(Struct, frozen=True):
             ad["UidDomain"] = classad.quote(domain.strip('"'))
         if "/" in (apptainer := _program(config, "APPTAINER")):  # for submissions made here
             ad["ApptainerPath"] = classad.quote(apptainer)
-        ad |= _gpus(config)
+        ad |= gpu_attributes(config)
+        ad |= resource_attributes(config, ad)
         for listing in ("STARTD_ATTRS", "STARTD_EXPRS"):
             for name in re.findall(r"[^,\s]+", value_of(config, listing)):
                 if not (value_of(config, name) and name.isidentifier()):
@@ -119,6 +121,7 @@ class DesktopSettings(Struct, frozen=True):
             reserved_disk_mb=_reserved_disk_mb(config),
             apptainer=apptainer,
             software_cache_mb=int(cache_mb),
+            lends_all_gpus=not is_set(config, GPU_SETTING),
         )
 
 
@@ -178,18 +181,6 @@ def _reserved_disk_mb(config: Config) -> int | None:
     if not (is_set(config, "RESERVED_DISK") and value_of(config, "RESERVED_DISK")):
         return None
     return int(number_of(config, "RESERVED_DISK", "Give a number of MB, such as 5000.", 0, 2**40))
-
-
-def _gpus(config: Config) -> dict[str, str]:
-    """MACHINE_RESOURCE_GPUs is a count, or the devices' names as CUDA knows them."""
-    name = "MACHINE_RESOURCE_GPUs"
-    words = words_of(config, name)
-    if len(words) == 1 and words[0].isascii() and words[0].isdigit() and len(words[0]) < 4:
-        words = [str(index) for index in range(int(words[0]))]
-    elif not all(map(_GPU.fullmatch, words)) or len(set(words)) < len(words):
-        raise bad_setting(config, name, "Give a number of GPUs, or their names: CUDA0, CUDA2.")
-    devices = ",".join(word.removeprefix("CUDA") for word in words)
-    return {"GPUs": str(len(words)), "DetectedGPUs": classad.quote(devices)} if words else {}
 
 
 def _owner_sources(config: Config) -> tuple[OwnerSource, ...]:

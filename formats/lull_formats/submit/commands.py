@@ -92,6 +92,7 @@ class Commands:
         self.submitter = submitter
         self.file = file
         self.warnings: dict[tuple[str, str], str] = {}  # the first for each command and topic
+        self.requests: list[str] = []  # the commands that ask for a site's own resources
         self.unset: set[str] = set()  # found to have no definition at this queue statement
 
     def definition(self, command: str) -> Definition | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lull_formats.errors import InputError, Origin, did_you_mean
 from lull_formats.macros import Definition, Lines, Script
-from lull_formats.submit import collisions, item_data, values
+from lull_formats.submit import collisions, item_data, resources, values
 from lull_formats.submit.commands import (
     COMMENT_WARNING,
     FILE_COMMANDS,
@@ -287,7 +287,7 @@ class _Reader:
             hidden = "$(Process) has your own value here. For the job's number, write $(ProcId)."
             self.commands.warn("process", hidden)
         extra = extra_rules(names) + pinning_rules(names, self.script.mentioned)
-        for_ads = [*self.refusing_rules(names), *RULES, *extra, *custom]
+        for_ads = [*self.refusing_rules(names), *RULES, *extra, *self.request_rules(names), *custom]
         ads, environments, keeper = self.tables[-1]
         first = ads.count if queue.first is None else queue.first
         read: list[set[str]] = []  # for the ads, and for the environments
@@ -321,6 +321,21 @@ class _Reader:
             return bool(command_meant(name)) if name.startswith("request_") else name in own
 
         return refusing_rules(names, is_own)
+
+    def request_rules(self, names: Sequence[str]) -> list[Rule]:
+        """The rules for a site's own resources. A near miss gets a message of its own."""
+        requests = [
+            name
+            for name in dict.fromkeys(filter(resources.REQUEST.fullmatch, names))
+            if name not in KNOWN_COMMANDS and not command_meant(name)
+        ]
+        self.commands.requests = [name for name in requests if name not in self.script.mentioned]
+        return [
+            (resources.macro_rule if name in self.script.mentioned else resources.request_rule)(
+                name
+            )
+            for name in requests
+        ]
 
     def refuse_near_misses(self, definitions: Mapping[str, Definition]) -> None:
         used = self.asked | self.script.mentioned | self.data

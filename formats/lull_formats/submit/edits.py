@@ -11,6 +11,7 @@ from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
 from lull_formats.submit.near_misses import command_meant
+from lull_formats.submit.resources import GPU_RULES, REQUEST
 from lull_formats.submit.rules import RULES
 from lull_formats.submit.start_times import SINGLE_RULES
 from lull_formats.submit.unhonoured import rule_for_family
@@ -44,7 +45,8 @@ _ATTRIBUTES = {
     "kill_sig": ("KillSig",),
     "job_max_vacate_time": ("JobMaxVacateTime",),
 }
-_EDITABLE = {*_ATTRIBUTES, *POLICY_RULES, *MAIL_RULES, *SINGLE_RULES, "transfer_output_remaps"} - {
+_SINGLE_RULES = {**SINGLE_RULES, **GPU_RULES}
+_EDITABLE = {*_ATTRIBUTES, *POLICY_RULES, *MAIL_RULES, *_SINGLE_RULES, "transfer_output_remaps"} - {
     "accounting_group",
     "accounting_group_user",
 }
@@ -61,7 +63,9 @@ def command_called(name: str) -> str | None:
     command = _OTHER_SPELLINGS.get(name.lower(), name.lower())
     if command in _EDITABLE:
         return command
-    is_of_a_family = rule_for_family(command) and not command_meant(command)
+    is_of_a_family = (rule_for_family(command) or REQUEST.fullmatch(command)) and not command_meant(
+        command
+    )
     if command in KNOWN_COMMANDS or command == "queue" or is_of_a_family:
         advice = "Use 'lull hold' or 'lull release'." * (command == "hold")
         raise InputError(f"{command} cannot be changed", advice or "Submit the job again.")
@@ -100,7 +104,9 @@ def edited(
     attributes: dict[str, str] = {}
     for command, text in commands.items():
         own = {name: given[name] for name in _ATTRIBUTES.get(command, ()) if name in given}
-        for rule in [SINGLE_RULES[command]] if command in SINGLE_RULES else extra_rules([command]):
+        for rule in (
+            [_SINGLE_RULES[command]] if command in _SINGLE_RULES else extra_rules([command])
+        ):
             own |= rule(reader)
         if not (own := own or _EMPTIED.get(command, {})):
             raise InputError(f"{command} = {excerpt(text)} sets nothing", "Give it a value.")

@@ -8,6 +8,7 @@ from lull_formats.submit.ignored import IGNORED_RULES
 from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
 from lull_formats.submit.pinning import PINNING_COMMANDS
+from lull_formats.submit.resources import RESOURCE_RULES
 from lull_formats.submit.sizes import RETRY_COMMANDS
 from lull_formats.submit.software import SOFTWARE_COMMANDS, SOFTWARE_RULES
 from lull_formats.submit.start_times import START_RULES
@@ -22,6 +23,7 @@ def _by_spelling(rules: dict[str, Rule]) -> dict[str, Rule]:
 _RULES = {
     **POLICY_RULES,
     **MAIL_RULES,
+    **RESOURCE_RULES,
     **TRANSFER_RULES,
     **SOFTWARE_RULES,
     **CHECKPOINT_RULES,

@@ -64,6 +64,25 @@ def _max_idle(job: Commands) -> dict[str, str]:
     return {"JobMaterializeMaxIdle": most} if most else {}
 
 
+def _limits(job: Commands) -> dict[str, str]:
+    listed = job.get("concurrency_limits", values.limits, "")
+    computed = job.get("concurrency_limits_expr", _limits_expression, "")
+    if listed and computed:
+        cause = "it cannot be used together with concurrency_limits"
+        raise job.error("concurrency_limits_expr", cause, "Keep one of them.")
+    return {"ConcurrencyLimits": listed or computed} if listed or computed else {}
+
+
+def _limits_expression(text: str) -> str:
+    value = classad.constant_value(classad.parse_checked(text))
+    if isinstance(value, str):
+        return values.limits(value)
+    if value not in (None, classad.UNDEFINED):
+        advice = 'Write an expression such as strcat("disk_", TARGET.Site).'
+        raise InputError(f"{excerpt(text)} gives no names of limits", advice)
+    return values.expression(text)
+
+
 def _condition(text: str) -> str:
     """True, false, or an expression that reads the job's ad."""
     word = boolean(text) if text.isalpha() else None
@@ -123,5 +142,6 @@ POLICY_RULES: dict[str, Rule] = {
     "want_io_proxy": plain("want_io_proxy", "WantIOProxy", values.flag),
     "allow_guest": plain("allow_guest", "AllowGuest", values.flag),
     "request_gpus": plain("request_gpus", "RequestGPUs", values.amount("1")),
-    "concurrency_limits": plain("concurrency_limits", "ConcurrencyLimits", values.limits),
+    **dict.fromkeys(("concurrency_limits", "concurrency_limits_expr"), _limits),
+    "next_job_start_delay": plain("next_job_start_delay", "NextJobStartDelay", values.amount("5")),
 }

@@ -11,6 +11,8 @@ _BY_SORTED_LETTERS = {"".join(sorted(letters)): name for letters, name in _BY_LE
 _SYNONYMS = {
     **dict.fromkeys(("requestmem", "requestram"), "request_memory"),
     **dict.fromkeys(("requestcores", "requestthreads"), "request_cpus"),
+    **dict.fromkeys(("requestgpumemory", "requestgpusmemory"), "gpus_minimum_memory"),
+    "requestdisc": "request_disk",
     "transferinputs": "transfer_input_files",
     "transferoutputs": "transfer_output_files",
     "maxretry": "max_retries",
@@ -33,6 +35,11 @@ def command_meant(name: str) -> str | None:
         return meant
     for close in get_close_matches(letters[:200], _BY_LETTERS, n=1, cutoff=_ALIKE):
         command, rest = _BY_LETTERS[close], letters.replace(close, "", 1)
+        if name.startswith("request_") and command.startswith("request_"):
+            # A site's own resource, such as TPUs, has that beginning too.
+            ours, theirs = (one.removeprefix("request") for one in (letters[:200], close))
+            if not get_close_matches(ours, [theirs], cutoff=_ALIKE):
+                return None
         is_own = f"_{command}_" in f"_{name}_" or rest.isdigit() or len(rest) >= _OWN_PART
         if rest == letters or not is_own:
             return command

@@ -181,4 +181,5 @@ class Dispatcher(Part):
             Saved(saved.attempt.number, saved.digest, saved.size) if saved else None,
             checkpoint_fallback.resume_of(job),
             attempt.disk_kb,
+            attempt.resources,
         )

@@ -246,7 +246,15 @@ def _after(state: PoolState, job: JobRecord, fact: facts.AttemptFact) -> JobReco
     if isinstance(fact, facts.JobMatched):
         place = (fact.machine, fact.slot, fact.cpus, fact.memory_mb)
         matched = Attempt(
-            fact.attempt, *place, at_ms, disk_kb=fact.disk_kb, gpus=fact.gpus, pinned=fact.pinned
+            fact.attempt,
+            *place,
+            at_ms,
+            disk_kb=fact.disk_kb,
+            gpus=fact.gpus,
+            pinned=fact.pinned,
+            resources=fact.resources,
+            ports=fact.ports,
+            limits=fact.limits,
         )
         return replace(job, attempt=matched, attempts=fact.attempt)
     if isinstance(fact, facts.CheckpointFact):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from lull_events.model import ads, orders
-from lull_formats import classad, cross_platform, policy, slotless, software
+from lull_formats import classad, cross_platform, policy, resources, slotless, software
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError
 from lull_formats.submit import MEMORY_IS_DEFAULT, Launch
@@ -18,6 +18,7 @@ from lull_pinning.errors import PinningError
 from lull_pinning.masks import members
 from lull_pinning.simulation import simulate
 from lull_workers.base.protocol import Assignment, CheckpointSpec
+from lull_workers.core import gpus
 
 UNTRIED = "CRIU has not been tried yet"
 UNPROBED = {"HasCheckpointing": "false", "CheckpointTrouble": classad.quote(UNTRIED)}
@@ -115,17 +116,6 @@ def _pin_flags(order: orders.StartJob) -> str:
     return classad.string_in(order.ad.get(PIN_FLAGS))
 
 
-def gpu_variables(gpus: tuple[str, ...], opsys: str) -> dict[str, str]:
-    """A job that was given no GPU sees none, whether or not Lull has counted any."""
-    if gpus:
-        return dict.fromkeys(("CUDA_VISIBLE_DEVICES", "_CONDOR_AssignedGPUs"), ",".join(gpus))
-    return {
-        "CUDA_VISIBLE_DEVICES": "-1" if opsys == "WINDOWS" else "",  # there, empty means unset
-        "HIP_VISIBLE_DEVICES": "-1",
-        "ONEAPI_DEVICE_SELECTOR": "!*:gpu",
-    }
-
-
 def launch(
     order: orders.StartJob, job: Ad, machine: Ad, now_s: int
 ) -> tuple[Launch, dict[str, str]]:
@@ -150,7 +140,11 @@ def launch(
         **({} if has_path else {"PATH": "/usr/local/bin:/usr/bin:/bin"}),
         **limits,
         **own,
-        **gpu_variables(order.gpus, opsys),
+        **gpus.variables(order.gpus, machine, opsys),
+        **{
+            f"_CONDOR_Assigned{name}": units
+            for name, units in resources.units_by_resource(order.resources).items()
+        },
         "BATCH_SYSTEM": "HTCondor",  # by which tools know that these variables are there
         "_CONDOR_JOB_PIDS": "",
         "_CONDOR_SLOT": f"slot{order.slot}",

@@ -5,7 +5,7 @@ from lull_events.model.measures import Sample
 from lull_formats import classad
 from lull_formats.submit import Launch
 from lull_workers.base.protocol import Key, Stop
-from lull_workers.core import admission, home_work
+from lull_workers.core import gpus, home_work
 from lull_workers.core.actions import Action, Begin, HomeWorkEnded
 from lull_workers.core.attempt import Now
 from lull_workers.core.worker_state import WorkerState
@@ -47,7 +47,7 @@ def start(
     state.add_attempt(assignment, classad.LazyAd(assignment.ad), now).lease_until_ms = lease_ms
     if work.script_paths is not None:
         opsys = str(classad.lookup("opsys", state.machine(1, None, now)))
-        no_gpus = admission.gpu_variables((), opsys)
+        no_gpus = gpus.variables((), {}, opsys)
         environment = environment | no_gpus | {home_work.IMPOSED: " ".join(no_gpus)}
     return [Begin(assignment, launch, environment, lease_ms, {}, script_paths=work.script_paths)]
 

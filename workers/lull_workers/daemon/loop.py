@@ -34,7 +34,7 @@ from lull_workers.base.protocol import Key
 from lull_workers.base.setup import LEAVING_SAVE_MS, PERSONAL_SCRATCH, Setup
 from lull_workers.base.threads import start_essential
 from lull_workers.base.wakeup import Wakeup
-from lull_workers.core import admission, explain, home_attempts
+from lull_workers.core import admission, explain, gpus, home_attempts
 from lull_workers.core.actions import Action, Begin, HomeWorkEnded, Instruct
 from lull_workers.core.attempt import Now
 from lull_workers.core.disk_guard import Disk
@@ -63,10 +63,12 @@ from lull_workers.system import (
     machine,
     signals,
 )
+from lull_workers.system.gpus import GpuFinder
 
 LEAVING_GRACE_MS = 2000
 _YIELD_TO_LOOP_S = 0.005
 _PROBES_S = 10
+_GPU_LOOK_S = 10
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +111,7 @@ class Worker:
         self._launcher.has_transfers = bool(self._inherited)
         self._measured = machine.fixed_attributes(setup.filesystem)
         self._probed = admission.UNPROBED
+        self._gpu_finder = GpuFinder()
         # Neither an adopted job nor a colleague's new one may run while the owner is working.
         cautious = bool(self._inherited or (setup.joined and self._sources.has_devices()))
         self._state = WorkerState(
@@ -155,9 +158,13 @@ class Worker:
         self._assume_owner_if_unseen()
         probes = threading.Thread(target=self._probe_runtimes, daemon=True)
         probes.start()
+        has_looked = threading.Event()
+        threading.Thread(target=self._find_gpus_forever, args=[has_looked], daemon=True).start()
         is_in_use = self._setup.joined and home_attempts.is_in_use(self._state, _now())
         # The worker declines movable jobs until the probes have finished.
-        probes.join(0 if self._inherited or is_in_use else _PROBES_S)
+        patience_s = 0 if self._inherited or is_in_use else _PROBES_S
+        probes.join(patience_s)
+        has_looked.wait(patience_s)
         self._wakeup.run_pending()
         self._handle_orders(orders.Introduce())
 
@@ -200,10 +207,18 @@ class Worker:
 
         self._soon(advertise)
 
+    def _find_gpus_forever(self, has_looked: threading.Event) -> None:
+        """The driver may load after the worker. Runs in a thread of its own."""
+        while True:
+            if self._gpu_finder.look():
+                self._soon(self._advertise)
+            has_looked.set()
+            time.sleep(_GPU_LOOK_S)
+
     def _advertise(self) -> None:
-        self._perform(
-            self._state.configure(self._measured | self._probed | self._setup.settings.ad)
-        )
+        settings = self._setup.settings
+        own = gpus.advertised(settings.ad, self._gpu_finder.gpus, settings.lends_all_gpus)
+        self._perform(self._state.configure(self._measured | self._probed | own))
 
     def _turn(self) -> None:
         tick_at_ms = self._ticked_ms + self._state.tick_ms

@@ -38,8 +38,10 @@ class Exclusion:
     def in_words(self, total: int) -> str:
         written = shortened(classad.unparse(self.clause.expr.tree))
         text = f"{written} excludes {self.machines} of {total} machine{'s' * (total != 1)}"
-        detail = self._missing() or self._bad_request() or self._error() or self._on_offer()
-        return f"{text}: {detail}" if detail else text
+        return f"{text}: {detail}" if (detail := self.detail()) else text
+
+    def detail(self) -> str:
+        return self._missing() or self._bad_request() or self._error() or self._on_offer()
 
     def _missing(self) -> str:
         expr = self.clause.expr
@@ -134,7 +136,7 @@ def _with_unit(value: Value, of: Expr) -> str:
     name = of.tree.name.lower() if isinstance(of.tree, tree.Name | tree.Select) else ""
     if name == "disk" and isinstance(value, int | float):
         return size(value)
-    return _shown(value) + " MB" * name.endswith("memory")
+    return _shown(value) + " MB" * name.endswith(("memory", "memorymb"))
 
 
 def _shown(value: Value) -> str:

@@ -17,6 +17,7 @@ from lull_services.scheduler.explain.cluster_scan import Precedent, spread
 from lull_services.scheduler.explain.exclusions import Exclusion
 from lull_services.scheduler.explain.machine_groups import MachineKeys, MachineView
 from lull_services.scheduler.explain.obstacles import Obstacle, obstacle
+from lull_services.scheduler.explain.shortfalls import shortfall
 from lull_services.scheduler.explain.wait_reason import about_checkpoints, status_in_words
 from lull_services.scheduler.matching import clauses, start_times
 from lull_services.scheduler.matching.job_classes import JobClass
@@ -126,7 +127,7 @@ class Explainer:
             view = MachineView.at(desktop, self._now_ms)
             suits = all(view.passes(clause, ad) for clause in self._until_deadline(permanent))
             suits = suits and policy.trusts(ad, desktop.ad) and can_reach(ad, desktop.ad)
-            suits = suits and desktop.can_pin(job_class)
+            suits = suits and desktop.can_pin(job_class) and not shortfall(ad, view.at_best)
             if self._time_is_up() or (suits and not view.start_refuses(ad)):
                 return False
         return bool(self._matchmaker.desktops)
@@ -250,6 +251,8 @@ class Explainer:
         elif offers and not job.attempts and matchmaker.waiting.is_behind(cluster.id, proc):
             text = "its cluster has many unlike jobs, and the scheduler has yet to come to this one"
             yield Cause("not_yet_in_line", text)
+        if delay := matchmaker.start_delays.reason_for(job_class.owner):
+            yield Cause("start_time", delay)
         limits = [cause for cause, _ in self._limits(job_class, offers)]
         yield from limits or self._cap_reservations(job, job_class)
         if offers:

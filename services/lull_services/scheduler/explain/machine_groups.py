@@ -5,14 +5,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lull_events.model import ads
-from lull_formats import classad, policy
+from lull_formats import classad, policy, resources
 from lull_formats.clauses import first_failing
 from lull_services.scheduler.matching import clauses
 from lull_services.scheduler.matching.job_classes import JobClass
 from lull_services.scheduler.matching.offers import UNKNOWN_SAMPLE, MachineSlots, Offer, Resources
 
 _TIME_OF_DAY = ads.CLOCK_ATTRIBUTES - policy.PRESENCE
-_ALWAYS_READ = frozenset({"start", "cpus", "memory", "gpus", "detectedgpus"})
+_ALWAYS_READ = frozenset({"start", "cpus", "memory", "gpus"})
 _IDENTITY_ATTRIBUTES = frozenset({"*", "name", "enteredcurrentstate", "enteredcurrentactivity"})
 _USUAL_DISK_CLAUSE = classad.parse("TARGET.Disk >= RequestDisk").tree
 
@@ -50,7 +50,9 @@ class MachineKeys:
     def __init__(self, job_class: JobClass, now_ms: int) -> None:
         self._is_pinned = bool(job_class.pin_flags)
         self._job = job_class.ad
-        self._reads = classad.attributes_read({*policy.JOB_ROOTS, "requestdisk"}, job_class.ad)
+        self._claims = resources.requests_in(job_class.ad)
+        roots = {*policy.JOB_ROOTS, *resources.JOB_ROOTS, "requestdisk", "concurrencylimits"}
+        self._reads = classad.attributes_read(roots | self._claims, job_class.ad)
         self._also_read: dict[frozenset[str], frozenset[str]] = {}
         self._now_ms = now_ms
         # Free disk differs between desktops, so all that have more than enough count as equal.
@@ -70,6 +72,8 @@ class MachineKeys:
         if self._is_pinned or not reads.isdisjoint(_IDENTITY_ATTRIBUTES):
             return record.name
         taken = Resources.taken_by(desktop.attempts.values())
+        if self._claims and (desktop.inventory.stock or taken.stock):
+            return record.name
         sample = desktop.sample and replace(desktop.sample, attempts=())
         if sample and self._enough_disk_kb is not None and "disk" not in desktop.reads:
             enough_kb = self._enough_disk_kb + taken.disk_kb
@@ -80,4 +84,4 @@ class MachineKeys:
         slots = frozenset(a.slot for a in desktop.attempts.values()) if "slotid" in reads else None
         ad = frozenset(item for item in record.ad.items() if item[0].lower() in reads)
         service = record.online, bool(record.drain), desktop.job_limit, desktop.takes_jobs
-        return ad, sample, taken, slots, away, service
+        return ad, sample, taken[:4], slots, away, service

@@ -8,9 +8,11 @@ from lull_formats.clauses import first_failing, shortened
 from lull_formats.transfer.plans import can_reach
 from lull_services.scheduler.explain.exclusions import size
 from lull_services.scheduler.explain.machine_groups import MachineView
+from lull_services.scheduler.explain.shortfalls import in_words, shortfall
 from lull_services.scheduler.explain.wait_reason import PAUSES
 from lull_services.scheduler.matching.clauses import clauses_of
 from lull_services.scheduler.matching.job_classes import JobClass
+from lull_services.scheduler.matching.limits import needs_in
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.matching.offers import MachineSlots, MatchResult, Offer, Resources
 from lull_services.scheduler.matching.search import Candidate, fits
@@ -18,7 +20,7 @@ from lull_services.scheduler.matching.search import Candidate, fits
 Obstacle = tuple[Code, str]
 
 _REQUESTS = ("Cpus", "Memory", "GPUs", "Disk")
-_SETTINGS = ("NUM_CPUS", "MEMORY", "free disk in KB", "count of GPUs", "count of real CPUs")
+_SETTINGS = ("NUM_CPUS", "MEMORY", "free disk in KB", "count of real CPUs")
 
 
 def obstacle(
@@ -31,6 +33,11 @@ def obstacle(
     match = offer.match(job_class)
     if not (match and offer.free.covers(match.request)):
         return _no_room(view, job_class, match, now_ms)
+    for limit, *_ in matchmaker.limits.exceeded(needs_in(match.limits)):
+        return (
+            "concurrency_limit",
+            f"the job needs the concurrency limit {limit}, which has no room",
+        )
     if name in matchmaker.avoided.by_job.get(job.id, ()):
         return "failed_there", "the job has failed there, and waits for another machine"
     if name in matchmaker.avoided.by_cluster.get(ids.split_id(job.id)[0], ()):
@@ -55,6 +62,8 @@ def _unfit(view: MachineView, job: JobRecord, job_class: JobClass) -> Obstacle |
         return "offline", "the machine's worker is of a version that the server does not know"
     if view.start_refuses(job_class.ad):
         return "start", f"the machine's START refuses this job{view.refusal(job_class.ad)}"
+    if lacking := shortfall(job_class.ad, view.at_best):
+        return "requirements", lacking
     if not desktop.can_pin(job_class):
         return "pinning", "the machine's real CPUs cannot hold the job's pinned tasks"
     return None
@@ -110,12 +119,13 @@ def _refusal(view: MachineView, job_class: JobClass, match: MatchResult | None) 
     if clause := first_failing("requirements", job, seen, offer.now_s):
         return "requirements", _unmet(clause)
     if match is None:
-        names = (name for name in _REQUESTS if f"request{name.lower()}" in job)
+        known = (*_REQUESTS, *offer.inventory.names.values(), *view.desktop.pool_resources)
+        names = (name for name in known if f"request{name.lower()}" in job)
         asked = {n: policy.amount(f"request{n.lower()}", job, seen, offer.now_s) for n in names}
         name = next((name for name, amount in asked.items() if amount is None), "Cpus")
         written = shortened(classad.unparse(job[f"request{name.lower()}"].tree))
         return "requirements", f"the job's Request{name} = {written} gives no amount there"
-    amounts = zip(_SETTINGS, match.request, offer.total, strict=True)
+    amounts = zip(_SETTINGS, match.request[:4], offer.total[:4], strict=True)
     short = (
         f"{setting} is {most} now, and the job needs {needed}"
         for setting, needed, most in amounts
@@ -165,7 +175,7 @@ def _shortage(needed: Resources, offer: Offer) -> str:
         f"{needed.cpus} CPUs": needed.cpus > max(free.cpus, 1),
         f"{needed.memory_mb} MB of memory": needed.memory_mb > max(free.memory_mb, 0),
         f"{size(needed.disk_kb)} of disk": needed.disk_kb > max(free.disk_kb, 0),
-        f"{needed.gpus} GPU{'s' * (needed.gpus > 1)}": needed.gpus > free.gpus,
+        **{in_words(one, offer.inventory): not one.is_met_by(free.stock) for one in needed.claims},
     }
     short = " and ".join(amount for amount, is_short in amounts.items() if is_short)
     return short and f", and the job waits for {short}"

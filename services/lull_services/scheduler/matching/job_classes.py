@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lull_events.model import ads, ids
 from lull_events.model.records import ClusterRecord, JobRecord, PoolState
-from lull_formats import classad, policy, slotless
+from lull_formats import classad, policy, resources, slotless
 from lull_formats.submit import DEFAULT_DISK
 from lull_formats.submit.pinning import PIN_FLAGS
 from lull_services.scheduler.matching.limits import needs_of
@@ -26,6 +26,7 @@ ROOTS = (
     "niceuser",
     "acctgroupuser",
     *slotless.ROOTS,
+    *resources.JOB_ROOTS,
 )
 _DEFAULT_DISK = classad.parse(DEFAULT_DISK).tree
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_formats import classad
+from lull_formats.classad.tree import Constant
 from lull_formats.config import PoolSettings
 from lull_formats.submit.values import LIMIT
 
@@ -16,15 +17,30 @@ Needs = tuple[tuple[str, int], ...]
 
 
 def needs_of(cluster: ClusterRecord, job: JobRecord) -> Needs:
+    """What the job holds, or will hold wherever it runs."""
+    if job.attempt and job.attempt.limits:
+        return needs_in(job.attempt.limits)
     if not cluster.ads.has(ATTRIBUTE):
         return ()
-    return _parsed(cluster.ads.cell(ATTRIBUTE, job.proc))
+    return needs_in(classad.string_in(cluster.ads.cell(ATTRIBUTE, job.proc)))
+
+
+def computed_limits(job: classad.Ad, machine: classad.Ad, now_s: int) -> str:
+    """The job's limits on that machine, if they are an expression. Otherwise it is empty."""
+    if not is_computed(job):
+        return ""
+    value = classad.lookup(ATTRIBUTE, job, machine, now_s)
+    return value if isinstance(value, str) else ""
+
+
+def is_computed(job: classad.Ad) -> bool:
+    return "concurrencylimits" in job and not isinstance(job["concurrencylimits"].tree, Constant)
 
 
 @lru_cache(maxsize=256)
-def _parsed(text: str | None) -> Needs:
+def needs_in(text: str) -> Needs:
     needs: Counter[str] = Counter()
-    for name, amount in LIMIT.findall(classad.string_in(text).lower()):
+    for name, amount in LIMIT.findall(text.lower()):
         needs[name] += round(float(amount or 1) * _PARTS)
     return tuple(needs.items())
 
@@ -53,3 +69,10 @@ class Limits:
 
     def allow(self, needs: Needs) -> bool:
         return not any(self.exceeded(needs))
+
+    def allow_computed(self, limits: str, moving: str = "") -> bool:
+        """For what `computed_limits` gave. A job that is `moving` first gives back its own."""
+        if not limits:
+            return True
+        more = Counter(dict(needs_in(limits))) - Counter(dict(self._taken.get(moving, ())))
+        return self.allow(tuple(more.items()))

@@ -10,17 +10,25 @@ from contextlib import contextmanager
 from lull_events.model import facts, ids, outcomes
 from lull_events.model.measures import Sample
 from lull_events.model.records import THROTTLES, Attempt, ClusterRecord, JobRecord, PoolState
+from lull_formats import resources
 from lull_formats.config import PoolSettings
 from lull_services.scheduler.matching import slotless_jobs
 from lull_services.scheduler.matching.avoided_machines import AvoidedMachines
 from lull_services.scheduler.matching.fair_order import FairOrder
 from lull_services.scheduler.matching.job_classes import JobClass, JobRange
-from lull_services.scheduler.matching.limits import Limits, needs_of
+from lull_services.scheduler.matching.limits import (
+    Limits,
+    computed_limits,
+    is_computed,
+    needs_in,
+    needs_of,
+)
 from lull_services.scheduler.matching.lookahead import Lookahead
 from lull_services.scheduler.matching.offer_index import OfferIndex, OutOfTime
 from lull_services.scheduler.matching.offers import MachineSlots, Resources
 from lull_services.scheduler.matching.search import Candidate, Search, fits
 from lull_services.scheduler.matching.shares import Shares
+from lull_services.scheduler.matching.start_delays import StartDelays
 from lull_services.scheduler.matching.start_times import StartTimes
 from lull_services.scheduler.matching.waiting import Waiting
 from lull_services.scheduler.part import Now, Part, TimeIsUp
@@ -30,7 +38,7 @@ from lull_services.state.apply import Step
 OVERTAKES_PER_CPU = 2
 OFFERS_PER_TICK = 500  # how many offers a tick may renew because expressions read the clock
 _Proposal = facts.JobMatched | facts.JobsSkipped
-_EVERYTHING = Resources(2**62, 0, 0, 0)
+_EVERYTHING = Resources(2**62, 0, 0)
 
 
 class Matchmaker(Part):
@@ -38,7 +46,13 @@ class Matchmaker(Part):
         self._state = state
         self._settings = settings
         self.limits = Limits(settings)
-        self.desktops = {name: MachineSlots(record) for name, record in state.machines.items()}
+        self._pool_resources: set[str] = set()
+        self.desktops = {
+            name: MachineSlots(record, self._pool_resources)
+            for name, record in state.machines.items()
+        }
+        self._gather_resources()
+        self.start_delays = StartDelays(settings.longest_start_delay_s)
         self.reserved: dict[str, Resources] = {}  # by machine: reserved for a large job
         # By quota or ceiling: the large job for which its free CPUs are reserved.
         self.reserved_caps: dict[object, str] = {}
@@ -58,7 +72,7 @@ class Matchmaker(Part):
         read = frozenset[str]().union(*(desktop.named for desktop in self.desktops.values()))
         for job in state.jobs.values():
             if job.attempt:
-                self._occupy(job, state.cluster_of(job))
+                self._occupy(job, state.cluster_of(job), now)
             elif job.failed_on and not job.is_over:
                 self.avoided.add(job.id, job.failed_on)
         self._reclassify_all(read)
@@ -74,7 +88,12 @@ class Matchmaker(Part):
     def waiting_classes(self, now_ms: int) -> list[JobClass]:
         self.waiting.refill()
         order = FairOrder(self._state, self.waiting, self.shares(now_ms), self._overruns)
-        return [job_class for job_class, _ in order if self.limits.allow(job_class.needs)]
+        return [job_class for job_class, _ in order if self._may_start(job_class)]
+
+    def _may_start(self, job_class: JobClass) -> bool:
+        if job_class.owner in self.start_delays.by_user:
+            return False
+        return not job_class.needs or self.limits.allow(job_class.needs)
 
     def set_available(self, machine: str, sample: Sample | None) -> None:
         """Sets a desktop's sample, from its heartbeat. A desktop without one gets no jobs."""
@@ -98,6 +117,7 @@ class Matchmaker(Part):
     def tick(self, now: Now) -> list[facts.Fact]:
         """Expires what depends on time: offers that read the clock, and avoided machines."""
         self._lookahead.tick()
+        self.start_delays.tick(now)
         self.waiting.drop_empty_classes()
         self._searches = {key: search for key, search in self._searches.items() if key.ranges}
         self._order = None
@@ -155,7 +175,7 @@ class Matchmaker(Part):
         elif cluster:
             for before, after in step.changes:
                 if after.attempt and not before.attempt:
-                    self._occupy(after, cluster)
+                    self._occupy(after, cluster, now)
                 elif before.attempt and not after.attempt:
                     self._vacate(before, cluster)
                 elif after.attempt and before.attempt:
@@ -204,15 +224,27 @@ class Matchmaker(Part):
 
     def _follow_machine(self, name: str) -> None:
         record = self._state.machines[name]
-        if name in self.desktops:
-            self.desktops[name].update(record)
+        if desktop := self.desktops.get(name):
+            had = desktop.inventory.names
+            desktop.update(record)
         else:
-            self.desktops[name] = MachineSlots(record)
+            had, desktop = {}, MachineSlots(record, self._pool_resources)
+            self.desktops[name] = desktop
         self._changed.add(name)
-        named = self.desktops[name].named
+        resources_differ = had != desktop.inventory.names and self._gather_resources()
         # A machine that reads a new attribute may distinguish jobs that were in one class.
-        if not named <= self.waiting.named_by_machines:
-            self._reclassify_all(self.waiting.named_by_machines | named)
+        if resources_differ or not desktop.named <= self.waiting.named_by_machines:
+            self._reclassify_all(self.waiting.named_by_machines | desktop.named)
+
+    def _gather_resources(self) -> bool:
+        """Lists the site's own resources, and says whether they have changed.
+
+        A job with a RequestName gets no machine without it. So a guest cannot add to the list.
+        """
+        managed = (one for one in self.desktops.values() if one.record.ad.get("IsGuest") != "true")
+        changed = self._pool_resources ^ {name for one in managed for name in one.inventory.names}
+        self._pool_resources ^= changed
+        return bool(changed)
 
     def _reclassify_all(self, named_by_machines: frozenset[str]) -> None:
         avoided, withheld = self.avoided.by_job, self.start_times.withheld
@@ -220,11 +252,12 @@ class Matchmaker(Part):
         self._lookahead = Lookahead(self._state, self.waiting, self.desktops, self.limits)
         self._searches = {}
 
-    def _occupy(self, job: JobRecord, cluster: ClusterRecord) -> None:
+    def _occupy(self, job: JobRecord, cluster: ClusterRecord, now: Now) -> None:
         assert job.attempt
         self.desktops[job.attempt.machine].attempts[job.id] = job.attempt
         self.running.setdefault(cluster.id, set()).add(job.id)
         self.limits.take(job.id, needs_of(cluster, job))
+        self.start_delays.note_start(cluster, job, self.desktops[job.attempt.machine].ad, now)
         self.avoided.by_job.pop(job.id, None)
         self._changed.add(job.attempt.machine)
 
@@ -261,7 +294,8 @@ class Matchmaker(Part):
                 continue
             else:
                 number = max(jobs.attempts, state.last_attempt) + 1
-                proposal = facts.JobMatched(jobs.first_id, number, *place, cpus=0, memory_mb=0)
+                limits = self._limits_on(place[0], job_class, now_ms)
+                proposal = facts.JobMatched(jobs.first_id, number, *place, 0, 0, limits=limits)
             if time_is_up():
                 raise OutOfTime
             return proposal
@@ -269,10 +303,20 @@ class Matchmaker(Part):
 
     def local_place(self, job_class: JobClass, now_ms: int) -> tuple[str, int] | str:
         """Where a local job can start now, or else why it cannot."""
-        for name, *_ in self.limits.exceeded(job_class.needs):
-            return f"the concurrency limit {name} has no room for it"
+        if delay := self.start_delays.reason_for(job_class.owner):
+            return delay
         hosts = slotless_jobs.hosts_of(self._state, self.desktops, job_class)
-        return slotless_jobs.place_of(hosts, job_class, now_ms)
+        place = slotless_jobs.place_of(hosts, job_class, now_ms)
+        computed = "" if isinstance(place, str) else self._limits_on(place[0], job_class, now_ms)
+        for name, *_ in self.limits.exceeded(job_class.needs or needs_in(computed)):
+            return f"the concurrency limit {name} has no room for it"
+        return place
+
+    def _limits_on(self, machine: str, job_class: JobClass, now_ms: int) -> str:
+        if not is_computed(job_class.ad):
+            return ""
+        offer = self.desktops[machine].offer_at(now_ms)
+        return computed_limits(job_class.ad, offer.ad_for_jobs, offer.now_s)
 
     def _next_match(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         self.waiting.refill()
@@ -291,7 +335,7 @@ class Matchmaker(Part):
         if not (found := self._search(self._order, now_ms, time_is_up)):
             self._overruns.clear()
             return None
-        job_class, jobs, (offer, (_, _, request)) = found
+        job_class, jobs, (offer, (_, _, request, limits)) = found
         # The job was queued in another class too, and has started.
         if not jobs.is_waiting(self._state):
             self._order = None
@@ -300,8 +344,11 @@ class Matchmaker(Part):
         number = max(jobs.attempts, self._state.last_attempt) + 1
         place = (offer.machine.name, offer.slot)
         amounts = (request.cpus, request.memory_mb, request.disk_kb)
-        gpus, pinned = tuple(offer.gpus[: request.gpus]), offer.cpus_for(job_class)
-        return facts.JobMatched(jobs.first_id, number, *place, *amounts, gpus, pinned)
+        (gpus, own), pinned = offer.units_for(request), offer.cpus_for(job_class)
+        ports = tuple((resources.ports_of(job_class.ad) or {}).items()) if request.claims else ()
+        return facts.JobMatched(
+            jobs.first_id, number, *place, *amounts, gpus, pinned, own, ports, limits
+        )
 
     def _renew_offers(self, now_ms: int) -> None:
         for name in self._changed:
@@ -328,14 +375,16 @@ class Matchmaker(Part):
         overtaken: list[Search] = []
         reserved_caps = self.reserved_caps = {}
         for job_class, jobs in order:
-            if job_class.needs and not self.limits.allow(job_class.needs):
+            if not self._may_start(job_class):
                 continue
             search = self._search_of(job_class, now_ms)
             with self._charged_to(job_class):
-                best = search.best(time_is_up, self._unavailable_to(jobs))
+                best = search.best(time_is_up, self._unavailable_to(jobs), self.limits)
                 wanted = best or search.nearest(time_is_up)
             if not wanted:
                 order.skip(job_class, jobs)
+                continue
+            if not (best or self.limits.allow_computed(wanted.match.limits)):
                 continue
             cpus = wanted.match.request.cpus
             caps = order.shares.caps(job_class)
@@ -382,11 +431,17 @@ class Matchmaker(Part):
             if match and match.machine_rank > there.match.machine_rank:
                 candidate = Candidate(offer, match)
                 has_share = order.shares.allow(rival, match.request.cpus)
-                is_allowed = has_share and self.limits.allow(rival.needs)
+                is_allowed = (
+                    has_share
+                    and self._may_start(rival)
+                    and self.limits.allow_computed(match.limits)
+                )
                 if is_allowed and fits(candidate, self._unavailable_to(jobs)):
                     chosen, its_jobs, there = rival, jobs, candidate
         with self._charged_to(chosen):
-            best = self._searches[chosen].best(time_is_up, self._unavailable_to(its_jobs))
+            best = self._searches[chosen].best(
+                time_is_up, self._unavailable_to(its_jobs), self.limits
+            )
         return chosen, its_jobs, best or there
 
     def _unavailable_to(self, jobs: JobRange) -> dict[str, Resources]:

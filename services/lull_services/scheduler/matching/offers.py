@@ -1,10 +1,10 @@
 """What a desktop offers, and whether it and a job class accept each other."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from copy import copy
 from functools import cached_property
 from itertools import count
-from operator import add, sub
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,60 +12,102 @@ from msgspec.structs import replace
 from lull_events.model import ads
 from lull_events.model.measures import Sample
 from lull_events.model.records import Attempt, MachineRecord
-from lull_formats import classad, policy
+from lull_formats import classad, policy, resources
 from lull_formats.classad.tree import Scalar
+from lull_formats.resources import Assigned, Claim, Inventory, Stock
 from lull_pinning.cpu_grant import cpus_of, grant
 from lull_services.scheduler.matching.job_classes import JobClass
+from lull_services.scheduler.matching.limits import computed_limits, is_computed
 
 UNKNOWN_SAMPLE = Sample(disk_kb=2**52)  # for an offline machine, whose disk may have any room
 
 
 class Resources(NamedTuple):
+    """What a machine has, with its `stock`, or what a job asks for, with its `claims`."""
+
     cpus: int
     memory_mb: int
     disk_kb: int
-    gpus: int
     real_cpus: int = 0  # specific CPUs, which only pinned jobs take
+    stock: Stock = MappingProxyType({})
+    claims: tuple[Claim, ...] = ()
 
     @classmethod
     def taken_by(cls, attempts: Iterable[Attempt]) -> "Resources":
-        cpus = memory_mb = disk_kb = gpus = real_cpus = 0
+        cpus = memory_mb = disk_kb = real_cpus = 0
+        stock: Stock = {}
         for one in attempts:
             cpus += one.cpus
             memory_mb += one.memory_mb
             disk_kb += one.disk_kb
-            gpus += len(one.gpus)
             real_cpus += cpus_of(one.pinned).bit_count() if one.pinned else 0
-        return cls(cpus, memory_mb, disk_kb, gpus, real_cpus)
+            if one.gpus or one.resources or one.ports:
+                stock = _sum(stock, _held_by(one))
+        return cls(cpus, memory_mb, disk_kb, real_cpus, stock)
 
     @classmethod
     def fixed_request_of(cls, job_class: JobClass) -> "Resources | None":
         """The resources that the job requests, or None if they may depend on the machine."""
         ad, disk = job_class.ad, "requestdisk" * job_class.reserves_disk
-        names = ("requestcpus", "requestmemory", disk, "requestgpus")
+        names = ("requestcpus", "requestmemory", disk)
         if job_class.pin_flags or any(classad.names_in(ad[name]) for name in names if name in ad):
             return None
+        claimed = (ad[name] for name in resources.requests_in(job_class.reads) if name in ad)
+        if is_computed(ad) or any(classad.constant_value(one) != 0 for one in claimed):
+            return None
         amounts = [policy.amount(name, ad, None, 0) if name in ad else 0 for name in names]
-        cpus, *rest = (amount or 0 for amount in amounts)
-        return None if None in amounts else cls(max(cpus, 1), *rest)
+        cpus, memory_mb, disk_kb = (amount or 0 for amount in amounts)
+        return None if None in amounts else cls(max(cpus, 1), memory_mb, disk_kb)
 
     def plus(self, other: "Resources") -> "Resources":
-        return Resources(*map(add, self, other))
+        return self._changed_by(other, 1, _sum(self.stock, other.stock))
 
     def minus(self, other: "Resources") -> "Resources":
-        return Resources(*map(sub, self, other))
+        stock = _sum(self.stock, other.stock, -1)
+        for claim in other.claims:
+            taken = claim.taken_from(stock).items()
+            stock = _sum(stock, {(claim.resource, unit): amount for unit, amount in taken}, -1)
+        return self._changed_by(other, -1, stock)
+
+    def _changed_by(self, other: "Resources", sign: int, stock: Stock) -> "Resources":
+        return Resources(
+            self.cpus + sign * other.cpus,
+            self.memory_mb + sign * other.memory_mb,
+            self.disk_kb + sign * other.disk_kb,
+            self.real_cpus + sign * other.real_cpus,
+            stock,
+        )
 
     def covers(self, wanted: "Resources") -> bool:
-        for need, free in zip(wanted, self, strict=True):  # noqa: SIM110  # a generator is slower
-            if need > free and need > 0:
-                return False
-        return True
+        cpus, memory_mb, disk_kb, real_cpus, _, claims = wanted
+        return (
+            (cpus <= self.cpus or not cpus)
+            and (memory_mb <= self.memory_mb or not memory_mb)
+            and (disk_kb <= self.disk_kb or not disk_kb)
+            and (real_cpus <= self.real_cpus or not real_cpus)
+            and (not claims or all(claim.is_met_by(self.stock) for claim in claims))
+        )
+
+
+def _held_by(attempt: Attempt) -> Stock:
+    return {
+        **{(resources.GPUS, gpu): 1 for gpu in attempt.gpus},
+        **{(name.lower(), unit): amount for name, unit, amount in attempt.resources},
+        **{(resources.PORT, str(port)): 1 for _, port in attempt.ports},
+    }
+
+
+def _sum(stock: Stock, other: Stock, sign: int = 1) -> Stock:
+    if not other:
+        return stock
+    return {**stock, **{key: stock.get(key, 0) + sign * amount for key, amount in other.items()}}
 
 
 class MatchResult(NamedTuple):
     job_rank: float
     machine_rank: float
     request: Resources
+    limits: str = ""  # the job's concurrency limits, if they depend on the machine
 
 
 class MatchCache:
@@ -105,16 +147,14 @@ class Offer:
         else:
             values = ads.free_slot(self.machine, sample, self.slot, now_ms)
             self.ad, self.machine_cache = ads.with_values(desktop.ad, values), MatchCache()
-        self.gpus = [gpu for gpu in desktop.gpus if all(gpu not in one.gpus for one in attempts)]
+        self.inventory, self._pool_resources = desktop.inventory, desktop.pool_resources
         self._topology = desktop.topology
         self._pinned = sum(cpus_of(one.pinned) for one in attempts if one.pinned)
         cpus, memory_mb = self._amount("cpus"), self._amount("memory")
         self.total = Resources(
-            cpus, memory_mb, sample.disk_kb, len(desktop.gpus), desktop.real_cpus
+            cpus, memory_mb, sample.disk_kb, desktop.real_cpus, desktop.inventory.stock
         )
         self.free = self.total.minus(Resources.taken_by(attempts))
-        if desktop.gpus:
-            self.free = self.free._replace(gpus=len(self.gpus))
 
     @cached_property
     def ad_for_jobs(self) -> classad.Ad:
@@ -151,13 +191,29 @@ class Offer:
         disk_kb = (
             policy.amount("requestdisk", job, machine, now_s) if job_class.reserves_disk else 0
         )
-        gpus = policy.amount("requestgpus", job, machine, now_s) if "requestgpus" in job else 0
-        if cpus is None or memory_mb is None or disk_kb is None or gpus is None:
+        claims = self.claims_of(job)
+        if cpus is None or memory_mb is None or disk_kb is None or claims is None:
             return None
         if (real_cpus := self._real_cpus(job_class) if job_class.pin_flags else 0) is None:
             return None
         ranks = classad.rank(job, machine, now_s), classad.rank(self.ad, job, now_s)
-        return MatchResult(*ranks, Resources(max(cpus, 1), memory_mb, disk_kb, gpus, real_cpus))
+        request = Resources(max(cpus, 1), memory_mb, disk_kb, real_cpus, claims=claims)
+        return MatchResult(*ranks, request, computed_limits(job, machine, now_s))
+
+    def claims_of(self, job: classad.Ad) -> tuple[Claim, ...] | None:
+        return self.inventory.claims_of(job, self.ad_for_jobs, self.now_s, self._pool_resources)
+
+    def units_for(self, request: Resources) -> tuple[tuple[str, ...], Assigned]:
+        """The free GPUs, and the units of the site's own resources, that the job gets."""
+        gpus: list[str] = []
+        own: list[tuple[str, str, int]] = []
+        for claim in request.claims:
+            taken = claim.taken_from(self.free.stock)
+            if claim.resource == resources.GPUS:
+                gpus += taken
+            elif name := self.inventory.names.get(claim.resource):
+                own += ((name, unit, amount) for unit, amount in taken.items())
+        return tuple(gpus), tuple(own)
 
     def match_now(self, job_class: JobClass) -> MatchResult | None:
         """The match, if the desktop's free resources are enough for it."""
@@ -173,7 +229,8 @@ class Offer:
 class MachineSlots:
     """The matchmaker's record of a machine: its parsed ad, attempts, sample and offer."""
 
-    def __init__(self, record: MachineRecord) -> None:
+    def __init__(self, record: MachineRecord, pool_resources: Collection[str] = ()) -> None:
+        self.pool_resources = pool_resources  # the names of all machines' own, kept up to date
         self.attempts: dict[str, Attempt] = {}
         self.sample: Sample | None = None  # None while it is not to be given jobs
         self.job_limit: int | None = None  # set while there is doubt about its health
@@ -189,13 +246,13 @@ class MachineSlots:
             return
         self._texts = record.ad
         self.ad = classad.parse_attributes(record.ad)
-        self.named = named = frozenset[str]().union(*map(classad.names_in, self.ad.values()))
+        self.inventory = Inventory(self.ad)
+        requests = frozenset(f"request{name}" for name in self.inventory.names)
+        self.named = named = requests.union(*map(classad.names_in, self.ad.values()))
         self.is_fixed_size = not classad.names_in(self.ad.get("cpus", classad.literal(0)))
         self.reads = named | {*policy.MACHINE_ROOTS}
         self.reads_clock = not named.isdisjoint({"*", *ads.CLOCK_ATTRIBUTES})
         self.ranks_jobs = "rank" in self.ad and bool(classad.names_in(self.ad["rank"]))
-        devices = classad.string_in(record.ad.get("DetectedGPUs")).split(",")
-        self.gpus = list(dict.fromkeys(filter(None, devices)))
         self.topology = record.topology
         self.real_cpus = cpus_of(self.topology).bit_count()
 

@@ -13,6 +13,7 @@ from lull_formats import classad, policy
 from lull_formats.classad import Ad
 from lull_services.scheduler.matching import clauses
 from lull_services.scheduler.matching.job_classes import JobClass
+from lull_services.scheduler.matching.limits import Limits
 from lull_services.scheduler.matching.offer_index import (
     Entry,
     OfferIndex,
@@ -80,12 +81,16 @@ class Search:
             known.match[self._token] = offer.match(job_class)
         return known.match[self._token]
 
-    def best(self, time_is_up: TimeIsUp, reserved: Mapping[str, Resources]) -> Candidate | None:
+    def best(
+        self, time_is_up: TimeIsUp, reserved: Mapping[str, Resources], limits: Limits
+    ) -> Candidate | None:
         """The highest-ranked desktop that has room for the class, besides what is kept free."""
         self._catch_up(time_is_up)
         passed_over = []
         try:
-            while (found := self._first(time_is_up)) and not fits(found, reserved):
+            while (found := self._first(time_is_up)) and not (
+                fits(found, reserved) and limits.allow_computed(found.match.limits)
+            ):
                 passed_over.append(heapq.heappop(self._newer))
         finally:
             for entry in passed_over:

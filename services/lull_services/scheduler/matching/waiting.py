@@ -1,13 +1,13 @@
 """The idle jobs, each queued in its job class."""
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
 from lull_events.model import ads, ids
 from lull_events.model.records import THROTTLES, ClusterRecord, JobRecord, PoolState
-from lull_formats import classad, policy
+from lull_formats import classad, policy, resources
 from lull_formats.table import Table
 from lull_services.scheduler.matching import throttles
 from lull_services.scheduler.matching.job_classes import ROOTS, JobClass, JobRange, Submitter
@@ -20,6 +20,7 @@ WINDOW = 2000
 _WINDOW_CHARACTERS = 200_000  # of expressions to parse for one window
 _MOST_GROUPED = 100_000  # ranges between two checks of the deadline
 _SLOT_ATTRIBUTES = ("*", "slotid", "name")
+_SERVICES, _PORT_SUFFIX = resources.SERVICES.lower(), resources.PORT_SUFFIX.lower()
 
 
 class _Significant(NamedTuple):
@@ -263,7 +264,8 @@ class Waiting:
     def _significant_attributes(self, cluster: ClusterRecord) -> _Significant:
         table, known = cluster.ads, self._significant.get(cluster.id)
         if not (known and known.table is table):
-            read = _names_read(table, {*ROOTS, "jobprio", *self.machines_read})
+            ports = _ports_among(map(str.lower, (*table.common, *table.varying())))
+            read = _names_read(table, {*ROOTS, "jobprio", *self.machines_read, *ports})
             significant = [name for name in table.varying() if "*" in read or name.lower() in read]
             by_number = not read.isdisjoint({"*", "procid", "globaljobid"})
             known = self._significant[cluster.id] = _Significant(table, significant, by_number)
@@ -273,7 +275,8 @@ class Waiting:
         avoided = self._avoided.get(job.id, frozenset())
         texts = {name.lower(): text for name, text in ads.job_ad(cluster, job).items()}
         ad = classad.parse_attributes(texts)
-        reads = classad.attributes_read({*ROOTS, *self.machines_read}, ad)
+        ports = _ports_among(ad) if _SERVICES in ad else ()
+        reads = classad.attributes_read({*ROOTS, *self.machines_read, *ports}, ad)
         significant = frozenset(item for item in texts.items() if "*" in reads or item[0] in reads)
         key = (cluster.owner, cluster.for_others, significant, avoided)
         if key not in self.classes:
@@ -287,6 +290,10 @@ class Waiting:
             else:
                 self._by_user.setdefault(job_class.submitter, []).append(job_class)
         return self.classes[key], cluster.number("JobPrio", job.proc) or 0
+
+
+def _ports_among(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith(_PORT_SUFFIX)]
 
 
 def _new_job(cluster: ClusterRecord, proc: int) -> JobRecord:

@@ -124,6 +124,7 @@ class Fallbacks(Part):
             if (
                 (match := offer.match_now(afresh))
                 and offer.machine.name not in self._matchmaker.reserved
+                and self._matchmaker.limits.allow_computed(match.limits)
                 and self._matchmaker.shares(now_ms).allow(afresh, match.request.cpus)
             ):
                 return "it had waited for longer than the work takes, and another machine is free"

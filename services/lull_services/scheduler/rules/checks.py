@@ -21,7 +21,7 @@ MAX_PATH_CHARACTERS = 4096
 MAX_START_TIMES = 10_000  # jobs in a cluster, if each may have its own
 _STRING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"', re.DOTALL)
 _STRINGS = ("cmd", "args", "arguments", "iwd", "in", "out", "err", "killsig", "jobdescription")
-_LITERAL_STRINGS = ("concurrencylimits", "jobbatchname", "notifyuser", "emailattributes")
+_LITERAL_STRINGS = ("jobbatchname", "notifyuser", "emailattributes")
 _INPUTS = ("In", *plans.INPUT_LISTS)
 _NOT_FOR_LOCAL = {
     **dict.fromkeys(_INPUTS, "URL as an input"),
@@ -202,6 +202,8 @@ def _check_strings(row: dict[str, str], attributes: dict[str, str]) -> None:
     ad = classad.parse_attributes(row | {"ClusterId": "1", "ProcId": "0", "Owner": '"owner"'})
     for name, text in attributes.items():
         is_wrong = name.lower() in _STRINGS and not isinstance(classad.lookup(name, ad), str)
+        if name.lower() == "concurrencylimits":  # an expression has a string or reads the machine
+            is_wrong = '"' not in text and "target." not in text.lower()
         if is_wrong or (name.lower() in _LITERAL_STRINGS and not _STRING.fullmatch(text)):
             advice = f"Put it in double quotes that the shell leaves, as in {name}='\"text\"'."
             raise Refusal("invalid", f"{name} must be a string, not {excerpt(text)}. {advice}")

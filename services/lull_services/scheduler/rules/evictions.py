@@ -73,7 +73,8 @@ class Evictions(Part):
                 if time_is_up():
                     return
                 offer = desktop.offer_at(now_ms)
-                if offer.free.cpus > 0 and offer.match_now(job_class):
+                match = offer.match_now(job_class) if offer.free.cpus > 0 else None
+                if match and self._matchmaker.limits.allow_computed(match.limits, moving=job.id):
                     self._underway[name] = key
                     reason = f"{why}, and {name} is free"
                     yield facts.JobVacating(*key, attempt.machine, reason)
@@ -98,6 +99,8 @@ class Evictions(Part):
                 return
             match = offer.match(job_class)
             if not (match and shares.allow(job_class, match.request.cpus)):
+                continue
+            if not self._matchmaker.limits.allow_computed(match.limits):
                 continue
             evicted: dict[str, Attempt] = {}
             free = offer.free

@@ -1,0 +1,68 @@
+/* A stand-in for libnvidia-ml.so.1, with the signatures and error codes of NVIDIA's nvml.h.
+ *
+ * It has a GeForce, an A100 that MIG divides in two, and a card that has fallen off the bus.
+ * While the file that NVML_NOT_LOADED names exists, the kernel's driver is not loaded.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+
+typedef struct {
+    const char *uuid, *name, *bus;
+    unsigned long long memory_mb;
+    int major, minor, has_mig;
+} Device;
+
+typedef struct { unsigned long long total, free, used; } Memory;
+
+static Device cards[] = {
+    {"GPU-11111111-2222-3333-4444-555555555555", "NVIDIA GeForce RTX 2080", "0000:01:00.0", 8192, 7, 5, 0},
+    {"GPU-aaaaaaaa-2222-3333-4444-555555555555", "NVIDIA A100-PCIE-40GB", "0000:41:00.0", 40960, 8, 0, 1},
+};
+static Device instances[] = {
+    {"MIG-bbbbbbbb-2222-3333-4444-555555555555", "NVIDIA A100-PCIE-40GB MIG 3g.20gb", NULL, 19968},
+    {"MIG-cccccccc-2222-3333-4444-555555555555", "NVIDIA A100-PCIE-40GB MIG 1g.5gb", NULL, 4864},
+};
+
+static int copy(char *to, unsigned size, const char *text) {
+    snprintf(to, size, "%s", text);
+    return SUCCESS;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    const char *file = getenv("NVML_NOT_LOADED");
+    return file && access(file, F_OK) == 0 ? DRIVER_NOT_LOADED : SUCCESS;
+}
+int nvmlSystemGetCudaDriverVersion(int *version) { *version = 12040; return SUCCESS; }
+int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, "550.54.15"); }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return SUCCESS; }
+int nvmlDeviceGetUUID(Device *device, char *to, unsigned size) { return copy(to, size, device->uuid); }
+int nvmlDeviceGetName(Device *device, char *to, unsigned size) { return copy(to, size, device->name); }
+int nvmlDeviceGetEccMode(Device *device, int *current, int *pending) { return NOT_SUPPORTED; }
+int nvmlDeviceGetMaxMigDeviceCount(Device *device, unsigned *count) { *count = 7; return SUCCESS; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
+    *device = &cards[index];
+    return index < 2 ? SUCCESS : GPU_IS_LOST;
+}
+int nvmlDeviceGetPciInfo_v3(Device *device, char *legacy_id) { /* the structure's first field */
+    return device->bus ? copy(legacy_id, 16, device->bus) : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMemoryInfo(Device *device, Memory *memory) {
+    *memory = (Memory){device->memory_mb << 20, device->memory_mb << 20, 0};
+    return SUCCESS;
+}
+int nvmlDeviceGetCudaComputeCapability(Device *device, int *major, int *minor) {
+    *major = device->major, *minor = device->minor;
+    return device->major ? SUCCESS : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) {
+    *current = *pending = 1;
+    return device->has_mig ? SUCCESS : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMigDeviceHandleByIndex(Device *device, unsigned index, Device **instance) {
+    *instance = &instances[index == 2];
+    return index == 0 || index == 2 ? SUCCESS : NOT_FOUND;
+}
