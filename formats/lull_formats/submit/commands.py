@@ -44,7 +44,9 @@ _PATHS = frozenset(
 FILE_COMMANDS = _PATHS | {f"transfer_{kind}_files" for kind in ("input", "output", "checkpoint")}
 _WITH_URLS = ("input", "transfer_input_files")
 _URL_LISTS = map(str.lower, plans.INPUT_LISTS)
-URL_ATTRIBUTES = frozenset({*_URL_LISTS, "in", "transferoutputremaps", "outputdestination"})
+URL_ATTRIBUTES = frozenset(
+    {*_URL_LISTS, "in", "transferoutputremaps", "outputdestination", "checkpointdestination"}
+)
 FILE_ATTRIBUTES = URL_ATTRIBUTES | {
     *("cmd", "iwd", "out", "err", "userlog"),
     *("transferoutput", "transfercheckpoint", "outputdirectory"),

@@ -8,7 +8,7 @@ from lull_events.store.feed import Problem
 from lull_formats import classad, mail, slotless, software, start_times
 from lull_formats.errors import InputError, excerpt
 from lull_formats.start_times import differs_by_job, has_start_time
-from lull_formats.submit import Launch, unhonoured
+from lull_formats.submit import Launch, pre_and_post, unhonoured
 from lull_formats.submit.commands import URL_ATTRIBUTES
 from lull_formats.table import MAX_ATTRIBUTES, Table
 from lull_formats.transfer import plans, urls
@@ -27,6 +27,7 @@ _NOT_FOR_LOCAL = {
     **dict.fromkeys(_INPUTS, "URL as an input"),
     "TransferOutputRemaps": "transfer_output_remaps",
     "OutputDestination": "output_destination",
+    "CheckpointDestination": "checkpoint_destination",
     "OutputDirectory": "output_directory",
     "RequestGPUs": "request_gpus",
     "PinFlags": "pinning",
@@ -40,6 +41,7 @@ _FIXED_AT_SUBMISSION = (
     *map(str.lower, (slotless.SUBMIT_HOST, slotless.UP_TO_DATE, "SkipIfDataflow")),
     *(plans.SCHEMES.lower(), plans.SPOOLED.lower(), "ec2accesskeyid", "ec2secretaccesskey"),
     *map(str.lower, software.FIXED_ATTRIBUTES),
+    *(*pre_and_post.ATTRIBUTES, "checkpointdestination"),
     *("environment", "env"),  # it is not in the ad
 )
 
