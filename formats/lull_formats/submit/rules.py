@@ -9,7 +9,7 @@ from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import Definition
 from lull_formats.mail import Notification
 from lull_formats.slotless import LOCAL_UNIVERSES
-from lull_formats.submit import files, sizes, software, values
+from lull_formats.submit import files, resources, sizes, software, values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
 from lull_formats.submit.unhonoured import check_attribute
 
@@ -46,6 +46,7 @@ def _requirements(job: Commands) -> dict[str, str]:
         *software.clauses(job),
         "(TARGET.Disk >= RequestDisk)",
         "(TARGET.Memory >= RequestMemory)",
+        *resources.clauses(job),
         "((TARGET.FileSystemDomain == MY.FileSystemDomain) || (TARGET.HasFileTransfer))",
     ]
     return {

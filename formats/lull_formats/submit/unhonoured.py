@@ -41,28 +41,14 @@ def _group(advice: str, test: _Test = _never, **attributes: str) -> dict[str, _U
     return {command: _Unsupported(name, advice, test) for command, name in attributes.items()}
 
 
-_PORTS = "Take the line out. A container uses its desktop's network, with no mapping of ports."
 _CREDENTIAL = "Take the line out, and name the credential's file in transfer_input_files."
 _FILES = "Take the line out. Files go to and from the job's folder, or where a remap says."
-_GPU = "Take the line out, and name the machines that have such a GPU in requirements."
 _ELSEWHERE = "Take the line out. A job runs on one of the pool's desktops."
 _WRAPPER = "Run it from a script that is the job's executable."
 _OUT = "Take the line out."
 _ENCRYPTION = "Take the line out, and encrypt the files yourself."
 
 _COMMANDS = {
-    **_group(_PORTS, container_service_names="ContainerServiceNames"),
-    **_group("Use max_idle or max_materialize.", _is_off, next_job_start_delay="NextJobStartDelay"),
-    **_group("Use concurrency_limits.", concurrency_limits_expr=""),
-    **_group(
-        _GPU,
-        _is_off,
-        gpus_minimum_capability="GPUsMinCapability",
-        gpus_minimum_memory="GPUsMinMemory",
-        gpus_minimum_runtime="GPUsMinRuntime",
-    ),
-    **_group(_GPU, gpus_maximum_capability="GPUsMaxCapability", cuda_version="CUDAVersion"),
-    **_group(_GPU, _is_on, require_gpus="RequireGPUs"),
     **_group(_ELSEWHERE, _is_at_most_one, machine_count="MachineCount"),
     **_group(_ELSEWHERE, grid_resource="GridResource"),
     **_group("Use initialdir.", remote_initialdir="RemoteIwd"),
@@ -98,7 +84,6 @@ _ATTRIBUTES = {
 _QUALIFIERS = {
     _ELSEWHERE: r"(arc|azure|ec2|gce|vm|xen|cloud_label)_\w+|wantnametag|jar_files|java_vm_args"
     r"|batch_(extra_submit_args|project|queue|runtime)",
-    _PORTS: r"\w+_(container_port|hostport)",
     _CREDENTIAL: r"\w+_oauth_(permissions|resource)\w*|aws_\w+|(gs|s3)_\w+_file",
 }
 
@@ -139,9 +124,6 @@ UNHONOURED_RULES = {
 
 def rule_for_family(command: str) -> Rule | None:
     """The rule for a command that is known by a part of its name, in lower case."""
-    if re.fullmatch(r"request_\w+", command):
-        advice = "Lull counts only CPUs, memory, disk and GPUs. Use concurrency_limits."
-        return _refusing(command, _Unsupported("", advice, _is_off))
     for advice, names in _QUALIFIERS.items():
         if re.fullmatch(names, command):
             return _refusing(command, _Unsupported("", advice, _is_off))

@@ -39,17 +39,10 @@ STRICTER = {"resources-memory-word"}  # in HTCondor the job would wait for ever
 NOT_HONOURED = {
     "policy-kill-signal": "want_graceful_removal",
 }
-# HTCondor takes a file with one of these, and Lull, which cannot honour it, refuses it.
-LACKING = re.compile(
-    r"^(request_(?!cpus|memory|disk|gpus)\w+) *=",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 def overruled(case):
     """What Lull's refusal says, if it refuses on purpose a file that HTCondor takes."""
-    if lacking := LACKING.search(case["submit"]):
-        return f"{lacking[1]}: Lull cannot honour"
     if unused := re.search(r"the line '(\w+) = .* was unused", case.get("warning", "")):
         close = get_close_matches(unused[1].lower(), KNOWN_COMMANDS, n=1, cutoff=0.8)
         return f"Did you mean {close[0]}?" if close else None
@@ -74,7 +67,7 @@ OVERRULED = {name: said for name in ACCEPTED if (said := overruled(CASES[name]))
 
 
 @pytest.mark.parametrize("name", sorted(OVERRULED))
-def test_a_near_miss_and_what_lull_cannot_honour_are_refused(name, tmp_path):
+def test_a_near_miss_is_refused(name, tmp_path):
     with pytest.raises(InputError, match=rf"job.sub, line \d+: .*{re.escape(OVERRULED[name])}"):
         replay(CASES[name], tmp_path)
 

@@ -10,17 +10,9 @@ from lull_services.scheduler.rules import checks
 from tests.formats.submit.recorded_submits import submit
 
 LACKING = """
-    container_service_names = web
-    web_container_port = 80
-    next_job_start_delay = 5
-    concurrency_limits_expr = strcat("a", Machine)
-    require_gpus = Capability > 7
-    gpus_minimum_memory = 8GB
-    cuda_version = 12.1
     machine_count = 2
     grid_resource = batch slurm
     ec2_tag_Name = x
-    request_licenses = 2
     remote_initialdir = /scratch
     checkpoint_destination = s3://bucket/
     transfer_plugins = box = box.py
@@ -93,7 +85,7 @@ def test_what_only_a_later_job_asks_for_is_refused(lines, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("MaxHosts", "4"), ("RequireGPUs", "Capability > 7"), ("In", '"ftp://a/b"')],
+    [("MaxHosts", "4"), ("GridResource", '"batch slurm"'), ("In", '"ftp://a/b"')],
 )
 def test_an_edit_or_a_request_by_hand_is_no_way_around(name, text):
     with pytest.raises(InputError, match=f"{name}: Lull cannot"):
