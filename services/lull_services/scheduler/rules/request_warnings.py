@@ -7,8 +7,9 @@ from lull_events.model import facts
 from lull_events.model.facts import Fact
 from lull_events.model.members import Members
 from lull_events.model.records import PoolState
-from lull_formats.classad import string_in
+from lull_formats.classad import parse_attributes, string_in
 from lull_formats.errors import did_you_mean, excerpt
+from lull_formats.submit import isolation
 from lull_formats.submit.expression_warnings import CHECKED, JOB_ATTRIBUTES, warnings_about
 from lull_formats.table import Table
 from lull_services.scheduler.rules.user_requests import Groups, groups_charged
@@ -84,6 +85,8 @@ def _about_charging(submitted: facts.JobsSubmitted) -> Iterator[str]:
 def _about_moving(state: PoolState, ads: Table) -> Iterator[str]:
     if ads.cell("WantCheckpoint", 0) != "true" or ads.has("SuccessCheckpointExitCode"):
         return
+    if isolation.isolation_of(parse_attributes(ads.row(0))) != isolation.NONE:
+        yield "jobs with a network, mounts, a group or a key of their own freeze and do not move."
     known = [machine.ad for machine in state.machines.values()]
     if known and all(ad.get("HasCheckpointing") != "true" for ad in known):
         why = string_in(known[0].get("CheckpointTrouble"))

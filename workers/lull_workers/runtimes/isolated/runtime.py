@@ -65,9 +65,11 @@ class IsolatedRuntime(PlainRuntime):
             die_with_parent()
         if self.spec.is_offline and self._is_online:
             self._leave_network(call)
-        if self._mounts:
-            with _holding_on_error(call, _MOUNT):
+        with _holding_on_error(call, _MOUNT):
+            if self._mounts:
                 _mount(self.spec, call)
+            else:
+                _check_not_needed(set(self.spec.scratch_mounts), _needed_by(self.spec, call))
         address = JOBS_ADDRESS.format(os.urandom(12).hex())
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
             handover.give(self._jobs_link, listener)
@@ -120,17 +122,24 @@ def _ids_of(spec: LaunchSpec) -> tuple[int, int]:
     return pwd.getpwnam(spec.account).pw_uid, accounts.group_of(spec.account, spec.group)
 
 
+def _needed_by(spec: LaunchSpec, call: Exec) -> set[str]:
+    paths = [spec.scratch, spec.folder, call.argv[0], *spec.named_files]
+    if software := spec.software:
+        paths += [software.cache, "" if software.digest else software.path]
+    return {os.path.realpath(path) for path in paths if os.path.exists(path)}
+
+
+def _check_not_needed(folders: set[str], needed: set[str]) -> None:
+    for folder in folders & {"/", *needed}:
+        raise OSError(errno.EBUSY, "the job itself needs what is in it", folder)
+
+
 def _mount(spec: LaunchSpec, call: Exec) -> None:
     folders = {os.path.realpath(folder) for folder in spec.scratch_mounts}
     for folder in spec.scratch_mounts:
         if not os.path.isdir(folder):
             raise OSError(errno.ENOENT, "this machine has no such folder", folder)
-    needed = [spec.scratch, spec.folder, call.argv[0], *spec.named_files]
-    if software := spec.software:
-        needed += [software.cache, "" if software.digest else software.path]
-    kept = {os.path.realpath(path) for path in needed if os.path.exists(path)}
-    for folder in folders & {"/", *kept}:
-        raise OSError(errno.EBUSY, "the job itself needs what is in it", folder)
+    _check_not_needed(folders, kept := _needed_by(spec, call))
     substitutes = mounts.make_substitutes(call.environment["TMPDIR"], folders, kept)
     namespaces.mount_over(substitutes, mounts.inside(folders, kept))
     os.chdir(spec.folder)  # the folder as it was entered would still show what is now hidden
