@@ -77,8 +77,11 @@ def fetch_inputs(request: TransferRequest, connection: Connection, quota: int) -
     for one in sandbox.inputs:
         (path := folder / one.name).parent.mkdir(parents=True, exist_ok=True)
         if one.digest:
-            with _cached(request, one, connection, quota) as kept:
-                disk.copy_open_file(kept, path)  # the cache may have dropped its name by now
+            if request.may_cache:
+                with _cached(request, one, connection, quota) as kept:
+                    disk.copy_open_file(kept, path)  # the cache may have dropped its name by now
+            else:
+                download(connection, request.job, one.digest, path, one.name)
             path.chmod(0o755 if one.executable else 0o644)
             os.utime(path, (output_archive.INPUT_TIME, output_archive.INPUT_TIME))
         else:
