@@ -23,7 +23,7 @@ class Supervised:
             folder, cgroup_paths, self.selector, self.updates.append, starter=starter
         )
 
-    def start(self, *argv, cpus=1, memory_mb=128, masks=(), job_ad="", checkpointing=None):
+    def start(self, *argv, cpus=1, memory_mb=128, masks=(), job_ad="", checkpointing=None, **more):
         key = (f"{next(self._numbers)}.0", 1)
         output = str(self.folder / f"{key[0]}.out")
         spec = LaunchSpec(
@@ -43,6 +43,7 @@ class Supervised:
             memory_mb=memory_mb,
             lease_until_ms=steady_ms() + 600_000,
             masks=list(masks),
+            **more,
         )
         self.supervisors.start(Assignment(*key, 1, cpus, memory_mb, {}, list(masks)), spec)
         self.instruct(key)

@@ -56,6 +56,7 @@ class MaskWatch:
 
     def read_ended_task(self, pid: int) -> None:
         """Reads an ended task's mask before it is reaped, so that no task is too brief."""
+        self.read_task_ids()
         if pid in self._ranks and pid not in self._ended:
             self._note(self._ranks[pid], pid)
         self._ranks.pop(pid, None)

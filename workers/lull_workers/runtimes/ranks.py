@@ -42,10 +42,10 @@ def fan_out(
     os.pwrite(task_ids_file, b"".join(b"%-8d" % pid for pid in pids), 0)
     os.close(failures)
     codes = [_code_of(pid) for pid in pids]
-    _end_with(next(filter(None, codes), 0))
+    end_with(next(filter(None, codes), 0))
 
 
-def _end_with(code: int) -> NoReturn:
+def end_with(code: int) -> NoReturn:
     """Ends this process with that exit code. A negative code is a signal."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

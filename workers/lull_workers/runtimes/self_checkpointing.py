@@ -26,6 +26,7 @@ class SelfCheckpointingRuntime(CheckpointedRuntime):
 
     def prepare_to_stop(self, reason: str, with_image: bool) -> None:
         self.send_to_leader(messages.LAST)
+        super().prepare_to_stop(reason, with_image)
 
     @property
     def is_saved(self) -> bool:

@@ -32,6 +32,8 @@ _REMEMBERED = 2000
 _CANNOT_RUN = (126, 127)  # what a shell exits with if a program is missing, or not executable
 _SAME_EVERYWHERE = (
     Code.TransferOutputError,  # it has run
+    Code.PreScriptFailed,
+    Code.PostScriptFailed,
     Code.MaxTransferInputSizeExceeded,
     Code.MaxTransferOutputSizeExceeded,
 )

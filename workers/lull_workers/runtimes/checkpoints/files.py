@@ -35,7 +35,17 @@ class Kept(Struct, frozen=True):
     changed_ns: int = 0
     mode: int = 0o700
     target: bytes = b""
-    digest: str = ""  # of one whose length is kept, which shows whether it has only grown
+    digest: str = ""  # of one at a URL, or of one whose length is kept and that may only grow
+
+
+class Upload(Struct, frozen=True):
+    """A checkpoint at the job's checkpoint_destination."""
+
+    folder: str  # the job's, there
+    serial: int  # counts the job's checkpoints from 0, over all its attempts
+    names: list[bytes]
+    attempt: int
+    number: int = 0  # as the server knows it, once all the files have arrived
 
 
 class Manifest(Struct, frozen=True):
@@ -47,6 +57,7 @@ class Manifest(Struct, frozen=True):
     why_untracked: str = field(default="", name="doubt")
     present: list[bytes] = []
     program: int = 0  # if that is not the leader
+    uploads: list[Upload] = []  # if the copies lie at a URL: the earlier checkpoints, and this one
 
 
 def inputs_of(request: CheckpointRequest) -> dict[bytes, int | None]:

@@ -1,4 +1,4 @@
-"""python -m lull_workers.helper checkpoint take|restore < REQUEST
+"""python -m lull_workers.helper checkpoint take|restore|remove < REQUEST
 
 Takes one checkpoint and sends it to the server, or fetches one and restores it. It starts with the
 worker's rights, and takes the user's before it touches anything of theirs. It works in a folder
@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 import msgspec
 from msgspec import Struct
@@ -25,7 +25,7 @@ from lull_formats.transfer import output_archive
 from lull_formats.transfer.plans import SCRATCH_OWN, Destination, is_inside
 from lull_workers.base.setup import Setup
 from lull_workers.runtimes.checkpoints import files
-from lull_workers.runtimes.checkpoints.files import Manifest
+from lull_workers.runtimes.checkpoints.files import Manifest, Upload
 from lull_workers.runtimes.checkpoints.messages import (
     CheckpointError,
     CheckpointRequest,
@@ -37,6 +37,9 @@ from lull_workers.runtimes.checkpoints.messages import (
 from lull_workers.system import accounts, rights, run_helper
 from lull_workers.transfer.server import with_retries
 
+if TYPE_CHECKING:
+    from lull_workers.runtimes.checkpoints import destination
+
 _MANIFEST = "manifest.json"
 
 
@@ -47,8 +50,11 @@ def take(request: CheckpointRequest, connection: Connection) -> Stored:
 
         manifest = images.take(request)
     else:
+        elsewhere = _destination_of(request)
         _become_user(request)
         manifest = _of_own_files(request)
+        if elsewhere:
+            manifest = elsewhere.send(manifest.kept, partial(_is_recorded, request, connection))
     Path(_MANIFEST).write_bytes(msgspec.json.encode(manifest))
     _send(Taken())
     entries = [output_archive.Entry(name, name) for name in os.listdir()]
@@ -57,6 +63,34 @@ def take(request: CheckpointRequest, connection: Connection) -> Stored:
         request.number,
         *with_retries(lambda web: web.put(path, output_archive.packed(entries)), connection),
     )
+
+
+def _destination_of(request: CheckpointRequest) -> "destination.Destination | None":
+    if not request.checkpointing.has_destination:
+        return None
+    from lull_workers.runtimes.checkpoints import destination  # which imports fsspec
+
+    return destination.Destination(request)
+
+
+def _is_recorded(request: CheckpointRequest, connection: Connection, upload: Upload) -> bool:
+    """Whether the server still has the checkpoint, for a later attempt to start from."""
+
+    def ask(web: Web) -> bool:
+        path = f"/files/{request.job}/checkpoints/{upload.attempt}/{upload.number}"
+        with suppress(WebRefused), web.call("GET", path):
+            return True
+        return False
+
+    return with_retries(ask, connection)
+
+
+def remove(request: CheckpointRequest) -> None:
+    """Removes all the job's checkpoints from its checkpoint_destination."""
+    rights.lower_priority()
+    if os.path.isdir(request.checkpointing.folder) and (elsewhere := _destination_of(request)):
+        _become_user(request)
+        elsewhere.remove_all()
 
 
 def _of_own_files(request: CheckpointRequest) -> Manifest:
@@ -96,7 +130,10 @@ def restore(request: CheckpointRequest, resume: Resume, connection: Connection) 
         if resume.ran_on and (why := images.obstacle(request, resume, manifest)):
             return Restored(failure=Unrestorable(_reason_of(why), is_lost=True))
     else:
+        elsewhere = _destination_of(request)
         _become_user(request)
+        if elsewhere and (failure := elsewhere.fetch(manifest)):
+            return Restored(failure=failure)
     files.check_alike(manifest.mapped)
     folder, streams = os.fsencode(request.sandbox or "/"), [*map(os.fsencode, request.streams)]
     label, ahead = f"{request.job}-{request.attempt}", list[bytes]()
@@ -184,7 +221,9 @@ def main(task: str) -> None:
     connection, home = Connection(Setup.read(Path()).token, timeout_s=10), os.stat(".")
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=CheckpointRequest)
     try:
-        if task == "restore" and request.checkpointing.resume:
+        if task == "remove":
+            remove(request)
+        elif task == "restore" and request.checkpointing.resume:
             _send(restore(request, request.checkpointing.resume, connection))
         else:
             _send(take(request, connection))

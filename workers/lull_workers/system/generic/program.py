@@ -67,7 +67,7 @@ def open_streams(spec: LaunchSpec, goes_on: bool, closing: contextlib.ExitStack)
     def output(path: str) -> BinaryIO:
         if path != os.devnull:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-        return closing.enter_context(open(path, "ab" if goes_on else "wb"))
+        return closing.enter_context(open(path, "ab" if goes_on or spec.keeps_output else "wb"))
 
     with trying_to(f"enter the initial directory '{spec.folder}'", BAD_FOLDER):
         os.scandir(spec.folder).close()
