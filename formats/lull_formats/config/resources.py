@@ -26,7 +26,8 @@ def gpu_attributes(config: Config) -> dict[str, str]:
         advice = "Give a number of GPUs, or their names: CUDA0, CUDA2."
         raise bad_setting(config, GPU_SETTING, advice)
     devices = ",".join(word.removeprefix("CUDA") for word in words)
-    return {"GPUs": str(len(words)), "DetectedGPUs": classad.quote(devices)} if words else {}
+    counts = dict.fromkeys(("GPUs", "TotalGPUs"), str(len(words)))
+    return counts | {"DetectedGPUs": classad.quote(devices)} if words else {}
 
 
 def resource_attributes(config: Config, taken: Iterable[str]) -> dict[str, str]:
@@ -41,12 +42,14 @@ def resource_attributes(config: Config, taken: Iterable[str]) -> dict[str, str]:
             raise InputError(cause, advice, origin_of(config, setting))
         advice = f"Give a number, or up to {_MOST_UNITS} names such as dev0, dev1."
         if _ARITHMETIC.fullmatch(value_of(config, setting)):
-            ad[name] = ad[f"Detected{name}"] = str(int(number_of(config, setting, advice)))
+            count = str(int(number_of(config, setting, advice)))
+            ad |= dict.fromkeys((name, f"Total{name}", f"Detected{name}"), count)
             continue
         units = words_of(config, setting)
         if not (all(map(_UNIT.fullmatch, units)) and len(units) <= _MOST_UNITS):
             raise bad_setting(config, setting, advice)
-        ad |= {name: str(len(units)), f"Detected{name}": classad.quote(",".join(units))}
+        ad |= dict.fromkeys((name, f"Total{name}"), str(len(units)))
+        ad[f"Detected{name}"] = classad.quote(",".join(units))
     listed = " ".join(["Cpus", "Memory", "Disk", *names])
     return ad | {"MachineResources": classad.quote(listed)} if names else {}
 

@@ -313,14 +313,7 @@ class _Reader:
     def refusing_rules(self, names: Sequence[str]) -> list[Rule]:
         """The rules that refuse unsupported commands, leaving out the file's own macros."""
         own = self.data | {variable.lower() for variable in self.variables}
-
-        def is_own(name: str) -> bool:
-            if name in self.script.mentioned:
-                return True
-            # HTCondor takes any request_ for a resource. A near miss gets a message of its own.
-            return bool(command_meant(name)) if name.startswith("request_") else name in own
-
-        return refusing_rules(names, is_own)
+        return refusing_rules(names, lambda name: name in own or name in self.script.mentioned)
 
     def request_rules(self, names: Sequence[str]) -> list[Rule]:
         """The rules for a site's own resources. A near miss gets a message of its own."""

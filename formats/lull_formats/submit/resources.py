@@ -149,9 +149,13 @@ def _services(job: Commands) -> dict[str, str]:
     if not software.has_image(job):
         job.warn(_SERVICES, f"{_SERVICES} has no effect on a job without a container.")
         return {}
-    if job.get("docker_network_type", str.lower, "") == "none":
-        cause = "docker_network_type = none leaves the container without a network"
-        raise job.error(_SERVICES, cause, "Remove one of the two lines.")
+    for command, is_off in (
+        ("docker_network_type", job.get("docker_network_type", str.lower, "") == "none"),
+        ("want_job_networking", not job.get("want_job_networking", values.yes_or_no, True)),
+    ):
+        if is_off:
+            cause = f"{command} leaves the container without a network"
+            raise job.error(_SERVICES, cause, "Remove one of the two lines.")
     ad = {resources.SERVICES: quote(listed)}
     for name in resources.names_in(listed):
         if not (port := job.get(f"{name.lower()}_container_port", _port, "")):

@@ -8,7 +8,7 @@ from lull_workers.base.gpu import Gpu
 
 _Properties = Mapping[str, str | int | float | bool]
 _SHORT_ID = len("GPU-a0223334")
-_IDENTITY = ("DeviceUuid", "DevicePciBusId")
+_COUNTED = ("GPUs", "TotalGPUs", "DetectedGPUs")
 
 
 def advertised(ad: dict[str, str], found: Sequence[Gpu] | None, lends_all: bool) -> dict[str, str]:
@@ -20,7 +20,7 @@ def advertised(ad: dict[str, str], found: Sequence[Gpu] | None, lends_all: bool)
     else:
         names = resources.names_in(classad.string_in(ad.get("DetectedGPUs")))
         lent = {name: _of_named(name, names, found) for name in names}
-    own = {name: text for name, text in ad.items() if name not in ("GPUs", "DetectedGPUs")}
+    own = {name: text for name, text in ad.items() if name not in _COUNTED}
     if not lent:
         return own
     records = (
@@ -36,6 +36,7 @@ def advertised(ad: dict[str, str], found: Sequence[Gpu] | None, lends_all: bool)
         **common,
         **own,  # STARTD_ATTRS may replace those
         "GPUs": str(len(lent)),
+        "TotalGPUs": str(len(lent)),
         "DetectedGPUs": classad.quote(",".join(lent)),
         "AvailableGPUs": "{ " + ", ".join(f"[ {record} ]" for record in records) + " }",
     }
@@ -68,8 +69,7 @@ def _of_named(name: str, names: Sequence[str], found: Sequence[Gpu]) -> _Propert
     are_all_lent = {*names} >= {*map(str, range(len(found)))}
     if are_alike or are_all_lent:
         return _properties(found[int(name)])
-    common = _common([gpu.properties for gpu in found])
-    return {key: value for key, value in common.items() if key not in _IDENTITY}
+    return _common([gpu.properties for gpu in found])
 
 
 def variables(assigned: Sequence[str], machine: Ad, opsys: str) -> dict[str, str]:
