@@ -20,6 +20,7 @@ _OF_A_JOB = """
     PeriodicRemoveReason ProcId QDate Rank RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime
     RequestCpus RequestDisk RequestGPUs RequestMemory Requirements ResidentSetSize StreamErr
     StreamOut TotalSubmitProcs TotalSuspensions User UserLog
+    PreExitBySignal PreExitCode PreExitSignal PostExitBySignal PostExitCode PostExitSignal
 """
 _OF_A_MACHINE = """
     Cpus Memory GPUs MachineGroup IsGuest OpSysAndVer OpSysMajorVer OpSysName UidDomain
