@@ -428,6 +428,7 @@ class _Repeater(_Reader):
             cause = f"{name} comes from the items, and each job runs again with its own"
             raise InputError(cause, "Change the command that uses it.")
         same = next((spellings(one) for one in KNOWN_COMMANDS if key in spellings(one)), ())
+        same = ENVIRONMENT if key in ENVIRONMENT else same
         for other in same:  # another spelling of the command might win over the change
             if other != key and other not in self.script.mentioned:
                 self.macros.definitions.pop(other, None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from lull_formats.submit.checkpoints import CHECKPOINT_RULES
 from lull_formats.submit.commands import Rule, spellings
 from lull_formats.submit.ignored import IGNORED_RULES
+from lull_formats.submit.isolation import ISOLATION_RULES
 from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
 from lull_formats.submit.pinning import PINNING_COMMANDS
@@ -28,6 +29,7 @@ _RULES = {
     **SOFTWARE_RULES,
     **CHECKPOINT_RULES,
     **START_RULES,
+    **ISOLATION_RULES,
     **IGNORED_RULES,
 }
 _BY_SPELLING = _by_spelling(_RULES)

@@ -8,7 +8,7 @@ from lull_events.model import ads, orders
 from lull_formats import classad, cross_platform, policy, resources, slotless, software
 from lull_formats.classad import Ad
 from lull_formats.errors import InputError
-from lull_formats.submit import MEMORY_IS_DEFAULT, Launch
+from lull_formats.submit import MEMORY_IS_DEFAULT, Launch, isolation
 from lull_formats.submit.match_time import Expansion
 from lull_formats.submit.pinning import PIN_FLAGS
 from lull_formats.transfer import urls
@@ -94,6 +94,8 @@ def why_immovable(job: Ad, machine: Ad) -> str | None:
         return "its tasks are pinned to this machine's CPUs"
     if software.is_in_container(job):
         return "it runs in a container"
+    if isolation.isolation_of(job) != isolation.NONE:
+        return "it has a network, mounts, a group or a key of its own"
     if classad.lookup("hascheckpointing", machine) is not True:
         return str(classad.lookup("checkpointtrouble", machine))
     return None

@@ -198,7 +198,8 @@ class Worker:
         # A probe is work too, and no job could start while the owner is here.
         while runs_as == "submitter" and home_attempts.is_in_use(self._state, _now()):
             time.sleep(1)
-        found = runtimes.probe(Machine(self._setup.settings, runs_as), runtimes.NATIVE)
+        scratch = str(self._setup.sandboxes(self._folder))
+        found = runtimes.probe(Machine(self._setup.settings, runs_as, scratch), runtimes.NATIVE)
 
         def advertise() -> None:
             self._launcher.programs = found.programs

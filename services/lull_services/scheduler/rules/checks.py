@@ -8,7 +8,7 @@ from lull_events.store.feed import Problem
 from lull_formats import classad, mail, slotless, software, start_times
 from lull_formats.errors import InputError, excerpt
 from lull_formats.start_times import differs_by_job, has_start_time
-from lull_formats.submit import Launch, pre_and_post, unhonoured
+from lull_formats.submit import Launch, isolation, pre_and_post, unhonoured
 from lull_formats.submit.commands import URL_ATTRIBUTES
 from lull_formats.table import MAX_ATTRIBUTES, Table
 from lull_formats.transfer import plans, urls
@@ -42,6 +42,7 @@ _FIXED_AT_SUBMISSION = (
     *(plans.SCHEMES.lower(), plans.SPOOLED.lower(), "ec2accesskeyid", "ec2secretaccesskey"),
     *map(str.lower, software.FIXED_ATTRIBUTES),
     *(*pre_and_post.ATTRIBUTES, "checkpointdestination"),
+    *isolation.ATTRIBUTES,
     *("environment", "env"),  # it is not in the ad
 )
 
