@@ -333,3 +333,12 @@ def test_a_small_cache_serves_many_jobs_at_once_and_holds_what_can_never_fit(sit
     assert [ad["ExitCode"] for one in clusters[:4] for ad in ended(site, one)] == [0] * 16
     assert "larger than the desktop's SOFTWARE_CACHE_MB of 12" in hold_reason(site, clusters[4])
     assert len(list(site.home.rglob("root/filler"))) <= 3
+
+
+def test_a_precmd_and_a_postcmd_run_outside_the_container(lab):
+    lab.write("outside.sh", "#!/bin/sh\n[ -e /version ] || echo $1 >> order\n")
+    lab.write("job.sh", "#!/bin/sh\ncat /version >> order\n")
+    lines = "container_image = folder\nexecutable = job.sh\n"
+    lines += "".join(f'+{n}Cmd = "outside.sh"\n+{n}Args = "{n}"\n' for n in ("Pre", "Post"))
+    assert output_of(lab, lines) == ""
+    assert (lab.folder / "order").read_text() == "Pre\n1\nPost\n"

@@ -235,3 +235,16 @@ def test_who_is_admitted_by_each_kind_of_pam(site, tmp_path, services, shadow, v
     ):
         said = site.desk.run(*own_pam, tmp_path, sys.executable, "-c", BECOME).stdout
     assert said.startswith(verdict)
+
+
+def test_commands_and_a_checkpoint_destination_have_the_jobs_account(site):
+    (store := site.root / "store").mkdir()
+    store.chmod(0o777)
+    look = f"find {store} -name state -printf '%u\\n'; cat state"
+    site.write("ada", "save", f"#!/bin/sh\n[ -e saved ] || {{ touch saved; exit 85; }}\n{look}\n")
+    site.write("ada", "pre", "#!/bin/sh\nid -un > state\n")
+    text = 'executable = save\noutput = out\n+PreCmd = "pre"\ntransfer_input_files = pre\n'
+    text += f"checkpoint_exit_code = 85\ncheckpoint_destination = file://{store}"
+    site.desk.run("lull", "wait", submit(site, "ada", "desk", text), user="ada")
+    assert (site.home_of("ada") / "out").read_text() == "ada\nada\n"
+    assert [*store.iterdir()] == []

@@ -9,7 +9,7 @@ from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import Definition
 from lull_formats.mail import Notification
 from lull_formats.slotless import LOCAL_UNIVERSES
-from lull_formats.submit import files, resources, sizes, software, values
+from lull_formats.submit import files, pre_and_post, resources, sizes, software, values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
 from lull_formats.submit.unhonoured import check_attribute
 
@@ -44,6 +44,7 @@ def _requirements(job: Commands) -> dict[str, str]:
         clauses.append(f"(TARGET.OpSys == {quote(job.submitter.opsys)})")
     clauses += [
         *software.clauses(job),
+        *pre_and_post.clauses(job, own),
         "(TARGET.Disk >= RequestDisk)",
         "(TARGET.Memory >= RequestMemory)",
         *resources.clauses(job),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lull_formats import classad
 from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import boolean
+from lull_formats.submit import pre_and_post
 from lull_formats.submit.commands import FILE_ATTRIBUTES, Commands, NotHonoured, Rule, check_urls
 
 _Test = Callable[[classad.Value], bool]
@@ -44,7 +45,6 @@ def _group(advice: str, test: _Test = _never, **attributes: str) -> dict[str, _U
 _CREDENTIAL = "Take the line out, and name the credential's file in transfer_input_files."
 _FILES = "Take the line out. Files go to and from the job's folder, or where a remap says."
 _ELSEWHERE = "Take the line out. A job runs on one of the pool's desktops."
-_WRAPPER = "Run it from a script that is the job's executable."
 _OUT = "Take the line out."
 _ENCRYPTION = "Take the line out, and encrypt the files yourself."
 
@@ -52,12 +52,8 @@ _COMMANDS = {
     **_group(_ELSEWHERE, _is_at_most_one, machine_count="MachineCount"),
     **_group(_ELSEWHERE, grid_resource="GridResource"),
     **_group("Use initialdir.", remote_initialdir="RemoteIwd"),
-    **_group(
-        _FILES,
-        checkpoint_destination="CheckpointDestination",
-        transfer_plugins="TransferPlugins",
-    ),
-    **_group(_OUT, _is_on, erase_output_and_error_on_restart="", want_job_networking=""),
+    **_group(_FILES, transfer_plugins="TransferPlugins"),
+    **_group(_OUT, _is_on, want_job_networking=""),
     **_group(_OUT, mount_under_scratch="MountUnderScratch", primary_unix_group=""),
     **_group(_ENCRYPTION, _is_off, encrypt_execute_directory="EncryptExecuteDirectory"),
     **_group(
@@ -70,8 +66,7 @@ _COMMANDS = {
 }
 # Features that submit files ask for by an attribute, and not by a command.
 _ONLY_ATTRIBUTES = (
-    _Unsupported("PreCmd", _WRAPPER),
-    _Unsupported("PostCmd", _WRAPPER),
+    _Unsupported("EraseOutputAndErrorOnRestart", "Give true or false.", _is_at_most_one),
     _Unsupported("Environment", "Use the command environment."),
     _Unsupported("WantParallelScheduling", _ELSEWHERE, _is_off),
     _Unsupported("MinHosts", _ELSEWHERE, _is_at_most_one),
@@ -131,7 +126,8 @@ def rule_for_family(command: str) -> Rule | None:
 
 
 def is_checked(attribute: str) -> bool:
-    return attribute.lower() in _ATTRIBUTES or attribute.lower() in FILE_ATTRIBUTES
+    name = attribute.lower()
+    return name in _ATTRIBUTES or name in FILE_ATTRIBUTES or name in pre_and_post.ATTRIBUTES
 
 
 def check_attribute(name: str, text: str) -> None:
@@ -141,3 +137,5 @@ def check_attribute(name: str, text: str) -> None:
         raise NotHonoured(f"Lull cannot honour {excerpt(text)}", unsupported.advice)
     if name.lower() in FILE_ATTRIBUTES:
         check_urls(name, text)
+    if name.lower() in pre_and_post.ATTRIBUTES:
+        pre_and_post.check_attribute(name, text)

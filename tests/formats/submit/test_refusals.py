@@ -14,9 +14,7 @@ LACKING = """
     grid_resource = batch slurm
     ec2_tag_Name = x
     remote_initialdir = /scratch
-    checkpoint_destination = s3://bucket/
     transfer_plugins = box = box.py
-    erase_output_and_error_on_restart = false
     use_x509userproxy = true
     x509userproxy = /tmp/x509
     box_oauth_permissions = read
@@ -26,8 +24,6 @@ LACKING = """
     output = s3://bucket/out
     transfer_input_files = a, osdf:///b
     +MaxHosts = 4
-    +PreCmd = "setup.sh"
-    +PostCmd = "pack.sh"
     +Environment = "A=1"
     +JobUniverse = 11
     +TransferInput = "a,osdf:///b"

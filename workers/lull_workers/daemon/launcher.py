@@ -18,7 +18,7 @@ from lull_workers.base.protocol import CANNOT_EXECUTE, Key, LaunchSpec, Transfer
 from lull_workers.base.setup import Setup
 from lull_workers.core.actions import Begin
 from lull_workers.core.home_work import NO_SLOT
-from lull_workers.daemon import cleanup, job_software
+from lull_workers.daemon import cleanup, job_extras, job_software
 from lull_workers.daemon.supervisor_handles import SupervisorHandles
 from lull_workers.membership import guest_account
 
@@ -108,6 +108,9 @@ class Launcher:
         if begin.script_paths is not None:
             user = classad.string_in(assignment.ad["Owner"])
             spec = replace(spec, named_files=begin.script_paths, scripts_of=user)
+        else:
+            spec = job_extras.with_pre_and_post(spec, assignment.ad)
+            spec = job_extras.with_checkpoint_destination(spec, begin.sandbox)
         self._supervisors.start(assignment, spec)
 
     def _new_folder(self, key: Key) -> str:

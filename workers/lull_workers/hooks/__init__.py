@@ -16,6 +16,10 @@ Table = Sequence[tuple[str, Callable[[LaunchSpec], object]]]
 # Each row names a class of this package, and says which jobs need it. They run from the top before
 # a job starts, and from the bottom after it has exited.
 _EVERYWHERE: Table = (
+    (
+        "checkpoint_removal.CheckpointRemoval",
+        lambda spec: spec.checkpointing and spec.checkpointing.has_destination,
+    ),
     ("file_transfer.FileTransfer", lambda spec: spec.transfer),
     ("scratch.Scratch", lambda spec: True),
     ("disk_usage.DiskUsage", lambda spec: True),

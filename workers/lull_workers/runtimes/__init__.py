@@ -16,6 +16,7 @@ Table = Sequence[tuple[str, Callable[[LaunchSpec], object]]]
 LINUX: Table = (
     ("apptainer.runtime.ApptainerRuntime", lambda spec: spec.software and spec.software.is_image),
     ("pinned.PinnedRuntime", lambda spec: spec.masks),
+    ("pre_and_post.PreAndPostRuntime", lambda spec: spec.pre or spec.post),
     ("isolated.runtime.IsolatedRuntime", lambda spec: spec.is_offline or spec.scratch_mounts),
     ("criu.runtime.CriuRuntime", lambda spec: spec.is_movable),
     ("self_checkpointing.SelfCheckpointingRuntime", lambda spec: spec.saves_itself),
