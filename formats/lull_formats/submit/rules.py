@@ -9,7 +9,7 @@ from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import Definition
 from lull_formats.mail import Notification
 from lull_formats.slotless import LOCAL_UNIVERSES
-from lull_formats.submit import files, pre_and_post, resources, sizes, software, values
+from lull_formats.submit import files, isolation, pre_and_post, resources, sizes, software, values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
 from lull_formats.submit.unhonoured import check_attribute
 
@@ -44,6 +44,7 @@ def _requirements(job: Commands) -> dict[str, str]:
         clauses.append(f"(TARGET.OpSys == {quote(job.submitter.opsys)})")
     clauses += [
         *software.clauses(job),
+        *isolation.clauses(job),
         *pre_and_post.clauses(job, own),
         "(TARGET.Disk >= RequestDisk)",
         "(TARGET.Memory >= RequestMemory)",
@@ -105,6 +106,8 @@ def _notification(job: Commands) -> dict[str, str]:
 
 def custom_rule(definition: Definition) -> Rule | None:
     """The rule for `+Name = expression` and `MY.Name = expression`."""
+    if definition.name.lower() in values.ENVIRONMENT_ATTRIBUTE:  # it is kept out of the ad
+        return None
     for prefix in ("+", "my."):
         if definition.name.lower().startswith(prefix):
             name = definition.name[len(prefix) :]

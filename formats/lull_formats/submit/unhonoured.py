@@ -45,17 +45,11 @@ def _group(advice: str, test: _Test = _never, **attributes: str) -> dict[str, _U
 _CREDENTIAL = "Take the line out, and name the credential's file in transfer_input_files."
 _FILES = "Take the line out. Files go to and from the job's folder, or where a remap says."
 _ELSEWHERE = "Take the line out. A job runs on one of the pool's desktops."
-_OUT = "Take the line out."
-_ENCRYPTION = "Take the line out, and encrypt the files yourself."
 
 _COMMANDS = {
     **_group(_ELSEWHERE, _is_at_most_one, machine_count="MachineCount"),
     **_group(_ELSEWHERE, grid_resource="GridResource"),
-    **_group("Use initialdir.", remote_initialdir="RemoteIwd"),
     **_group(_FILES, transfer_plugins="TransferPlugins"),
-    **_group(_OUT, _is_on, want_job_networking=""),
-    **_group(_OUT, mount_under_scratch="MountUnderScratch", primary_unix_group=""),
-    **_group(_ENCRYPTION, _is_off, encrypt_execute_directory="EncryptExecuteDirectory"),
     **_group(
         _CREDENTIAL,
         x509userproxy="x509userproxy",
@@ -67,7 +61,7 @@ _COMMANDS = {
 # Features that submit files ask for by an attribute, and not by a command.
 _ONLY_ATTRIBUTES = (
     _Unsupported("EraseOutputAndErrorOnRestart", "Give true or false.", _is_at_most_one),
-    _Unsupported("Environment", "Use the command environment."),
+    _Unsupported("Environment", "Set it in a submit file, which keeps it out of the ad."),
     _Unsupported("WantParallelScheduling", _ELSEWHERE, _is_off),
     _Unsupported("MinHosts", _ELSEWHERE, _is_at_most_one),
     _Unsupported("MaxHosts", _ELSEWHERE, _is_at_most_one),

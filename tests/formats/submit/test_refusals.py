@@ -13,18 +13,14 @@ LACKING = """
     machine_count = 2
     grid_resource = batch slurm
     ec2_tag_Name = x
-    remote_initialdir = /scratch
     transfer_plugins = box = box.py
     use_x509userproxy = true
     x509userproxy = /tmp/x509
     box_oauth_permissions = read
-    want_job_networking = false
-    mount_under_scratch = /tmp
     executable = https://example.org/prog
     output = s3://bucket/out
     transfer_input_files = a, osdf:///b
     +MaxHosts = 4
-    +Environment = "A=1"
     +JobUniverse = 11
     +TransferInput = "a,osdf:///b"
 """
