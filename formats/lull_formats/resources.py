@@ -160,9 +160,9 @@ class Inventory:
             )
         )
 
-    def suffices_for(self, job: Ad, machine: Ad, now_s: int) -> bool:
+    def suffices_for(self, job: Ad, machine: Ad, now_s: int, known: Iterable[str]) -> bool:
         """Whether the machine has what the job claims, once it has no other job."""
-        claims = self.claims_of(job, machine, now_s)
+        claims = self.claims_of(job, machine, now_s, known)
         return claims is not None and all(claim.is_met_by(self.stock) for claim in claims)
 
 

@@ -33,8 +33,8 @@ class Mode(NamedTuple):
 class _Machine:
     """A machine as it would be without an owner or jobs."""
 
-    def __init__(self, record: MachineRecord, now_ms: int) -> None:
-        self.record, self._now_ms = record, now_ms
+    def __init__(self, record: MachineRecord, now_ms: int, pool_resources: set[str]) -> None:
+        self.record, self._now_ms, self._pool_resources = record, now_ms, pool_resources
 
     @cached_property
     def ad(self) -> Ad:
@@ -53,7 +53,7 @@ class _Machine:
             needed = policy.amount(request, job, self.ad, now_s) or 0
             if needed > (policy.amount(name, self.ad, job, now_s) or 0):
                 return False
-        if not self.inventory.suffices_for(job, self.ad, now_s):
+        if not self.inventory.suffices_for(job, self.ad, now_s, self._pool_resources):
             return False
         keeps_hours = classad.attributes_read(["requirements"], self.ad) & _TIME_OF_DAY
         return bool(keeps_hours) or classad.accepts(self.ad, job, now_s)
@@ -63,12 +63,16 @@ def decide(cluster: ClusterRecord, machines: Iterable[MachineRecord], host: str)
     """Chooses the mode for jobs that do not set one. `host` is the machine that submits them."""
     domain, now_ms = cluster.string("FileSystemDomain", 0).lower(), cluster.submitted_ms
     sharing, others = list[_Machine](), list[_Machine]()
+    pool_resources: set[str] = set()
     for record in machines:
+        if (listed := record.ad.get("MachineResources")) and record.ad.get("IsGuest") != "true":
+            own = resources.own_resources({"machineresources": classad.parse(listed)})
+            pool_resources.update(map(str.lower, own))
         its_domain = record.ad.get("FileSystemDomain")  # a guest's is empty
         if its_domain is None or classad.string_in(its_domain).lower() == domain:
-            sharing.append(_Machine(record, now_ms))
+            sharing.append(_Machine(record, now_ms, pool_resources))
         else:
-            others.append(_Machine(record, now_ms))
+            others.append(_Machine(record, now_ms, pool_resources))
     if sharing and not others:
         return Mode(False, "every machine shares your files")
     sharing = [m for m in sharing if m.record.online or now_ms - m.record.changed_ms < RETIRED_MS]

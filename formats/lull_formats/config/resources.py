@@ -33,7 +33,7 @@ def gpu_attributes(config: Config) -> dict[str, str]:
 def resource_attributes(config: Config, taken: Iterable[str]) -> dict[str, str]:
     """The attributes for the site's own resources. `taken` are the ad's other attributes."""
     others = (*taken, *resources.STANDARD, *policy.LIVE_ATTRIBUTES, *policy.SLOT_ATTRIBUTES)
-    names, ad = list(_names(config)), {}
+    names, ad = list(_names(config)), dict[str, str]()
     for name in names:
         setting = f"MACHINE_RESOURCE_{name}"
         if not _NAME.fullmatch(name) or name.lower() in map(str.lower, others):

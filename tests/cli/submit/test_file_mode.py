@@ -75,3 +75,12 @@ def test_one_job_that_needs_another_machine_decides_for_its_cluster():
     for last, expected in (('"near"', False), ('"far"', True)):
         columns = {"Wanted": ['"near"'] * 999 + [last]}
         assert by_transfer([NEAR, FAR], job, count=1000, columns=columns) == expected
+
+
+def test_a_gpu_or_a_resource_that_only_a_far_machine_has():
+    gpu = {"DetectedGPUs": '"0"', "AvailableGPUs": '{ [ Id = "0"; Capability = 8.0 ] }'}
+    far = machine("far", "far", **gpu, MachineResources='"Seats"', Seats="1")
+    machines = [machine("near", "lab", DetectedGPUs='"0"'), far]
+    assert not by_transfer(machines, {"RequestGPUs": "1", "RequestRuntime": "60"})
+    assert by_transfer(machines, {"RequestGPUs": "1", "GPUsMinCapability": "8"})
+    assert by_transfer(machines, {"RequestSeats": "1"})

@@ -190,3 +190,12 @@ def test_a_start_delay_is_cut_to_the_pools_longest(pool):
     assert pool.running() == ["1.0"]
     pool.pass_time(1)
     assert pool.running() == ["1.0", "1.1"]
+
+
+def test_a_local_job_holds_its_computed_limit(pool):
+    pool.limits = {"on_home_limit": 1}
+    pool.restart()
+    pool.join("home", LocalUniverseHost='"home"')
+    local = {"JobUniverse": "12", "SubmitHost": '"home"'}
+    assert len(pool.submit(2, ConcurrencyLimits='strcat("on_", Machine)', **local)) == 1
+    assert pool.finish("1.0") == [("1.1", "home")]
