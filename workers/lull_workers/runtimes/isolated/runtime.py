@@ -124,6 +124,7 @@ def _ids_of(spec: LaunchSpec) -> tuple[int, int]:
 
 def _needed_by(spec: LaunchSpec, call: Exec) -> set[str]:
     paths = [spec.scratch, spec.folder, call.argv[0], *spec.named_files]
+    paths += [command.argv[0] for command in (spec.pre, spec.post) if command]
     if software := spec.software:
         paths += [software.cache, "" if software.digest else software.path]
     return {os.path.realpath(path) for path in paths if os.path.exists(path)}
