@@ -94,7 +94,7 @@ class ChirpServer:
         """Takes the calls that supervisors hand over. The system still says who has called."""
         from lull_workers.system.linux import handover
 
-        handovers = handover.listen(HANDOVER_SOCKET)
+        handovers = handover.listen(self._folder, HANDOVER_SOCKET)
         while True:
             with suppress(OSError, LookupError):
                 link = handover.take(handovers)

@@ -5,13 +5,16 @@ import socket
 from contextlib import suppress
 
 
-def listen(path: str) -> socket.socket:
+def listen(folder: os.PathLike[str], name: str) -> socket.socket:
     """An address at which this user's processes can hand sockets over."""
+    opened = os.open(folder, os.O_PATH)
+    path = f"/proc/self/fd/{opened}/{name}"  # the folder's own path may be too long for a socket
     with suppress(FileNotFoundError):
         os.unlink(path)
     link = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     link.bind(path)
     os.chmod(path, 0o600)
+    os.close(opened)
     return link
 
 
