@@ -20,7 +20,8 @@ from tests.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(400)  # the first test may fetch Apptainer
 
-WAIT = "touch started; until [ -e go ]; do sleep 0.1; done"
+WAIT = "touch $TMPDIR/started; until [ -e $TMPDIR/go ]; do sleep 0.1; done"
+GO = "touch $TMPDIR/go"
 INTERFACES = "sed -n 's/^ *\\([^ ]*\\):.*/\\1/p' /proc/net/dev"
 CALLS = """#!/usr/bin/python3
 import socket
@@ -55,8 +56,7 @@ def site():
 
 
 def submit(site, lines, script):
-    for name in ("out", "started", "go"):
-        (site.home_of("ada") / name).unlink(missing_ok=True)
+    (site.home_of("ada") / "out").unlink(missing_ok=True)
     site.write("ada", "job.sh", f"#!/bin/sh\n{script}\n")
     text = f"executable = job.sh\noutput = out\nerror = out\nrequest_disk = 2MB\n{lines}\nqueue\n"
     file = site.write("ada", "job.sub", text)
@@ -88,11 +88,11 @@ def running(site, lines, script):
         return site.desk.run(*words, user="ada").stdout
 
     inside.job = job
-    inside("until [ -e started ]; do sleep 0.1; done")
+    inside("until [ -e $TMPDIR/started ]; do sleep 0.1; done")
     try:
         yield inside
     finally:
-        site.desk.run("lull", "shell", job, "touch", "go", user="ada", status=None)
+        site.desk.run("lull", "shell", job, "--", "sh", "-c", GO, user="ada", status=None)
 
 
 def test_desktops_advertise_what_their_trials_showed(site):
@@ -127,7 +127,8 @@ def test_an_offline_job_saves_its_checkpoints(site):
     script = f"{INTERFACES}; {chirp}; [ -e state ] || {{ touch state; exit 85; }}"
     job = submit(site, f"{lines}\nencrypt_execute_directory = true", script)
     assert printed(site, job) == "lo\n0\nlo\n0\n"
-    assert site.server.run("condor_history", job, "-af", "NumCkpts").stdout == "1\n"
+    count = wait_until(lambda: site.server.run("condor_history", job, "-af", "NumCkpts").stdout)
+    assert count == "1\n"
 
 
 def test_mounted_folders_are_empty_and_the_jobs_own_and_give_it_no_right(site):
@@ -161,10 +162,12 @@ def test_a_container_has_its_mounts_and_no_network(site):
 
 @pytest.mark.parametrize("more", ["", "mount_under_scratch = /opt"])
 def test_a_job_and_its_shell_have_the_group_that_it_names(site, more):
-    with running(site, f"primary_unix_group = lab\n{more}", "id -g") as inside:
+    with running(
+        site, f"primary_unix_group = lab\n{more}", "id -g; rm -f new; touch new"
+    ) as inside:
         assert inside("id -g") == f"{LAB}\n"
     assert printed(site, inside.job) == f"{LAB}\n"
-    assert {(site.home_of("ada") / name).stat().st_gid for name in ("out", "started")} == {LAB}
+    assert {(site.home_of("ada") / name).stat().st_gid for name in ("out", "new")} == {LAB}
 
 
 @pytest.mark.parametrize(
