@@ -63,9 +63,8 @@ def command_called(name: str) -> str | None:
     command = _OTHER_SPELLINGS.get(name.lower(), name.lower())
     if command in _EDITABLE:
         return command
-    is_of_a_family = (rule_for_family(command) or REQUEST.fullmatch(command)) and not command_meant(
-        command
-    )
+    fits_a_family = rule_for_family(command) or REQUEST.fullmatch(command)
+    is_of_a_family = fits_a_family and not command_meant(command)
     if command in KNOWN_COMMANDS or command == "queue" or is_of_a_family:
         advice = "Use 'lull hold' or 'lull release'." * (command == "hold")
         raise InputError(f"{command} cannot be changed", advice or "Submit the job again.")
@@ -104,9 +103,8 @@ def edited(
     attributes: dict[str, str] = {}
     for command, text in commands.items():
         own = {name: given[name] for name in _ATTRIBUTES.get(command, ()) if name in given}
-        for rule in (
-            [_SINGLE_RULES[command]] if command in _SINGLE_RULES else extra_rules([command])
-        ):
+        single = _SINGLE_RULES.get(command)
+        for rule in [single] if single else extra_rules([command]):
             own |= rule(reader)
         if not (own := own or _EMPTIED.get(command, {})):
             raise InputError(f"{command} = {excerpt(text)} sets nothing", "Give it a value.")
