@@ -20,6 +20,10 @@ _DENIED_TO_GUESTS = re.compile(
     "|".join(JOB_ATTRIBUTES)
     + r"|(Apptainer|Checkpoint|Container|Cron|Deferral|Docker|Lull|Periodic|Retry|Singularity)\w*"
     + r"|(Software|Submit|Success|Transfer|Transform|Want|WhenTo)\w*"
+    + r"|(Encrypt|GPUsM(ax|in)|JobMachineAttrs|MaxJob|MaxTransfer|NoopJob|Request|Require)\w*"
+    + r"|\w*(KillSig\w*|_ContainerPort)|(Core|Executable|Stack)Size|AWSRegion|CUDAVersion|DiskUsage"
+    + r"|EraseOutputAndErrorOnRestart|JobAdInformationAttrs|JobLeaseDuration|KeepClaimIdle"
+    + r"|MachineCount|NextJobStartDelay|NiceUser|RemoteIwd|RunAsOwner|UserLogUseXML"
     + r"|IsNoopJob|LocalUniverseHost|Output(Destination|Directory)|PreserveRelativePaths",
     re.IGNORECASE,
 )

@@ -1,7 +1,13 @@
+import contextlib
+import itertools
+
 import pytest
 
+from lull.submit import submission
 from lull_events.model import facts, orders, requests
 from lull_events.model.members import PROTOCOL, Terms, digest_of
+from lull_formats.errors import InputError
+from lull_formats.submit.extras import KNOWN_COMMANDS
 
 TUNNEL = "0" * 32
 ADMIN = "admin:root"
@@ -58,13 +64,30 @@ def test_only_a_change_is_a_fact(pool):
     assert pool.report("1.0", requests.SetAttributes, {"chirpa": "1"}) == [] and pool.answer.ok
 
 
-def test_a_guest_cannot_choose_what_the_next_attempt_runs_or_writes(pool):
+def start_on_a_guest(pool):
     pool.founders = {ADMIN: digest_of("root")}
     pool.restart()
     pool.send(ADMIN, requests.Invite("g", digest_of("g"), 60, Terms(guest=True)))
     pool.send("invitation:g", requests.Join("desk", digest_of("desk"), PROTOCOL))
     pool.send(ADMIN, requests.AddUser("ada", digest_of("ada")))
     start(pool, WantIOProxy="true", AllowGuest="true")
+
+
+def test_a_guest_cannot_set_what_any_submit_command_sets(pool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = set()
+    for command, value in itertools.product(KNOWN_COMMANDS, ("1", "true", "false", "/tmp")):
+        commands = {"executable": "/bin/true", "request_gpus": 1, command: value}
+        with contextlib.suppress(InputError):
+            names.update(submission.from_commands(commands, 1).expand(cluster=1).ads.row(0))
+    assert {"RemoteIwd", "RequireGPUs", "PrimaryUnixGroup"} < names
+    start_on_a_guest(pool)
+    for name, value in itertools.product(sorted(names), ('"/x"', "2", "false")):
+        assert pool.report("1.0", requests.SetAttributes, {name: value}) == [], name
+
+
+def test_a_guest_cannot_choose_what_the_next_attempt_runs_or_writes(pool):
+    start_on_a_guest(pool)
     denied = """
         cmd Args Arguments Iwd In Out Err Requirements AllowGuest NotifyUser TransferOutputRemaps
         TransferExecutable OutputDestination ContainerImage DockerImage SoftwareEnvironment
