@@ -11,6 +11,7 @@ from lull_formats.submit.extras import KNOWN_COMMANDS, extra_rules
 from lull_formats.submit.job_policy import POLICY_RULES
 from lull_formats.submit.mail import MAIL_RULES
 from lull_formats.submit.near_misses import command_meant
+from lull_formats.submit.requirements import clauses_to_keep, requirements
 from lull_formats.submit.resources import GPU_RULES, REQUEST
 from lull_formats.submit.rules import RULES
 from lull_formats.submit.start_times import SINGLE_RULES
@@ -79,7 +80,7 @@ def attributes_needed(commands: Mapping[str, str]) -> list[str]:
     needed = [] if _STREAMS.isdisjoint(commands) else ["Iwd", "In", "UserLog"]
     if not _RETRIES.isdisjoint(commands):
         needed += ["JobMaxRetries", "JobSuccessExitCode", "OnExitRemove", "OnExitHold"]
-    return needed
+    return needed + ["Requirements"] * ("requirements" in commands)
 
 
 def edited(
@@ -100,6 +101,7 @@ def edited(
     given = {"StreamOut": "false", "StreamErr": "false"}
     for rule in RULES:
         given |= rule(reader)
+    given |= requirements(reader, clauses_to_keep(job.get("Requirements", "")))
     attributes: dict[str, str] = {}
     for command, text in commands.items():
         own = {name: given[name] for name in _ATTRIBUTES.get(command, ()) if name in given}

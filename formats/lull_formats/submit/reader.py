@@ -28,7 +28,7 @@ from lull_formats.submit.kept import Kept
 from lull_formats.submit.near_misses import command_meant
 from lull_formats.submit.pinning import pinning_rules
 from lull_formats.submit.rows import BUILT_IN, each_job, run_rules
-from lull_formats.submit.rules import RULES, custom_rule
+from lull_formats.submit.rules import RULES, custom_rule, universe
 from lull_formats.table import MAX_ATTRIBUTES, MAX_JOBS_PER_SUBMIT, Table, TableBuilder
 
 _QUEUE = re.compile(r"queue\b(.*)", re.IGNORECASE | re.DOTALL)
@@ -247,7 +247,8 @@ class Reader:
             hidden = "$(Process) has your own value here. For the job's number, write $(ProcId)."
             self.commands.warn("process", hidden)
         extra = extra_rules(names) + pinning_rules(names, self.script.mentioned)
-        for_ads = [*self.refusing_rules(names), *RULES, *extra, *self.request_rules(names), *custom]
+        requests = self.request_rules(names)
+        for_ads = [universe, *self.refusing_rules(names), *RULES, *extra, *requests, *custom]
         ads, environments, keeper = self.tables[-1]
         first = ads.count if queue.first is None else queue.first
         read: list[set[str]] = []  # for the ads, and for the environments

@@ -1,60 +1,26 @@
 """The rules for the submit commands that apply to every job."""
 
-import re
 from functools import partial
 
-from lull_formats import classad, words
+from lull_formats import words
 from lull_formats.classad import quote
 from lull_formats.errors import InputError, excerpt
 from lull_formats.macros import Definition
 from lull_formats.mail import Notification
 from lull_formats.slotless import LOCAL_UNIVERSES
-from lull_formats.submit import files, isolation, pre_and_post, resources, sizes, software, values
+from lull_formats.submit import files, sizes, software, values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
+from lull_formats.submit.requirements import requirements
 from lull_formats.submit.unhonoured import check_attribute
 
 HOLD_REASON, HOLD_CODE = "submitted on hold at user's request", 15
 _VANILLA = ("vanilla", "container", "docker", "standard", "5")  # all one universe in an ad
-_FOR_WINDOWS = re.compile(r'opsys\w*\s*=\??=\s*"windows', re.IGNORECASE)
-_NAMES_OF_THE_SYSTEM = frozenset(
-    f"opsys{part}" for part in ("", "andver", "longname", "shortname", "name", "legacy")
-)
 
 
 def _arguments(job: Commands) -> dict[str, str]:
     if script := job.get("shell", str, ""):
         return {"Arguments": quote(words.join_new([*files.shell(job)[1:], script]))}
     return job.get("arguments", values.arguments, {"Arguments": '""'})
-
-
-def _requirements(job: Commands) -> dict[str, str]:
-    """The user's requirements, plus clauses for the platform, the sizes and the files."""
-    own = job.get("requirements", values.expression, "")
-    mentioned = classad.names_in(classad.parse(own or "true"))
-    clauses = [f"({own})"] if own else []
-    if _FOR_WINDOWS.search(own) and job.get("shell", str, "") and not job.submitter.is_windows:
-        job.warn(
-            "shell",
-            "this machine's shell cannot start on Windows, where the job will be held. Write "
-            "executable = cmd, transfer_executable = false and arguments = /c COMMAND.",
-        )
-    if "arch" not in mentioned:
-        clauses.append(f"(TARGET.Arch == {quote(job.submitter.arch)})")
-    if mentioned.isdisjoint(_NAMES_OF_THE_SYSTEM) and not software.has_image(job):
-        clauses.append(f"(TARGET.OpSys == {quote(job.submitter.opsys)})")
-    clauses += [
-        *software.clauses(job),
-        *isolation.clauses(job),
-        *pre_and_post.clauses(job, own),
-        "(TARGET.Disk >= RequestDisk)",
-        "(TARGET.Memory >= RequestMemory)",
-        *resources.clauses(job),
-        "((TARGET.FileSystemDomain == MY.FileSystemDomain) || (TARGET.HasFileTransfer))",
-    ]
-    return {
-        "Requirements": " && ".join(clauses),
-        "FileSystemDomain": quote(job.submitter.filesystem),
-    }
 
 
 def _streaming(job: Commands) -> dict[str, str]:
@@ -134,13 +100,12 @@ _TRANSFER = values.one_of(
 _WHEN = values.one_of({w.lower(): quote(w) for w in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")})
 
 RULES: tuple[Rule, ...] = (
-    universe,
     software.software_rule,
     files.executable,
     _arguments,
     files.streams,
     files.submit_file,
-    _requirements,
+    requirements,
     _streaming,
     _hold,
     _notification,

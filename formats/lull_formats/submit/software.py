@@ -10,6 +10,7 @@ from lull_formats.errors import InputError, excerpt
 from lull_formats.submit import values
 from lull_formats.submit.commands import Commands, NotHonoured, Rule, plain
 
+NEEDS_CONTAINER = "TARGET.HasContainer"
 # The ways to name an image, besides `docker_image`. Sites that predate the command use the rest.
 _IMAGE_COMMANDS = (
     "container_image",
@@ -120,7 +121,7 @@ def software_rule(job: Commands) -> dict[str, str]:
 def clauses(job: Commands) -> list[str]:
     """What the job's requirements must ask of a machine, for its software."""
     if has_image(job):
-        return ["TARGET.HasContainer"]
+        return [NEEDS_CONTAINER]
     if not environment_of(job):
         return []
     platform = f'TARGET.Arch == {quote(job.submitter.arch)} && TARGET.OpSys == "LINUX"'
