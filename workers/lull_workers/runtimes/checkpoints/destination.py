@@ -92,13 +92,14 @@ class Destination:
                     return None
             return Unrestorable(f"{urls.shown(url)[:1000]} is damaged", is_lost=True)
         except Failure as failure:
+            reason = f"Failed to fetch the job's checkpoint: {failure}"
             if failure.number not in (errno.ENOENT, 404, 410):  # it may well be there
-                reason = f"Failed to fetch the job's checkpoint: {failure}"
                 return Unstartable(reason, CANNOT_FETCH_INPUT, failure.number)
-            is_unmounted = urls.scheme_of(url) == "file" and not os.path.isdir(
-                urls.path_of(urls.joined(self._url, upload.folder))
-            )
-            return Unrestorable(f"a file is gone ({failure})", is_lost=not is_unmounted)
+            folder = urls.joined(self._url, upload.folder)
+            if urls.scheme_of(url) == "file" and not os.path.isdir(urls.path_of(folder)):
+                advice = f"Mount {urls.path_of(folder)[:1000]}, or create it empty to start afresh"
+                return Unstartable(f"{reason}. {advice}", CANNOT_FETCH_INPUT, failure.number)
+            return Unrestorable(f"a file is gone ({failure})", is_lost=True)
 
     def _remove_unneeded(self, is_recorded: Callable[[Upload], bool]) -> None:
         """Removes one that was cut off, and those that the server has dropped for newer ones."""
