@@ -15,6 +15,7 @@ from lull_formats.classad import Ad, Expr, tree
 GPUS = "gpus"
 PORT = "the port"  # no site can give a resource this name
 STANDARD = ("Cpus", "Memory", "Disk", "Swap", "GPUs")
+GPU_COUNTS = ("GPUs", "TotalGPUs", "DetectedGPUs")  # from the settings, until the driver answers
 SERVICES, PORT_SUFFIX = "ContainerServiceNames", "_ContainerPort"
 # A job's attribute, and what it demands of each GPU.
 GPU_BOUNDS = {
@@ -38,8 +39,10 @@ class Claim(NamedTuple):
 
     def taken_from(self, stock: Stock) -> dict[str, int]:
         """The units that the job would get. They may be too few."""
-        given = int(self.resource == PORT)  # every machine has each port once
-        # A job has a unit that is no longer listed. It may be any of the others, renamed.
+        # A stock lists only the ports that are taken, as -1, since every machine has each once.
+        given = int(self.resource == PORT)
+        # If the settings were changed under a job, its unit may now be listed by another name.
+        # So none is given out until that job has ended.
         if any(name == self.resource and left + given < 0 for (name, _), left in stock.items()):
             return {}
         taken, lacking = {}, self.amount

@@ -56,3 +56,9 @@ def test_jobs_get_the_devices_that_suit_them(driver, site):
     assert said == [[LARGE_MIG], [GEFORCE, "f0,f1"]]
     shown = site.run("condor_status", "-af", "TotalGPUs", "CUDADriverVersion", "TotalFpga")
     assert shown.stdout == "3 12.4 2\n"
+
+
+def test_a_pool_starts_although_its_settings_name_a_gpu_that_is_missing(driver, site):
+    site.environ["LD_LIBRARY_PATH"] = str(driver)
+    site.up(desk="MACHINE_RESOURCE_GPUs = GPU-1111, GPU-dead")
+    assert site.run("condor_status", "-af", "DetectedGPUs").stdout == "GPU-1111\n"

@@ -14,6 +14,7 @@ _SETTING = re.compile(r"(?:startd\.)?machine_resource_(?!inventory_)(\w+)", re.I
 _NAME = re.compile(r"[A-Za-z]\w+", re.ASCII)
 _ARITHMETIC = re.compile(r"[\d\s.()*/+-]+")
 _UNIT = re.compile(r"[\w./:@+-]+", re.ASCII)
+_SIZE = re.compile(r"[\d.]+\s*[KMGT](i?B)?", re.IGNORECASE)
 _MOST_UNITS = 1000
 
 
@@ -22,12 +23,16 @@ def gpu_attributes(config: Config) -> dict[str, str]:
     words = words_of(config, GPU_SETTING)
     if len(words) == 1 and words[0].isascii() and words[0].isdigit() and len(words[0]) < 4:
         words = [str(index) for index in range(int(words[0]))]
-    elif not all(map(_GPU.fullmatch, words)) or len(set(words)) < len(words):
+    elif not all(map(_GPU.fullmatch, words)) or len(set(map(_device, words))) < len(words):
         advice = "Give a number of GPUs, or their names: CUDA0, CUDA2."
         raise bad_setting(config, GPU_SETTING, advice)
-    devices = ",".join(word.removeprefix("CUDA") for word in words)
+    devices = ",".join(map(_device, words))
     counts = dict.fromkeys(("GPUs", "TotalGPUs"), str(len(words)))
     return counts | {"DetectedGPUs": classad.quote(devices)} if words else {}
+
+
+def _device(name: str) -> str:
+    return name.removeprefix("CUDA")
 
 
 def resource_attributes(config: Config, taken: Iterable[str]) -> dict[str, str]:
@@ -46,7 +51,8 @@ def resource_attributes(config: Config, taken: Iterable[str]) -> dict[str, str]:
             ad |= dict.fromkeys((name, f"Total{name}", f"Detected{name}"), count)
             continue
         units = words_of(config, setting)
-        if not (all(map(_UNIT.fullmatch, units)) and len(units) <= _MOST_UNITS):
+        are_names = all(map(_UNIT.fullmatch, units)) and not _SIZE.fullmatch(" ".join(units))
+        if not are_names or len(units) > _MOST_UNITS:
             raise bad_setting(config, setting, advice)
         ad |= dict.fromkeys((name, f"Total{name}"), str(len(units)))
         ad[f"Detected{name}"] = classad.quote(",".join(units))

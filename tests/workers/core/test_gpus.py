@@ -33,7 +33,10 @@ def config_of(tmp_path):
         ("CUDA1", ALIKE, "1", B),
         ("CUDA1", UNLIKE, "1", "1"),  # only CUDA knows which of them that is
         ("2", UNLIKE, "0,1", f"{A},{B}"),
-        ("GPU-bbbb, CUDA7", UNLIKE, "GPU-bbbb,7", f"{B},7"),
+        ("GPU-bbbb, CUDA7, GPU-dead", UNLIKE, "GPU-bbbb", B),
+        ("5", ALIKE, "0,1", f"{A},{B}"),
+        ("GPU-bb, GPU-bbbb, CUDA1", ALIKE, "GPU-bb", B),
+        ("2", [], "0,1", "0,1"),
     ],
 )
 def test_what_is_lent_and_how_a_job_finds_it(config_of, setting, found, names, visible):
@@ -66,7 +69,9 @@ def test_a_sites_own_resources(config_of):
     assert "MACHINE_RESOURCE_Old has no effect" in advice
 
 
-@pytest.mark.parametrize("line", ["Memory = 5", "Start = 1", "Seats = -1", "Fpga = a; b"])
+@pytest.mark.parametrize(
+    "line", ["Memory = 5", "Start = 1", "Seats = -1", "Fpga = a; b", "Ssd = 4GB", "GPUs = CUDA0, 0"]
+)
 def test_a_resource_that_makes_no_sense_is_refused(config_of, line):
     with pytest.raises(InputError, match=r"desk\.conf, line 1"):
         DesktopSettings.of(config_of(f"MACHINE_RESOURCE_{line}"))

@@ -8,21 +8,20 @@ from lull_workers.base.gpu import Gpu
 
 _Properties = Mapping[str, str | int | float | bool]
 _SHORT_ID = len("GPU-a0223334")
-_COUNTED = ("GPUs", "TotalGPUs", "DetectedGPUs")
 
 
 def advertised(ad: dict[str, str], found: Sequence[Gpu] | None, lends_all: bool) -> dict[str, str]:
     """The ad with what the driver has said. Unless it `lends_all`, the ad names the GPUs."""
-    if found is None:
+    if found is None or not (found or lends_all):  # the named ones may be of another make
         return ad
     if lends_all:
         lent = dict(zip(_ids(found), map(_properties, found), strict=True))
     else:
         names = resources.names_in(classad.string_in(ad.get("DetectedGPUs")))
-        lent = {name: _of_named(name, names, found) for name in names}
-    own = {name: text for name, text in ad.items() if name not in _COUNTED}
+        lent = _those_named(names, found)
+    own = {name: text for name, text in ad.items() if name not in resources.GPU_COUNTS}
     if not lent:
-        return own
+        return own | {"AvailableGPUs": "{ }"}
     records = (
         "; ".join(f"{name} = {classad.show_value(value)}" for name, value in properties.items())
         for properties in ({"Id": name, **one} for name, one in lent.items())
@@ -42,6 +41,12 @@ def advertised(ad: dict[str, str], found: Sequence[Gpu] | None, lends_all: bool)
     }
 
 
+def not_lent(ad: dict[str, str], advertised: dict[str, str]) -> list[str]:
+    """The GPUs that the settings' `ad` names, and that were left out."""
+    named, lent = (classad.string_in(one.get("DetectedGPUs")) for one in (ad, advertised))
+    return [name for name in resources.names_in(named) if name not in resources.names_in(lent)]
+
+
 def _ids(found: Sequence[Gpu]) -> list[str]:
     """HTCondor's ids: the start of a card's UUID, and the whole of a MIG instance's."""
     short = [gpu.uuid if gpu.is_mig else gpu.uuid[:_SHORT_ID] for gpu in found]
@@ -57,13 +62,25 @@ def _common(all_of: Sequence[_Properties]) -> _Properties:
     return {name: value for name, value in first if all(one.get(name) == value for one in all_of)}
 
 
-def _of_named(name: str, names: Sequence[str], found: Sequence[Gpu]) -> _Properties:
+def _those_named(names: Sequence[str], found: Sequence[Gpu]) -> dict[str, _Properties]:
+    """Leaves out a name that fits no device, or the same one as an earlier name."""
+    lent: dict[str, _Properties] = {}
+    for name in names:
+        if (properties := _of_named(name, names, found)) is None:
+            continue
+        uuid = properties.get("DeviceUuid")
+        if not (uuid and any(uuid == earlier.get("DeviceUuid") for earlier in lent.values())):
+            lent[name] = properties
+    return lent
+
+
+def _of_named(name: str, names: Sequence[str], found: Sequence[Gpu]) -> _Properties | None:
     """What is known of a GPU that the settings name by its number, or by its UUID's start."""
     if not name.isdigit():
         matching = [gpu for gpu in found if gpu.uuid.lower().startswith(name.lower())]
-        return _properties(matching[0]) if len(matching) == 1 else {}
+        return _properties(matching[0]) if len(matching) == 1 else None
     if int(name) >= len(found):
-        return {}
+        return None
     # CUDA numbers the fastest card first, and NVML cannot tell which that is.
     are_alike = len({gpu.properties.get("DeviceName") for gpu in found}) == 1
     are_all_lent = {*names} >= {*map(str, range(len(found)))}

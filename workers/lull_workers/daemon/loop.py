@@ -219,6 +219,8 @@ class Worker:
     def _advertise(self) -> None:
         settings = self._setup.settings
         own = gpus.advertised(settings.ad, self._gpu_finder.gpus, settings.lends_all_gpus)
+        for name in () if settings.lends_all_gpus else gpus.not_lent(settings.ad, own):
+            logger.warning("MACHINE_RESOURCE_GPUs names %s, which is no further device here", name)
         self._perform(self._state.configure(self._measured | self._probed | own))
 
     def _turn(self) -> None:

@@ -20,6 +20,7 @@ from lull_events.model.access import Principal, Token, enrol_command
 from lull_events.store import log
 from lull_events.store.connection import LOCAL_POOL, Connection, PoolDown, how_to_start
 from lull_formats.errors import LullError, did_you_mean
+from lull_formats.resources import GPU_COUNTS
 from lull_services.storage import high_water
 from lull_services.storage.folder import ServerFolder
 from lull_workers.base.entry_points import command_for
@@ -157,6 +158,8 @@ class LocalPool:
             if not (machine and machine.online and has_reported):
                 raise PoolDown(f"desktop {name} has not joined.")
             wanted = {k: v for k, v in settings.desktops[name].ad.items() if k.lower() != "machine"}
+            if "AvailableGPUs" in machine.ad:  # the driver has corrected the settings' GPUs
+                wanted = {k: v for k, v in wanted.items() if k not in GPU_COUNTS}
             if not wanted.items() <= machine.ad.items():
                 raise PoolDown(f"desktop {name} has not applied its settings.")
         next(session.history(Selection()), None)  # fails until the web service is up
