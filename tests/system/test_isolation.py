@@ -7,6 +7,7 @@ import fcntl
 import os
 import struct
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -212,6 +213,28 @@ def test_nothing_of_an_encrypted_job_lies_readable_on_the_disk(site):
     with running(site, lines, script) as inside:
         assert SECRET.encode() in on_disk()
     assert printed(site, inside.job) == SECRET
+
+
+def test_an_encrypted_job_of_a_personal_pool_has_no_plain_tmp(site):
+    def run(command, *words):  # a member's installation lacks the server's packages
+        own = (f"LULL_HOME={site.root}/own", "LULL_POOL=local", "_CONDOR_BASE_CGROUP=")
+        return site.desk.run("env", *own, Path(sys.executable).with_name(command), *words).stdout
+
+    (config := site.root / "personal.conf").write_text(
+        f"SCRATCH_DIR = {site.scratch}/personal\nRESERVED_DISK = 0\n"
+    )
+    marker = f"/var/tmp/{site.root.name}-marker"
+    (file := site.root / "own.sub").write_text(
+        f"shell = echo secret > {marker}; cat {marker}\ninitialdir = {site.root}\n"
+        "output = own.out\nrequest_disk = 2MB\nencrypt_execute_directory = true\nqueue\n"
+    )
+    try:
+        run("lull", "up", "--detach", "--desktop", f"mine={config}")
+        run("lull", "wait", run("condor_submit", "-terse", file).split()[0])
+    finally:
+        run("lull", "down")
+    assert (site.root / "own.out").read_text() == "secret\n"
+    site.desk.run("test", "-e", marker, status=1)
 
 
 def test_a_job_that_would_move_is_told_that_it_cannot(site):

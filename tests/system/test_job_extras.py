@@ -147,6 +147,26 @@ def test_checkpoints_lie_in_htcondors_layout_until_the_job_has_succeeded(shared,
     assert [*(folder / "store").iterdir()] == []
 
 
+def test_a_folder_that_is_not_mounted_costs_no_checkpoint(shared, folder, submit):
+    job = counting(submit, folder, f"file://{folder}/store", 1)
+    hold_at_gate(shared, folder, job)
+    (folder / "store").rename(folder / "away")
+    shared.run("condor_release", job)
+    ad = held(shared, job)
+    assert ad["HoldReasonCode"] == 13 and f"Mount {folder}/store/" in ad["HoldReason"]
+    (folder / "away").rename(folder / "store")
+    finish(shared, job)
+    assert (folder / "out").read_text() == steps(2) and "given up" not in facts_of(shared, job)
+
+
+def test_a_command_that_is_sent_is_found_beside_a_remote_folder(shared, folder, submit):
+    text = f'+PreCmd = "pre.sh"\ntransfer_input_files = pre.sh\nremote_initialdir = {folder}/far'
+    (folder / "far").mkdir()
+    job = submit("cat made", f"{text}\nshould_transfer_files = YES", pre="echo before > made")
+    shared.run("lull", "wait", job)
+    assert (folder / "out").read_text() == "before\n"
+
+
 def test_a_web_server_that_fails_costs_no_whole_checkpoint(shared, folder, submit):
     with url_servers.web_server() as web:
         job = counting(submit, folder, f"{web.url}/c?sig=hush", 2, "hold = true")

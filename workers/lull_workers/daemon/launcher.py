@@ -18,7 +18,7 @@ from lull_workers.base.protocol import CANNOT_EXECUTE, Key, LaunchSpec, Transfer
 from lull_workers.base.setup import Setup
 from lull_workers.core.actions import Begin
 from lull_workers.core.home_work import NO_SLOT
-from lull_workers.daemon import cleanup, job_extras, job_software
+from lull_workers.daemon import cleanup, job_software, spec_additions
 from lull_workers.daemon.supervisor_handles import SupervisorHandles
 from lull_workers.membership import guest_account
 
@@ -109,8 +109,9 @@ class Launcher:
             user = classad.string_in(assignment.ad["Owner"])
             spec = replace(spec, named_files=begin.script_paths, scripts_of=user)
         else:
-            spec = job_extras.with_pre_and_post(spec, assignment.ad)
-            spec = job_extras.with_checkpoint_destination(spec, begin.sandbox)
+            spec = spec_additions.with_pre_and_post(spec, assignment.ad)
+            spec = spec_additions.with_encrypted_tmp(spec)
+            spec = spec_additions.with_checkpoint_destination(spec, begin.sandbox)
         self._supervisors.start(assignment, spec)
 
     def _new_folder(self, key: Key) -> str:

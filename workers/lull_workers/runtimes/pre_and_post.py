@@ -41,7 +41,7 @@ _FAILED = {"Pre": Code.PreScriptFailed.value, "Post": Code.PostScriptFailed.valu
 _UNSTARTED = {"Pre": protocol.CANNOT_EXECUTE, "Post": _FAILED["Post"]}
 
 
-class _Note:
+class _SharedFile:
     """A file in memory that the supervisor shares with the job's processes, until they exec."""
 
     def __init__(self, name: str) -> None:
@@ -58,7 +58,7 @@ class _Note:
 class PreAndPostRuntime(PlainRuntime):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._exits, self._failure, self._stop = map(_Note, ("exits", "failure", "stop"))
+        self._exits, self._failure, self._stop = map(_SharedFile, ("exits", "failure", "stop"))
 
     @classmethod
     def probe(cls, machine: Machine) -> Capability:
@@ -69,7 +69,8 @@ class PreAndPostRuntime(PlainRuntime):
     def before_exec(self, call: Exec) -> None:
         """Returns in a child, which becomes the program."""
         super().before_exec(call)
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the children's
+        # Signals to the job are meant for the program or the command that runs at that moment.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         os.close(call.failures)  # the job has started, so that the owner can freeze its PreCmd
         call.failures = self._failure.descriptor
         if (pre := self.spec.pre) and not self._exits.read():  # once, whatever the restarts
@@ -97,7 +98,7 @@ class PreAndPostRuntime(PlainRuntime):
             self._fail(Unstartable(reason, _FAILED[command.stage], 0))
 
     def _fork(self, gives_way: bool) -> int:
-        """A child that `gives_way` ends at once if it has come too late for the job's signal."""
+        """With `gives_way`, the child ends at once if the job was told to stop before the fork."""
         if (pid := os.fork()) == 0:
             os.setpgid(0, 0)
             syscalls.die_with_parent()
@@ -117,7 +118,7 @@ class PreAndPostRuntime(PlainRuntime):
             cause = f"{os.strerror(number)} (errno {number})" if number else str(error)
             reason = f"Failed to execute the {command.stage}Cmd '{command.argv[0][:1500]}': {cause}"
             if isinstance(error, FileNotFoundError) and self.spec.transfer:
-                reason += ". Name it in transfer_input_files"
+                reason += ". Send it in transfer_input_files, and name it as it arrives"
             self._fail(Unstartable(reason, _UNSTARTED[command.stage], number))
 
     def _wait_for(self, pid: int) -> int:
@@ -151,8 +152,8 @@ class PreAndPostRuntime(PlainRuntime):
 
     def close(self) -> None:
         super().close()
-        for note in (self._exits, self._failure, self._stop):
-            os.close(note.descriptor)
+        for shared in (self._exits, self._failure, self._stop):
+            os.close(shared.descriptor)
 
 
 def _environment(command: CommandSpec, jobs_variables: dict[str, str]) -> dict[str, str]:

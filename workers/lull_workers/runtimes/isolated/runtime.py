@@ -34,8 +34,8 @@ class IsolatedRuntime(PlainRuntime):
         self._mounts = [] if is_in_container else self.spec.scratch_mounts  # Apptainer makes those
         self._is_online = True
         self._users: int | None = None  # the user namespace
-        # From another network, condor_chirp cannot reach the worker, and from a user namespace it
-        # cannot tell that it is root's. So the job's process makes a socket and sends it here, and
+        # condor_chirp cannot reach the worker's socket from another network, nor check from a user
+        # namespace that root owns it. So the job's process makes a socket and sends it here, and
         # each call to it is handed to the worker.
         self._link, self._jobs_link = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._chirps: socket.socket | None = None

@@ -1,4 +1,4 @@
-"""Adds a job's PreCmd, PostCmd and checkpoint_destination to its `LaunchSpec`."""
+"""Adds to a `LaunchSpec` what few jobs need: a PreCmd, a checkpoint_destination, encryption."""
 
 import os
 
@@ -20,9 +20,10 @@ def with_pre_and_post(spec: LaunchSpec, ad: dict[str, str]) -> LaunchSpec:
     if _NAMES.isdisjoint(map(str.lower, ad)):
         return spec
     job, found = classad.parse_attributes(ad), dict[str, CommandSpec]()
+    base = spec.scratch if spec.transfer else spec.folder  # a sent file is not in RemoteIwd
     for stage in pre_and_post.STAGES:
         if command := pre_and_post.command_of(stage, job):
-            argv = [os.path.join(spec.folder, command.argv[0]), *command.argv[1:]]
+            argv = [os.path.join(base, command.argv[0]), *command.argv[1:]]
             found[stage] = CommandSpec(stage, argv, command.environment, command.success)
     if found and (spec.is_movable or not system.IS_LINUX):
         raise LullError("PreCmd and PostCmd need Linux, and a job that is not movable")
@@ -41,3 +42,11 @@ def with_checkpoint_destination(spec: LaunchSpec, sandbox: Sandbox | None) -> La
     folders = [urls.path_of(url)] if urls.scheme_of(url) == "file" else []
     checkpointing = replace(spec.checkpointing, has_destination=True)
     return replace(spec, checkpointing=checkpointing, named_files=[*spec.named_files, *folders])
+
+
+def with_encrypted_tmp(spec: LaunchSpec) -> LaunchSpec:
+    """Only a job with an account or an image has a private /tmp in its scratch folder anyway."""
+    has_private_tmp = spec.account or (spec.software and spec.software.is_image)
+    if not spec.is_encrypted or has_private_tmp or not system.IS_LINUX:
+        return spec
+    return replace(spec, scratch_mounts=sorted({*spec.scratch_mounts, "/tmp", "/var/tmp"}))
