@@ -41,7 +41,16 @@ class Exclusion:
         return f"{text}: {detail}" if (detail := self.detail()) else text
 
     def detail(self) -> str:
-        return self._missing() or self._bad_request() or self._error() or self._on_offer()
+        found = self._missing() or self._bad_request() or self._error()
+        return found or self._trouble() or self._on_offer()
+
+    def _trouble(self) -> str:
+        """A desktop whose trial of a feature has failed gives the cause in NameTrouble."""
+        node = self.clause.expr.tree
+        name = node.name.lower() if isinstance(node, tree.Name | tree.Select) else ""
+        trouble = classad.lookup_string(f"{name.removeprefix('has')}trouble", self._example)
+        machine = classad.lookup_string("machine", self._example)
+        return f'{machine} says "{trouble[:500]}"' if name.startswith("has") and trouble else ""
 
     def _missing(self) -> str:
         expr = self.clause.expr

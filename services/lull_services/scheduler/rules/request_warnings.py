@@ -7,7 +7,8 @@ from lull_events.model import facts
 from lull_events.model.facts import Fact
 from lull_events.model.members import Members
 from lull_events.model.records import PoolState
-from lull_formats.classad import parse_attributes, string_in
+from lull_formats import policy
+from lull_formats.classad import names_in, parse, parse_attributes, string_in
 from lull_formats.errors import did_you_mean, excerpt
 from lull_formats.submit import isolation
 from lull_formats.submit.expression_warnings import CHECKED, JOB_ATTRIBUTES, warnings_about
@@ -15,6 +16,7 @@ from lull_formats.table import Table
 from lull_services.scheduler.rules.user_requests import Groups, groups_charged
 
 _MOST = 5  # looking for a near miss is slow
+_ALWAYS_KNOWN = ("MY", "TARGET", *JOB_ATTRIBUTES, *policy.LIVE_ATTRIBUTES, *policy.SLOT_ATTRIBUTES)
 
 
 def warnings(state: PoolState, groups: Groups, decided: list[Fact]) -> list[str]:
@@ -26,6 +28,7 @@ def warnings(state: PoolState, groups: Groups, decided: list[Fact]) -> list[str]
                 *about_groups,
                 *_about_charging(submitted),
                 *_about_moving(state, submitted.ads),
+                *_about_limits(state, submitted.ads),
             ]
         case [facts.JobsEdited() as edited, *_]:
             return list(_about_attributes(state, edited))
@@ -80,6 +83,20 @@ def _about_charging(submitted: facts.JobsSubmitted) -> Iterator[str]:
     if named not in ("", submitted.owner) and not submitted.for_others:
         why = "Only an administrator's jobs are charged to their accounting_group_user."
         yield f"the jobs are charged to {submitted.owner}, and not to {excerpt(named)}. {why}"
+
+
+def _about_limits(state: PoolState, ads: Table) -> Iterator[str]:
+    """An expression with a misspelt name gives no string, and the job then takes no limit."""
+    if not (state.machines and (text := ads.cell("ConcurrencyLimits", 0))):
+        return
+    unknown = names_in(parse(text)) - {name.lower() for name in (*ads.row(0), *_ALWAYS_KNOWN)}
+    for machine in state.machines.values():
+        if not (unknown := unknown - set(map(str.lower, machine.ad))):
+            return
+    yield (
+        f"concurrency_limits_expr reads {excerpt(min(unknown))}, which neither the job nor any "
+        "machine has. Where it gives no string, the job takes no limit."
+    )
 
 
 def _about_moving(state: PoolState, ads: Table) -> Iterator[str]:

@@ -169,6 +169,20 @@ def test_computed_limits_are_those_of_the_machine_also_after_a_restart(pool):
     assert pool.finish("1.0") == [("1.3", "a")]
 
 
+def test_a_computed_limit_that_is_mistyped_gets_a_warning(pool):
+    pool.join("desk", Switch='"a"')
+    pool.submit(ConcurrencyLimits='strcat("on_", TARGET.Switch)')
+    assert not pool.answer.warnings
+    pool.submit(ConcurrencyLimits='strcat("on_", TARGET.Swich)')
+    assert "reads 'swich', which neither" in pool.answer.warnings[0]
+
+
+def test_why_gives_a_desktops_own_words_for_what_it_lacks(pool):
+    pool.join("desk", HasPrivateNetwork="false", PrivateNetworkTrouble='"no user namespaces"')
+    pool.submit(Requirements="TARGET.HasPrivateNetwork")
+    assert 'desk says "no user namespaces"' in reasons(pool, "1.0")
+
+
 def test_a_start_delay_holds_up_only_its_own_user(pool):
     pool.join("desk", Cpus="8")
     assert pool.submit(2, NextJobStartDelay="5") == [("1.0", "desk")]
