@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from lull_formats.submit import collisions
 from lull_formats.submit.command_checker import CommandChecker
 from lull_formats.submit.reader import Reader, Source, Submission
-from lull_formats.submit.repeater import Repeater
+from lull_formats.submit.rerun_reader import RerunReader
 
 
 class Description(Source):
     def expand(self, cluster: int) -> Submission:
-        reader = Repeater if self.options.repeated else Reader
+        reader = RerunReader if self.options.repeated else Reader
         return reader(self, cluster, splits=self.part is not None).read()[-1]
 
     def clusters(self) -> list[tuple["Description", Submission]]:

@@ -31,6 +31,8 @@ class Environment:
         return [self._inherit, self._own, *SECRET_RULES]
 
     def _inherit(self, job: Commands) -> dict[str, str]:
+        if job.definition("my.env"):
+            job.warn("my.env", "+Env sets no variables, and others can read it. Use environment.")
         if job.definition(_ATTRIBUTE):
             self._asked, self._inherited, self._fragile, self._spellings = None, {}, {}, {}
             for command in filter(job.definition, ("getenv", "environment")):

@@ -93,7 +93,7 @@ def request_rule(command: str) -> Rule:
 
 
 def macro_rule(command: str) -> Rule:
-    """For a `request_NAME` that the file also uses as a macro, and that may be nothing else."""
+    """For a `request_NAME` that is also used as a macro, and so need not be a valid request."""
 
     def rule(job: Commands) -> dict[str, str]:
         try:

@@ -52,3 +52,7 @@ def test_an_items_value_stays_one_value(expand):
 def test_a_bad_value_is_refused(expand, text):
     with pytest.raises(InputError, match=r"line 2: \+Environment"):
         expand(f"+Environment = {text}")
+
+
+def test_the_old_attribute_gets_a_warning(expand):
+    assert "line 2: +Env sets no variables" in expand('+Env = "A=1"').warnings[0]

@@ -17,7 +17,7 @@ from lull_formats.submit.reader import Reader
 _CHANGES = "the changes"
 
 
-class Repeater(Reader):
+class RerunReader(Reader):
     """Queues jobs again from what was kept of their description, with the user's changes."""
 
     def read_statements(self) -> None:
