@@ -24,10 +24,6 @@ def _is_off(value: classad.Value) -> bool:
     return value in (False, 0)
 
 
-def _is_on(value: classad.Value) -> bool:
-    return value in (True, 1)
-
-
 def _is_at_most_one(value: classad.Value) -> bool:
     return value in (0, 1)
 

@@ -3,7 +3,7 @@
 import csv
 import gzip
 import subprocess
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -78,7 +78,9 @@ def test_mk_pbs_acct_saves_the_month_that_is_named(site):
 
 
 def test_the_wrappers_choose_their_month(site):
-    today = date.today()
+    now = datetime.now(UTC)
+    site.environ["TZ"] = f"NOON{now.hour - 12:+}"  # so that the month cannot end meanwhile
+    today = now.date()
     before = today.replace(day=1) - timedelta(days=1)
     site.write(f"pbs/server_priv/accounting/{today:%Y%m%d}", record(job="1.now"))
     site.write(f"pbs/server_priv/accounting/{before:%Y%m%d}", record(job="1.before"))

@@ -101,12 +101,13 @@ def test_content_that_the_job_did_not_see_is_kept_and_named(tmp_path):
     before = {"all.csv": "rows", "same": "new", "seen": "given", "edited": "since", "b": "mine"}
     for name, text in (before | {"out": "earlier", "err": "ne"}).items():
         (job.home / name).write_text(text)
+    began = datetime.date.today()  # midnight may come before the delivery's end
     receipt = job.deliver({"a": "b"}, "out", "err")
     assert texts_in(job.home) == dict.fromkeys([*before, "out", "err"], "new")
     assert kept_by(receipt) == {"all.csv": "rows", "edited": "since", "b": "mine", "out": "earlier"}
-    until = datetime.date.today() + datetime.timedelta(30)
-    names = '"all.csv", "b", "edited", "out"'
-    assert receipt.notes == [f'Displaced, and kept until {until} in "{receipt.displaced}": {names}']
+    ends = [day + datetime.timedelta(30) for day in (began, datetime.date.today())]
+    place = f'"{receipt.displaced}": "all.csv", "b", "edited", "out"'
+    assert receipt.notes in [[f"Displaced, and kept until {end} in {place}"] for end in ends]
     assert job.deliver({"a": "b"}, "out", "err") == receipt  # as after a crash before the report
 
 
