@@ -488,6 +488,9 @@ class Logged(Struct, frozen=True, omit_defaults=True):
     fact: Fact
     by: str | None = None  # whose request caused it; None for the scheduler's own decisions
     key: str | None = None  # that request's key
+    # So many neighbouring jobs with the same past share a record in the state, and 0 means none do.
+    # It is logged so that every reader, from any snapshot, arrives at the same records.
+    alike_from: int = 0
 
 
 def decode(payload: bytes) -> Logged:
