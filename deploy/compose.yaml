@@ -75,7 +75,7 @@ services:
 
   grafana:
     <<: *service
-    image: grafana/grafana:12.0.0
+    image: grafana/grafana:13.2.3
     environment:
       GF_SERVER_HTTP_ADDR: 127.0.0.1
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose one for Grafana's user admin}

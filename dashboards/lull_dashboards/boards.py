@@ -80,10 +80,10 @@ def _accounting() -> list[Panel]:
         figure("CPU hours", _hours(m.USAGE_CPU)),
         figure("GPU hours", _hours(m.USAGE_GPU)),
         figure("Jobs billed", f"round(sum({_billed(m.USAGE_JOBS)}))"),
-        bars("Core hours by user", _hours(m.USAGE_CORE, "user"), "{{user}}"),
-        bars("Core hours by group", _hours(m.USAGE_CORE, "group"), "{{group}}"),
-        bars("CPU time for each core hour, by user", efficiency, "{{user}}", "percentunit"),
-        bars("Hours lost to eviction, by user", _hours(m.USAGE_LOST, "user"), "{{user}}"),
+        bars("Core hours by user", _hours(m.USAGE_CORE, "user"), "user"),
+        bars("Core hours by group", _hours(m.USAGE_CORE, "group"), "group"),
+        bars("CPU time for each core hour, by user", efficiency, "user", "percentunit"),
+        bars("Hours lost to eviction, by user", _hours(m.USAGE_LOST, "user"), "user"),
     ]
 
 
@@ -109,7 +109,7 @@ def _owners() -> list[Panel]:
                 "moves": f"sum({_rate(m.MOVES)}) * 3600",
             },
         ),
-        bars("Hours saved by checkpoints, by user", _hours(m.USAGE_SAVED, "user"), "{{user}}"),
+        bars("Hours saved by checkpoints, by user", _hours(m.USAGE_SAVED, "user"), "user"),
     ]
 
 
@@ -137,11 +137,11 @@ def _pinning() -> list[Panel]:
         figure("Mismatches, ever", f"sum({m.PINNING_MISMATCHES})"),
         figure("As simulated, ever", reports("equal")),
         figure("Under a capacity limit, ever", reports("limited")),
-        bars("New mismatches by machine", recent, "{{machine}}"),
+        bars("New mismatches by machine", recent, "machine"),
         bars(
             "Mismatches by machine, ever",
             f"sum by (machine) ({m.PINNING_MISMATCHES})",
-            "{{machine}}",
+            "machine",
         ),
         lines("Mismatches an hour", {"mismatches": f"sum({_rate(m.PINNING_MISMATCHES)}) * 3600"}),
         stacked("Reports by verdict", "verdict", m.PINNING_REPORTS),

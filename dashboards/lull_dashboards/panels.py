@@ -36,6 +36,8 @@ from grafana_foundation_sdk.models.dashboard import (
 from lull_events.model import metrics
 
 _SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+# That of Grafana 11.5. Grafana migrates boards only upwards, and these use nothing newer.
+_SCHEMA_VERSION = 40
 _METRIC = re.compile(r"\b(lull_\w+)(?:\{(.*?)\})?")
 
 Panel: TypeAlias = stat.Panel | timeseries.Panel | bargauge.Panel
@@ -72,7 +74,9 @@ def board(
     for number, panel in enumerate(panels, 1):
         built.with_panel(panel.id(number).datasource(_SOURCE))
     encoded: dict[str, Any] = json.loads(JSONEncoder().encode(built.build()))
-    return encoded
+    # The SDK places every link in a menu, in which Grafana shows no list of boards.
+    del encoded["links"][0]["placement"]
+    return encoded | {"schemaVersion": _SCHEMA_VERSION}
 
 
 def _target(query: str, index: int = 0) -> prometheus.Dataquery:
@@ -83,6 +87,10 @@ def _target(query: str, index: int = 0) -> prometheus.Dataquery:
         return f"{found[1]}{{{labels}}}"
 
     return prometheus.Dataquery().ref_id(chr(ord("A") + index)).expr(_METRIC.sub(narrowed, query))
+
+
+def _named(label: str) -> str:
+    return f"{{{{{label}}}}}"
 
 
 def _last_value() -> common.ReduceDataOptions:
@@ -105,7 +113,7 @@ def figure(title: str, query: str, unit: str = "short") -> stat.Panel:
 
 
 def bars(title: str, query: str, label: str, unit: str = "short") -> bargauge.Panel:
-    """A panel with the ten largest values, half a row wide."""
+    """A panel with the ten largest values, each named by that label, half a row wide."""
     return (
         bargauge.Panel()
         .title(title)
@@ -113,10 +121,14 @@ def bars(title: str, query: str, label: str, unit: str = "short") -> bargauge.Pa
         .height(9)
         .unit(unit)
         .min(0)
+        # Without this, Grafana hides the name of a bar that is alone.
+        .display_name(f"${{__field.labels.{label}}}")
         .orientation(VizOrientation.HORIZONTAL)
         .color_scheme(dashboard.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
         .reduce_options(_last_value())
-        .with_target(_target(f"sort_desc(topk(10, {query}))").instant().legend_format(label))
+        .with_target(
+            _target(f"sort_desc(topk(10, {query}))").instant().legend_format(_named(label))
+        )
     )
 
 
@@ -139,7 +151,7 @@ def lines(title: str, queries: dict[str, str], unit: str = "short") -> timeserie
 
 def stacked(title: str, label: str, query: str, unit: str = "short") -> timeseries.Panel:
     return (
-        lines(title, {f"{{{{{label}}}}}": f"sum by ({label}) ({query})"}, unit)
+        lines(title, {_named(label): f"sum by ({label}) ({query})"}, unit)
         .stacking(common.StackingConfig().mode(StackingMode.NORMAL))
         .fill_opacity(40)
     )

@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, urljoin, urlsplit
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 import requests
 from grafana_api.grafana_api import GrafanaException
 from grafana_api.grafana_face import GrafanaFace
 from grafana_foundation_sdk.models.dashboard import VariableOption
 
-from lull_dashboards.boards import boards
+from lull_dashboards.boards import JSON_FOLDER, boards
 
 _FOLDER_UID = "lull"
-_SOURCE_UID = "lull-prometheus"
+_SOURCE_UID, _SOURCE_NAME = "lull-prometheus", "Lull"
 _TIMEOUT_S = 15
 _CHECK_URL = "Check that the URL is that of Grafana's front page."
 
@@ -70,17 +70,25 @@ def _data_source(grafana: GrafanaFace, prometheus_url: str | None) -> dict[str, 
     sources: list[dict[str, Any]] = [
         source for source in grafana.datasource.list_datasources() if source["type"] == "prometheus"
     ]
-    ours = next((source for source in sources if source["uid"] == _SOURCE_UID), None)
+    # Names are unique too, so one of that name that was made by hand is taken for Lull's.
+    alike = [one for one in sources if one["uid"] == _SOURCE_UID or one["name"] == _SOURCE_NAME]
+    ours = max(alike, key=lambda source: source["uid"] == _SOURCE_UID, default=None)
     if prometheus_url is None:
         if not sources:
             raise PushError("Grafana has no Prometheus data source. Add --prometheus URL.")
         return ours or max(sources, key=lambda source: bool(source.get("isDefault")))
     if ours is None:
-        ours = {"uid": _SOURCE_UID, "name": "Lull", "type": "prometheus", "access": "proxy"}
+        ours = {"uid": _SOURCE_UID, "name": _SOURCE_NAME, "type": "prometheus", "access": "proxy"}
         grafana.datasource.create_datasource(ours | {"url": prometheus_url})
-    elif ours["url"] != prometheus_url:
+    elif ours["url"].rstrip("/") != prometheus_url.rstrip("/"):
+        if ours.get("readOnly"):
+            raise PushError(
+                f"the data source '{ours['name']}' is provisioned with another URL, and no role "
+                "may change it. Edit its file in Grafana's provisioning/datasources, or leave "
+                "out --prometheus to use it as it is."
+            )
         # grafana-api's own update goes by a numeric id, which Grafana 13 turns off.
-        path = f"/datasources/uid/{_SOURCE_UID}"
+        path = f"/datasources/uid/{quote(ours['uid'], safe='')}"
         grafana.api.PUT(path, json=grafana.api.GET(path) | {"url": prometheus_url})
     return ours
 
@@ -114,12 +122,18 @@ def _explained(url: str, task: str) -> Iterator[None]:
 
 
 def _refusal(url: str, task: str, error: GrafanaException) -> str:
+    said = error.response.get("message") if isinstance(error.response, dict) else None
+    reason = str(said or "no reason")[:200]
     match error.status_code:
+        case 400 if "provisioned" in reason:
+            return (
+                f"no role may {task}, since Grafana provisions it from a file. "
+                f"Update the boards' files from {JSON_FOLDER}, or stop provisioning them."
+            )
         case 401:
             return "Grafana does not accept the token. Use a valid service account token."
         case 403:
             return f"the token may not {task}. Give its service account the Admin role."
         case 404:
             return f"there is no Grafana API at {url}. {_CHECK_URL}"
-    said = error.response.get("message") if isinstance(error.response, dict) else None
-    return f"Grafana could not {task} (HTTP {error.status_code}): {str(said or 'no reason')[:200]}"
+    return f"Grafana could not {task} (HTTP {error.status_code}): {reason}"

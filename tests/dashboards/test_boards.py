@@ -31,6 +31,28 @@ def test_panels_fill_their_rows(name):
     assert set(widths.values()) == {24}
 
 
+def test_a_bar_that_is_alone_keeps_its_name():
+    bars = [p for board in boards().values() for p in board["panels"] if p["type"] == "bargauge"]
+    assert bars
+    for panel in bars:
+        label = re.search(r"sum by \((\w+)\)", panel["targets"][0]["expr"])[1]
+        assert panel["fieldConfig"]["defaults"]["displayName"] == f"${{__field.labels.{label}}}"
+
+
+def test_the_links_to_the_other_boards_are_where_grafana_shows_them():
+    for board in boards().values():
+        assert [(one["type"], one.get("placement")) for one in board["links"]] == [
+            ("dashboards", None)
+        ]
+
+
+def test_the_grafana_of_the_compose_file_knows_the_boards_schema():
+    first_to_know = {40: (11, 5), 41: (11, 6), 42: (12, 3)}
+    pinned = re.search(r"grafana/grafana:(\d+)\.(\d+)", (DEPLOY / "compose.yaml").read_text())
+    for board in boards().values():
+        assert first_to_know[board["schemaVersion"]] <= tuple(map(int, pinned.groups()))
+
+
 def validate(value, file, definition):
     definitions = json.loads((SCHEMAS / f"{file}.jsonschema.json").read_text())["definitions"]
     schema = {"$ref": f"#/definitions/{definition}", "definitions": definitions}

@@ -23,6 +23,7 @@ class Grafana(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/grafana"
         self.things = {"folders": {}, "datasources": {}}
         self.saved = None
+        self.provisions_boards = False
         self.writes = []
         self.fixed_answer = None
 
@@ -35,13 +36,18 @@ class Grafana(HTTPServer):
             case "GET", ["grafana", "api", kind, *_, uid] if uid in self.things[kind]:
                 return 200, self.things[kind][uid]
             case "POST", ["grafana", "api", kind]:
-                if body["uid"] in self.things[kind]:
+                names = [one["name"] for one in self.things["datasources"].values()]
+                if body["uid"] in self.things[kind] or body.get("name") in names:
                     return 409, {"message": "it exists"}
                 return 200, self.things[kind].setdefault(body["uid"], body)
             case "PUT", ["grafana", "api", "datasources", "uid", uid]:
+                if self.things["datasources"][uid].get("readOnly"):
+                    return 403, {"message": "Cannot update read-only data source"}
                 self.things["datasources"][uid] = body
                 return 200, body
             case "POST", ["grafana", "api", "dashboards", "db"]:
+                if self.provisions_boards:
+                    return 400, {"message": "Cannot save provisioned dashboard"}
                 if self.saved and not body["overwrite"]:
                     return 412, {"message": "version mismatch"}
                 self.saved = body
@@ -109,6 +115,34 @@ def test_a_new_address_keeps_the_data_sources_other_settings(grafana):
     push(f"{grafana.url}/", TOKEN, f"{PROMETHEUS}/new")
     source = grafana.things["datasources"]["lull-prometheus"]
     assert (source["url"], source["basicAuthUser"]) == (f"{PROMETHEUS}/new", "ann")
+
+
+def test_a_provisioned_data_source_is_used_and_never_written(grafana):
+    source = {"uid": "lull-prometheus", "name": "Lull", "type": "prometheus", "url": PROMETHEUS}
+    grafana.things["datasources"]["lull-prometheus"] = source | {"readOnly": True}
+    with pytest.raises(PushError, match=r"is provisioned with another URL.*leave out --prometheus"):
+        push(grafana.url, TOKEN, f"{PROMETHEUS}/new")
+    assert grafana.writes == []
+    for address in (None, PROMETHEUS, f"{PROMETHEUS}/"):
+        assert push(grafana.url, TOKEN, address).data_source == "Lull"
+    assert not [write for write in grafana.writes if "datasources" in write]
+
+
+def test_provisioned_boards_are_named_as_the_cause(grafana):
+    grafana.provisions_boards = True
+    with pytest.raises(PushError, match=r"provisions it from a file.*lull_dashboards/json"):
+        push(grafana.url, TOKEN, PROMETHEUS)
+
+
+def test_a_data_source_that_was_named_lull_by_hand_is_taken_over(grafana):
+    sources = grafana.things["datasources"]
+    sources["x1"] = {"uid": "x1", "name": "Lull", "type": "prometheus", "url": "http://old.invalid"}
+    push(grafana.url, TOKEN, PROMETHEUS)
+    assert (list(sources), sources["x1"]["url"], chosen_source(grafana)) == (
+        ["x1"],
+        PROMETHEUS,
+        "x1",
+    )
 
 
 def test_without_an_address_grafanas_own_data_source_is_used(grafana):
