@@ -158,10 +158,11 @@ class Writer(NamedTuple):
 
 
 def for_each_job(first_event: str, jobs: int) -> str:
-    before, number, after = first_event.partition(".000.000)")
-    if jobs == 1 or not number:
+    """The same event for so many neighbouring jobs."""
+    if jobs == 1 or not (found := re.search(r"\.([0-9]+)\.000\)", first_event)):
         return first_event
-    return "".join([f"{before}.{proc:03}.000){after}" for proc in range(jobs)])
+    before, first, after = first_event[: found.start()], int(found[1]), first_event[found.end() :]
+    return "".join([f"{before}.{proc:03}.000){after}" for proc in range(first, first + jobs)])
 
 
 def span(seconds: int) -> str:

@@ -1,7 +1,8 @@
 """One row of named texts for each job of a cluster, stored without repeating what they share."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
@@ -19,7 +20,7 @@ Column = list[str | None]  # None where a job does not have the name
 Span = tuple[int, int, str]  # the first job, the one after the last, and their text
 
 
-class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, dict=True):
     count: Annotated[int, Meta(ge=0, le=MAX_JOBS_PER_SUBMIT)] = 1
     common: dict[str, str] = {}
     columns: dict[str, Column] = {}
@@ -59,27 +60,49 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def varying(self) -> list[str]:
         return [*self.columns, *self.patterns, *self.edits]
 
-    def samples(self) -> Iterator[tuple[str, str]]:
+    def samples(self, only: Container[str] | None = None) -> Iterator[tuple[str, str]]:
         """Each distinct text with its name. A pattern gives its first ten rows and its last.
 
         Whether a text parses can depend on a number's first digit (after a backslash) and on its
         size, but on nothing else.
         """
         shown = [*range(min(self.count - 1, 10)), self.count - 1]
-        yield from self.common.items()
-        for name, column in self.columns.items():
+
+        def named(part: dict[str, _Part]) -> Iterator[tuple[str, _Part]]:
+            return (item for item in part.items() if only is None or item[0] in only)
+
+        yield from named(self.common)
+        for name, column in named(self.columns):
             yield from ((name, text) for text in dict.fromkeys(column) if text is not None)
-        for name, pieces in self.patterns.items():
+        for name, pieces in named(self.patterns):
             yield from ((name, str(proc).join(pieces)) for proc in shown)
-        for name, spans in self.edits.items():
+        for name, spans in named(self.edits):
             yield from ((name, text) for text in dict.fromkeys(span[2] for span in spans))
+
+    def changes_at(self, names: Iterable[str], proc: int) -> int:
+        """The first row after that one in which any of these names may have another text."""
+        stop = self.count
+        for name in names:
+            spans = self.edits.get(name, [])
+            index = bisect_right(spans, proc, key=lambda span: span[0])
+            if index and proc < spans[index - 1][1]:
+                stop = min(stop, spans[index - 1][1])
+            elif name in self.columns or name in self.patterns:
+                return proc + 1
+            elif index < len(spans):
+                stop = min(stop, spans[index][0])
+        return stop
+
+    @cached_property
+    def _width_of_columns(self) -> int:
+        return sum(max(map(len, filter(None, c)), default=0) for c in self.columns.values())
 
     def widest_row(self) -> int:
         """An upper bound on the characters in any row."""
         digits = len(str(self.count))
         return (
             sum(map(len, [*self.common, *self.varying(), *self.common.values()]))
-            + sum(max(map(len, filter(None, c)), default=0) for c in self.columns.values())
+            + self._width_of_columns
             + sum(len(piece) + digits for pieces in self.patterns.values() for piece in pieces)
             + sum(max((len(span[2]) for span in spans), default=0) for spans in self.edits.values())
         )
@@ -95,7 +118,9 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             kept = [piece for span in spans[first:after] for piece in _outside(span, procs)]
             spans[first:after] = sorted([*kept, *((start, stop, text) for start, stop in procs)])
             edits[name] = spans
-        return replace(self, edits=edits)
+        table = replace(self, edits=edits)
+        table.__dict__.update(self.__dict__)  # what is known of the columns, which are the same
+        return table
 
     def respelt(self, names: Iterable[str]) -> "Table":
         """The table with these names in this letter case, so that they can be looked up."""

@@ -1,6 +1,6 @@
 """Resolves the jobs and machines that a command names, and acts on the jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from lull.client.records import Machine
@@ -10,6 +10,8 @@ from lull_events.model import ids, requests
 from lull_formats import classad
 from lull_formats.errors import did_you_mean
 
+TARGETS_PER_REQUEST = 5000
+
 
 class JobsRequest(Protocol):
     def __call__(self, jobs: list[str], reason: str = ..., /) -> requests.Request: ...
@@ -18,7 +20,30 @@ class JobsRequest(Protocol):
 def change(session: Session, request: JobsRequest, selection: Selection, reason: str) -> int:
     """Acts on the jobs, and returns how many were changed. Raises Refused if none was."""
     targets = targets_of(session, selection)
-    return session.demand(request(targets, reason[:2000]))[0].jobs or 0
+    return demand_in_parts(session, lambda part: request(part, reason[:2000]), targets)
+
+
+def demand_in_parts(
+    session: Session, request_for: Callable[[list[str]], requests.Request], targets: Sequence[str]
+) -> int:
+    """Like `change`. A long list goes in parts, since nobody is served while a request is read."""
+    changed, refusal, warned = 0, None, set[str]()
+    for start in range(0, len(targets), TARGETS_PER_REQUEST):
+        try:
+            answer, _ = session.demand(request_for([*targets[start : start + TARGETS_PER_REQUEST]]))
+        except Refused as refused:
+            if refused.problem not in ("not_found", "wrong_state"):
+                if changed:
+                    session.notify(f"{changed:,} jobs were changed before this.")
+                raise
+            refusal = refused if refusal is None or refusal.problem == "not_found" else refusal
+            continue
+        session.warn(text for text in answer.warnings if text not in warned)
+        warned.update(answer.warnings)
+        changed += answer.jobs or 0
+    if refusal and not changed:
+        raise refusal
+    return changed
 
 
 def targets_of(session: Session, selection: Selection) -> list[str]:
@@ -28,7 +53,12 @@ def targets_of(session: Session, selection: Selection) -> list[str]:
         targets = _resolve(session, selection)
     if not targets:
         raise Refused("no job in the queue matches.", "not_found")
-    return sorted(targets)
+    return sorted(targets, key=_in_order)
+
+
+def _in_order(target: str) -> tuple[int, int]:
+    cluster, proc = ids.split_target(target)
+    return cluster, -1 if proc is None else proc
 
 
 def _resolve(session: Session, selection: Selection) -> list[str]:
@@ -38,7 +68,13 @@ def _resolve(session: Session, selection: Selection) -> list[str]:
         selection = selection._replace(owners=frozenset({principal.name}))
     state = session.view().state
     whole = selection.whole_clusters(state)
-    return [*map(str, whole), *(job.id for job in selection.in_queue(state, leave_out=whole))]
+    singly: dict[int, list[str]] = {}
+    for job in selection.in_queue(state, leave_out=whole):
+        singly.setdefault(job.cluster, []).append(job.id)
+    # Naming the cluster makes the request short, and the work on the server too.
+    whole |= {n for n, jobs in singly.items() if 1 < len(jobs) == ids.size(state.procs[n])}
+    others = (job for number, jobs in singly.items() if number not in whole for job in jobs)
+    return [*map(str, whole), *others]
 
 
 def machine_names(session: Session, words: Iterable[str]) -> list[str]:

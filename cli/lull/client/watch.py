@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from lull.client.selection import Selection
 from lull.client.session import Session
 from lull_events.host import this_machine
 from lull_events.model import facts, ids, workflows
-from lull_events.model.records import ClusterRecord, JobRecord
+from lull_events.model.records import ClusterRecord, JobRecord, PoolState
 from lull_events.store import feed, views
 from lull_events.store.connection import PoolDown
 from lull_formats import classad
@@ -33,6 +33,14 @@ def _hold_reason(job: JobRecord) -> str | None:
         cause = job.undelivered.trouble
         return f"its files cannot be written ({cause}). Fix that, and run 'lull fetch'."
     return job.reason or "" if job.fate == "held" else None
+
+
+def _touched(
+    state: PoolState, cluster: int, procs: Iterable[int] | None = None
+) -> Iterator[JobRecord]:
+    """The records of those of the cluster's jobs, or of all, that do more than wait."""
+    named = ids.ranges_of(sorted(procs)) if procs else None
+    return state.jobs_of(cluster, state.procs_where(cluster, lambda j: j.status != "idle", named))
 
 
 def deadline_after(timeout_s: float | None) -> float:
@@ -148,9 +156,10 @@ class Watch:
             state = self._session.view().state
             family = Selection(frozenset({(self._cluster, None)})).with_nodes(state).targets
             self.held_nodes = {}
-            for job in state.jobs.values():
+            nodes = (number for number in state.clusters if (number, None) in family)
+            for job in (job for number in nodes for job in _touched(state, number)):
                 reason, cluster = _hold_reason(job), ids.split_id(job.id)[0]
-                if reason is not None and cluster != self._cluster and (cluster, None) in family:
+                if reason is not None and cluster != self._cluster:
                     node = classad.string_in(state.clusters[cluster].ads.cell(workflows.NODE, 0))
                     self.held_nodes[f"{job.id} (node {printable(node)})"] = reason
         self._nodes_due_at = began + max(_POLL_S, 20 * (time.monotonic() - began))
@@ -239,7 +248,7 @@ class Watch:
         still_here = (
             sum(ids.contains(queued, p) for p in wanted) if self._procs else ids.size(queued)
         )
-        records = list(state.jobs.values())
+        records = list(_touched(state, self._cluster, self._procs))
         for waiting in (job for job in records if job.undelivered and self._fetches_here()):
             from lull.client.downloads import fetch  # which is slow to import
 

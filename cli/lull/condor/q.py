@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from lull.client.session import Session
 from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
 from lull_events.host import this_machine
+from lull_events.model import keys
 from lull_events.model.records import PoolState
 from lull_events.model.workflows import FILE, NODE, PARENT
-from lull_events.store import cluster_views
+from lull_events.store import cluster_views, views
 from lull_formats import classad
 from lull_formats.errors import printable
 
@@ -88,6 +90,10 @@ def _show(line: CommandLine) -> None:
         found = queries.explanations(session, selection)
         print("\n\n".join(map(queries.as_text, found)) or "No job in the queue matches.")
         return
+    if line.has("totals") and (tally := _counted_already(session, selection, line)) is not None:
+        _print_heading(session)
+        _print_totals(session, tally)
+        return
     queue = session.state_for(selection)
     if selection.targets and any(one.ads.has(FILE) for one in queue.clusters.values()):
         queue = session.view().state  # which has the workflow's nodes
@@ -99,13 +105,10 @@ def _show(line: CommandLine) -> None:
     if output.print_custom(line, jobs):
         return
 
-    address = f"<{session.token.host}:{session.token.port}?..."
-    print(
-        f"\n\n-- Schedd: {this_machine.name()} : {address} @ {time.strftime('%m/%d/%y %H:%M:%S')}"
-    )
+    _print_heading(session)
     if only or line.has("nobatch", "limit"):
         jobs = list(jobs)
-        tally: Counter[str] = Counter(job.status for job in jobs if not job._record.nodes)
+        tally = Counter(job.status for job in jobs if not job._record.nodes)
         rows = _job_rows(jobs, line)
     else:
         summed = batches.in_queue(queue, selection.with_nodes(queue))
@@ -114,8 +117,31 @@ def _show(line: CommandLine) -> None:
     if not line.has("totals"):
         print("\n".join(map(printable, rows)))
     if only not in ("run", "idle") or line.has("totals"):
-        print("\n" * (not line.has("totals")) + f"Total for query: {_counts(tally)} ")
-        print(f"Total for all users: {_counts(_everybody(session))}\n")
+        print(end="\n" * (not line.has("totals")))
+        _print_totals(session, tally)
+
+
+def _print_heading(session: Session) -> None:
+    address = f"<{session.token.host}:{session.token.port}?..."
+    print(
+        f"\n\n-- Schedd: {this_machine.name()} : {address} @ {time.strftime('%m/%d/%y %H:%M:%S')}"
+    )
+
+
+def _print_totals(session: Session, of_query: Counter[str]) -> None:
+    print(f"Total for query: {_counts(of_query)} ")
+    print(f"Total for all users: {_counts(_totals(session))}\n")
+
+
+def _counted_already(
+    session: Session, selection: Selection, line: CommandLine
+) -> Counter[str] | None:
+    """The totals of whole users' jobs, which the view keeps. None for any other query."""
+    is_plain = not (selection.targets or selection.constraint or _only(line) or line.has("limit"))
+    if not is_plain or line.has(*(flag.name for flag in output.FLAGS)):
+        return None
+    session.read(partial(views.catch_up, view=keys.QUEUE_VIEW, notify=session.notify))
+    return _totals(session, selection.owners)
 
 
 def _only(line: CommandLine) -> str | None:
@@ -137,23 +163,24 @@ def _counts(of: Counter[str]) -> str:
     return f"{of.total()} jobs; " + ", ".join(f"{of[status]} {status}" for status in _TOTALS)
 
 
-def _everybody(session: Session) -> Counter[str]:
-    """Counts all jobs, but for those that `max_idle` and `max_materialize` hold back."""
-    if not (totals := session.read(cluster_views.totals)):
-        return _tally(batches.materialized(with_frozen_as_running(session.view().state)))
-    everybody = Counter[str]({**totals.jobs})
-    everybody["running"] += everybody.pop("suspended", 0)
+def _totals(session: Session, users: Collection[str] = ()) -> Counter[str]:
+    """Counts these users' jobs, or all, but for those that a throttle holds back."""
+    if not (totals := session.read(partial(cluster_views.totals, users=users))):
+        return _tally(batches.materialized(with_frozen_as_running(session.view().state)), users)
+    jobs = Counter[str]({**totals.jobs})
+    jobs["running"] += jobs.pop("suspended", 0)
     if totals.throttled:
         throttled = with_frozen_as_running(session.state_for(Selection.of(totals.throttled)))
-        everybody -= _tally(throttled) - _tally(batches.materialized(throttled))
-    return everybody
+        jobs -= _tally(throttled, users) - _tally(batches.materialized(throttled), users)
+    return jobs
 
 
-def _tally(state: PoolState) -> Counter[str]:
+def _tally(state: PoolState, users: Collection[str]) -> Counter[str]:
     jobs: Counter[str] = Counter()
-    for cluster_tally in state.tallies().values():
-        jobs.update(cluster_tally)
-    jobs.subtract(job.status for job in state.jobs.values() if job.nodes)
+    for number, tally in state.tallies().items():
+        cluster = state.clusters[number]
+        if (cluster.owner in users or not users) and not cluster.ads.has(FILE):
+            jobs.update(tally)
     return jobs
 
 

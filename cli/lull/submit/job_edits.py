@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from lull.client.actions import targets_of
+from lull.client.actions import demand_in_parts, targets_of
 from lull.client.selection import Selection
 from lull.client.session import Refused, Session
 from lull.submit import submission
@@ -103,6 +103,4 @@ def shift_priority(session: Session, selection: Selection, by: int) -> int:
 
 
 def _send(session: Session, targets: Sequence[str], attributes: dict[str, str]) -> int:
-    answer = session.demand(requests.Edit(list(targets), attributes))[0]
-    session.warn(answer.warnings)
-    return answer.jobs or 0
+    return demand_in_parts(session, lambda part: requests.Edit(part, attributes), targets)

@@ -1,7 +1,7 @@
 """Job ids, and sets of one cluster's jobs as ranges of their proc numbers."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Annotated
@@ -16,7 +16,10 @@ Target = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}(\.[0-9]{1,12})?\Z")]
 Ranges = list[tuple[int, int]]
 
 
+Place = tuple[int | None, int]
+
 _START = itemgetter(0)
+_NO_END = 2**62
 
 
 def job_id(cluster: int, proc: int) -> str:
@@ -52,6 +55,35 @@ def discard(ranges: Ranges, proc: int) -> None:
     if index >= 0 and proc < ranges[index][1]:
         start, stop = ranges[index]
         ranges[index : index + 1] = [(a, b) for a, b in ((start, proc), (proc + 1, stop)) if a < b]
+
+
+def add(ranges: Ranges, proc: int) -> None:
+    index = _last_starting_by(ranges, proc)
+    if index >= 0 and proc < ranges[index][1]:
+        return
+    first, after, start, stop = index + 1, index + 1, proc, proc + 1
+    if index >= 0 and ranges[index][1] == proc:
+        first, start = index, ranges[index][0]
+    if after < len(ranges) and ranges[after][0] == stop:
+        after, stop = after + 1, ranges[after][1]
+    ranges[first:after] = [(start, stop)]
+
+
+def place_in(ranges: Sequence[tuple[int, int] | tuple[int, int, object]], proc: int) -> Place:
+    """The index of the range that has the proc, or None, and the next proc where that differs."""
+    index = bisect_right(ranges, proc, key=_START)
+    if index and proc < ranges[index - 1][1]:
+        return index - 1, ranges[index - 1][1]
+    return None, ranges[index][0] if index < len(ranges) else _NO_END
+
+
+def starting_at(ranges: Ranges, proc: int) -> Ranges:
+    index = _last_starting_by(ranges, proc)
+    return between(ranges[index : index + 1], proc, _NO_END) + ranges[index + 1 :]
+
+
+def common(ranges: Ranges, others: Ranges) -> Ranges:
+    return without(ranges, without(ranges, others))
 
 
 def members(ranges: Ranges) -> Iterator[int]:
@@ -95,6 +127,13 @@ def without(ranges: Ranges, removed: Ranges) -> Ranges:
         if start < stop:
             left.append((start, stop))
     return left
+
+
+def ranges_from(firsts_and_counts: Iterable[tuple[int, int]]) -> Ranges:
+    ranges: Ranges = []
+    for first, count in firsts_and_counts:
+        append(ranges, first, first + count)
+    return ranges
 
 
 def ranges_of(ascending: Iterable[int]) -> Ranges:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct, field
@@ -171,6 +172,15 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
         return replace(self, usage=self.usage + live)
 
 
+def each_of(first: JobRecord, count: int) -> Iterator[JobRecord]:
+    """The records of so many neighbouring jobs that are like the first."""
+    yield first
+    if count > 1:
+        cluster, start = ids.split_id(first.id)
+        for proc in range(start + 1, start + count):
+            yield replace(first, id=ids.job_id(cluster, proc))
+
+
 class ClusterRecord(Struct, frozen=True):
     id: int
     owner: str
@@ -240,8 +250,15 @@ class MachineRecord(Struct, frozen=True):
         return classad.string_in(self.ad.get("CpuTopology"))
 
 
-class PoolState(Struct):
-    """The queue, machines and members. A job has no record until something happens to it."""
+Alike = tuple[int, int, JobRecord]  # a first proc, the one after the last, and their record
+
+
+class PoolState(Struct, dict=True):
+    """The queue, machines and members.
+
+    A job has no record until something happens to it. Jobs that were held or released together,
+    and never ran, share one in `alike`, which a job's own record in `jobs` overrides.
+    """
 
     position: int = 0
     last_cluster: int = 0
@@ -250,6 +267,7 @@ class PoolState(Struct):
     procs: dict[int, ids.Ranges] = field(default_factory=dict)  # of each cluster, still queued
     jobs: dict[str, JobRecord] = field(default_factory=dict)
     machines: dict[str, MachineRecord] = field(default_factory=dict)
+    alike: dict[int, list[Alike]] = field(default_factory=dict)  # by cluster; sorted and apart
     # The rest is the scheduler's own, and in no view.
     users: dict[str, Account] = field(default_factory=dict)
     groups: dict[str, Account] = field(default_factory=dict)
@@ -261,23 +279,70 @@ class PoolState(Struct):
     awaited: dict[int, list[str]] = field(default_factory=dict)  # by the cluster that waits
     failed: dict[int, list[tuple[int, int]]] = field(default_factory=dict)  # unsorted ranges
 
+    @cached_property
+    def recorded(self) -> dict[int, ids.Ranges]:
+        """The procs in `jobs`, by cluster. It is not stored, and `apply` keeps it up to date."""
+        procs: dict[int, list[int]] = {}
+        for job_id in self.jobs:
+            cluster, _, proc = job_id.partition(".")
+            procs.setdefault(int(cluster), []).append(int(proc))
+        return {cluster: ids.ranges_of(sorted(own)) for cluster, own in procs.items()}
+
     def job(self, cluster: int, proc: int) -> JobRecord | None:
         job_id = ids.job_id(cluster, proc)
         if record := self.jobs.get(job_id):
             return record
         if ids.contains(self.procs.get(cluster, []), proc):
-            return JobRecord(job_id, self.clusters[cluster].submitted_ms)
+            return self._unrecorded(cluster, proc, job_id)[0]
         return None
+
+    def _unrecorded(self, cluster: int, proc: int, job_id: str) -> tuple[JobRecord, int]:
+        """The record of a job that is not in `jobs`, and the first proc that may have another."""
+        alike = self.alike.get(cluster, ())
+        index, stop = ids.place_in(alike, proc)
+        if index is None:
+            return JobRecord(job_id, self.clusters[cluster].submitted_ms), stop
+        return replace(alike[index][2], id=job_id), stop
 
     def cluster_of(self, job: JobRecord) -> ClusterRecord:
         return self.clusters[ids.split_id(job.id)[0]]
 
     def jobs_of(self, cluster: int, procs: ids.Ranges | None = None) -> Iterator[JobRecord]:
         """Yields the records of those queued jobs, or by default of all the cluster's."""
-        submitted_ms = self.clusters[cluster].submitted_ms
-        for proc in ids.members(self.procs[cluster] if procs is None else procs):
-            job_id = ids.job_id(cluster, proc)
-            yield self.jobs.get(job_id) or JobRecord(job_id, submitted_ms)
+        for job, count in self.groups_of(cluster, procs):
+            yield from each_of(job, count)
+
+    def groups_of(
+        self, cluster: int, procs: ids.Ranges | None = None
+    ) -> Iterator[tuple[JobRecord, int]]:
+        """Like `jobs_of`, but yields only the first of neighbours that are alike, with their count.
+
+        The cost depends on the number of groups, and not of jobs.
+        """
+        queued, recorded = self.procs.get(cluster, []), self.recorded.get(cluster, [])
+        for proc, stop in queued if procs is None else procs:
+            while proc < stop:
+                if job := self.jobs.get(job_id := ids.job_id(cluster, proc)):
+                    yield job, 1
+                    proc += 1
+                    continue
+                index, end = ids.place_in(queued, proc)
+                if index is not None:
+                    job, alike_end = self._unrecorded(cluster, proc, job_id)
+                    end = min(end, alike_end, stop, ids.place_in(recorded, proc)[1])
+                    yield job, end - proc
+                proc = end
+
+    def procs_where(
+        self, cluster: int, test: Callable[[JobRecord], bool], procs: ids.Ranges | None = None
+    ) -> ids.Ranges:
+        """The queued jobs that pass a test, which must not depend on a job's id."""
+        groups = self.groups_of(cluster, procs)
+        return ids.ranges_from((job.proc, count) for job, count in groups if test(job))
+
+    def records_of(self, cluster: int) -> Iterator[JobRecord]:
+        """Yields the cluster's records in `jobs`. Every job that was ever matched has one."""
+        return self.jobs_of(cluster, self.recorded.get(cluster, []))
 
     def first_held_back(self, cluster: int, running: int) -> int:
         """The first proc that `max_idle` or `max_materialize` holds back, or else the job count."""
@@ -298,6 +363,10 @@ class PoolState(Struct):
             tally = tallies[ids.split_id(record.id)[0]]
             tally["idle"] -= 1
             tally[record.status] += 1
+        for cluster in self.alike:
+            tallies[cluster] = tally = Counter({"idle": 0})
+            for job, count in self.groups_of(cluster):
+                tally[job.status] += count
         return tallies
 
     def jobs_by_machine(self) -> dict[str, list[JobRecord]]:

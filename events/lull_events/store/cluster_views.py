@@ -1,17 +1,20 @@
 """Reading a few clusters of the queue view, at a cost that does not depend on the others."""
 
+from collections import Counter
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from lull_events.model import ids, keys
 from lull_events.model.measures import Sample
-from lull_events.model.records import THROTTLES, ClusterRecord, JobRecord, PoolState, Status
+from lull_events.model.records import THROTTLES, Alike, ClusterRecord, JobRecord, PoolState, Status
 from lull_events.store import views
 from lull_events.store.connection import Command, Connection, position_of, xread
 
-TOTALS = f"{keys.VIEWS}totals"
+_BY_CLUSTER = (keys.CLUSTERS, keys.PROCS, keys.ALIKE, keys.EDITS)
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -22,10 +25,17 @@ class Totals(msgspec.Struct, frozen=True):
     throttled: list[int]  # the clusters that have `max_idle` or `max_materialize`
 
 
-def totals(connection: Connection) -> Totals | None:
-    """None until the view is first written."""
-    stored = connection.call("GET", TOTALS)
-    return msgspec.json.decode(stored, type=Totals) if stored else None
+def totals(connection: Connection, users: Collection[str] = ()) -> Totals | None:
+    """Given users, it counts only their jobs. None until the view is first written."""
+    asked: list[Command] = [("HGET", keys.USER_TOTALS, user) for user in users]
+    stored, *of_users = connection.transaction([("GET", keys.TOTALS), *asked])
+    whole = msgspec.json.decode(stored, type=Totals) if stored else None
+    if not (whole and users):
+        return whole
+    jobs = Counter[Status]()
+    for one in filter(None, of_users):
+        jobs.update(msgspec.json.decode(one, type=dict[Status, int]))
+    return replace(whole, jobs=dict(jobs))
 
 
 def read(
@@ -43,7 +53,8 @@ def read(
         wanted.setdefault(cluster, set()).add(proc)
     while True:
         needed = views.catch_up(connection, keys.QUEUE_VIEW, notify)
-        position, clusters, procs, _ = _snapshot(connection, wanted, [])
+        first, _ = _snapshot(connection, wanted, [])
+        position, clusters, procs = first.position, first.clusters, first.procs
         if position < needed:  # a rebuild began in between
             continue
         for number in clusters:  # which of such a cluster's jobs count depends on all of them
@@ -69,31 +80,35 @@ def _with_records(connection: Connection, named: dict[int, ids.Ranges]) -> PoolS
     """Asks for each job's record, or for all records if there are fewer of those."""
     count, whole = sum(map(ids.size, named.values())), totals(connection)
     if count > 1 and (whole is None or whole.records < count):
-        position, clusters, procs, (flat,) = _snapshot(connection, named, [("HGETALL", keys.JOBS)])
+        state, (flat,) = _snapshot(connection, named, [("HGETALL", keys.JOBS)])
         pairs = zip(flat[::2], flat[1::2], strict=True)
         found = [record for job, record in pairs if int(job.partition(b".")[0]) in named]
     else:
         jobs = (ids.job_id(n, proc) for n, procs in named.items() for proc in ids.members(procs))
         asked: list[Command] = [("HGET", keys.JOBS, job) for job in jobs]
-        position, clusters, procs, found = _snapshot(connection, named, asked)
+        state, found = _snapshot(connection, named, asked)
     records = map(msgspec.json.Decoder(JobRecord).decode, filter(None, found))
-    return PoolState(position, clusters=clusters, procs=procs, jobs={j.id: j for j in records})
+    state.jobs.update({job.id: job for job in records})
+    return state
 
 
 def _snapshot(
     connection: Connection, numbers: Collection[int], further: list[Command]
-) -> tuple[int, dict[int, ClusterRecord], dict[int, ids.Ranges], list[Any]]:
-    """The view's position, the clusters, their queued jobs, and the further commands' replies."""
+) -> tuple[PoolState, list[Any]]:
+    """The clusters without their jobs' own records, and the further commands' replies."""
     marker = xread({keys.progress(keys.QUEUE_VIEW): 0}, 1)
-    asked = [("HGET", key, number) for number in numbers for key in (keys.CLUSTERS, keys.PROCS)]
+    asked = [("HGET", key, number) for number in numbers for key in _BY_CLUSTER]
     progress, *replies = connection.transaction([marker, *asked, *further])
-    clusters, procs = {}, {}
-    for number, record, queued in zip(numbers, replies[::2], replies[1::2], strict=False):
+    state, rest = PoolState(position_of(progress[0][1][0][0]) if progress else -1), iter(replies)
+    for number in numbers:
+        record, queued, alike, edits = islice(rest, len(_BY_CLUSTER))
         if record and queued:
-            clusters[number] = msgspec.json.decode(record, type=ClusterRecord)
-            procs[number] = msgspec.json.decode(queued, type=ids.Ranges)
-    position = position_of(progress[0][1][0][0]) if progress else -1
-    return position, clusters, procs, replies[len(asked) :]
+            cluster = msgspec.json.decode(record, type=ClusterRecord)
+            state.clusters[number] = views.with_edits(cluster, edits)
+            state.procs[number] = msgspec.json.decode(queued, type=ids.Ranges)
+            if alike:
+                state.alike[number] = msgspec.json.decode(alike, type=list[Alike])
+    return state, list(rest)
 
 
 def _measured(connection: Connection, state: PoolState) -> PoolState:

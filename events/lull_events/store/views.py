@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from lull_events.model import ads, ids, keys
 from lull_events.model.measures import Sample
-from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord, PoolState
+from lull_events.model.records import Alike, ClusterRecord, JobRecord, MachineRecord, PoolState
 from lull_events.store import log
 from lull_events.store.connection import (
     Command,
@@ -20,9 +20,10 @@ from lull_events.store.connection import (
     xread,
 )
 from lull_formats.errors import LullError
+from lull_formats.table import Span
 
 CATCH_UP_S = 2.2
-STUCK_S = 120  # one fact may be about a million jobs
+STUCK_S = 120
 SERVER_STATS_MS = 15_000
 
 _Record = TypeVar("_Record")
@@ -101,9 +102,10 @@ def stored_job(connection: Connection, job: str) -> JobRecord | None:
 
 def read_stored_pool(connection: Connection) -> PoolView | None:
     """Reads the queue and the machines without waiting for the view. None during a rebuild."""
-    hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.SAMPLES)
+    hashes: tuple[str, ...] = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.SAMPLES)
+    hashes += (keys.ALIKE, keys.EDITS)
     marker = xread({keys.progress(keys.QUEUE_VIEW): 0}, 1)
-    progress, clusters, procs, jobs, machines, samples = connection.transaction(
+    progress, clusters, procs, jobs, machines, samples, alike, edits = connection.transaction(
         [marker, *(("HGETALL", key) for key in hashes)]
     )
     if not progress:
@@ -114,7 +116,10 @@ def read_stored_pool(connection: Connection) -> PoolView | None:
         procs={int(k): v for k, v in _decode_hash(procs, ids.Ranges).items()},
         jobs=_decode_hash(jobs, JobRecord),
         machines=_decode_hash(machines, MachineRecord),
+        alike={int(k): v for k, v in _decode_hash(alike, list[Alike]).items()},
     )
+    for number, stored in zip(map(int, edits[::2]), edits[1::2], strict=True):
+        state.clusters[number] = with_edits(state.clusters[number], stored)
     view = PoolView(state, _decode_hash(samples, Sample))
     for machine, sample in view.samples.items():
         for job_id, _, _ in sample.attempts:
@@ -124,6 +129,13 @@ def read_stored_pool(connection: Connection) -> PoolView | None:
     if is_coarse and connection.token.principal.role == "admin":
         _make_exact(view, connection)
     return view
+
+
+def with_edits(cluster: ClusterRecord, stored: bytes | None) -> ClusterRecord:
+    if stored is None:
+        return cluster
+    edits = msgspec.json.decode(stored, type=dict[str, list[Span]])
+    return replace(cluster, ads=replace(cluster.ads, edits=edits))
 
 
 def _make_exact(view: PoolView, connection: Connection) -> None:

@@ -83,9 +83,8 @@ class Collector:
 
 
 def _has_ended(state: PoolState, cluster: int) -> bool:
-    return cluster not in state.clusters or all(
-        job.fate != "queued" and job.attempt is None for job in state.jobs_of(cluster)
-    )
+    groups = state.groups_of(cluster)
+    return all(job.fate != "queued" and job.attempt is None for job, _ in groups)
 
 
 def _obsolete_stderr_keys(steps: list[Step]) -> list[str]:

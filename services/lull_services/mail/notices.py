@@ -40,7 +40,7 @@ def notices_of(steps: Sequence[Step]) -> Iterator[tuple[Step, Notice]]:
     for step, following in zip_longest(steps, steps[1:]):
         if not (step.changes and (cluster := step.cluster) and asks_for_mail(cluster)):
             continue
-        for change in step.changes:
+        for change in step.each_change():
             job = change.after
             wanted = MAILED_OUTCOMES.get(cluster.number("JobNotification", job.proc), ())
             found = _outcome_of(cluster, step, change)

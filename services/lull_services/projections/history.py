@@ -1,9 +1,16 @@
-"""Jobs that have left the queue, stored in SQLite because years of them would not fit in memory."""
+"""Jobs that have left the queue, stored in SQLite because years of them would not fit in memory.
+
+Alike jobs that left together have one row. It has the first one's record, and the last one's proc
+and serial number.
+"""
 
 import sqlite3
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from lull_events.model import facts, ids, keys
 from lull_events.model.records import ClusterRecord, HistoryPage, JobRecord
@@ -30,12 +37,13 @@ class History(SqliteProjection):
             if step.cluster and isinstance(step.logged.fact, facts.JobsSubmitted | facts.JobsEdited)
         }
         clusters = [(one.id, one.owner, msgspec.json.encode(one)) for one in latest.values()]
-        jobs = [
-            (*ids.split_id(job.id), msgspec.json.encode(job))
-            for step in steps
-            for _, job in step.changes
-            if job.has_left
-        ]
+        jobs = []
+        (serial,) = database.execute("SELECT coalesce(max(serial), 0) FROM jobs").fetchone()
+        for step in steps:
+            for (_, job), count in step.counted():
+                if job.has_left:
+                    (cluster, proc), serial = ids.split_id(job.id), serial + count
+                    jobs.append((serial, cluster, proc + count - 1, msgspec.json.encode(job)))
         descriptions = [
             (fact.cluster, fact.description)
             for step in steps
@@ -43,32 +51,52 @@ class History(SqliteProjection):
         ]
         database.executemany("REPLACE INTO descriptions VALUES (?, ?)", descriptions)
         database.executemany("REPLACE INTO clusters VALUES (?, ?, ?)", clusters)
-        database.executemany("INSERT INTO jobs (cluster, proc, record) VALUES (?, ?, ?)", jobs)
+        database.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?)", jobs)
 
 
 def read_history(
     path: Path, cluster: int | None, owner: str | None, before: int | None, limit: int
 ) -> HistoryPage:
-    tests = {"jobs.cluster = ?": cluster, "clusters.owner = ?": owner, "jobs.serial < ?": before}
-    given = {test: value for test, value in tests.items() if value is not None}
-    query = f"""
-        SELECT jobs.serial, jobs.cluster, jobs.record
-        FROM jobs JOIN clusters ON clusters.id = jobs.cluster
-        WHERE {" AND ".join(given) or "true"} ORDER BY jobs.serial DESC LIMIT ?"""
     with reading(path) as database:
-        rows = database.execute(query, (*given.values(), limit)).fetchall()
+        found = list(islice(_latest_first(database, cluster, owner, before, limit), limit))
         clusters = {
             number: database.execute("SELECT record FROM clusters WHERE id = ?", (number,))
-            for number in {row[1] for row in rows}
+            for number in {ids.split_id(job.id)[0] for _, job in found}
         }
         return HistoryPage(
-            jobs=[msgspec.json.decode(row[2], type=JobRecord) for row in rows],
+            jobs=[job for _, job in found],
             clusters={
-                number: msgspec.json.decode(found.fetchone()[0], type=ClusterRecord)
-                for number, found in clusters.items()
+                number: msgspec.json.decode(row.fetchone()[0], type=ClusterRecord)
+                for number, row in clusters.items()
             },
-            before=rows[-1][0] if len(rows) == limit else None,
+            before=found[-1][0] if len(found) == limit else None,
         )
+
+
+def _latest_first(
+    database: sqlite3.Connection,
+    cluster: int | None,
+    owner: str | None,
+    before: int | None,
+    limit: int,
+) -> Iterator[tuple[int, JobRecord]]:
+    """Yields at least `limit` jobs, if there are so many, each with its serial number."""
+    top = None
+    if before is not None:  # the previous page may have ended inside a row
+        query = "SELECT coalesce(min(serial), ?) FROM jobs WHERE serial >= ?"
+        (top,) = database.execute(query, (before, before)).fetchone()
+    tests = {"jobs.cluster = ?": cluster, "clusters.owner = ?": owner, "jobs.serial <= ?": top}
+    given = {test: value for test, value in tests.items() if value is not None}
+    query = f"""
+        SELECT jobs.serial, jobs.proc, jobs.record
+        FROM jobs JOIN clusters ON clusters.id = jobs.cluster
+        WHERE {" AND ".join(given) or "true"} ORDER BY jobs.serial DESC LIMIT ?"""
+    for serial, last, record in database.execute(query, (*given.values(), limit + 1)).fetchall():
+        job = msgspec.json.decode(record, type=JobRecord)
+        number, first = ids.split_id(job.id)
+        seen = 0 if before is None else max(serial - before + 1, 0)
+        for proc in range(last - seen, first - 1, -1):
+            yield serial - (last - proc), replace(job, id=ids.job_id(number, proc))
 
 
 def read_description(path: Path, cluster: int) -> tuple[str, str] | None:
@@ -82,8 +110,11 @@ def read_description(path: Path, cluster: int) -> tuple[str, str] | None:
 def read_job(path: Path, cluster: int, proc: int) -> tuple[ClusterRecord, JobRecord] | None:
     query = """
         SELECT clusters.record, jobs.record FROM jobs JOIN clusters ON clusters.id = jobs.cluster
-        WHERE jobs.cluster = ? AND jobs.proc = ?"""
+        WHERE jobs.cluster = ? AND jobs.proc >= ? ORDER BY jobs.proc LIMIT 1"""
     with reading(path) as database:
         row = database.execute(query, (cluster, proc)).fetchone()
-    decode = msgspec.json.decode
-    return (decode(row[0], type=ClusterRecord), decode(row[1], type=JobRecord)) if row else None
+    job = msgspec.json.decode(row[1], type=JobRecord) if row else None
+    if job is None or job.proc > proc:
+        return None
+    record = msgspec.json.decode(row[0], type=ClusterRecord)
+    return record, replace(job, id=ids.job_id(cluster, proc))

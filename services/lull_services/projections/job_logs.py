@@ -57,24 +57,12 @@ class JobLogs:
     def write(
         self, connection: Connection, position: int, steps: list[Step], selected: None
     ) -> None:
-        texts: dict[tuple[str, str, str], list[str]] = {}
         deliveries = [
             delivery
             for step in steps
             for delivery in (*_output_deliveries(step), *_change_list_deletions(step))
         ]
-        for step in steps:
-            if whole := _bulk_submission(step):
-                deliveries.append(whole)  # before any other text about its jobs
-            elif step.cluster and step.cluster.ads.has("UserLog"):
-                for proc, text in events(step, step.cluster):
-                    filesystem = step.cluster.string("FileSystemDomain", proc)
-                    if path := step.cluster.string("UserLog", proc):
-                        texts.setdefault((filesystem, step.cluster.owner, path), []).append(text)
-        for (filesystem, owner, path), parts in texts.items():
-            for start in range(0, len(parts), _EVENTS_PER_DELIVERY):
-                text = "".join(parts[start : start + _EVENTS_PER_DELIVERY])
-                deliveries.append((filesystem, Delivery(owner, path, text)))
+        deliveries += _log_deliveries(steps)
         commands: list[Command] = [
             ("XADD", keys.home(home), f"{position}-*", "v1", msgspec.json.encode(delivery))
             for home, delivery in deliveries
@@ -86,16 +74,42 @@ class JobLogs:
         self._reached = position
 
 
-def _bulk_submission(step: Step) -> tuple[str, Delivery] | None:
-    """Describe a large submission as one event and a count, to fit a Redis transaction."""
-    cluster = step.cluster
-    if not (cluster and isinstance(step.logged.fact, facts.JobsSubmitted)):
-        return None
-    names, ads = ("FileSystemDomain", "UserLog"), cluster.ads
-    home, path = (cluster.string(name, 0) for name in names)
-    if ads.count <= _EVENTS_PER_DELIVERY or not path or not {*ads.varying()}.isdisjoint(names):
-        return None
-    return home, Delivery(cluster.owner, path, next(events(step, cluster))[1], jobs=ads.count)
+def _log_deliveries(steps: list[Step]) -> Iterator[tuple[str, Delivery]]:
+    """The events, in order within each log. Very many alike ones are one event and a count."""
+    texts: dict[tuple[str, str, str], list[str]] = {}
+
+    def gathered(log: tuple[str, str, str]) -> Iterator[tuple[str, Delivery]]:
+        parts = texts.pop(log, [])
+        for start in range(0, len(parts), _EVENTS_PER_DELIVERY):
+            yield log[0], Delivery(*log[1:], "".join(parts[start : start + _EVENTS_PER_DELIVERY]))
+
+    for step in steps:
+        if (cluster := step.cluster) and cluster.ads.has("UserLog"):
+            for proc, text, count in _counted_events(step, cluster):
+                if path := cluster.string("UserLog", proc):
+                    log = (cluster.string("FileSystemDomain", proc), cluster.owner, path)
+                    if count > _EVENTS_PER_DELIVERY:
+                        yield from gathered(log)
+                        yield log[0], Delivery(*log[1:], text, jobs=count)
+                    else:
+                        texts.setdefault(log, []).append(text)
+    for log in list(texts):
+        yield from gathered(log)
+
+
+def _counted_events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str, int]]:
+    """Like `events`, with the number of jobs for which each stands."""
+    is_submission = isinstance(step.logged.fact, facts.JobsSubmitted)
+    is_large = max(step.counts, default=cluster.ads.count * is_submission) > _EVENTS_PER_DELIVERY
+    if not (is_large and {*cluster.ads.varying()}.isdisjoint(("FileSystemDomain", "UserLog"))):
+        yield from ((proc, text, 1) for proc, text in events(step, cluster))
+    elif is_submission:
+        yield *next(events(step, cluster)), cluster.ads.count
+    else:
+        for change, count in step.counted():
+            is_one = count > _EVENTS_PER_DELIVERY
+            part = step._replace(changes=(change,), counts=() if is_one else (count,))
+            yield from ((*event, count if is_one else 1) for event in events(part, cluster))
 
 
 def _output_deliveries(step: Step) -> Iterator[tuple[str, Delivery]]:
@@ -145,7 +159,7 @@ def events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, str]]:
             yield proc, joblog.Writer(cluster.id, proc, at_s).submitted(host)
     if isinstance(step.logged.fact, facts.WorkflowBegan):
         yield 0, joblog.Writer(cluster.id, 0, at_s).executing(_NOWHERE)
-    for change in step.changes:
+    for change in step.each_change():
         proc = change.after.proc
         writer = joblog.Writer(cluster.id, proc, at_s)
         text = "".join(map(writer.note, _about_files(step.logged.fact, change)))

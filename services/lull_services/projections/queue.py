@@ -1,7 +1,7 @@
 """The queue and the machines, in Redis, where every member can read them."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from lull_events.model import coarse, facts, ids, keys
 from lull_events.model.records import (
     THROTTLES,
+    Alike,
     ClusterRecord,
     JobRecord,
     MachineRecord,
@@ -16,12 +17,14 @@ from lull_events.model.records import (
     Status,
 )
 from lull_events.model.workflows import FILE, MARKS, initial_marks
-from lull_events.store import cluster_views, views
+from lull_events.store import views
 from lull_events.store.cluster_views import Totals
 from lull_events.store.connection import Argument, Command, Connection, PoolDown
+from lull_formats.table import Span
 from lull_services.state.apply import Step
 
 GRAPH_KEPT_MS = 86_400_000  # after its workflow has ended
+_MOST_CELLS_REWRITTEN = 10_000  # for an edit
 
 _Key = TypeVar("_Key", int, str)
 
@@ -33,6 +36,9 @@ class _Changed(NamedTuple):
     procs: dict[int, ids.Ranges | None]
     jobs: dict[str, JobRecord | None]
     machines: dict[str, MachineRecord]
+    alike: dict[int, list[Alike] | None]
+    edits: dict[int, dict[str, list[Span]] | None]
+    user_totals: dict[str, dict[Status, int] | None]
     totals: Totals
 
 
@@ -42,25 +48,35 @@ class _Tally:
     def __init__(self, state: PoolState) -> None:
         self.position = state.position
         self._jobs: Counter[Status] = Counter()
+        self._by_user: defaultdict[str, Counter[Status]] = defaultdict(Counter)
         for number, tally in state.tallies().items():
             if not state.clusters[number].ads.has(FILE):
                 self._jobs.update(tally)
+                self._by_user[state.clusters[number].owner].update(tally)
         self._throttled = {n for n, cluster in state.clusters.items() if _is_throttled(cluster)}
 
     def follow(self, state: PoolState, steps: list[Step]) -> None:
         self.position = state.position
-        for logged, cluster, changes in steps:
-            if not cluster or cluster.ads.has(FILE):
+        for step in steps:
+            if not (cluster := step.cluster) or cluster.ads.has(FILE):
                 continue
-            if isinstance(logged.fact, facts.JobsSubmitted):
-                self._jobs["idle"] += cluster.ads.count
-            for before, after in changes:
-                self._jobs[before.status] -= 1
-                self._jobs[after.status] += not after.has_left
+            if isinstance(step.logged.fact, facts.JobsSubmitted):
+                self._add(cluster.owner, "idle", cluster.ads.count)
+            for (before, after), count in step.counted():
+                self._add(cluster.owner, before.status, -count)
+                if not after.has_left:
+                    self._add(cluster.owner, after.status, count)
             if cluster.id not in state.clusters:
                 self._throttled.discard(cluster.id)
-            elif not changes and _is_throttled(cluster):
+            elif not step.changes and _is_throttled(cluster):
                 self._throttled.add(cluster.id)
+
+    def _add(self, user: str, status: Status, count: int) -> None:
+        self._jobs[status] += count
+        self._by_user[user][status] += count
+
+    def of_users(self, names: Iterable[str]) -> dict[str, dict[Status, int] | None]:
+        return {name: dict(sorted((+self._by_user[name]).items())) or None for name in names}
 
     def totals(self, state: PoolState) -> Totals:
         return Totals(dict(sorted((+self._jobs).items())), len(state.jobs), sorted(self._throttled))
@@ -68,6 +84,10 @@ class _Tally:
 
 def _is_throttled(cluster: ClusterRecord) -> bool:
     return any(map(cluster.ads.has, THROTTLES))
+
+
+def _is_large(cluster: ClusterRecord) -> bool:
+    return len(cluster.ads.columns) * cluster.ads.count > _MOST_CELLS_REWRITTEN
 
 
 class QueueView:
@@ -80,33 +100,40 @@ class QueueView:
         return views.stored_progress(connection, self._progress)
 
     def clear(self, connection: Connection) -> None:
-        hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES)
-        views.reset_progress(connection, self._progress, 0, *hashes, cluster_views.TOTALS)
+        hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.ALIKE, keys.EDITS)
+        views.reset_progress(connection, self._progress, 0, *hashes, keys.USER_TOTALS, keys.TOTALS)
         self._tally = None
 
     def select(self, state: PoolState, steps: list[Step]) -> _Changed:
-        jobs = {change.after.id for step in steps for change in step.changes}
+        jobs = {job.id for step in steps for (_, job), count in step.counted() if count == 1}
         touched = {step.cluster.id for step in steps if step.cluster}
+        users = {step.cluster.owner for step in steps if step.cluster}
+        regrouped = {step.cluster.id for step in steps if step.cluster and step.counts}
         logged = [step.logged.fact for step in steps]
-        written = {
-            f.cluster for f in logged if isinstance(f, facts.JobsSubmitted | facts.JobsEdited)
-        }
+        edited = {fact.cluster for fact in logged if isinstance(fact, facts.JobsEdited)}
+        large = {n for n in edited if n in state.clusters and _is_large(state.clusters[n])}
+        written = {f.cluster for f in logged if isinstance(f, facts.JobsSubmitted)} | edited - large
         jobs |= {ids.job_id(f.cluster, 0) for f in logged if isinstance(f, facts.AboutWorkflow)}
         machines = {fact.machine for fact in logged if isinstance(fact, facts.AboutMachine)}
         if any(isinstance(fact, facts.ClockSet) for fact in logged):
             written.update(state.clusters)
             jobs.update(state.jobs)
+            regrouped.update(state.alike)
             machines.update(state.machines)
-        written.update(cluster for cluster in touched if cluster not in state.clusters)
+        gone = {cluster for cluster in touched if cluster not in state.clusters}
         if self._tally and self._tally.position == state.position - len(steps):
             self._tally.follow(state, steps)
         else:
             self._tally = _Tally(state)
+            users.update(cluster.owner for cluster in state.clusters.values())
         return _Changed(
-            {cluster: state.clusters.get(cluster) for cluster in written},
+            {cluster: state.clusters.get(cluster) for cluster in written | gone},
             {n: list(state.procs[n]) if n in state.procs else None for n in touched},
             {j: coarse.job(state.jobs[j], state) if j in state.jobs else None for j in jobs},
             {name: state.machines[name].for_members() for name in machines},
+            {cluster: state.alike.get(cluster) for cluster in regrouped | gone},
+            {n: state.clusters[n].ads.edits for n in large} | dict.fromkeys(gone),
+            self._tally.of_users(users),
             self._tally.totals(state),
         )
 
@@ -119,7 +146,10 @@ class QueueView:
             *_update_hash(keys.PROCS, selected.procs),
             *_update_hash(keys.JOBS, selected.jobs),
             *_update_hash(keys.MACHINES, selected.machines),
-            ("SET", cluster_views.TOTALS, msgspec.json.encode(selected.totals)),
+            *_update_hash(keys.ALIKE, selected.alike),
+            *_update_hash(keys.EDITS, selected.edits),
+            *_update_hash(keys.USER_TOTALS, selected.user_totals),
+            ("SET", keys.TOTALS, msgspec.json.encode(selected.totals)),
             *(command for step in steps for command in _graph(step.logged)),
             views.mark_progress(self._progress, position),
         ]

@@ -56,7 +56,7 @@ def increments(step: Step) -> Iterator[Increment]:
             yield metrics.SUBMITTED, "", fact.ads.count
         case facts.JobsHeld():
             held_by = "user" if fact.code in (HELD_BY_USER, HOLD_CODE) else "pool"
-            yield metrics.HOLDS, held_by, len(step.changes)
+            yield metrics.HOLDS, held_by, step.job_count
         case facts.JobStarted() if step.cluster and step.changes[0].after.starts == 1:
             waited_ms = max(step.logged.at_ms - step.cluster.submitted_ms, 0)
             yield from _observed(metrics.WAITS, waited_ms / 1000)
@@ -77,9 +77,9 @@ def increments(step: Step) -> Iterator[Increment]:
             yield metrics.PAUSES, _cause_of(fact), 1
             if fact.yield_us is not None:
                 yield from _observed(metrics.YIELD, fact.yield_us / 10**6)
-    for before, after in step.changes:
+    for (before, after), count in step.counted():
         if step.cluster and after.is_over and not before.is_over:
-            yield metrics.ENDED, str(outcomes.outcome_of(step.cluster, after)), 1
+            yield metrics.ENDED, str(outcomes.outcome_of(step.cluster, after)), count
 
 
 def _observed(histogram: str, seconds: float) -> Iterator[Increment]:

@@ -29,6 +29,7 @@ from lull_services.scheduler.rules import (
     checkpoint_fallback,
     desktop_reports,
     draining,
+    job_changes,
     membership,
     request_warnings,
     running_jobs,
@@ -41,6 +42,7 @@ from lull_services.scheduler.rules.machine_health import MachineHealth
 from lull_services.scheduler.rules.memory_requests import MemoryRequests
 from lull_services.scheduler.rules.periodic_policy import PeriodicPolicy
 from lull_services.scheduler.sample_views import SampleViews
+from lull_services.scheduler.unfinished import LATER, Progress, Unfinished
 from lull_services.scheduler.workflows import admission, wait_reason
 from lull_services.scheduler.workflows.dependencies import Dependents
 from lull_services.scheduler.workflows.engine import WorkflowEngine
@@ -97,6 +99,7 @@ class Scheduler:
         ]
         # Every fact takes this path, so it leaves out the parts that ignore facts.
         self._followers = [p.follow for p in self._parts if type(p).follow is not Part.follow]
+        self._unfinished = Unfinished()
         self._new_clusters: set[int] = set()  # submitted in this batch
         self._batch = Batch(state.position)
         if state.half_life_s != settings.shares.half_life_s:
@@ -113,12 +116,13 @@ class Scheduler:
         return batch, self._dispatcher.take_orders()
 
     def answer(self, sender: Principal, answer: Answer) -> None:
-        self._batch.answers.append((sender, answer))
+        if answer is not LATER:
+            self._batch.answers.append((sender, answer))
 
     def handle(
         self, sender: Principal, request: requests.Request, now: Now, time_is_up: TimeIsUp = _never
     ) -> Answer:
-        """Decides a request, records its facts, and returns the answer for its sender."""
+        """Decides a request, records its facts, and returns the answer for its sender, or LATER."""
         explainer = self._explainer(now, time_is_up)
         try:
             senders.check(sender, request, self.state.members, self._settings.founders)
@@ -134,6 +138,8 @@ class Scheduler:
             if isinstance(request, requests.GetAttribute):
                 text = running_jobs.attribute(self.state, sender.name, request)
                 return Answer(request.key, True, self.state.position, message=text)
+            if isinstance(request, job_changes.JobsRequest):
+                return self._begin_change(sender, request, now, time_is_up)
             decided = self._decide(sender, request, now)
             warnings = request_warnings.warnings(self.state, self._groups, decided)
         except Refusal as refusal:
@@ -149,14 +155,6 @@ class Scheduler:
                     self._new_clusters.add(cluster)
                 warnings += self._mail_warnings(cluster)
                 return replace(answer, cluster=cluster, jobs=table.count, warnings=warnings)
-            case requests.Edit(), _:
-                edits = [fact for fact in decided if isinstance(fact, facts.JobsEdited)]
-                for edit in edits[:_EDITS_CHECKED]:
-                    warnings += explainer.warnings_on(edit.cluster, edit.procs)
-                    if "JobNotification" in edit.attributes:
-                        warnings += self._mail_warnings(edit.cluster)
-                edited = sum(ids.size(edit.procs) for edit in edits)
-                return replace(answer, jobs=edited, warnings=list(dict.fromkeys(warnings)))
             case requests.Join(machine), _:
                 return replace(answer, terms=self.state.members.machines[machine].terms)
             case requests.Vouch(user), _:
@@ -165,8 +163,52 @@ class Scheduler:
                 return replace(answer, cluster=cluster)
             case requests.Ended(job, attempt, stderr=stderr), _ if stderr and self._settings.mail:
                 self._batch.stderr[job, attempt] = stderr
-        changed = sum(len(step.changes) for step in steps)
+        changed = sum(step.job_count for step in steps)
         return replace(answer, jobs=changed or None, warnings=warnings)
+
+    def _begin_change(
+        self, sender: Principal, request: job_changes.JobsRequest, now: Now, time_is_up: TimeIsUp
+    ) -> Answer:
+        progress = Progress(sender, request, job_changes.slices(self.state, sender, request))
+        is_first = not self._unfinished.has_any_from(sender)
+        answer = self._change_jobs(progress, now, time_is_up) if is_first else LATER
+        if answer is LATER:
+            self._unfinished.add(progress)
+        return answer
+
+    def _continue_changes(self, now: Now, time_is_up: TimeIsUp) -> None:
+        for progress in self._unfinished.next_in_turn():
+            if (answer := self._change_jobs(progress, now, time_is_up)) is not LATER:
+                self._unfinished.remove_first_from(progress.sender)
+                self.answer(progress.sender, answer)
+
+    def _change_jobs(self, progress: Progress, now: Now, time_is_up: TimeIsUp) -> Answer:
+        """Does one turn's work on a request about jobs."""
+        key, done = progress.request.key, 0
+        try:
+            for one in progress.slices:
+                progress.waits = one is job_changes.WAIT
+                if not progress.edits:
+                    warnings = request_warnings.warnings(self.state, self._groups, one.facts)
+                    progress.warnings += warnings
+                for step in self._record(one.facts, now, str(progress.sender), key):
+                    progress.jobs += step.job_count
+                    if isinstance(edit := step.logged.fact, facts.JobsEdited):
+                        self._note_edit(progress, edit, self._explainer(now, time_is_up))
+                if progress.waits or (done := done + one.work) >= job_changes.WORK_PER_TURN:
+                    return LATER
+        except Refusal as refusal:
+            return Answer(key, False, self.state.position, refusal.problem, refusal.message)
+        warnings = list(dict.fromkeys(progress.warnings))
+        return Answer(key, True, self.state.position, jobs=progress.jobs or None, warnings=warnings)
+
+    def _note_edit(self, progress: Progress, edit: facts.JobsEdited, explainer: Explainer) -> None:
+        progress.jobs += ids.size(edit.procs)
+        progress.edits += 1
+        if progress.edits <= _EDITS_CHECKED:
+            progress.warnings += explainer.warnings_on(edit.cluster, edit.procs)
+            if "JobNotification" in edit.attributes:
+                progress.warnings += self._mail_warnings(edit.cluster)
 
     def warn_submitters(self, now: Now, time_is_up: TimeIsUp = _never) -> None:
         """Warns of new jobs that can never start. Call it after `match`, to skip started ones."""
@@ -211,7 +253,7 @@ class Scheduler:
     def _decide(
         self,
         sender: Principal,
-        request: requests.UserRequest
+        request: user_requests.OtherRequest
         | requests.DrainRequest
         | requests.MemberRequest
         | requests.DesktopRequest
@@ -230,7 +272,7 @@ class Scheduler:
         if isinstance(request, requests.AtHome):
             return self._engine.at_home(sender.name, request, now.steady_ms)
         if isinstance(request, requests.SetAttributes):
-            return running_jobs.set_attributes(self.state, self._groups, sender.name, request)
+            return running_jobs.set_attributes(self.state, sender.name, request)
         if isinstance(request, requests.WriteToLog):
             return running_jobs.write_to_log(self.state, sender.name, request)
         if not isinstance(request, requests.Report):
@@ -264,8 +306,9 @@ class Scheduler:
 
     def match(self, now: Now, time_is_up: TimeIsUp = _never) -> bool:
         """Starts the jobs that can start. True if there may be more after this batch's commit."""
+        self._continue_changes(now, time_is_up)
         self._move_workflows(now)
-        more = self._match(now, time_is_up)
+        more = self._match(now, time_is_up) or self._unfinished.has_work
         position = self.state.position
         self._move_workflows(now)
         self._engine.homes.send(now.steady_ms)
@@ -293,7 +336,8 @@ class Scheduler:
     ) -> list[Step]:
         steps = []
         for fact in decided:
-            step = apply(self.state, Logged(self.state.position + 1, now.wall_ms, fact, by, key))
+            position, alike_from = self.state.position + 1, job_changes.alike_from(self.state, fact)
+            step = apply(self.state, Logged(position, now.wall_ms, fact, by, key, alike_from))
             for follow in self._followers:
                 follow(step, now)
             self._add_to_batch(step)
@@ -301,8 +345,8 @@ class Scheduler:
         return steps
 
     def _add_to_batch(self, step: Step) -> None:
-        logged, cluster, changes = step
-        only = changes[0].after if len(changes) == 1 else None
+        logged, cluster, changes, counts = step
+        only = changes[0].after if len(changes) == 1 and not counts else None
         final_record = only if only and only.is_final else None
         self._batch.facts.append(Appended(logged, cluster.owner if cluster else None, final_record))
         if cluster and cluster.id not in self.state.clusters and cluster.id in self._environments:

@@ -4,7 +4,8 @@ This never refuses, and reads no clock and no settings, so an old log always rep
 The scheduler and every projection run it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from lull_events.model import facts, ids
 from lull_events.model.facts import Logged
 from lull_events.model.measures import Usage
 from lull_events.model.records import (
+    Alike,
     Attempt,
     ClusterRecord,
     Drain,
@@ -22,6 +24,7 @@ from lull_events.model.records import (
     PoolState,
     SetAside,
     StoredOutput,
+    each_of,
 )
 from lull_formats.transfer import plans
 from lull_services.state import accounts, checkpoints, clock_shift, job_stats, members, workflows
@@ -37,7 +40,21 @@ class Step(NamedTuple):
 
     logged: Logged
     cluster: ClusterRecord | None = None  # of the jobs that it is about
+    # Of neighbours that are alike and have never been matched, this may have only the first.
     changes: tuple[Change, ...] = ()
+    counts: tuple[int, ...] = ()  # the jobs that each change stands for; empty if always one
+
+    @property
+    def job_count(self) -> int:
+        return sum(self.counts) or len(self.changes)
+
+    def counted(self) -> Iterator[tuple[Change, int]]:
+        return zip(self.changes, self.counts or repeat(1), strict=False)
+
+    def each_change(self) -> Iterator[Change]:
+        """Yields a change for every single job, of which there may be a million."""
+        for (before, after), count in self.counted():
+            yield from map(Change, each_of(before, count), each_of(after, count))
 
 
 _ENDS_A_PAUSE = (facts.JobResumed, facts.JobPreempted, facts.JobExited, facts.JobCompleted)
@@ -74,10 +91,10 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.AboutWorkflow(cluster):
             (job,) = state.jobs_of(cluster)
             if not isinstance(fact, facts.WorkflowEnded):  # only that one changes the job's fate
-                state.jobs[job.id] = workflows.apply(state, fact, job)
+                _keep(state, workflows.apply(state, fact, job))
                 return Step(logged, state.clusters[cluster])
-            changes: tuple[Change, ...]
-            changes = (Change(job, workflows.apply(state, fact, _stamped(job, logged))),)
+            change = Change(job, workflows.apply(state, fact, _stamped(job, logged)))
+            return _changed(state, Step(logged, state.clusters[cluster], (change,)))
         case facts.ShareSet() | facts.HalfLifeSet():
             accounts.apply(state, fact, at_ms)
             return Step(logged)
@@ -100,35 +117,49 @@ def apply(state: PoolState, logged: Logged) -> Step:
             state.machines[fact.machine] = _machine(state.machines.get(fact.machine), fact, at_ms)
             return Step(logged)
         case facts.AboutJobs():
-            cluster = fact.cluster
-            jobs = state.jobs_of(cluster, fact.procs)
-            with_fate = _fate_of(fact, at_ms)
-            changes = tuple([Change(job, with_fate(_stamped(job, logged))) for job in jobs])
+            return _about_jobs(state, logged, fact)
         case _:
             assert_never(fact)
-    return _changed(state, logged, cluster, changes)
+
+
+def records_for(count: int, alike_from: int) -> int:
+    """How many records so many alike neighbours get."""
+    return 1 if 0 < alike_from <= count else count
+
+
+def _about_jobs(state: PoolState, logged: Logged, fact: facts.JobsFact) -> Step:
+    with_fate, changes, counts = _fate_of(fact, logged.at_ms), [], []
+    for first, count in state.groups_of(fact.cluster, fact.procs):
+        records = records_for(count, logged.alike_from)
+        for job in each_of(first, records):
+            changes.append(Change(job, with_fate(_stamped(job, logged))))
+            counts.append(count // records)
+    shared = tuple(counts) if sum(counts) > len(counts) else ()
+    return _changed(state, Step(logged, state.clusters[fact.cluster], tuple(changes), shared))
 
 
 def _about_attempt(state: PoolState, logged: Logged, fact: facts.AttemptFact) -> Step:
-    cluster = ids.split_id(fact.job)[0]
-    before = state.jobs.get(fact.job) or JobRecord(fact.job, state.clusters[cluster].submitted_ms)
+    cluster, proc = ids.split_id(fact.job)
+    record = state.clusters[cluster]
+    before = state.job(cluster, proc) or JobRecord(fact.job, record.submitted_ms)
     after = _after(state, _stamped(before, logged), fact)
     if before.undelivered and _runs_in_place(state, fact):
         # The new attempt writes its streams in place, and the old files must not overwrite them.
         after = replace(after, undelivered=None)
     if (stats := job_stats.after_attempt_fact(before, after, fact)) is not after.stats:
         after = replace(after, stats=stats)
-    return _changed(state, logged, cluster, (Change(before, after),))
+    return _changed(state, Step(logged, record, (Change(before, after),)))
 
 
-def _changed(state: PoolState, logged: Logged, cluster: int, changes: tuple[Change, ...]) -> Step:
-    record = state.clusters[cluster]
+def _changed(state: PoolState, step: Step) -> Step:
+    logged, cluster, changes, _ = step
+    assert cluster
     for before, after in changes:
         if before.attempt is not after.attempt:
-            accounts.charge(state, record, before, after)
-    _store(state, cluster, changes)
-    workflows.note_failures(state, logged.fact, record, changes)
-    return Step(logged, record, changes)
+            accounts.charge(state, cluster, before, after)
+    _store(state, cluster.id, step)
+    workflows.note_failures(state, logged.fact, cluster, changes)
+    return step
 
 
 def _runs_in_place(state: PoolState, fact: facts.AttemptFact) -> bool:
@@ -162,21 +193,48 @@ def _delivered(job: JobRecord, fact: facts.JobOutputDelivered) -> JobRecord:
     return replace(job, undelivered=None, output_is_away=job.output_is_away and runs_again)
 
 
-def _store(state: PoolState, cluster: int, changes: tuple[Change, ...]) -> None:
-    left = []
-    for _, job in changes:
+def _store(state: PoolState, cluster: int, step: Step) -> None:
+    left: ids.Ranges = []
+    alike: list[Alike] = []
+    for (_, job), count in step.counted():
         if job.has_left:
-            state.jobs.pop(job.id, None)
-            left.append(job.id)
+            ids.append(left, proc := job.proc, proc + count)
+            if job.id in state.jobs:
+                ids.discard(state.recorded[cluster], proc)
+                del state.jobs[job.id]
+        elif count > 1:
+            alike.append((job.proc, job.proc + count, job))
         else:
-            state.jobs[job.id] = job
-    if len(left) > 1 and len(left) == ids.size(state.procs[cluster]):
-        state.procs[cluster].clear()
+            _keep(state, job)
+    if alike:
+        state.alike[cluster] = _laid_over(state.alike.get(cluster, []), alike)
+    if not left:
+        return
+    queued = state.procs[cluster]
+    if step.job_count == 1:
+        ids.discard(queued, left[0][0])
     else:
-        for job_id in left:
-            ids.discard(state.procs[cluster], ids.split_id(job_id)[1])
-    if not state.procs[cluster]:
+        queued[:] = ids.without(queued, left)
+    if not queued:
         del state.procs[cluster], state.clusters[cluster]
+        state.alike.pop(cluster, None)
+        state.recorded.pop(cluster, None)
+
+
+def _keep(state: PoolState, job: JobRecord) -> None:
+    if job.id not in state.jobs:
+        cluster, proc = ids.split_id(job.id)
+        ids.add(state.recorded.setdefault(cluster, []), proc)
+    state.jobs[job.id] = job
+
+
+def _laid_over(old: list[Alike], new: list[Alike]) -> list[Alike]:
+    """A new list, since a projection may still be writing the old one."""
+    covered = ids.ranges_from((first, stop - first) for first, stop, _ in new)
+    kept = (
+        (*piece, job) for first, stop, job in old for piece in ids.without([(first, stop)], covered)
+    )
+    return sorted([*kept, *new], key=lambda one: one[0])
 
 
 def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -> MachineRecord:

@@ -47,6 +47,8 @@ def move(state: PoolState, by_ms: int) -> None:
     _move_all(state.groups, by_ms)
     _move_all(state.clusters, by_ms)
     _move_all(state.jobs, by_ms)
+    for cluster, alike in state.alike.items():
+        state.alike[cluster] = [(first, stop, _moved(job, by_ms)) for first, stop, job in alike]
     _move_all(state.machines, by_ms)
     _move_all(state.members.invitations, by_ms)
 

@@ -237,10 +237,11 @@ def fetch(
 
 def _copy_of(state: PoolState) -> PoolState:
     """Copy everything that `apply` changes in place. The frozen records are shared."""
-    rest = msgspec.json.encode(replace(state, clusters={}, jobs={}, machines={}))
+    rest = msgspec.json.encode(replace(state, clusters={}, jobs={}, machines={}, alike={}))
     return replace(
         msgspec.json.decode(rest, type=PoolState),
         clusters=state.clusters.copy(),
         jobs=state.jobs.copy(),
         machines=state.machines.copy(),
+        alike=state.alike.copy(),
     )

@@ -103,10 +103,7 @@ def _queued(
 
 
 def _procs(now: pool_snapshot.PoolSnapshot, cluster: int, state: str) -> Iterable[int]:
-    everything, not_idle = ids.members(now.state.procs[cluster]), now.not_idle[cluster]
-    if state == "idle":
-        return (proc for proc in everything if proc not in not_idle)
-    return sorted(proc for proc in not_idle if not_idle[proc] == state) if state else everything
+    return ids.members(now.state.procs_where(cluster, lambda job: state in ("", job.status)))
 
 
 ROUTES = {"/jobs": listing}

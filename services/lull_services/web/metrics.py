@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
@@ -18,7 +17,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from starlette.responses import Response
 
-from lull_events.model import ids, keys, metrics
+from lull_events.model import keys, metrics
 from lull_events.model.records import PoolState, Status
 from lull_events.store import log, views
 from lull_events.store.connection import Connection
@@ -124,16 +123,12 @@ def _queue(state: PoolState, now_ms: int) -> Iterator[Metric]:
         for status in _JOB_STATES[:4]:
             users.add_metric([user, status], tally[status])
     yield users
-    touched = Counter(ids.split_id(job)[0] for job in state.jobs)
     # A job that waits for its start time is no sign of trouble.
     timed = {number for number, cluster in state.clusters.items() if has_start_time(cluster.ads)}
-    idle = (job for job in state.jobs.values() if job.status == "idle")
-    since_ms = [job.changed_ms for job in idle if ids.split_id(job.id)[0] not in timed]
-    since_ms += (
-        state.clusters[cluster].submitted_ms
-        for cluster, procs in state.procs.items()
-        if ids.size(procs) > touched[cluster] and cluster not in timed
+    groups = (
+        group for number in state.clusters.keys() - timed for group in state.groups_of(number)
     )
+    since_ms = [job.changed_ms for job, _ in groups if job.status == "idle"]
     longest_s = max(now_ms - min(since_ms, default=now_ms), 0) / 1000
     yield GaugeMetricFamily(
         metrics.LONGEST_WAIT, "How long the oldest idle job has been idle", longest_s

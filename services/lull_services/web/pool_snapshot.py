@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
-from lull_events.model import ads, ids, keys
+from lull_events.model import ads, keys
 from lull_events.model.measures import Sample
 from lull_events.model.records import JobRecord, MachineRecord, PoolState, Status
 from lull_events.store import log, views
@@ -58,16 +58,6 @@ class PoolSnapshot:
     @cached_property
     def by_user(self) -> dict[str, Counter[Status]]:
         return tallies_by_user(self.state, self.tallies)
-
-    @cached_property
-    def not_idle(self) -> dict[int, dict[int, Status]]:
-        """The jobs that are not idle, by cluster and proc."""
-        found: dict[int, dict[int, Status]] = {cluster: {} for cluster in self.tallies}
-        for job in self.state.jobs.values():
-            if job.status != "idle":
-                cluster, proc = ids.split_id(job.id)
-                found[cluster][proc] = job.status
-        return found
 
     @cached_property
     def machine_counts(self) -> dict[str, int]:

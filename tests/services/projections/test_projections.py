@@ -14,6 +14,7 @@ from lull_services.projections.history import History, read_history
 from lull_services.projections.job_logs import JobLogs
 from lull_services.projections.queue import QueueView
 from lull_services.storage import log_reader
+from tests.services.in_memory_pool import jobs
 from tests.services.server import SoloFollower
 
 LOGGED = {"UserLog": '"/home/ada/log"', "FileSystemDomain": '"lab"'}
@@ -202,3 +203,28 @@ def test_a_frozen_job_that_is_held_is_logged_in_htcondors_order(server):
     assert [name for _, name in posted(server)] == [
         "SUBMITTED", "EXECUTING", "SUSPENDED", "UNSUSPENDED", "EVICTED", "HELD",
     ]  # fmt: skip
+
+
+def test_the_view_keeps_alike_jobs_and_edits_of_a_large_cluster_apart(busy):
+    def bytes_written(request):
+        before = busy.redis.raw.info("stats")["total_net_input_bytes"]
+        busy.send("user:ada", request)
+        assert following.advance(0)
+        written = busy.redis.raw.info("stats")["total_net_input_bytes"] - before
+        check_queue(busy)
+        return written
+
+    columns = {"Args": [f'"{n * 7919}"' for n in range(20_000)]}
+    busy.send("user:ada", requests.Submit(jobs(20_000, columns)))
+    following = busy.follow(QueueView())
+    for request in (requests.Hold(["2"]), requests.Edit(["2"], {"A": "1"}), requests.Remove(["2"])):
+        assert bytes_written(request) < 10_000
+    assert not busy.redis.raw.exists(keys.ALIKE, keys.EDITS)
+
+
+def test_totals_are_kept_for_each_user(busy):
+    following = busy.follow(QueueView())
+    busy.send("user:bob", requests.Submit(jobs(30)), requests.Hold(["2"]))
+    assert following.advance(0)
+    assert cluster_views.totals(busy.connection, ["bob"]).jobs == {"held": 30}
+    assert cluster_views.totals(busy.connection, ["ada", "bob", "eve"]).jobs["held"] == 31

@@ -53,7 +53,15 @@ class JobRange(NamedTuple):
     def is_waiting(self, state: PoolState) -> bool:
         """Whether the range's first job is still waiting."""
         job = state.job(self.cluster, self.first)
-        return job is not None and job.status == "idle" and job.attempts == self.attempts
+        return job is not None and self._waits(job)
+
+    def from_first_waiting(self, state: PoolState) -> "JobRange | None":
+        """The range without the jobs at its start that no longer wait. None if none waits."""
+        groups = state.groups_of(self.cluster, [(self.first, self.stop)])
+        return next((self._replace(first=job.proc) for job, _ in groups if self._waits(job)), None)
+
+    def _waits(self, job: JobRecord) -> bool:
+        return job.status == "idle" and job.attempts == self.attempts
 
 
 class JobClass:
@@ -99,8 +107,8 @@ class JobClass:
             jobs = self.ranges[0]
             if jobs.is_waiting(state):
                 return jobs
-            if jobs.first + 1 < jobs.stop and jobs.cluster in state.clusters:
-                heapq.heapreplace(self.ranges, jobs._replace(first=jobs.first + 1))
+            if later := jobs.from_first_waiting(state):
+                heapq.heapreplace(self.ranges, later)
             else:
                 heapq.heappop(self.ranges)
         return None

@@ -134,16 +134,17 @@ class StartTimes:
     def holds(self, now_s: int) -> list[facts.Fact]:
         """Holds the waiting jobs that have missed their time."""
         missed, self._missed = self._missed, []
-        held: dict[tuple[int, str], set[int]] = {}
+        held: dict[tuple[int, str], ids.Ranges] = {}
         for number, procs in missed:
             if cluster := self._state.clusters.get(number):
                 for verdict, alike in self._verdicts(cluster, procs, now_s):
-                    jobs = self._state.jobs_of(number, alike if verdict.reason else [])
-                    idle = (job.proc for job in jobs if job.status == "idle")
-                    held.setdefault((number, verdict.reason), set()).update(idle)
+                    if verdict.reason:
+                        idle = self._state.procs_where(number, lambda j: j.status == "idle", alike)
+                        key = (number, verdict.reason)
+                        held[key] = _union(held.get(key, []), idle)
         code = Code.MissedDeferredExecutionTime.value
         return [
-            facts.JobsHeld(number, ids.ranges_of(sorted(procs)), reason, code)
+            facts.JobsHeld(number, procs, reason, code)
             for (number, reason), procs in held.items()
             if procs
         ]
@@ -156,11 +157,7 @@ class StartTimes:
                 self._add(cluster, now_s)
 
     def _add(self, cluster: ClusterRecord, now_s: int) -> None:
-        prefix, procs = f"{cluster.id}.", self._state.procs[cluster.id]
-        if ids.size(procs) < len(self._state.jobs):
-            jobs = self._state.jobs_of(cluster.id)
-        else:
-            jobs = (job for job in self._state.jobs.values() if job.id.startswith(prefix))
+        procs, jobs = self._state.procs[cluster.id], self._state.records_of(cluster.id)
         self._tried[cluster.id] = {job.proc for job in jobs if job.attempts}
         self.withheld[cluster.id] = []
         self._review(cluster, procs, now_s)
@@ -184,7 +181,7 @@ class StartTimes:
         self, cluster: ClusterRecord, procs: ids.Ranges, now_s: int
     ) -> Iterator[tuple[Verdict, ids.Ranges]]:
         """Judges those of the jobs that are queued and on no machine, alike ones together."""
-        queued = ids.without(procs, ids.without(procs, self._state.procs[cluster.id]))
+        queued = ids.common(procs, self._state.procs[cluster.id])
         if differs_by_job(cluster.ads):
             single = queued
         else:

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import groupby
 from typing import NamedTuple
 
 from lull_events.model import ads, ids
@@ -55,6 +54,7 @@ class Waiting:
         self._avoided = avoided
         self._withheld = withheld
         self._behind: dict[int, bytearray] = {}  # by cluster and proc: 1 while not yet queued
+        self._classes_of: dict[int, set[JobClass]] = {}  # by cluster: where its jobs were queued
         self._significant: dict[int, _Significant] = {}  # by cluster
         # For each windowed cluster: its further windows, a range for each queued distinct job, and
         # the number of those at which the next window is queued.
@@ -81,15 +81,14 @@ class Waiting:
     def reclassify(self, cluster: ClusterRecord) -> None:
         """Sorts a cluster's jobs into classes again, since an edit may have changed any."""
         self._backlog = [entry for entry in self._backlog if entry[1][0].cluster != cluster.id]
-        for job_class in self.classes.values():
+        for job_class in self._classes_of.pop(cluster.id, ()):
             job_class.ranges = sorted(
                 jobs for jobs in job_class.ranges if jobs.cluster != cluster.id
             )
         self.changes += 1
         self.add_cluster(cluster)
-        prefix = f"{cluster.id}."
-        for job in self._state.jobs.values():
-            if job.id.startswith(prefix) and job.status == "idle" and job.attempts:
+        for job in self._state.records_of(cluster.id):
+            if job.attempts and job.status == "idle":
                 self.add_again(job)
 
     def is_held_back(self, cluster: int, proc: int) -> bool:
@@ -174,9 +173,8 @@ class Waiting:
     def untouched(self, number: int, procs: ids.Ranges) -> Iterator[tuple[JobClass, JobRange]]:
         """Yields those of the jobs that are idle and were never matched, without queueing them."""
         cluster, state = self._state.clusters[number], self._state
-        for _, start, end in self._equivalent(cluster, procs):
-            ranges = (JobRange(0, number, first, end, 0) for first in range(start, end))
-            if jobs := next((jobs for jobs in ranges if jobs.is_waiting(state)), None):
+        for _, start, end in self._equivalent(cluster, procs, only_waiting=True):
+            if jobs := JobRange(0, number, start, end, 0).from_first_waiting(state):
                 yield JobClass.of(cluster, _new_job(cluster, jobs.first)), jobs
 
     def enqueue(self, jobs: JobRange) -> None:
@@ -190,7 +188,8 @@ class Waiting:
         """Queues the jobs, pausing after each WINDOW distinct ones. Yields a range for each."""
         known: dict[object, tuple[JobClass, JobRange]] = {}
         characters = 0
-        for key_of, first, end in self._equivalent(cluster, _by_priority(cluster, procs)):
+        ordered = _by_priority(cluster, procs)
+        for key_of, first, end in self._equivalent(cluster, ordered, only_waiting=True):
             if key_of not in known:
                 if len(known) == WINDOW or characters > _WINDOW_CHARACTERS:
                     yield [jobs for _, jobs in known.values()]
@@ -207,6 +206,7 @@ class Waiting:
 
     def _put(self, job_class: JobClass, jobs: JobRange) -> None:
         heapq.heappush(job_class.ranges, jobs)
+        self._classes_of.setdefault(jobs.cluster, set()).add(job_class)
         if behind := self._behind.get(jobs.cluster):
             behind[jobs.first : jobs.stop] = bytes(jobs.stop - jobs.first)
         self.changes += 1
@@ -239,27 +239,34 @@ class Waiting:
         self.classes = {key: one for key, one in self.classes.items() if one.first(self._state)}
         self._by_user = self.by_user()
         self.slotless = [one for one in self.slotless if one.ranges]
-        for cluster in self._behind.keys() - self._state.clusters.keys():
-            del self._behind[cluster]
-        for cluster in self._significant.keys() - self._state.clusters.keys():
-            del self._significant[cluster]
+        for by_cluster in (self._behind, self._significant, self._classes_of):
+            for cluster in by_cluster.keys() - self._state.clusters.keys():
+                del by_cluster[cluster]
 
     def _equivalent(
-        self, cluster: ClusterRecord, procs: ids.Ranges
+        self, cluster: ClusterRecord, procs: ids.Ranges, only_waiting: bool = False
     ) -> Iterator[tuple[object, int, int]]:
-        """Splits the ranges wherever a significant attribute changes, and gives each a key."""
+        """Splits the ranges wherever a significant attribute changes, and gives each a key.
+
+        With `only_waiting`, each begins with a job that waits at the moment when it is yielded.
+        """
         table, significant, by_number = self._significant_attributes(cluster)
 
         def key_of(proc: int) -> object:
             return proc if by_number else tuple([table.cell(name, proc) for name in significant])
 
-        for start, stop in procs:
-            if not (significant or by_number):
-                yield (), start, stop
-                continue
-            for key, group in groupby(range(start, stop), key_of):
-                alike = list(group)
-                yield key, alike[0], alike[-1] + 1
+        for first, stop in procs:
+            while first < stop:
+                if only_waiting:
+                    jobs = JobRange(0, cluster.id, first, stop, 0).from_first_waiting(self._state)
+                    if jobs is None:
+                        break
+                    first = jobs.first
+                key, end = key_of(first), first
+                while end < stop and (end == first or key_of(end) == key):
+                    end = min(end + 1 if by_number else table.changes_at(significant, end), stop)
+                yield key, first, end
+                first = end
 
     def _significant_attributes(self, cluster: ClusterRecord) -> _Significant:
         table, known = cluster.ads, self._significant.get(cluster.id)
@@ -304,21 +311,21 @@ def _by_priority(cluster: ClusterRecord, procs: ids.Ranges) -> ids.Ranges:
     """Orders the ranges by priority, so that the window cannot hide urgent jobs."""
     if "JobPrio" not in cluster.ads.varying():
         return procs
-    groups: dict[int, list[int]] = {}
-    for proc in ids.members(procs):
-        groups.setdefault(-(cluster.number("JobPrio", proc) or 0), []).append(proc)
-    return [one for _, group in sorted(groups.items()) for one in ids.ranges_of(group)]
+    groups: dict[int, ids.Ranges] = {}
+    for first, stop in procs:
+        while first < stop:
+            end = min(cluster.ads.changes_at(["JobPrio"], first), stop)
+            ids.append(groups.setdefault(-(cluster.number("JobPrio", first) or 0), []), first, end)
+            first = end
+    return [one for _, group in sorted(groups.items()) for one in group]
 
 
 def _names_read(table: Table, roots: set[str]) -> set[str]:
     """The roots, and whatever they lead to in any job of the table."""
-    texts: dict[str, list[str]] = {}
-    for name, text in table.samples():
-        if not classad.is_plain_string(text):
-            texts.setdefault(name.lower(), []).append(text)
-    read = set(roots)
-    while reached := read & texts.keys():
-        for name in reached:
-            distinct = classad.one_of_each_shape(texts.pop(name))
-            read.update(*(classad.names_in(classad.parse(text)) for text in distinct))
+    read, unread = set(roots), {*table.common, *table.varying()}
+    while reached := {name for name in unread if name.lower() in read}:
+        unread -= reached
+        texts = (text for _, text in table.samples(reached) if not classad.is_plain_string(text))
+        distinct = classad.one_of_each_shape(texts)
+        read.update(*(classad.names_in(classad.parse(text)) for text in distinct))
     return read

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from lull_events.model import facts, ids, requests
+from lull_events.model import facts, requests
 from lull_events.model.access import Principal
 from lull_events.model.answers import InvitationRow, MachineRow, MemberReport, UserRow
 from lull_events.model.facts import Fact
@@ -71,8 +71,7 @@ def unknown_protocol(protocol: object) -> str | None:
 
 def _hold_jobs_of(state: PoolState, user: str) -> Iterator[Fact]:
     for cluster in sorted(c.id for c in state.clusters.values() if c.owner == user):
-        queued = (job for job in state.jobs_of(cluster) if job.fate == "queued")
-        if procs := ids.ranges_of(job.proc for job in queued):
+        if procs := state.procs_where(cluster, lambda job: job.fate == "queued"):
             yield facts.JobsHeld(cluster, procs, "its user was revoked", HELD_BY_USER)
 
 

@@ -10,7 +10,7 @@ from lull_formats import classad
 from lull_formats.chirp import DELAYED_PREFIX, is_delayable
 from lull_formats.errors import excerpt
 from lull_formats.submit.expression_warnings import JOB_ATTRIBUTES
-from lull_services.scheduler.rules import user_requests
+from lull_services.scheduler.rules import job_changes
 from lull_services.scheduler.rules.checks import Refusal
 
 _ADD_PROXY = "Add 'want_io_proxy = true' to its submit file."
@@ -49,9 +49,7 @@ def attribute(state: PoolState, desktop: str, request: requests.GetAttribute) ->
     return "" if text is None else classad.unparse(classad.parse(text).tree, "old")
 
 
-def set_attributes(
-    state: PoolState, groups: user_requests.Groups, desktop: str, request: requests.SetAttributes
-) -> list[Fact]:
+def set_attributes(state: PoolState, desktop: str, request: requests.SetAttributes) -> list[Fact]:
     """Edits the job as its user would, and so under the same rules."""
     job = _live_job(state, desktop, request)
     ad, enrolled = _lowered_ad(state, job), state.members.machines.get(desktop)
@@ -67,7 +65,8 @@ def set_attributes(
     if not changed:
         return []
     user = Principal("user", state.cluster_of(job).owner)
-    return user_requests.decide(state, groups, user, requests.Edit([job.id], changed))
+    slices = job_changes.slices(state, user, requests.Edit([job.id], changed))
+    return [fact for one in slices for fact in one.facts]
 
 
 def write_to_log(state: PoolState, desktop: str, request: requests.WriteToLog) -> list[Fact]:

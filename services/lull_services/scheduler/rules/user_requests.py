@@ -1,17 +1,16 @@
-"""The rules for what users ask: from the state and a request to facts, or to a refusal."""
+"""The rules for submissions and shares: from the state and a request to facts, or to a refusal."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lull_events.model import facts, ids, requests
 from lull_events.model.access import Principal
 from lull_events.model.facts import Fact
-from lull_events.model.reason_codes import HELD_BY_USER, Code
-from lull_events.model.records import THROTTLES, JobRecord, PoolState, accounting_group
+from lull_events.model.reason_codes import Code
+from lull_events.model.records import THROTTLES, PoolState, accounting_group
 from lull_events.model.workflows import FILE
-from lull_formats import classad, start_times, words
-from lull_formats.classad import tree
+from lull_formats import classad, start_times
 from lull_formats.config.shares import GROUP_NAME, ShareSettings
 from lull_formats.errors import did_you_mean, excerpt, printable
 from lull_formats.submit import HOLD_CODE, HOLD_REASON
@@ -20,12 +19,12 @@ from lull_formats.table import Table
 from lull_formats.transfer.plans import MANIFEST, STAGED
 from lull_services.scheduler.matching import limits
 from lull_services.scheduler.rules import checks, pinning
-from lull_services.scheduler.rules.checks import Refusal, check_edit, check_jobs
+from lull_services.scheduler.rules.checks import Refusal, check_jobs
 from lull_services.scheduler.rules.job_policy import AT_EXIT, DURATIONS, PERIODIC
 from lull_services.scheduler.workflows import admission, dependencies
 
 _GROUP_ATTRIBUTES = ("AcctGroup", "AcctGroupUser", "AccountingGroup")
-_READ_BY_NAME = (
+READ_BY_NAME = (
     *("JobPrio", "JobSuccessExitCode", "JobNotification", "NotifyUser"),
     *_GROUP_ATTRIBUTES,
     *THROTTLES,
@@ -40,7 +39,7 @@ _READ_BY_NAME = (
     *start_times.ATTRIBUTES,
 )
 
-JobsRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
+OtherRequest = requests.Reserve | requests.Submit | requests.PublishPinning | requests.SetShare
 
 
 class Groups(NamedTuple):
@@ -51,7 +50,7 @@ class Groups(NamedTuple):
 
 
 def decide(
-    state: PoolState, groups: Groups, sender: Principal, request: requests.UserRequest
+    state: PoolState, groups: Groups, sender: Principal, request: OtherRequest
 ) -> list[Fact]:
     match request:
         case requests.Reserve():
@@ -61,14 +60,10 @@ def decide(
                 raise Refusal("forbidden", f"cluster {request.cluster} is not reserved for you.")
             cluster = request.cluster or state.last_cluster + 1
             return submit(state, groups, sender, request, cluster)
-        case requests.Edit():
-            return _edit(state, sender, request)
         case requests.PublishPinning():
             return [pinning.published(request)]
         case requests.SetShare():
             return [_set_share(groups.settings, request)]
-        case _:
-            return _change(state, sender, request)
 
 
 def submit(
@@ -78,7 +73,7 @@ def submit(
     request: requests.Submit,
     cluster: int,
 ) -> list[Fact]:
-    ads = request.ads.respelt(_READ_BY_NAME)
+    ads = request.ads.respelt(READ_BY_NAME)
     check_jobs(ads, request.environments)
     pinning.check_flags(ads)
     unix_groups = groups.unix_groups(sender.name)
@@ -108,12 +103,13 @@ def _holds_at_submission(cluster: int, ads: Table) -> list[Fact]:
     if ads.common.get("JobStatus") != "5" and "JobStatus" not in ads.varying():
         return []
     held: dict[tuple[str, int], ids.Ranges] = {}
-    for proc in (proc for proc in range(ads.count) if ads.cell("JobStatus", proc) == "5"):
+    step = 1 if {*ads.varying()} & {"JobStatus", "HoldReason", "HoldReasonCode"} else ads.count
+    for proc in (p for p in range(0, ads.count, step) if ads.cell("JobStatus", p) == "5"):
         why = (HOLD_REASON, HOLD_CODE)
         if ads.cell("HoldReasonCode", proc) == str(Code.TransferInputError.value):
             reason = classad.string_in(ads.cell("HoldReason", proc))[:2000]
             why = (printable(reason), Code.TransferInputError.value)
-        ids.append(held.setdefault(why, []), proc, proc + 1)
+        ids.append(held.setdefault(why, []), proc, proc + step)
     return [facts.JobsHeld(cluster, procs, *why) for why, procs in held.items()]
 
 
@@ -153,110 +149,9 @@ def _set_share(settings: ShareSettings, request: requests.SetShare) -> Fact:
     return facts.ShareSet(request.holder, name, share, request.recent_cpus, request.total_cpu_s)
 
 
-def _edit(state: PoolState, sender: Principal, request: requests.Edit) -> list[Fact]:
-    decided: list[Fact] = []
-    for cluster, procs in _named_jobs(state, sender, request.jobs).items():
-        ads = state.clusters[cluster].ads
-        spellings = {name.lower(): name for name in (*ads.common, *ads.varying(), *_READ_BY_NAME)}
-        attributes = {spellings.get(n.lower(), n): text for n, text in request.attributes.items()}
-        if cluster in state.workflows:
-            admission.check_no_start_time(Table(common=attributes))
-        check_edit(ads.edited(procs, attributes), procs[0][0], attributes)
-        if "arguments" in spellings:
-            attributes = _in_both_syntaxes(attributes, spellings["arguments"])
-        decided.append(facts.JobsEdited(cluster, procs, attributes))
-    return decided
-
-
-def _in_both_syntaxes(attributes: dict[str, str], new_name: str) -> dict[str, str]:
-    """Makes an edit of the arguments take effect: a job that has Arguments ignores its Args."""
-    old = next((text for name, text in attributes.items() if name.lower() == "args"), None)
-    if old is None or new_name in attributes:
-        return attributes
-    if not isinstance(classad.parse(old).tree, tree.Constant):
-        raise Refusal("invalid", "the job has Arguments, and does not read Args. Edit that.")
-    new = words.join_new(words.split_old(classad.string_in(old)))
-    return attributes | {new_name: classad.quote(new)}
-
-
 def _without_hold_reason(ads: Table) -> Table:
     """Drops the hold's reason from the ads, where it would outlast the release. The fact has it."""
     names = ("HoldReason", "HoldReasonCode")
     common = {name: text for name, text in ads.common.items() if name not in names}
     columns = {name: column for name, column in ads.columns.items() if name not in names}
     return Table(ads.count, common, columns, ads.patterns)
-
-
-_APPLIES_TO: dict[type[JobsRequest], tuple[Callable[[JobRecord], bool], str]] = {
-    requests.Remove: (
-        lambda job: job.fate != "removed" or job.is_over or job.nodes is not None,
-        "already removed",
-    ),
-    requests.Hold: (lambda job: job.fate == "queued", "already held or removed"),
-    requests.Release: (lambda job: job.fate == "held", "not held"),
-    requests.Preempt: (
-        lambda job: job.attempt is not None and job.attempt.stop_reason is None,
-        "not running",
-    ),
-}
-
-
-def _change(state: PoolState, sender: Principal, request: JobsRequest) -> list[Fact]:
-    """Acts on the named jobs to which the request applies. Refuses if there are none."""
-    applies, otherwise = _APPLIES_TO[type(request)]
-    named = _named_jobs(state, sender, request.jobs)
-    reason = f"{request.reason} (by user {sender.name})"
-    decided = [
-        fact
-        for cluster, procs in named.items()
-        for jobs in [list(filter(applies, state.jobs_of(cluster, procs)))]
-        for fact in _facts_for(request, cluster, jobs, reason)
-    ]
-    if not decided:
-        found = (job for cluster, procs in named.items() for job in state.jobs_of(cluster, procs))
-        if all(job.lingers for job in found):
-            otherwise = "already completed"
-        raise Refusal("wrong_state", f"{_subject(request.jobs)} {otherwise}.")
-    return decided
-
-
-def _subject(targets: list[str]) -> str:
-    return f"job {targets[0]} is" if len(targets) == 1 else "the jobs are"
-
-
-def _named_jobs(state: PoolState, sender: Principal, targets: list[str]) -> dict[int, ids.Ranges]:
-    """The named jobs that are in the queue. Refuses the request if there is none."""
-    wanted: dict[int, set[int | None]] = {}
-    for cluster, proc in map(ids.split_target, targets):
-        wanted.setdefault(cluster, set()).add(proc)
-    named = {}
-    for cluster in sorted(wanted.keys() & state.clusters.keys()):
-        owner = state.clusters[cluster].owner
-        if owner != sender.name and sender.role != "admin":
-            raise Refusal("forbidden", f"cluster {cluster} belongs to {owner}, not to you.")
-        queued = state.procs[cluster]
-        procs = sorted(p for p in wanted[cluster] if p is not None and ids.contains(queued, p))
-        if found := list(queued) if None in wanted[cluster] else ids.ranges_of(procs):
-            named[cluster] = found
-    if not named:
-        raise Refusal("not_found", f"{_subject(targets)} not in the queue.")
-    return named
-
-
-def _facts_for(
-    request: JobsRequest, cluster: int, jobs: list[JobRecord], reason: str
-) -> Iterator[Fact]:
-    procs = ids.ranges_of(job.proc for job in jobs if not job.is_over)
-    if finished := ids.ranges_of(job.proc for job in jobs if job.is_over):
-        yield facts.JobsCleared(cluster, finished, reason)  # only a removal applies to them
-    match request:
-        case requests.Preempt():
-            for job in jobs:
-                if job.attempt:
-                    yield facts.JobVacating(job.id, job.attempt.number, job.attempt.machine, reason)
-        case requests.Remove() if procs:
-            yield facts.JobsRemoved(cluster, procs, reason)
-        case requests.Hold() if procs:
-            yield facts.JobsHeld(cluster, procs, reason, HELD_BY_USER)
-        case requests.Release() if procs:
-            yield facts.JobsReleased(cluster, procs, reason)

@@ -71,12 +71,15 @@ class Dependents(Part):
         if not (cluster and (watchers := self._of.get(cluster.id))):
             return
         failed = failed_by(fact, cluster, step.changes)
-        for _, job in step.changes:
+        for (_, job), count in step.counted():
             proc = job.proc
             if ids.contains(failed, proc):
                 how = "was removed" if isinstance(fact, facts.Removal) else "has failed"
-                doomed = sorted({*watchers.pop(proc, ()), *watchers.pop(None, ())})
-                self._doomed += ((w, f"it was to run after {job.id}, which {how}") for w in doomed)
+                others = [p for p in watchers if p and proc < p < proc + count] if count > 1 else []
+                for one in (proc, *sorted(others)):
+                    why = f"it was to run after {ids.job_id(cluster.id, one)}, which {how}"
+                    doomed = sorted({*watchers.pop(one, ()), *watchers.pop(None, ())})
+                    self._doomed += ((waiting, why) for waiting in doomed)
             elif job.is_final:
                 self._met(cluster.id, proc)
         if None in watchers and node_jobs.are_final(self._state, cluster.id):

@@ -1,14 +1,14 @@
 """Submitting, holding, releasing and removing the jobs of a workflow's nodes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from lull_events.model import facts, ids, requests, workflows
+from lull_events.model import facts, requests, workflows
 from lull_events.model.access import Principal
 from lull_events.model.facts import Fact
 from lull_events.model.reason_codes import HELD_BY_USER
-from lull_events.model.records import JobRecord, PoolState
+from lull_events.model.records import PoolState
 from lull_formats.classad import quote
 from lull_services.scheduler.rules.checks import Refusal
 from lull_services.scheduler.workflows import admission, chores
@@ -34,18 +34,13 @@ def submission(
     return Principal("admin" if is_admin else "user", cluster.owner), jobs
 
 
-def _procs_where(state: PoolState, cluster: int, test: Callable[[JobRecord], bool]) -> ids.Ranges:
-    jobs = state.jobs_of(cluster) if cluster in state.clusters else ()
-    return ids.ranges_of(job.proc for job in jobs if test(job))
-
-
 def _hold_reason(workflow: int) -> str:
     return f"its workflow {workflow} is held"
 
 
 def held(state: PoolState, workflow: int, clusters: Iterable[int]) -> Iterator[Fact]:
     for cluster in clusters:
-        if procs := _procs_where(state, cluster, lambda job: job.fate == "queued"):
+        if procs := state.procs_where(cluster, lambda job: job.fate == "queued"):
             yield facts.JobsHeld(cluster, procs, _hold_reason(workflow), HELD_BY_USER)
 
 
@@ -53,17 +48,17 @@ def released(state: PoolState, workflow: int, clusters: Iterable[int]) -> Iterat
     """Releases the nodes' jobs, but not one that was held for a reason of its own."""
     why = _hold_reason(workflow)
     for cluster in clusters:
-        if procs := _procs_where(
-            state, cluster, lambda job: job.fate == "held" and job.reason == why
+        if procs := state.procs_where(
+            cluster, lambda job: job.fate == "held" and job.reason == why
         ):
             yield facts.JobsReleased(cluster, procs, f"its workflow {workflow} was released")
 
 
 def removed(state: PoolState, cluster: int, reason: str) -> Iterator[Fact]:
-    if procs := _procs_where(state, cluster, lambda job: job.fate in ("queued", "held")):
+    if procs := state.procs_where(cluster, lambda job: job.fate in ("queued", "held")):
         yield facts.JobsRemoved(cluster, procs, reason)
 
 
 def are_final(state: PoolState, cluster: int) -> bool:
     """Whether the jobs have ended and their files have been delivered."""
-    return cluster not in state.clusters or all(job.is_final for job in state.jobs_of(cluster))
+    return all(job.is_final for job, _ in state.groups_of(cluster))

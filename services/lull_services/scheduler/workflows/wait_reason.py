@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from lull_events.model import ids
 from lull_events.model.answers import Cause, Explanation
 from lull_events.model.records import JobRecord, PoolState
 from lull_events.model.workflows import MARKS, STATUS_REMOVED, Node, Phase
@@ -29,21 +28,19 @@ class _Queued:
     def __init__(self, state: PoolState, ready_nodes: ReadyNodes) -> None:
         nodes = {n.cluster: index for index, n in ready_nodes.active.items() if n.phase == "queued"}
         self._state = state
-        self._jobs: dict[int, list[JobRecord]] = {cluster: [] for cluster in nodes}
-        for job in state.jobs.values():  # a job that has only ever waited has no record here
-            if (cluster := ids.split_id(job.id)[0]) in nodes:
-                self._jobs[cluster].append(job)
+        self._groups = {cluster: list(state.groups_of(cluster)) for cluster in nodes}
         self.held = sorted(index for cluster, index in nodes.items() if self._first_held(cluster))
 
     def _first_held(self, cluster: int) -> JobRecord | None:
-        return next((job for job in self._jobs[cluster] if job.fate == "held"), None)
+        return next((job for job, _ in self._groups[cluster] if job.fate == "held"), None)
 
     def in_words(self, cluster: int) -> str:
-        jobs, held = self._jobs[cluster], self._first_held(cluster)
+        held = self._first_held(cluster)
         if cluster in self._state.workflows and not held:
             return f"is workflow {cluster}: see 'lull why {cluster}'"
-        counts = Counter(job.status for job in jobs)
-        counts["idle"] += ids.size(self._state.procs.get(cluster, [])) - len(jobs)
+        counts = Counter[str]()
+        for job, count in self._groups[cluster]:
+            counts[job.status] += count
         doing = ", ".join(f"{n:,} {status}" for status, n in sorted(counts.items()) if n)
         if counts.total() == 1:
             text = f"is {next(counts.elements())} as cluster {cluster}"

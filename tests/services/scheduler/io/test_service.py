@@ -12,7 +12,7 @@ from lull_events.store import commit, feed
 from lull_events.store.connection import PoolDown
 from lull_formats.table import Table
 from lull_services.scheduler.io import service
-from lull_services.scheduler.rules import user_requests
+from lull_services.scheduler.rules import job_changes
 from tests.services.in_memory_pool import jobs
 from tests.waiting import wait_until
 
@@ -102,7 +102,7 @@ def test_the_last_stream_id_does_not_close_an_inbox(server):
 def test_an_entry_that_breaks_the_scheduler_is_refused_and_its_neighbours_are_served(
     server, monkeypatch
 ):
-    monkeypatch.setattr(user_requests, "_change", lambda *_: 1 / 0)
+    monkeypatch.setattr(job_changes, "slices", lambda *_: 1 / 0)
     server.send("user:ada", Reserve(key="a"), Remove(["1"], key="b"), Reserve(key="c"))
     answers = [(answer.key, answer.ok, answer.cluster) for answer in server.answers("user:ada")]
     assert answers == [("a", True, 1), ("b", False, None), ("c", True, 2)]
