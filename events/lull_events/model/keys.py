@@ -12,6 +12,11 @@ ERASURE = "lull:erasure"
 JOB_LOGS_PROGRESS = "lull:posted"  # job logs and returned files
 FILE_CLEANUP_PROGRESS = "lull:swept"  # the deletion of stored files
 SCHEDULER_CHANNEL = "lull:scheduler"  # carries nothing: a subscriber shows that one is alive
+# Only a pool with a standby has these four.
+STAGED = "lull:staged"  # the batch that is committed once the standby has it
+STANDBYS = "lull:standbys"  # how many must have a write before it is acknowledged: 0 or 1
+BARRIER = "lull:barrier"  # a counter; a standby that has a change of it has all earlier writes
+MEMBERS = "lull:members"  # from which a server that takes over makes its ACLs
 
 INBOXES = "lull:in:"
 VIEWS = "lull:view:"
@@ -27,6 +32,7 @@ SAMPLES = f"{VIEWS}samples"
 EXACT_SAMPLES = "lull:exact-samples"  # with the owners' true idle times, for administrators
 POLICIES = f"{VIEWS}policies"  # a stream of one entry: the desktops' config files, by name
 SERVER_STATS = f"{VIEWS}vitals"
+STANDBY_STATUS = f"{VIEWS}standby"
 CLAIMS = f"{VIEWS}claims"  # by desktop: when it last named a job that the log does not have
 
 QUEUE_VIEW = "queue"
