@@ -13,7 +13,7 @@ BENCHMARKS := side_by_side large_pool scheduler_core recovery owner windows movi
 QUICK := tests/formats tests/pinning tests/dashboards tests/events tests/services tests/simulation \
   tests/test_source.py tests/workers/core
 
-.PHONY: demo check test test-vm chaos lint bench install clean
+.PHONY: demo check test deb test-vm chaos lint bench install clean
 
 demo: install
 	@$(COMPILE)
@@ -31,7 +31,11 @@ test: .venv/test.installed
 	@$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-test-vm: .venv/test.installed
+deb:
+	debian/make-deb
+
+test-vm: .venv/test.installed deb
+	$(BIN)/pytest --verbose --exitfirst tests/vm/test_package.py
 	tests/vm/run
 
 chaos: .venv/test.installed
