@@ -20,7 +20,7 @@ from lull_events.model import keys
 from lull_events.model.access import Token
 from lull_events.model.records import HistoryPage, PoolState
 from lull_events.model.requests import Request
-from lull_events.store import cluster_views, feed, log, views
+from lull_events.store import cluster_views, feed, log, servers, views
 from lull_events.store.connection import Connection, NotAllowed, PoolDown, how_to_start
 from lull_events.store.feed import Answer
 from lull_formats import classad
@@ -68,17 +68,26 @@ class Session:
         return connection
 
     def read(
-        self, reading: Callable[[Connection], _Result], timeout_s: float = feed.RESTART_S
+        self, reading: Callable[[Connection], _Result], timeout_s: float | None = None
     ) -> _Result:
         """Calls `reading`, and retries while the pool is down, to hide the restart of a service."""
-        deadline = time.monotonic() + timeout_s
+        began = time.monotonic()
         while True:
             try:
                 return reading(self.connection)
             except PoolDown:
-                if time.monotonic() >= deadline:
+                patience_s = feed.outage_s(self.token) if timeout_s is None else timeout_s
+                if time.monotonic() >= began + patience_s:
                     raise
-                time.sleep(0.05)
+                time.sleep(feed.retry_s(self.token))
+            finally:
+                self._keep_servers()
+
+    def _keep_servers(self) -> None:
+        """Puts newly learnt servers into the token, and into its file for the next command."""
+        if servers.known_to(self.token) != self.token.servers:
+            before, self.token = self.token, servers.updated(self.token)
+            UserFolder.default().update_token(before, self.token)
 
     def ping(self) -> None:
         """Raises PoolDown or NotAllowed unless the pool answers to this token."""
@@ -121,6 +130,7 @@ class Session:
         It also returns a feed cursor from just before the request's facts.
         """
         answer, cursor = feed.ask(self.connection, request, self.notify)
+        self._keep_servers()
         if self.token.principal.role != "invitation":  # an invitation may not read the views
             with suppress(PoolDown):  # the request is durable, so the caller still gets its answer
                 queue = keys.progress(keys.QUEUE_VIEW)

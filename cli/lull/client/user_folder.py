@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from lull_events.host import identity
-from lull_events.host.files import joined_pools_folder
+from lull_events.host.files import joined_pools_folder, write_private
 from lull_events.model.access import Token, checked_name
 from lull_events.store.connection import LOCAL_POOL, NotAllowed, PoolDown, how_to_start
 from lull_formats.errors import LullError, did_you_mean
@@ -126,10 +126,17 @@ class UserFolder(NamedTuple):
         if not self.token_file(name).exists():
             return _vouched_for(name)
         token = Token.decode(self.token_file(name).read_text())
-        if self.stopped_marker(name).exists() or self._has_died(name, token):
+        is_only = not token.servers  # or else the other server may be the active one
+        if is_only and (self.stopped_marker(name).exists() or self._has_died(name, token)):
             how = "'lull server run'" if token.authority else how_to_start(name)
             raise PoolDown(f"pool '{name}' is not running. Start it with {how}.")
         return token
+
+    def update_token(self, before: Token, after: Token) -> None:
+        """Replaces the token's file, if it has one that can be written."""
+        with suppress(OSError, LullError):
+            if Token.decode((file := self.token_file(before.pool)).read_text()) == before:
+                write_private(file, after.encode().encode())
 
     def _has_died(self, pool: str, token: Token) -> bool:
         """Whether both Redis and the keeper are gone, so that there is no restart to wait for."""

@@ -17,6 +17,8 @@ NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
 # Resets all but the passwords, since managed machines may have fetched others for this user.
 _RESET = ("resetkeys", "resetchannels", "-@all", "clearselectors")
 _TOKEN_PREFIX = "lull1_"
+# A desktop's further rules in a pool with a standby. Redis 7.0 knows no WAITAOF.
+STANDBY_RULES = ("+waitaof", f"(+get %R~{keys.STANDBYS})", f"(+incr ~{keys.BARRIER})")
 
 
 class Principal(NamedTuple):
@@ -58,6 +60,7 @@ class Token(Struct, frozen=True, omit_defaults=True):
     principal: Principal
     secret: str
     authority: str = ""  # the PEM certificate that signs the pool's; empty without TLS
+    servers: tuple[str, ...] = ()  # of a pool with a standby, to try in place of `host`
 
     def __repr__(self) -> str:
         return f"<token of {self.principal} for pool {self.pool}>"

@@ -26,6 +26,15 @@ HOME_BYTES_PER_BATCH = 16 * 2**20  # the rest counts as lost, and is sent again
 ENTRIES_PER_INBOX = 200  # in one batch, so that one busy sender delays the others only so much
 MAX_BATCH_BYTES = 60 * 2**20  # Redis hangs up on an argument of over 64 MB
 
+APPEND_KEYS = (
+    keys.LOG,
+    keys.HEAD,
+    keys.ENVIRONMENTS,
+    keys.SAMPLES,
+    keys.EXACT_SAMPLES,
+    keys.ERASURE,
+    keys.STAGED,
+)
 _NOTIFICATIONS = "__keyspace@0__:"
 
 
@@ -191,16 +200,14 @@ class Store:
         packed = msgspec.msgpack.encode(plan)
         if len(packed) > MAX_BATCH_BYTES:
             raise BatchTooLarge(f"a batch of {len(packed):,} bytes is more than Redis takes.")
-        script_keys = (
-            keys.LOG,
-            keys.HEAD,
-            keys.ENVIRONMENTS,
-            keys.SAMPLES,
-            keys.EXACT_SAMPLES,
-            keys.ERASURE,
-        )
-        if not self._append.run(self.connection, script_keys, packed):
+        if not self._store(packed):
             raise Fenced(f"the log is no longer at position {batch.expected}.")
+
+    def finish_last_batch(self) -> None:
+        """Completes what an earlier scheduler has begun. One script leaves nothing half done."""
+
+    def _store(self, packed: bytes) -> bool:
+        return bool(self._append.run(self.connection, APPEND_KEYS, packed))
 
 
 def _feed_entry(appended: Appended, owner: str, text: str) -> tuple[str, ...]:

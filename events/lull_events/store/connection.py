@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 import hiredis
 
 from lull_events.model.access import Token
+from lull_events.store import servers
 from lull_formats.errors import LullError
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Connection:
 
     def __init__(self, token: Token, timeout_s: float = TIMEOUT_S) -> None:
         self.token = token
+        self.host = token.host  # in a pool with a standby, the server that was tried last
         self._timeout_s = timeout_s
         self._socket: socket.socket | None = None
         self._reader = hiredis.Reader()
@@ -122,18 +124,38 @@ class Connection:
         return messages + list(iter(self._reader.gets, False))
 
     def _open(self) -> socket.socket:
-        sock = socket.create_connection((self.token.host, self.token.port), self._timeout_s)
+        timeout_s = TIMEOUT_S if servers.has_standby(self.token) else self._timeout_s
+        sock = socket.create_connection((self.host, self.token.port), timeout_s)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return sock
 
     def _connect(self) -> socket.socket:
-        token = self.token
+        untried, tried = servers.hosts_for(self.token), []
+        while True:
+            self.host = untried[0]
+            try:
+                return self._log_in()
+            except OSError:
+                self.close()
+                tried.append(self.host)
+                # The handshake may have named further servers.
+                untried = [host for host in servers.hosts_for(self.token) if host not in tried]
+                if not untried:
+                    raise
+
+    def _log_in(self) -> socket.socket:
+        token, certificate = self.token, None
         self._socket = sock = self._open()
         if token.authority:
             trust = tls_context(token.authority)
-            self._socket = sock = trust.wrap_socket(sock, server_hostname=token.host)
+            self._socket = sock = trust.wrap_socket(sock, server_hostname=self.host)
+            servers.learn(token, certificate := sock.getpeercert())
         sock.sendall(_pack(("AUTH", str(token.principal), token.secret)))
         self._checked(self._receive(sock))
+        if certificate:
+            servers.note_active(token, self.host, certificate)
+        if servers.has_standby(token):
+            servers.notice_silence(sock)
         return sock
 
     def _receive(self, sock: socket.socket) -> Any:
@@ -158,9 +180,17 @@ class Connection:
         if self.token.authority:
             reason = getattr(error, "verify_message", reason)
             advice = "'lull doctor' may tell why."
+        if self.token.principal.role == "server" and "certificate required" in reason:
+            advice = "This server is not the active one: see 'lull server status'."
+        elif servers.has_standby(self.token):
+            hosts = " nor ".join(sorted(servers.known_to(self.token)))
+            return PoolDown(
+                f"pool '{self.token.pool}' has no active server that can be reached: neither "
+                f"{hosts} answers on port {self.token.port}. Tell its admin if this lasts."
+            )
         return PoolDown(
             f"pool '{self.token.pool}' is not running, or cannot be reached at "
-            f"{self.token.host}:{self.token.port} ({reason}). {advice}"
+            f"{self.host}:{self.token.port} ({reason}). {advice}"
         )
 
     def _checked(self, reply: Any) -> Any:
@@ -182,6 +212,9 @@ class Connection:
                 raise NotAllowed(f"{principal} may not do this in pool '{pool}'. Ask its admin.")
             case "LOADING" | "BUSY":
                 raise PoolDown(f"pool '{pool}' is still starting. Try again in a moment.")
+            case "READONLY" | "UNBLOCKED":
+                self.close()
+                raise PoolDown(f"pool '{pool}' is changing servers. Try again in a moment.")
             case "OOM" | "MISCONF":
                 raise RedisRefused(f"pool '{pool}' is out of memory or disk. Tell its admin.")
         raise RedisRefused(f"the Redis of pool '{pool}' answered: {reply}")

@@ -9,12 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from lull_events.model import facts, keys, requests
-from lull_events.model.access import Role
+from lull_events.model.access import Role, Token
 from lull_events.model.answers import Report
 from lull_events.model.facts import Logged
 from lull_events.model.members import Terms
 from lull_events.model.records import JobRecord
 from lull_events.model.requests import Request
+from lull_events.store import servers
 from lull_events.store.connection import Connection, PoolDown, how_to_start, xread
 
 ANSWER, FACT, FINAL_RECORD = "answer", "fact", "job"  # the fields of a feed's entries
@@ -46,6 +47,15 @@ class Answer(Struct, frozen=True, omit_defaults=True):
 class FeedEntry(NamedTuple):
     logged: Logged
     final_record: JobRecord | None  # set if the fact ended a single job
+
+
+def outage_s(token: Token) -> float:
+    """How long the pool may be away before it counts as down."""
+    return servers.TAKEOVER_S if servers.has_standby(token) else RESTART_S
+
+
+def retry_s(token: Token) -> float:
+    return 0.5 if servers.has_standby(token) else 0.05
 
 
 def read(
@@ -109,12 +119,12 @@ class _PendingRequest:
                     return answered
                 if self.connection.has_subscriber(keys.SCHEDULER_CHANNEL):
                     last_alive = time.monotonic()
-                elif time.monotonic() > last_alive + RESTART_S:
+                elif time.monotonic() > last_alive + outage_s(self.connection.token):
                     break
             except PoolDown as down:
-                if time.monotonic() > last_alive + RESTART_S:
+                if time.monotonic() > last_alive + outage_s(self.connection.token):
                     raise self.uncertain(str(down)) if self.maybe_sent else down from None
-                time.sleep(0.05)
+                time.sleep(retry_s(self.connection.token))
                 send_at = 0
             if not warned and last_alive > began + RESTART_S:
                 self.notify("The scheduler is slow to answer. Still waiting.")
@@ -143,7 +153,9 @@ class _PendingRequest:
         taken_back = self.connection.call("XDEL", self.principal.inbox, *self.entries)
         if answered := self.receive():
             return answered
-        if taken_back < len(self.entries) or self.connection.has_subscriber(keys.SCHEDULER_CHANNEL):
+        # A standby that takes over may still have the entries.
+        is_gone = taken_back == len(self.entries) and not servers.has_standby(self.connection.token)
+        if not is_gone or self.connection.has_subscriber(keys.SCHEDULER_CHANNEL):
             raise self.uncertain(f"the scheduler of pool '{pool}' did not answer in time.")
         raise PoolDown(
             f"the scheduler of pool '{pool}' is not running, so nothing was done. "

@@ -7,8 +7,11 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from urllib.parse import urlencode, urlsplit
 
 from lull_events.model import keys
+from lull_events.store import servers
 from lull_events.store.connection import Connection, PoolDown, how_to_start, tls_context
 from lull_formats.errors import LullError
+
+_COPYING_S = 3600.0  # an upload is answered once the standby has it too
 
 
 class WebRefused(LullError):
@@ -17,9 +20,9 @@ class WebRefused(LullError):
 
 def address_of(connection: Connection) -> tuple[str, int | None]:
     """The host and the port of the pool's web service."""
-    url, token = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()), connection.token
+    url, host = urlsplit((connection.call("GET", keys.WEB_URL) or b"").decode()), connection.host
     # On the server itself, its public name may lead elsewhere or nowhere.
-    return token.host if token.host.startswith("127.") else url.hostname or token.host, url.port
+    return host if host.startswith("127.") else url.hostname or host, url.port
 
 
 class Web:
@@ -42,6 +45,9 @@ class Web:
         """Makes a request. File errors from `body` or the caller's block pass through unchanged."""
         target = f"{path}?{urlencode(query, doseq=True, errors='replace')}"
         try:
+            if servers.has_standby(self._token):
+                self._http.connect()
+                servers.notice_silence(self._http.sock)
             try:
                 self._http.request(
                     method, target, body, {"Authorization": f"Bearer {self._token.for_web}"}
@@ -49,6 +55,8 @@ class Web:
             except (BrokenPipeError, ConnectionResetError):
                 if self._http.sock is None:
                     raise  # otherwise the server refused early, and its response says why
+            if servers.has_standby(self._token) and method != "GET":
+                self._http.sock.settimeout(_COPYING_S)
             response = self._http.getresponse()
             if response.status != 200:
                 problem = PoolDown if response.status >= 500 else WebRefused

@@ -45,6 +45,8 @@ class ServerFolder:
         self.authority = path / "authority.crt"
         self.authority_key = path / "authority.key"
         self.certificate = path / "server.pem"  # the TLS certificate and its private key
+        self.standing = path / "standing.json"  # only in a pool with a standby or a witness
+        self.peer_certificate = path / "peer.pem"  # by which those know this machine
         self.files = path / "files"  # jobs' inputs and outputs
         self.checkpoints = path / "checkpoints"
 

@@ -88,7 +88,7 @@ class Setup(Struct, frozen=True):
 
         def fixed(setup: Setup) -> object:
             return (
-                setup.token,
+                msgspec.structs.replace(setup.token, servers=()),
                 setup.filesystem,
                 setup.joined,
                 setup.settings.use_cgroups,

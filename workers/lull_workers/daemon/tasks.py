@@ -16,23 +16,37 @@ from kombu.transport import redis as kombu_redis
 from lull_events.model import keys
 from lull_events.model.access import Token
 from lull_events.model.orders import Order
-from lull_events.store.connection import tls_context
+from lull_events.store import servers
+from lull_events.store.connection import Connection, tls_context
+from lull_formats.errors import LullError
 
 
 class _TlsConnection(redis.Connection):
-    """Uses the TLS context of Lull's own client.
+    """Uses the TLS context of Lull's own client, and the server that it finds.
 
-    redis-py's would also trust the system's authorities, and from Python 3.13 on it refuses
+    redis-py's context would also trust the system's authorities, and from Python 3.13 on it refuses
     certificates that the client accepts.
     """
 
-    def __init__(self, authority: str, **options: Any) -> None:
+    def __init__(self, token: Token, **options: Any) -> None:
         super().__init__(**options)  # type: ignore[no-untyped-call]
-        self._authority = authority
+        self._token = token
 
     def _connect(self) -> socket.socket:
+        if servers.known_to(self._token):
+            self.host = self._active_server()
         with super()._connect() as plain:  # type: ignore[no-untyped-call]
-            return tls_context(self._authority).wrap_socket(plain, server_hostname=self.host)
+            if servers.has_standby(self._token):
+                servers.notice_silence(plain)
+            return tls_context(self._token.authority).wrap_socket(plain, server_hostname=self.host)
+
+    def _active_server(self) -> str:
+        try:
+            with Connection(self._token) as connection:
+                connection.call("PING")
+                return connection.host
+        except LullError as error:
+            raise redis.ConnectionError(str(error)) from None
 
 
 class _Channel(kombu_redis.Channel):
@@ -83,7 +97,7 @@ def consume_forever(
     app = Celery("lull", broker=f"redis://{login}@{token.host}:{token.port}/0")
     app.conf.update(
         broker_transport=f"{__name__}:{Transport.__name__}",
-        broker_use_ssl={"authority": token.authority} if token.authority else False,
+        broker_use_ssl={"token": token} if token.authority else False,
         lull_on_connection=on_connection,
         worker_pool="solo",
         worker_consumer=f"{__name__}:{LeanConsumer.__name__}",

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from lull_events.host import this_machine
 from lull_events.host.files import replace_file
 from lull_events.model import keys
+from lull_events.store import servers
 from lull_events.store.connection import Connection, PoolDown
 from lull_formats.config import Config, DesktopSettings, advice_on
 from lull_formats.config.published import (
@@ -116,11 +117,19 @@ def take_up(folder: Path) -> list[str]:
     return list(advice_on(config, settings))
 
 
+def _keep_servers(folder: Path) -> None:
+    """Stores where the pool's servers are, for the helpers and for the next worker."""
+    setup = Setup.read(folder)
+    if (token := servers.updated(setup.token)) != setup.token:
+        replace(setup, token=token).write(folder)
+
+
 def follow_forever(folder: Path, on_change: Callable[[], None]) -> NoReturn:
     connection, seen = Connection(Setup.read(folder).token, timeout_s=10), b"0-0"
     while True:
         try:
             before, seen = seen, fetch(connection, folder, seen)
+            _keep_servers(folder)
         except (LullError, OSError):
             seen = b"0-0"  # a pool that was restored may have an earlier one
             time.sleep(2)

@@ -17,7 +17,7 @@ from lull_events.host.identity import Identity
 from lull_events.model import requests
 from lull_events.model.access import Principal, Token, checked_name
 from lull_events.model.members import digest_of
-from lull_events.store import feed
+from lull_events.store import feed, servers
 from lull_events.store.connection import Connection, NotAllowed
 from lull_formats.errors import LullError
 from lull_workers.base.guest_names import is_guest_account
@@ -70,7 +70,7 @@ class TokenIssuer:
             )
         except LullError as error:
             return replace(self._identity, refusal=str(error))
-        return replace(self._identity, token=token)
+        return replace(self._identity, token=servers.updated(token))
 
     def _check(self, name: str, uid: int) -> None:
         if is_guest_account(name):

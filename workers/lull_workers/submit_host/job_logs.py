@@ -21,7 +21,7 @@ import msgspec
 from lull_events.model import keys
 from lull_events.model.access import Token
 from lull_events.model.records import Delivery
-from lull_events.store import job_logs, views
+from lull_events.store import job_logs, replication, views
 from lull_events.store.connection import Command, Connection, position_of
 from lull_formats.errors import LullError
 from lull_formats.joblog import END_OF_EVENT, for_each_job
@@ -198,6 +198,8 @@ class JobLogWriter:
         stream = keys.home(self._filesystem)
         block_s = 0.2 if self._appending or self._due_within(3000) else 3
         entries = self._connection.read_stream(stream, self._cursor, _PAGE, block_s)
+        if entries:
+            replication.secure(self._connection)  # or a standby would post their text again
         if not self._renewed_within(LOCK_MS * 2 // 3):
             return  # the desktop slept or stood still, and these may have been written since
         for self._cursor, (_, payload) in entries:
@@ -249,6 +251,8 @@ class JobLogWriter:
             commands.append(views.mark_progress(self._progress, position))
         if commands:
             self._connection.transaction(commands)
+        if written:
+            replication.secure(self._connection)
         self._marked = max(self._marked, position)
         for appending in done:
             del self._appending[log := appending.log]

@@ -2,9 +2,10 @@
 -- Commits one batch of the scheduler's, or nothing if the log has moved on without it.
 -- It runs when Redis is full too, since deleting inbox entries is what frees the memory.
 --
--- KEYS: the log, its head, the environments, the samples, the exact samples, the erasure.
+-- KEYS: the log, its head, the environments, the samples, the exact samples, the erasure, and the
+-- staged batch of a pool with a standby.
 -- ARGV: a commit._ScriptArgument as MessagePack.
-local log, head, environments, samples, exact_samples, erasure = unpack(KEYS)
+local log, head, environments, samples, exact_samples, erasure, staged = unpack(KEYS)
 local plan = cmsgpack.unpack(ARGV[1])
 
 local position = tonumber(redis.call('GET', head) or 0)
@@ -12,6 +13,7 @@ if position ~= plan.expected then
   return 0
 end
 
+redis.call('DEL', staged)
 if position == 0 then
   redis.call('HSET', erasure, 'erased', 0)
 end

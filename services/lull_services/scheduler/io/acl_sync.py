@@ -8,8 +8,12 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
-from lull_events.model.access import ANY_FILESYSTEM, Principal, acl_rules
+import msgspec
+
+from lull_events.model import keys
+from lull_events.model.access import ANY_FILESYSTEM, STANDBY_RULES, Principal, acl_rules
 from lull_events.model.members import Members
+from lull_events.store import replication
 from lull_events.store.connection import Command, Connection, RedisRefused
 
 # A used invitation keeps its ACL this long, to read its answer. Its other requests are refused.
@@ -17,10 +21,13 @@ _LAST_ANSWER_S = 30
 
 
 class AclSync:
-    def __init__(self, connection: Connection, founders: dict[Principal, str]) -> None:
+    def __init__(
+        self, connection: Connection, founders: dict[Principal, str], has_standby: bool = False
+    ) -> None:
         """`founders` have their digests from the server's folder."""
         self._connection = connection
         self._founders = founders
+        self._has_standby = has_standby
         self._granted: dict[Principal, set[str]] = {}
         self._ended: dict[Principal, float] = {}  # with the time to shut them out
 
@@ -35,10 +42,12 @@ class AclSync:
         for founder, digest in self._founders.items():
             wanted.setdefault(founder, set()).add(digest)
         commands: list[Command] = []
+        if self._has_standby:  # Redis does not replicate its ACLs
+            replication.put(self._connection, keys.MEMBERS, msgspec.json.encode(members))
         for principal, digests in wanted.items():
             had = self._granted.get(principal, set())
             if digests != had:
-                commands.append(_grant(members, principal, digests))
+                commands.append(_grant(members, principal, digests, self._has_standby))
             if had - digests:  # Redis checks a password only when a client connects
                 commands.append(("CLIENT", "KILL", "USER", str(principal)))
         for gone in self._granted.keys() - wanted.keys():
@@ -64,8 +73,10 @@ class AclSync:
                 self._connection.call("ACL", "SAVE")
 
 
-def _grant(members: Members, principal: Principal, digests: set[str]) -> Command:
+def _grant(members: Members, principal: Principal, digests: set[str], has_standby: bool) -> Command:
     machine = members.machines.get(principal.name) if principal.role == "desktop" else None
     rules = acl_rules(principal, ANY_FILESYSTEM if machine and not machine.terms.guest else "")
+    if principal.role == "desktop" and has_standby:
+        rules += STANDBY_RULES
     passwords = (f"#{digest}" for digest in sorted(digests))
     return ("ACL", "SETUSER", str(principal), "reset", "on", *passwords, *rules)

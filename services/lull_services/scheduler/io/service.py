@@ -14,6 +14,7 @@ from lull_events.store import log
 from lull_events.store.commit import ENTRIES_PER_INBOX, Batch, Fenced, InboxEntry, Store
 from lull_events.store.connection import NotAllowed, PoolDown, RedisRefused, count_fitting
 from lull_events.store.feed import Answer
+from lull_events.store.staging import StagingStore
 from lull_formats.config import PoolSettings
 from lull_formats.errors import InputError
 from lull_services.scheduler.core import Scheduler
@@ -65,8 +66,9 @@ def serve(folder: ServerFolder, show_alive: Callable[[], None]) -> None:
     if settings.founders is not None:
         Thread(target=flood_guard.watch_forever, args=(token,), daemon=True).start()
     while True:
-        store = Store(token)
+        store = StagingStore(token) if folder.standing.exists() else Store(token)
         try:
+            store.finish_last_batch()
             high_water.checked_head(folder, store.connection)
             loop = Loop(store, settings, snapshots, messages, show_alive, recorder)
             errors.clear()
@@ -127,7 +129,7 @@ class Loop:
         self._acl_sync = None
         if (founders := self._settings.founders) is not None:
             known = {who: sha for name, sha in founders.items() if (who := Principal.parse(name))}
-            self._acl_sync = AclSync(connection, known)
+            self._acl_sync = AclSync(connection, known, isinstance(self._store, StagingStore))
             self._acl_sync.start(state.members, self._store.principals())
         self._more_to_match = False
         self._tick_at = self._sweep_at = time.monotonic()
