@@ -1,7 +1,8 @@
 """Enables cgroup v2's controllers for the jobs' groups.
 
 Only the root group, or one without processes, can enable controllers for its children. So Lull's
-own processes move into a child group first.
+own processes move into a child group first. No process can enter such a group afterwards, not even
+the one with which systemd restarts a service. So a service's jobs always get a unit of their own.
 """
 
 import os
@@ -14,6 +15,14 @@ from lull_workers.system.linux.cgroup import ControlGroup
 
 _LEAF = "lull-processes"
 _WANTED = (b"cpu", b"cpuset", b"memory")
+_LIMITS = {
+    "MemoryMax": "memory.max",
+    "MemoryHigh": "memory.high",
+    "MemorySwapMax": "memory.swap.max",
+    "CPUQuota": "cpu.max",
+    "AllowedCPUs": "cpuset.cpus",
+}
+_NO_LIMITS = dict.fromkeys(_LIMITS, "")
 _LULLS_COMMAND = re.compile(rb"([^\0]*\0)?[^\0]*/lull\0|[^\0]*\0(-\w\0)*-m\0lull(_workers)?[.\0]")
 _ROUNDS = 5  # another of Lull's processes may fork while the group is being emptied
 
@@ -24,13 +33,17 @@ def unit_for(own: Location, name: str) -> Path | None:
     if top is None or job_marker.is_job(os.getpid()):
         return None
     left = [each for each in ancestors(own) if not top.is_relative_to(each.path)]
-    if any(map(_is_limited, left)):
+    limited = [Path(each.path) for each in left if _limits(each)]
+    if limited and not _own_service():
         return None
-    return top / f"{name}{systemd.SUFFIX}"
+    nearest_slice = next((each for each in limited if each.suffix == systemd.SLICE), top)
+    return nearest_slice / f"{name}{systemd.SUFFIX}"
 
 
 def base_in_unit(unit: Path) -> Location | None:
-    if not systemd.start(unit):
+    """Starts the jobs' unit, with the limits of the worker's service."""
+    service = _own_service()
+    if not systemd.start(unit, _NO_LIMITS | _limits(service) if service else {}):
         return None
     base = Location(str(unit), 2)
     _enable_controllers(ControlGroup(base), is_all_ours=True)
@@ -54,9 +67,21 @@ def ancestors(location: Location) -> list[ControlGroup]:
     ]
 
 
-def _is_limited(group: ControlGroup) -> bool:
-    settings = ("memory.max", "memory.high", "cpu.max", "cpuset.cpus")
-    return any(group.read(name)[:1].isdigit() for name in settings)
+def _own_service() -> ControlGroup | None:
+    """The group of the service whose main process this is."""
+    path = str(systemd.own_group()).removesuffix(f"/{_LEAF}")
+    is_main = os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
+    return ControlGroup(Location(path, 2)) if is_main and path.endswith(systemd.SUFFIX) else None
+
+
+def _limits(group: ControlGroup) -> dict[str, str]:
+    """The limits that are set on the group, as systemd's settings."""
+    values = {setting: group.read(file).decode().strip() for setting, file in _LIMITS.items()}
+    found = {setting: value for setting, value in values.items() if value[:1].isdigit()}
+    if "CPUQuota" in found:
+        quota, period = map(int, found["CPUQuota"].split())
+        found["CPUQuota"] = f"{max(round(100 * quota / period), 1)}%"
+    return found
 
 
 def _enable_controllers(base: ControlGroup, is_all_ours: bool) -> None:

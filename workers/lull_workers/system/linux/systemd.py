@@ -2,7 +2,7 @@
 
 A group's CPU weight counts only among its siblings. So the unit lies at the top of its manager's
 tree, beside the slices of the owner's programs. The worker and the supervisors stay outside it:
-they must be quick just when the owner is busy.
+they must be quick just when the owner is busy. If a slice limits the worker, the unit lies in it.
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lull_workers.system.linux import kernel
 
-SUFFIX = ".service"
+SUFFIX, SLICE = ".service", ".slice"
 _TREE = Path("/sys/fs/cgroup")
 _PATIENCE_S = 20
 
@@ -26,9 +26,17 @@ def manager_group() -> Path | None:
     return top if os.access(top / "cgroup.subtree_control", os.W_OK) else None
 
 
-def start(unit: Path) -> bool:
+def own_group() -> Path:
+    own = kernel.read("/proc/self/cgroup").partition(b"0::/")[2].rstrip(b"\n")
+    return _TREE / os.fsdecode(own)
+
+
+def start(unit: Path, limits: dict[str, str]) -> bool:
     """True if the unit's group is there, and this process may move its children into it."""
-    return _join(unit) and (unit.is_dir() or _run(unit))
+    if not (_join(unit) and (unit.is_dir() or _run(unit))):
+        return False
+    settings = [f"{name}={value}" for name, value in limits.items()]
+    return not settings or _call("systemctl", "set-property", "--runtime", unit.name, *settings)
 
 
 def stop(unit: Path) -> None:
@@ -38,7 +46,8 @@ def stop(unit: Path) -> None:
 def _run(unit: Path) -> bool:
     """Starts the unit with a sleeping process in it, since systemd removes an empty group."""
     settings = ("Type=exec", "Delegate=yes", "KillMode=process", "IOWeight=1")
-    words = [f"--unit={unit.name}", "--slice=-.slice", "--collect", "--description=Lull's jobs"]
+    parent = unit.parent.name if unit.parent.suffix == SLICE else f"-{SLICE}"
+    words = [f"--unit={unit.name}", f"--slice={parent}", "--collect", "--description=Lull's jobs"]
     words += [f"--property={setting}" for setting in settings]
     return any(
         _call("systemd-run", *words, f"--property=CPUWeight={weight}", "sleep", "infinity")
@@ -50,8 +59,7 @@ def _join(unit: Path) -> bool:
     """Has systemd move this process into its user's tree, which a login session lies outside of."""
 
     def is_inside() -> bool:
-        own = kernel.read("/proc/self/cgroup").partition(b"0::/")[2].rstrip(b"\n")
-        return (_TREE / os.fsdecode(own)).is_relative_to(unit.parent)
+        return own_group().is_relative_to(unit.parent)
 
     if is_inside():
         return True
