@@ -11,9 +11,12 @@ from lull.admin.join.joining import run_command
 
 _TEMPLATES = Path(__file__).parent / "units"
 _USUAL_PLACE = "/usr/local/bin/lull"
-_FILES = {
-    "lull-worker@.service": "etc/systemd/system",
-    "lull-watcher.desktop": "etc/xdg/autostart",
+_PACKAGES_PREFIX = "/usr/lib/lull"
+_PACKAGES_UNIT = "/lib/systemd/system/lull-worker@.service"
+_WATCHER = {"lull-watcher.desktop": "etc/xdg/autostart/lull-watcher.desktop"}
+_UNLESS_PACKAGED = {
+    "lull-worker@.service": "etc/systemd/system/lull-worker@.service",
+    "needrestart.conf": "etc/needrestart/conf.d/lull.conf",
 }
 _COMMANDS = "usr/local/bin"
 _LINKED = "usr/local/share/lull-links"  # the commands that joining linked, one on each line
@@ -32,11 +35,14 @@ class Installer(NamedTuple):
         return self.root == Path("/") and Path("/run/systemd/system").is_dir()
 
     def install(self, pool: str) -> None:
-        for name, folder in _FILES.items():
+        for name, path in _files().items():
             text = (_TEMPLATES / name).read_text().replace(_USUAL_PLACE, str(_scripts() / "lull"))
-            _write(self.root / folder / name, text)
-        self._link_commands()
-        _link(self._enabled(pool), Path("..", "lull-worker@.service"))
+            _write(self.root / path, text)
+        if _is_packaged():
+            _link(self._enabled(pool), Path(_PACKAGES_UNIT))
+        else:
+            self._link_commands()
+            _link(self._enabled(pool), Path("..", "lull-worker@.service"))
         if self.has_systemd:
             run_command("systemctl", "daemon-reload")
             run_command("systemctl", "reload-or-restart", _unit(pool))  # a reload keeps the jobs
@@ -78,8 +84,8 @@ class Installer(NamedTuple):
 
     def uninstall(self) -> None:
         """Removes what all pools share. Call it once the machine is in no pool any more."""
-        for name, folder in _FILES.items():
-            (self.root / folder / name).unlink(missing_ok=True)
+        for path in _files().values():
+            (self.root / path).unlink(missing_ok=True)
         needed = {"lull"} if (self.root / _SERVER_UNIT).exists() else set()
         for name in set(self._linked()) - needed:
             link = self.root / _COMMANDS / name
@@ -91,6 +97,15 @@ class Installer(NamedTuple):
 
     def _enabled(self, pool: str) -> Path:
         return self.root / "etc/systemd/system/multi-user.target.wants" / _unit(pool)
+
+
+def _is_packaged() -> bool:
+    """Whether this is Debian's package, which brings the unit and links the commands itself."""
+    return sys.prefix == _PACKAGES_PREFIX
+
+
+def _files() -> dict[str, str]:
+    return _WATCHER if _is_packaged() else _WATCHER | _UNLESS_PACKAGED
 
 
 def _unit(pool: str) -> str:
