@@ -18,6 +18,7 @@ from tests.system import manual
 from tests.system.manual import CHECKOUT, PAGES
 
 _AS_ROOT = "It changes the machine. test_shared_pool.py and test_server_account.py do the like"
+_IN_THE_VM = "tests/vm/test_package.py does it, in an emulated machine"
 _MAKE = {"make ": "It would start the suite again, or take minutes"}
 _INSTALLING = {
     "make ": "The suite runs in what it made. test_packaging.py installs, and runs the demo",
@@ -33,6 +34,7 @@ NOT_RUN = {
     },
     "bindings": {"lull compat ": "The program is the reader's. test_bindings.py runs one so"},
     "contributing": _MAKE,
+    "desktops": {"sudo ": _AS_ROOT, "(umask 077; sudo ": _AS_ROOT, "ansible-playbook ": _IN_THE_VM},
     "getting-started": _INSTALLING,
     "limits": {"The job needed": "A message", "systemd-run ": "It needs systemd"},
     "monitoring": dict.fromkeys(
@@ -45,7 +47,8 @@ NOT_RUN = {
     "security": {"sudo ": _AS_ROOT},
     "server": {
         "sudo ": _AS_ROOT,
-        "(umask 077; sudo ": _AS_ROOT,
+        "make deb": _IN_THE_VM,
+        "ansible-playbook ": _IN_THE_VM,
         "maxmemory-policy ": "Settings for Redis, which the tests of a site's Redis use",
         "printf 'LULL_HOST": "It is for compose",
         "docker compose ": "It needs Docker. test_compose.py runs what the container would",
