@@ -57,6 +57,13 @@ def discard(ranges: Ranges, proc: int) -> None:
         ranges[index : index + 1] = [(a, b) for a, b in ((start, proc), (proc + 1, stop)) if a < b]
 
 
+def take_out(ranges: Ranges, removed: Ranges) -> None:
+    """Like `without`, but in place, and it visits only the ranges near the removed ones."""
+    first = max(_last_starting_by(ranges, removed[0][0]), 0)
+    after = _last_starting_by(ranges, removed[-1][1]) + 1
+    ranges[first:after] = without(ranges[first:after], removed)
+
+
 def add(ranges: Ranges, proc: int) -> None:
     index = _last_starting_by(ranges, proc)
     if index >= 0 and proc < ranges[index][1]:

@@ -308,7 +308,9 @@ class Scheduler:
         """Starts the jobs that can start. True if there may be more after this batch's commit."""
         self._continue_changes(now, time_is_up)
         self._move_workflows(now)
-        more = self._match(now, time_is_up) or self._unfinished.has_work
+        self._matchmaker.waiting.queue_more()
+        more = self._match(now, time_is_up)
+        more |= self._unfinished.has_work or self._matchmaker.waiting.has_more_to_queue
         position = self.state.position
         self._move_workflows(now)
         self._engine.homes.send(now.steady_ms)

@@ -211,10 +211,7 @@ def _store(state: PoolState, cluster: int, step: Step) -> None:
     if not left:
         return
     queued = state.procs[cluster]
-    if step.job_count == 1:
-        ids.discard(queued, left[0][0])
-    else:
-        queued[:] = ids.without(queued, left)
+    ids.take_out(queued, left)
     if not queued:
         del state.procs[cluster], state.clusters[cluster]
         state.alike.pop(cluster, None)

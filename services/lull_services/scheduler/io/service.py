@@ -18,7 +18,7 @@ from lull_events.store.staging import StagingStore
 from lull_formats.config import PoolSettings
 from lull_formats.errors import InputError
 from lull_services.scheduler.core import Scheduler
-from lull_services.scheduler.io import flood_guard
+from lull_services.scheduler.io import flood_guard, turns
 from lull_services.scheduler.io.acl_sync import AclSync
 from lull_services.scheduler.io.celery_messages import CeleryMessages
 from lull_services.scheduler.io.claims import Claims
@@ -52,11 +52,6 @@ def _now() -> Now:
 def _booted_ms(now: Now) -> int:
     """The wall time of the boot. Setting the clock changes it, and sleeping does not."""
     return now.wall_ms - time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
-
-
-def _deadline_in(seconds: float) -> TimeIsUp:
-    deadline = time.monotonic() + seconds
-    return lambda: time.monotonic() > deadline
 
 
 def serve(folder: ServerFolder, show_alive: Callable[[], None]) -> None:
@@ -99,6 +94,7 @@ class Loop:
         self._recorder = recorder
         self._claims = Claims(store.connection)
         self._unread: set[Principal] = set()
+        self._parsing = turns.Parsing()
         self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
         self._stats = ServerStatsWriter(store.connection)
         self._booted_ms = _booted_ms(_now())
@@ -152,35 +148,45 @@ class Loop:
             self._save_snapshot()
 
     def _next_entries(self) -> list[InboxEntry]:
-        has_work = self._unread or self._more_to_match
+        has_work = self._unread - self._parsing.senders or self._more_to_match
         wait_s = 0 if has_work else max(self._tick_at - time.monotonic(), 0)
+        wait_s = min(wait_s, turns.POLL_S) if self._unread else wait_s
         self._unread |= self._store.wait_for_senders(wait_s)
         if time.monotonic() >= self._sweep_at:
             self._unread |= self._store.principals()
             self._sweep_at = time.monotonic() + SWEEP_S
             if self._acl_sync:
                 self._acl_sync.delete_expired()
-        entries = self._store.read_inboxes(self._unread)
+        parsing = self._parsing.senders
+        found = self._store.read_inboxes(self._unread - parsing)
+        entries = self._parsing.ready(found)
         sizes = (len(entry.fields[1]) for entry in entries)
         taken = 1 if self._suspects else count_fitting(sizes, REQUEST_BYTES_PER_BATCH)
         self._suspects = max(self._suspects - 1, 0)
-        read = Counter(entry.sender for entry in entries)
-        self._unread = {sender for sender in read if read[sender] == ENTRIES_PER_INBOX}
-        self._unread.update(entry.sender for entry in entries[taken:])
+        read = Counter(entry.sender for entry in found)
+        self._unread = parsing | {sender for sender in read if read[sender] == ENTRIES_PER_INBOX}
+        self._unread.update(read - Counter(entry.sender for entry in entries[:taken]))
         return entries[:taken]
+
+    def _budget(self, most_s: float) -> TimeIsUp:
+        def a_user_waits() -> bool:
+            self._unread |= self._store.wait_for_senders(0)
+            return any(one.role != "desktop" for one in self._unread - self._parsing.senders)
+
+        return turns.budget(most_s, a_user_waits)
 
     def _decide_and_commit(self, entries: list[InboxEntry]) -> None:
         now = _now()
         booted_ms = _booted_ms(now)
         if abs(booted_ms - self._booted_ms) >= LEAST_JUMP_MS:
             self.scheduler.clock_was_set(booted_ms - self._booted_ms, now)
-        self._handle(entries, now, _deadline_in(EXPLAINING_S))
+        self._handle(entries, now, self._budget(EXPLAINING_S))
         if time.monotonic() >= self._tick_at:
             self.scheduler.tick(now)
             self._tick_at = time.monotonic() + TICK_S
             self._show_alive()
-        self._more_to_match = self.scheduler.match(now, _deadline_in(MATCHING_S))
-        self.scheduler.warn_submitters(now, _deadline_in(EXPLAINING_S))
+        self._more_to_match = self.scheduler.match(now, self._budget(MATCHING_S))
+        self.scheduler.warn_submitters(now, self._budget(EXPLAINING_S))
         batch, orders = self.scheduler.take_output()
         about_members = any(isinstance(one.logged.fact, AboutMembers) for one in batch.facts)
         if self._acl_sync and about_members:

@@ -1,5 +1,6 @@
 """Splits a job's Requirements into clauses that can be evaluated one by one."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,13 +23,20 @@ class Clause(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _split_clauses(requirements: Expr, capacities: tuple[str, ...] = ()) -> list[Expr]:
+def text_of(expr: Expr) -> str:
+    return classad.unparse(expr.tree)
+
+
+@lru_cache(maxsize=256)
+def _split_clauses(requirements: Expr) -> list[Expr]:
     nodes = list(split(requirements.tree))
-    if len(nodes) > MOST_CLAUSES:
-        nodes = [requirements.tree]
-    nodes += (classad.parse(f"TARGET.{name} >= Request{name}").tree for name in capacities)
-    distinct = {classad.unparse(node).lower(): node for node in nodes}
-    return [classad.compile_tree(node) for node in distinct.values()]
+    if len(nodes) > MOST_CLAUSES or nodes[0] is requirements.tree:
+        return [requirements]
+    return _distinct(map(classad.compile_tree, nodes))
+
+
+def _distinct(exprs: Iterable[Expr]) -> list[Expr]:
+    return list({text_of(expr).lower(): expr for expr in exprs}.values())
 
 
 def demands_of(job: Ad) -> list[Clause]:
@@ -41,7 +49,8 @@ def clauses_of(job: Ad) -> list[Clause]:
     asked = (
         name for key, name in _CAPACITY.items() if key in job and classad.lookup(key, job) != 0
     )
+    capacities = (classad.parse(f"TARGET.{name} >= Request{name}") for name in asked)
     return [
         Clause(expr, _TRANSIENT.isdisjoint(classad.attributes_read(classad.names_in(expr), job)))
-        for expr in _split_clauses(job["requirements"], tuple(asked))
+        for expr in _distinct([*_split_clauses(job["requirements"]), *capacities])
     ]

@@ -10,6 +10,7 @@ from lull_events.model.records import ClusterRecord, JobRecord, PoolState
 from lull_formats import classad, policy, resources, slotless
 from lull_formats.submit import DEFAULT_DISK
 from lull_formats.submit.pinning import PIN_FLAGS
+from lull_services.scheduler.matching.clauses import text_of
 from lull_services.scheduler.matching.limits import needs_of
 
 # The job's attributes that matching reads. Their expressions lead to the others.
@@ -94,7 +95,7 @@ class JobClass:
         """A cache key for the expression and all that it may read of the job."""
         reads = classad.attributes_read(classad.names_in(expr) | self.named_by_machines, self.ad)
         known = sorted(item for item in self.texts.items() if "*" in reads or item[0] in reads)
-        return sys.intern(repr((classad.unparse(expr.tree), known)))
+        return sys.intern(repr((text_of(expr), known)))
 
     @classmethod
     def of(cls, cluster: ClusterRecord, job: JobRecord) -> "JobClass":

@@ -17,7 +17,9 @@ from lull_services.scheduler.part import TimeIsUp
 # The lookahead queues the runnable jobs that the window would hide.
 WINDOW = 2000
 _WINDOW_CHARACTERS = 200_000  # of expressions to parse for one window
-_MOST_GROUPED = 100_000  # ranges between two checks of the deadline
+_WORK_PER_TURN = 1000  # in queued ranges; the rest of a window is queued in later turns
+_WORK_PER_CLASS = 10
+_MOST_GROUPED = 1000  # ranges between two checks of the deadline
 _SLOT_ATTRIBUTES = ("*", "slotid", "name")
 _SERVICES, _PORT_SUFFIX = resources.SERVICES.lower(), resources.PORT_SUFFIX.lower()
 
@@ -28,6 +30,10 @@ class _Significant(NamedTuple):
     table: Table  # the ads for which this was computed
     names: list[str]  # the attributes that vary, and that an expression reads
     by_number: bool  # an expression reads the job's own number
+
+
+_Windows = Iterator[list[JobRange]]
+_Resume = tuple[int, list[JobRange]]  # a cluster, and what still waits of its earlier windows
 
 
 class Waiting:
@@ -58,11 +64,14 @@ class Waiting:
         self._significant: dict[int, _Significant] = {}  # by cluster
         # For each windowed cluster: its further windows, a range for each queued distinct job, and
         # the number of those at which the next window is queued.
-        self._backlog: list[tuple[Iterator[list[JobRange]], list[JobRange], int]] = []
+        self._backlog: list[tuple[_Windows, list[JobRange], int]] = []
+        self._paused: dict[_Windows, _Resume] = {}  # inside a window, in the order of their turns
         self._held_back: dict[int, int] = {}  # the first such job of each throttled cluster
         self._skipped: dict[int, ids.Ranges] = {}  # its jobs that no machine would take
         for cluster in state.clusters.values():
             self.add_cluster(cluster)
+        while self.has_more_to_queue:
+            self.queue_more()
         for job in state.jobs.values():
             if job.status == "idle" and job.attempts:
                 self.add_again(job)
@@ -81,6 +90,7 @@ class Waiting:
     def reclassify(self, cluster: ClusterRecord) -> None:
         """Sorts a cluster's jobs into classes again, since an edit may have changed any."""
         self._backlog = [entry for entry in self._backlog if entry[1][0].cluster != cluster.id]
+        self._paused = {one: at for one, at in self._paused.items() if at[0] != cluster.id}
         for job_class in self._classes_of.pop(cluster.id, ()):
             job_class.ranges = sorted(
                 jobs for jobs in job_class.ranges if jobs.cluster != cluster.id
@@ -152,8 +162,23 @@ class Waiting:
         for first, end in procs:
             self._behind[cluster.id][first:end] = b"\1" * (end - first)
         windows = self._windows(cluster, ids.without(procs, self._skipped.get(cluster.id, [])))
+        self._go_on(windows, cluster.id, [])
+
+    def _go_on(self, windows: _Windows, cluster: int, waiting: list[JobRange]) -> None:
+        """Queues the next window, or as much of it as one turn may."""
         if window := next(windows, None):
-            self._backlog.append((windows, window, len(window) // 2))
+            self._backlog.append((windows, waiting + window, len(window) // 2))
+        elif window is not None:
+            self._paused[windows] = cluster, waiting
+
+    @property
+    def has_more_to_queue(self) -> bool:
+        return bool(self._paused)
+
+    def queue_more(self) -> None:
+        """Does a turn's work on a window that is partly queued."""
+        if windows := next(iter(self._paused), None):
+            self._go_on(windows, *self._paused.pop(windows))
 
     def windowed_clusters(self) -> set[int]:
         """The clusters that have jobs behind their window."""
@@ -185,9 +210,12 @@ class Waiting:
             self._put(job_class, jobs._replace(negative_priority=-priority))
 
     def _windows(self, cluster: ClusterRecord, procs: ids.Ranges) -> Iterator[list[JobRange]]:
-        """Queues the jobs, pausing after each WINDOW distinct ones. Yields a range for each."""
+        """Queues the jobs, and after each WINDOW distinct ones yields a range for each.
+
+        It yields an empty list after a turn's work.
+        """
         known: dict[object, tuple[JobClass, JobRange]] = {}
-        characters = 0
+        characters = work = 0
         ordered = _by_priority(cluster, procs)
         for key_of, first, end in self._equivalent(cluster, ordered, only_waiting=True):
             if key_of not in known:
@@ -201,8 +229,12 @@ class Waiting:
                 characters += sum(len(text) for text in own if not classad.is_plain_string(text))
                 job_class, priority = self._classify(cluster, _new_job(cluster, first))
                 known[key_of] = job_class, JobRange(-priority, cluster.id, first, end, 0)
+                work += _WORK_PER_CLASS
             job_class, jobs = known[key_of]
             self._put(job_class, jobs._replace(first=first, stop=end))
+            if (work := work + 1) >= _WORK_PER_TURN:
+                yield []
+                work = 0
 
     def _put(self, job_class: JobClass, jobs: JobRange) -> None:
         heapq.heappush(job_class.ranges, jobs)
@@ -220,8 +252,8 @@ class Waiting:
             waiting = [jobs for jobs in ranges if jobs.is_waiting(self._state)]
             if len(waiting) > few:
                 self._backlog.append((windows, waiting, few))
-            elif window := next(windows, None):
-                pending.append((windows, waiting + window, len(window) // 2))
+            else:
+                self._go_on(windows, ranges[0].cluster, waiting)
 
     def add_again(self, job: JobRecord) -> None:
         cluster, proc = ids.split_id(job.id)
@@ -236,6 +268,8 @@ class Waiting:
         return {who: classes for who, classes in found.items() if classes}
 
     def drop_empty_classes(self) -> None:
+        if self._paused:
+            return  # such a window still adds to its classes
         self.classes = {key: one for key, one in self.classes.items() if one.first(self._state)}
         self._by_user = self.by_user()
         self.slotless = [one for one in self.slotless if one.ranges]
