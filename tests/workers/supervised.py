@@ -91,8 +91,7 @@ class Supervised:
     def close(self):
         self.end_all()
         spawner = self.supervisors.starter._spawner
-        for link, _ in self.supervisors.starter._idle:
-            link.close()
+        self.supervisors.starter.end_idle()
         for link in (self.supervisors.starter._listener, self.supervisors.starter._to_spawner):
             link.close()
         spawner.wait()

@@ -63,6 +63,7 @@ class Assignment(Struct, frozen=True):
     masks: list[list[int]] = []  # if it is pinned, the CPUs of each task
     is_movable: bool = False  # CRIU may dump it
     disk_kb: int = 0  # its limit, if it has stated one
+    was_queued: bool = False  # the scheduler learns of its start only from this desktop
 
     @property
     def key(self) -> Key:
@@ -177,6 +178,7 @@ class LaunchSpec(Struct, frozen=True):
     scratch_mounts: list[str] = []
     group: str = ""  # its primary group, if not its account's usual one
     is_encrypted: bool = False
+    is_short: bool = False  # it is expected to be, as the jobs before it were
 
     @property
     def is_isolated(self) -> bool:

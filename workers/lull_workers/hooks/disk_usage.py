@@ -14,6 +14,8 @@ from lull_workers.system import disk
 
 
 class DiskUsage(Hook):
+    leaves_process_alone = True
+
     def after_exit(self, spec: LaunchSpec, report: Ended, waiter: Waiter) -> Ended:
         taken_kb = disk.used_kb(scratch.folders_of(spec))
         report = replace(report, usage=report.usage + Usage(peak_disk_kb=taken_kb))

@@ -17,6 +17,8 @@ _PATIENCE_S = 1.0
 
 
 class ForkingErrorTail(Hook):
+    leaves_process_alone = True
+
     def after_exit(self, spec: LaunchSpec, report: Ended, waiter: Waiter) -> Ended:
         return replace(report, stderr=end_of(spec.stderr, spec.account))
 

@@ -16,6 +16,9 @@ class Waiter(Protocol):
 class Hook:
     """Work around a job. Every step is optional."""
 
+    # True promises that its steps before a start change nothing of the process that they run in.
+    leaves_process_alone = False
+
     def before_start(self, spec: LaunchSpec) -> Outcome | None:
         """Runs with the worker's rights. An outcome ends the attempt.
 
@@ -41,6 +44,7 @@ class Hooks(Hook):
 
     def __init__(self, hooks: Sequence[Hook]) -> None:
         self._hooks = hooks
+        self.leaves_process_alone = all(hook.leaves_process_alone for hook in hooks)
 
     def before_start(self, spec: LaunchSpec) -> Outcome | None:
         return next(filter(None, (hook.before_start(spec) for hook in self._hooks)), None)

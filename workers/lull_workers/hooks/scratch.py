@@ -22,6 +22,8 @@ _CACHE_VARIABLES = ("APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
 
 
 class Scratch(Hook):
+    leaves_process_alone = True
+
     def before_start(self, spec: LaunchSpec) -> None:
         if spec.transfer:  # the transfer has made the folder
             return

@@ -34,6 +34,11 @@ def for_job(spec: LaunchSpec, table: Table) -> type[Runtime]:
     return _combine(tuple(path for path, is_needed in table if is_needed(spec)))
 
 
+def is_plain(spec: LaunchSpec, table: Table) -> bool:
+    """Whether the job needs nothing but the last row."""
+    return not any(is_needed(spec) for _, is_needed in table[:-1])
+
+
 def probe(machine: Machine, table: Table) -> Capability:
     """What all the runtimes together can do here."""
     found = Capability({}, {})

@@ -173,6 +173,11 @@ class Runtime(ABC):
         """Called once, before the job is asked to end."""
 
     @property
+    def may_have_begun(self) -> bool:
+        """Whether the program may be running although its start has not been told yet."""
+        return False
+
+    @property
     def is_taking_last_image(self) -> bool:
         """Whether the job is stopped for a checkpoint, and will not run here again."""
         return False

@@ -7,8 +7,9 @@ import errno
 import os
 import signal
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
 
 from msgspec import Struct
@@ -65,11 +66,21 @@ def declining_on_error(failures: int, doing: str) -> Iterator[None]:
 def prepare(context: Context, failures: int) -> None:
     """Makes this fork the job's first process, and runs the hooks. A failure ends the process."""
     with declining_on_error(failures, "prepare the job"):
-        die_with_parent()
-        signal.set_wakeup_fd(-1)
-        for ignored in _MAYBE_IGNORED:
-            signal.signal(ignored, signal.SIG_DFL)
-        os.setsid()
+        detach()
+    run_hooks(context, failures)
+
+
+def detach() -> None:
+    """Gives a fork of the supervisor its own session, and the signals that a program expects."""
+    die_with_parent()
+    signal.set_wakeup_fd(-1)
+    for ignored in _MAYBE_IGNORED:
+        signal.signal(ignored, signal.SIG_DFL)
+    os.setsid()
+
+
+def run_hooks(context: Context, failures: int) -> None:
+    with declining_on_error(failures, "prepare the job"):
         job_marker.set_mark(context.spec.mark)
         if failure := context.hooks.before_start(context.spec):
             fail(failures, failure)
@@ -85,14 +96,36 @@ def execute(
     context: Context, failures: int, *last_steps: Callable[[Exec], None], goes_on: bool = False
 ) -> NoReturn:
     """Becomes the job's user and then its program. One that `goes_on` adds to its output."""
-    spec, job_cgroups = context.spec, context.cgroups
+    try:
+        enter = partial(enter_cgroups_at_idle_priority, context.cgroups)
+        _start(context, failures, last_steps, goes_on, enter, os.execve)
+    finally:
+        os._exit(127)
+
+
+def spawn(context: Context, failures: int, *last_steps: Callable[[Exec], None]) -> int:
+    """Starts the program as a child of this process, which is in the job's groups already."""
+    start = partial(os.posix_spawn, setsid=True, setsigmask=())
+    return _start(context, failures, last_steps, False, lambda: None, start)
+
+
+def _start(
+    context: Context,
+    failures: int,
+    last_steps: Iterable[Callable[[Exec], None]],
+    goes_on: bool,
+    enter_cgroups: Callable[[], None],
+    start: Callable[[str, list[str], dict[str, str]], int],
+) -> int:
+    """A failure ends the process."""
+    spec = context.spec
     call = Exec(spec.argv, spec.environment, failures)
     code, doing = 0, "prepare the job"
     try:
         for step in context.first_steps:
             step(call)
         if spec.account is not None:
-            _enter_cgroups_at_idle_priority(job_cgroups)  # while it still may
+            enter_cgroups()  # while it still may
             code, doing = CANNOT_EXECUTE, f"run as the user '{spec.account}'"
             accounts.become(spec.account, is_admitted=True, group=spec.group)
             die_with_parent()
@@ -113,16 +146,17 @@ def execute(
         stderr = _open_output(spec.stderr, goes_on)
         for number, descriptor in enumerate((stdin, stdout, stderr)):
             os.dup2(descriptor, number)
+            os.close(descriptor)
 
         code, doing = 0, "enter the job's control groups"
         if spec.account is None:
-            _enter_cgroups_at_idle_priority(job_cgroups)
+            enter_cgroups()
         doing = "start the job's processes"
         for step in last_steps:
             step(call)
 
         code, doing = CANNOT_EXECUTE, f"execute '{call.argv[0]}'"
-        os.execve(call.argv[0], call.argv, call.environment)
+        return start(call.argv[0], call.argv, call.environment)
     except BaseException as error:
         number = getattr(error, "errno", None) or 0
         cause = f"{os.strerror(number)} (errno {number})" if number else str(error)
@@ -133,11 +167,9 @@ def execute(
         reason = f"Failed to {doing[:1500]}: {cause[:400]}"
         # Up to the first code, the fault is the machine's and not the job's.
         fail(call.failures, Unstartable(reason, code, number) if code else Declined(reason))
-    finally:
-        os._exit(127)
 
 
-def _enter_cgroups_at_idle_priority(job_cgroups: JobCgroups) -> None:
+def enter_cgroups_at_idle_priority(job_cgroups: JobCgroups) -> None:
     job_cgroups.enter()
     priority.lower_session()
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import NoReturn
 
 import msgspec
+from msgspec.structs import replace
 
 from lull_events.model import requests
 from lull_events.model.measures import Usage
@@ -42,14 +43,12 @@ class PlainRuntime(Runtime):
             group("cpu"), group("cpuset"), spec.cpus, spec.slot, bool(spec.masks)
         )
         self.processes = self.cgroups.process_tree()
-        self.helpers = HelperProcesses(
-            lambda: self.pids() | {self._relay.pid if self._relay else 0}
-        )
+        self.helpers = HelperProcesses(lambda: self.pids() | {self.relay.pid if self.relay else 0})
         self.leader = 0  # the job's first process, until it has been reaped
-        self._relay: Relay | None = None
+        self.relay: Relay | None = None
         self._failures: int | None = None  # a pipe that closes when the program has started
         self._paging = _thread.allocate_lock()
-        self._reaped = Usage()
+        self.reaped = Usage()
         self._shells = ShellListener((spec.job, spec.attempt))
 
     def start(self) -> None:
@@ -57,6 +56,11 @@ class PlainRuntime(Runtime):
         self.cgroups.create()
         self.memory.impose()
         self.processors.impose()
+        self.create_process()
+
+    # The steps of a start, which other runtimes change.
+
+    def create_process(self) -> None:
         self._failures, failures = os.pipe()
         try:
             self.leader = self.fork()
@@ -69,11 +73,9 @@ class PlainRuntime(Runtime):
         finally:
             os.close(failures)
 
-    # The steps of a start, which other runtimes change.
-
     def prepare(self) -> None:
         if output := Relay.if_needed(self.spec):
-            self._relay, self.cgroups.spared = output, output.pid
+            self.relay, self.cgroups.spared = output, output.pid
             self.processes = self.cgroups.process_tree()
 
     def fork(self) -> int:
@@ -81,9 +83,7 @@ class PlainRuntime(Runtime):
 
     def run_child(self, failures: int) -> NoReturn:
         launch.prepare(self.context, failures)
-        launch.execute(
-            self.context, failures, partial(relay.connect, self._relay), self.before_exec
-        )
+        launch.execute(self.context, failures, partial(relay.connect, self.relay), self.before_exec)
 
     def before_exec(self, call: Exec) -> None:
         """The last step in the job's own process, at each start. It may change the call."""
@@ -125,9 +125,8 @@ class PlainRuntime(Runtime):
         """Reaps a process and counts its usage. False if none has ended."""
         pid, status, used = os.wait4(pid, options)
         if pid:
-            user_ms, system_ms = round(used.ru_utime * 1000), round(used.ru_stime * 1000)
-            is_relay = self._relay and pid == self._relay.pid
-            self._reaped += Usage(0, user_ms, system_ms, 0 if is_relay else used.ru_maxrss)
+            usage, is_relay = cpu_time.usage_in(used), self.relay and pid == self.relay.pid
+            self.reaped += replace(usage, peak_memory_kb=0) if is_relay else usage
             if pid == self.leader:
                 self.leader = 0
                 self.observer.note_end(self.outcome_of(os.waitstatus_to_exitcode(status)))
@@ -151,7 +150,7 @@ class PlainRuntime(Runtime):
 
     def _used_by(self, pids: set[int]) -> Usage:
         alive = cpu_time.of(pids | {self.leader}) if self.leader else Usage()
-        return self._reaped + alive + Usage(peak_memory_kb=self.memory.peak_kb)
+        return self.reaped + alive + Usage(peak_memory_kb=self.memory.peak_kb)
 
     # Letting the job's user in.
 
@@ -242,20 +241,26 @@ class PlainRuntime(Runtime):
     def finish(self, wait: Callable[[int], bool], was_interrupted: bool) -> Unstartable | None:
         self._close_failures()
         self._shells.close()
-        lost_output = self._end_relay(self._relay, wait) if self._relay else None
+        lost_output = self._end_relay(self.relay, wait) if self.relay else None
         self.cgroups.spared = 0
+        self.kill_leftovers()
+        self._paging.acquire()
+        has_traces = was_interrupted or self.processors.is_narrowed or self.memory.has_leftovers()
+        if has_traces or not self.observer.has_started:
+            self.dispose_cgroups()  # the next job gets fresh ones
+        self.helpers = HelperProcesses(set)
+        return lost_output
+
+    def kill_leftovers(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while True:
                 if not self.reap(os.WNOHANG):
                     self.processes.kill()
                     Descendants().kill()  # a job with root's rights can leave its groups
                     self.reap(0)
-        self._paging.acquire()
-        has_traces = was_interrupted or self.processors.is_narrowed or self.memory.has_leftovers()
-        if has_traces or not self.observer.has_started:
-            self.cgroups.dispose()  # the next job gets fresh ones
-        self.helpers = HelperProcesses(set)
-        return lost_output
+
+    def dispose_cgroups(self) -> None:
+        self.cgroups.dispose()
 
     def _end_relay(self, output: Relay, wait: Callable[[int], bool]) -> Unstartable | None:
         """Waits until the job's output is in its files."""

@@ -72,10 +72,13 @@ def is_needed(spec: LaunchSpec) -> bool:
 
 def connect(relay: Relay | None, _call: object) -> None:
     """In the job's process: hands its output files to the relay, and prints into pipes instead."""
-    if relay is None:
-        return
+    if relay:
+        connect_to(relay.job_end, _call)
+
+
+def connect_to(job_end: socket.socket, _call: object) -> None:
     for stream, pipe, file in _swap_for_pipes():
-        socket.send_fds(relay.job_end, [bytes([stream])], [pipe, file])
+        socket.send_fds(job_end, [bytes([stream])], [pipe, file])
         os.close(pipe)
         os.close(file)
 

@@ -264,7 +264,7 @@ class Supervisor:
 
     def _keep_frozen(self, cause: PauseCause) -> None:
         if self._frozen_since_ms is None:
-            if self.has_started or self._has_helpers:
+            if self.has_started or self._has_helpers or self._runtime.may_have_begun:
                 self._freeze(cause)
         elif self.has_started and self._strays_at_ms and self._now_ms() >= self._strays_at_ms:
             self._strays_at_ms = None

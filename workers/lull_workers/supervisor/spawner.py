@@ -11,13 +11,16 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 from lull_workers import hooks, runtimes
 from lull_workers.base import protocol
 from lull_workers.base.protocol import LaunchSpec, Link
-from lull_workers.runtimes import plain  # noqa: F401  # loaded once, for all the forks
-from lull_workers.runtimes.interface import Context
+from lull_workers.runtimes.interface import Context, Runtime
+from lull_workers.runtimes.series import SeriesRuntime
+from lull_workers.runtimes.series_parent import SeriesParent
 from lull_workers.supervisor.loop import Supervisor
 from lull_workers.supervisor.signals import Signals
 from lull_workers.supervisor.worker_link import WorkerLink
@@ -59,15 +62,18 @@ def _supervise(first_link: socket.socket) -> None:
     first_link.settimeout(1)
     link: socket.socket | None = first_link
     job_cgroups = JobCgroups(None)
+    series = SeriesParent(partial(hooks.for_job, table=hooks.LINUX))
     while link and (assigned := _next_attempt(link, signals)):
         spec, journal = assigned
         if spec.cgroup_paths != job_cgroups.cgroup_paths:
+            series.stop()
             job_cgroups.dispose()
             job_cgroups = JobCgroups(spec.cgroup_paths)
         worker = WorkerLink((spec.job, spec.attempt), link, _connect, journal)
-        _run(spec, job_cgroups, worker, signals)
+        _run(spec, job_cgroups, series, worker, signals)
         os.close(journal)
         link = cast(socket.socket | None, worker.link)
+    series.stop()
     job_cgroups.dispose()
 
 
@@ -75,8 +81,18 @@ def _connect() -> Link:
     return local_socket.connect(protocol.SOCKET_NAME, timeout_s=1, kind=socket.SOCK_SEQPACKET)
 
 
-def _run(spec: LaunchSpec, cgroups: JobCgroups, worker: WorkerLink, signals: Signals) -> None:
-    its_hooks, runtime = hooks.for_job(spec, hooks.LINUX), runtimes.for_job(spec, runtimes.LINUX)
+def _run(
+    spec: LaunchSpec,
+    cgroups: JobCgroups,
+    series: SeriesParent,
+    worker: WorkerLink,
+    signals: Signals,
+) -> None:
+    its_hooks = hooks.for_job(spec, hooks.LINUX)
+    runtime: Callable[[Context], Runtime] = partial(SeriesRuntime, parent=series)
+    if not (its_hooks.leaves_process_alone and _suits_a_series(spec)):
+        series.stop()
+        runtime = runtimes.for_job(spec, runtimes.LINUX)
     Supervisor(
         spec,
         lambda observer: runtime(Context(spec, observer, its_hooks, cgroups)),
@@ -84,6 +100,12 @@ def _run(spec: LaunchSpec, cgroups: JobCgroups, worker: WorkerLink, signals: Sig
         worker,
         signals,
     ).run()
+
+
+def _suits_a_series(spec: LaunchSpec) -> bool:
+    """Without a CPU group, each job must lower the priority of its own session before it starts."""
+    has_groups = {"cpu", "freezer"} <= (spec.cgroup_paths or {}).keys()
+    return spec.is_short and has_groups and runtimes.is_plain(spec, runtimes.LINUX)
 
 
 def _next_attempt(link: socket.socket, signals: Signals) -> tuple[LaunchSpec, int] | None:

@@ -44,6 +44,8 @@ class Starter:
     def stop_idle(self) -> None:
         """Does nothing, since each supervisor ends with its attempt."""
 
+    end_idle = stop_idle
+
 
 def supervisors_in(folder: Path) -> list[psutil.Process]:
     found = []

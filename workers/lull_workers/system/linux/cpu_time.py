@@ -1,7 +1,8 @@
-"""The CPU time of processes that are still running."""
+"""The CPU time of processes."""
 
 import os
 from collections.abc import Iterable
+from resource import struct_rusage
 
 from lull_events.model.measures import Usage
 from lull_workers.system.linux import kernel
@@ -17,3 +18,8 @@ def of(pids: Iterable[int]) -> Usage:
             utime, stime, cutime, cstime = map(int, stat[kernel.TIMES])
             user, system = user + utime + cutime, system + stime + cstime
     return Usage(0, user * 1000 // TICKS_PER_S, system * 1000 // TICKS_PER_S)
+
+
+def usage_in(used: struct_rusage) -> Usage:
+    """What a process that has been reaped has used."""
+    return Usage(0, round(used.ru_utime * 1000), round(used.ru_stime * 1000), used.ru_maxrss)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 from weakref import WeakKeyDictionary
@@ -66,6 +67,16 @@ class Starter:
     def stop_idle(self) -> None:
         while self._idle and time.monotonic() > self._idle[0][1] + IDLE_S:
             self._idle.pop(0)[0].close()
+
+    def end_idle(self) -> None:
+        """Waits a moment for the idle supervisors to end, and so to leave their control groups."""
+        for link, _ in self._idle:
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_WR)
+        while self._idle:
+            with self._idle.pop()[0] as link, suppress(OSError):
+                link.settimeout(IDLE_S)
+                link.recv(1)
 
     def _pass_on(self, descriptors: list[int]) -> socket.socket:
         while self._idle:
