@@ -5,9 +5,11 @@ import os
 import pytest
 from msgspec.structs import replace
 
+from lull_events.model import facts, requests
 from lull_services.projections import unbilled
-from lull_services.scheduler import dispatch
+from lull_services.scheduler import dispatch, queue_ahead
 from lull_services.scheduler.rules import desktop_reports
+from lull_workers.core.queued_jobs import QueuedJobs
 from lull_workers.supervisor.loop import Supervisor
 from tests.simulation.world import LEASE_MS, World
 
@@ -63,4 +65,38 @@ def test_a_supervisor_that_lets_a_job_outrun_its_lease_is_caught(monkeypatch):
 
     monkeypatch.setattr(Supervisor, "_reason_to_freeze", ignores_the_lease)
     with pytest.raises(AssertionError, match="two places"):
+        run_seeds(range(200))
+
+
+def test_storms_take_queued_jobs_down_every_path():
+    seen = set()
+    for world in map(World, range(40)):
+        world.run()
+        for fact in (logged.fact for logged in world.log):
+            if isinstance(fact, facts.JobsReturned):
+                seen.add(fact.reason)
+            elif isinstance(fact, facts.JobMatched) and fact.batch:
+                seen.add("taken up" if fact.slot else "lost")
+    assert seen >= {
+        *("taken up", "lost", "a slot is free for them", "the desktop has changed"),
+        *("they are being held, removed or edited", "another job has a better claim to the slot"),
+        *("the scheduler has restarted", "no slot was freed for them in time"),
+    }
+
+
+def test_queued_jobs_that_are_taken_back_before_their_lease_ends_are_caught(monkeypatch):
+    monkeypatch.setattr(queue_ahead, "LEASE_MARGIN_MS", -LEASE_MS)
+    with pytest.raises(AssertionError, match=r"taken it out of|two places"):
+        run_seeds(range(200))
+
+
+def test_a_desktop_that_keeps_what_it_has_returned_is_caught(monkeypatch):
+    monkeypatch.setattr(QueuedJobs, "give_back", lambda _, batch, *__: requests.Returned(batch))
+    with pytest.raises(AssertionError, match=r"taken it out of|begun twice"):
+        run_seeds(range(200))
+
+
+def test_a_hold_that_does_not_wait_for_queued_jobs_is_caught(monkeypatch):
+    monkeypatch.setattr(queue_ahead.QueueAhead, "recall", lambda *_: False)
+    with pytest.raises(AssertionError, match=r"did not wait|does not have it|begun twice"):
         run_seeds(range(200))

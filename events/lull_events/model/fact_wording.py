@@ -47,6 +47,8 @@ def _subject(fact: Fact) -> str:
             return f"{_jobs(cluster, [(0, ads.count)])} by {owner} {program}".rstrip()
         case facts.JobsEdited() | facts.AboutJobs():
             return _jobs(fact.cluster, fact.procs)
+        case facts.JobsQueuedAhead() | facts.JobsReturned():
+            return f"{_jobs(fact.cluster, fact.procs)} on {fact.machine}"
         case facts.NodeAdvanced():
             return f"{fact.cluster} {fact.name}"
         case facts.JobsDeferred() | facts.JobsUnblocked() | facts.AboutWorkflow():
@@ -88,7 +90,9 @@ def details(fact: Fact) -> str:
         case facts.JobsSkipped(signal=signal):
             ending = f"signal {signal}" if signal else f"exit code {fact.exit_code}"
             return f"{fact.reason}, and completes with {ending}"
-        case facts.AboutJobs() | facts.AboutMachine():
+        case facts.JobsQueuedAhead():
+            return "to follow the short jobs that run there"
+        case facts.AboutJobs() | facts.AboutMachine() | facts.JobsReturned():
             return fact.reason
         case facts.ShareSet():
             given = msgspec.to_builtins(fact)

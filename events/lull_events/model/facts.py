@@ -84,6 +84,28 @@ class JobsUnblocked(Tagged, frozen=True, tag="job.unblocked"):
     cluster: int
 
 
+class JobsQueuedAhead(Tagged, frozen=True, tag="job.queued_ahead"):
+    """The desktop may start these idle jobs, each in the slot of a like one that has succeeded."""
+
+    cluster: int
+    procs: Ranges
+    machine: str
+    attempt: int  # that each would be
+    cpus: int
+    memory_mb: int
+    disk_kb: int = 0
+
+
+class JobsReturned(Tagged, frozen=True, tag="job.returned"):
+    """The desktop will not start the rest of a batch that was queued ahead."""
+
+    cluster: int  # it may have left the queue since
+    procs: Ranges
+    machine: str
+    batch: int  # the position of the fact that queued them
+    reason: str
+
+
 class AboutWorkflow(Tagged, frozen=True):
     cluster: int  # of the workflow's own job
 
@@ -146,6 +168,7 @@ class JobMatched(AboutAttempt, frozen=True, tag="job.matched"):
     resources: Assigned = ()  # of the site's own
     ports: tuple[tuple[str, int], ...] = ()  # by service
     limits: str = ""  # what an expression for its concurrency limits gave
+    batch: int = 0  # if it was queued ahead, the position of that fact
 
 
 class JobStarted(AboutAttempt, frozen=True, tag="job.started"):
@@ -469,6 +492,8 @@ Fact: TypeAlias = (
     | JobsFact
     | JobsDeferred
     | JobsUnblocked
+    | JobsQueuedAhead
+    | JobsReturned
     | WorkflowFact
     | ChoresBilled
     | AttemptFact
@@ -502,7 +527,7 @@ def concerns(fact: Fact, cluster: int, proc: int | None) -> bool:
     match fact:
         case JobsSubmitted():
             return fact.cluster == cluster and (proc or 0) < fact.ads.count
-        case AboutJobs() | JobsEdited():
+        case AboutJobs() | JobsEdited() | JobsQueuedAhead() | JobsReturned():
             return fact.cluster == cluster and (proc is None or contains(fact.procs, proc))
         case AboutWorkflow() | JobsDeferred() | JobsUnblocked():
             return fact.cluster == cluster

@@ -43,6 +43,20 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     resources: Assigned = ()
 
 
+class QueueAhead(Struct, frozen=True, tag="queue_ahead"):
+    """Jobs of one cluster and size, without slots. Each may follow a like one that succeeds."""
+
+    batch: int
+    start_by_ms: int  # on the desktop's clock
+    jobs: list[StartJob]
+
+
+class Recall(Struct, frozen=True, tag="recall"):
+    """Asks a desktop to return what it has not started of a batch."""
+
+    batch: int
+
+
 class StopJob(Struct, frozen=True, tag="stop_job"):
     job: str
     attempt: int
@@ -74,4 +88,4 @@ class OpenTunnel(Struct, frozen=True, tag="open_tunnel"):
         return self.job, self.attempt
 
 
-Order: TypeAlias = StartJob | StopJob | Renew | Introduce | OpenTunnel
+Order: TypeAlias = StartJob | QueueAhead | Recall | StopJob | Renew | Introduce | OpenTunnel

@@ -250,6 +250,17 @@ class MachineRecord(Struct, frozen=True):
         return classad.string_in(self.ad.get("CpuTopology"))
 
 
+class Ahead(Struct, frozen=True):
+    """Where an idle job is queued ahead, and what it would be given there."""
+
+    batch: int
+    machine: str
+    attempt: int
+    cpus: int
+    memory_mb: int
+    disk_kb: int
+
+
 Alike = tuple[int, int, JobRecord]  # a first proc, the one after the last, and their record
 
 
@@ -278,6 +289,7 @@ class PoolState(Struct, dict=True):
     workflows: dict[int, WorkflowRecord] = field(default_factory=dict)
     awaited: dict[int, list[str]] = field(default_factory=dict)  # by the cluster that waits
     failed: dict[int, list[tuple[int, int]]] = field(default_factory=dict)  # unsorted ranges
+    ahead: dict[str, Ahead] = field(default_factory=dict)  # by job
 
     @cached_property
     def recorded(self) -> dict[int, ids.Ranges]:

@@ -442,6 +442,27 @@ class Ended(AttemptReport, frozen=True, tag="attempt-ended"):
     at_checkpoint: bool = False  # the job has not run since its last one
 
 
+class TookUp(Report, frozen=True, tag="took-up"):
+    """A job that was queued ahead begins in a slot that another has just freed."""
+
+    job: JobId
+    attempt: Count
+    slot: Count
+
+
+class Returned(Report, frozen=True, tag="returned"):
+    """A desktop will start no more of a batch of jobs that were queued ahead."""
+
+    batch: Count
+    reason: Reason = ""
+
+
+class Together(Report, frozen=True, tag="together"):
+    """Reports between which no job is matched, since one frees a slot and the next takes it."""
+
+    reports: Annotated[list[Started | Ended | TookUp], Meta(max_length=1000)]
+
+
 class Delivered(Message, frozen=True, tag="output-delivered"):
     """The files that an attempt returned are in the job's folder, or cannot be written there."""
 
@@ -491,7 +512,7 @@ AttemptUpdate: TypeAlias = (
     | CommandExited
     | Ended
 )
-DesktopRequest: TypeAlias = (
+DesktopReport: TypeAlias = (
     Advertise
     | Heartbeat
     | OwnerLeft
@@ -501,6 +522,8 @@ DesktopRequest: TypeAlias = (
     | AttemptUpdate
     | SetAttributes
 )
+QueueReport: TypeAlias = TookUp | Returned | Together
+DesktopRequest: TypeAlias = DesktopReport | QueueReport
 MemberRequest: TypeAlias = AddUser | RevokeUser | Invite | RevokeMachine | Join | Vouch | Retire
 Request: TypeAlias = (
     UserRequest

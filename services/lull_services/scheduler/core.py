@@ -25,6 +25,7 @@ from lull_services.scheduler.explain.explainer import Explainer
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.matching.offer_index import OutOfTime
 from lull_services.scheduler.part import Now, Part, TimeIsUp
+from lull_services.scheduler.queue_ahead import QueueAhead
 from lull_services.scheduler.rules import (
     checkpoint_fallback,
     desktop_reports,
@@ -80,6 +81,7 @@ class Scheduler:
         self._engine = WorkflowEngine(state, environments, self._submit_node)
         self._dependents = Dependents(state)
         self._dispatcher = Dispatcher(state, self._matchmaker, environments, settings.lease_ms, now)
+        self._ahead = QueueAhead(state, self._matchmaker, self._dispatcher, now)
         self._periodic_policy = PeriodicPolicy(state, self._dispatcher.sample_of)
         self._samples = SampleViews(self._matchmaker)
         # Facts go through this list forwards, so the matchmaker is up to date when the others ask
@@ -95,6 +97,7 @@ class Scheduler:
             draining.DrainDeadlines(state, self._matchmaker),
             membership.InvitationExpiry(state),
             self._health,
+            self._ahead,
             self._dispatcher,
         ]
         # Every fact takes this path, so it leaves out the parts that ignore facts.
@@ -126,6 +129,13 @@ class Scheduler:
         explainer = self._explainer(now, time_is_up)
         try:
             senders.check(sender, request, self.state.members, self._settings.founders)
+            if isinstance(request, requests.Together):
+                for one in request.reports:
+                    self.handle(sender, one, now, time_is_up)
+                return Answer(request.key, True, self.state.position)
+            if isinstance(request, requests.TookUp | requests.Returned):
+                self._record(self._ahead.decide(sender.name, request), now, str(sender))
+                return Answer(request.key, True, self.state.position)
             if isinstance(request, requests.Question):
                 report = self._report(request, explainer, now)
                 return Answer(request.key, True, self.state.position, report=report)
@@ -169,7 +179,9 @@ class Scheduler:
     def _begin_change(
         self, sender: Principal, request: job_changes.JobsRequest, now: Now, time_is_up: TimeIsUp
     ) -> Answer:
-        progress = Progress(sender, request, job_changes.slices(self.state, sender, request))
+        progress = Progress(
+            sender, request, job_changes.slices(self.state, sender, request, self._ahead.recall)
+        )
         is_first = not self._unfinished.has_any_from(sender)
         answer = self._change_jobs(progress, now, time_is_up) if is_first else LATER
         if answer is LATER:
@@ -256,7 +268,7 @@ class Scheduler:
         request: user_requests.OtherRequest
         | requests.DrainRequest
         | requests.MemberRequest
-        | requests.DesktopRequest
+        | requests.DesktopReport
         | requests.Delivered
         | requests.AtHome
         | requests.SetAttributes
@@ -329,6 +341,7 @@ class Scheduler:
                 if not (matched := self._matchmaker.propose(now.wall_ms, time_is_up)):
                     self._record(self._evictions.propose(now.wall_ms, time_is_up), now)
                     self._record(self._fallbacks.propose(now.wall_ms, time_is_up), now)
+                    self._record(self._ahead.propose(now.wall_ms, time_is_up), now)
                     return False
                 self._record([matched], now)
         return True

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lull_events.model import ads, facts, ids, orders, requests
+from lull_events.model import ads, facts, ids, orders, queue_ahead, requests
 from lull_events.model.facts import Fact
 from lull_events.model.measures import Sample
 from lull_events.model.orders import Lease, Order
-from lull_events.model.records import Attempt, JobRecord, PoolState
+from lull_events.model.records import Attempt, ClusterRecord, JobRecord, PoolState
 from lull_formats.table import Table
 from lull_formats.transfer.plans import Saved
 from lull_services.scheduler.matching.matchmaker import Matchmaker
@@ -21,6 +21,7 @@ SILENCE_MS = 4 * orders.HEARTBEAT_MS
 # Above 400 desktops, heartbeats slow down to keep the server's load constant.
 DESKTOPS_PER_HEARTBEAT = 400
 LEASE_MARGIN_MS = 1000  # a desktop looks at its lease once a second
+_CHARACTERS_OF_THE_POOL = 1500  # that it adds to a job's ad
 
 
 class _Contact(Struct):
@@ -49,6 +50,7 @@ class Dispatcher(Part):
         self._orders: list[tuple[str, Order]] = [(name, orders.Introduce()) for name in online]
         self._unconfirmed = {job.id: now.steady_ms for job in state.jobs.values() if job.attempt}
         self._declined: set[str] = set()
+        self._on_short_leases: set[str] = set()  # desktops that have taken up queued jobs
 
     def take_orders(self) -> list[tuple[str, Order]]:
         taken, self._orders = self._orders, []
@@ -60,9 +62,22 @@ class Dispatcher(Part):
     def sample_of(self, machine: str) -> Sample | None:
         return self._contacts[machine].sample
 
+    def can_order(self, machine: str) -> bool:
+        return self._contacts[machine].lease is not None
+
+    def characters_of_order(self, cluster: ClusterRecord, proc: int) -> int:
+        """About the size of the order that starts the job."""
+        tables = filter(None, (cluster.ads, self._environments.get(cluster.id)))
+        rows = (table.row(proc) for table in tables)
+        return _CHARACTERS_OF_THE_POOL + sum(sum(map(len, [*row, *row.values()])) for row in rows)
+
     @property
     def _slowdown(self) -> float:
         return max(len(self._state.machines) / DESKTOPS_PER_HEARTBEAT, 1)
+
+    @property
+    def _heartbeat_ms(self) -> int:
+        return round(orders.HEARTBEAT_MS * self._slowdown)
 
     def note_declined(self, machine: str) -> None:
         """Gives a desktop that has declined a job no other until the next tick."""
@@ -85,7 +100,7 @@ class Dispatcher(Part):
         jobs = self._matchmaker.jobs_on(name)
         ours = {(job.id, job.attempt.number): job for job in jobs if job.attempt}
         theirs = set(beat.attempts)
-        next_ms = round(orders.HEARTBEAT_MS * self._slowdown)
+        next_ms = self._heartbeat_ms
         if beat.sample.no_orders:
             since_ms = before.no_orders_since_ms if before else None
             contact.no_orders_since_ms = now.steady_ms if since_ms is None else since_ms
@@ -117,6 +132,7 @@ class Dispatcher(Part):
         for name in self._declined:
             self._matchmaker.set_available(name, self._contacts[name].sample)
         self._declined.clear()
+        self._renew_short_leases()
         timeout_ms = min(SILENCE_MS * self._slowdown, self._lease_ms)
         for name, contact in self._contacts.items():
             if (silent_ms := now.steady_ms - contact.heard_ms) > timeout_ms:
@@ -124,6 +140,14 @@ class Dispatcher(Part):
         for job_id, due_ms in list(self._unconfirmed.items()):
             if now.steady_ms >= due_ms:
                 self._send_order(self._state.jobs[job_id], now)
+
+    def _renew_short_leases(self) -> None:
+        while self._on_short_leases:
+            name = self._on_short_leases.pop()
+            live = self._matchmaker.desktops[name].attempts.items()
+            if live and (lease := self._contacts[name].lease):
+                attempts = sorted((job, attempt.number) for job, attempt in live)
+                self._orders.append((name, orders.Renew(lease, attempts, self._heartbeat_ms)))
 
     def _give_up_on(self, name: str, silent_ms: int) -> Iterator[Fact]:
         self._contacts[name].lease = self._contacts[name].sample = None
@@ -136,16 +160,36 @@ class Dispatcher(Part):
             yield from attempt_ends.abandoned(jobs, f"the lease on {name} ran out")
 
     def follow(self, step: Step, now: Now) -> None:
+        fact = step.logged.fact
+        if isinstance(fact, facts.JobMatched) and fact.batch:
+            self._unconfirmed[fact.job] = now.steady_ms + RESEND_MS
+            self._on_short_leases.add(fact.machine)
+            return
         for before, after in step.changes:
             was, attempt = before.attempt, after.attempt
             if attempt and (was is None or was.stop_reason != attempt.stop_reason):
                 self._send_order(after, now)
             elif not attempt:
                 self._unconfirmed.pop(after.id, None)
-        if isinstance(fact := step.logged.fact, facts.MachineAdvertised):
+        if isinstance(fact, facts.JobsQueuedAhead):
+            self._orders.append((fact.machine, self._queue_ahead(fact, step.logged.position, now)))
+        elif isinstance(fact, facts.MachineAdvertised):
             contact = self._contacts.setdefault(fact.machine, _Contact(now.steady_ms))
             contact.heard_ms = now.steady_ms  # or it is silent again before its first heartbeat
             self._matchmaker.set_available(fact.machine, contact.sample)
+
+    def _queue_ahead(self, fact: facts.JobsQueuedAhead, batch: int, now: Now) -> Order:
+        """The order, with a lease that ends no later than a short one from now would."""
+        contact = self._contacts[fact.machine]
+        assert contact.lease
+        silent_ms = now.steady_ms - contact.heard_ms
+        duration_ms = min(silent_ms + queue_ahead.LEASE_MS, self._lease_ms)
+        lease = Lease(contact.lease.boot, contact.lease.heartbeat_ms, duration_ms)
+        start_by_ms = lease.heartbeat_ms + min(silent_ms + queue_ahead.START_WITHIN_MS, duration_ms)
+        size = (fact.cpus, fact.memory_mb)
+        attempt = Attempt(fact.attempt, fact.machine, 0, *size, now.wall_ms, disk_kb=fact.disk_kb)
+        jobs = self._state.jobs_of(fact.cluster, fact.procs)
+        return orders.QueueAhead(batch, start_by_ms, [self._start(j, attempt, lease) for j in jobs])
 
     def _send_order(self, job: JobRecord, now: Now) -> None:
         """Sends the order that the desktop has yet to confirm for this job."""
@@ -164,6 +208,9 @@ class Dispatcher(Part):
         if attempt.stop_reason is not None:
             will_go_on = job.fate != "removed"
             return orders.StopJob(job.id, attempt.number, attempt.stop_reason, will_go_on)
+        return self._start(job, attempt, lease)
+
+    def _start(self, job: JobRecord, attempt: Attempt, lease: Lease) -> orders.StartJob:
         cluster, proc = ids.split_id(job.id)
         environments = self._environments.get(cluster)
         saved = None if job.checkpoints else job.saved

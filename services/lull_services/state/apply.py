@@ -14,6 +14,7 @@ from lull_events.model import facts, ids
 from lull_events.model.facts import Logged
 from lull_events.model.measures import Usage
 from lull_events.model.records import (
+    Ahead,
     Alike,
     Attempt,
     ClusterRecord,
@@ -88,6 +89,14 @@ def apply(state: PoolState, logged: Logged) -> Step:
         case facts.JobsUnblocked(cluster):
             del state.awaited[cluster]
             return Step(logged, state.clusters[cluster])
+        case facts.JobsQueuedAhead(cluster, procs, machine, attempt, cpus, memory_mb, disk_kb):
+            ahead = Ahead(logged.position, machine, attempt, cpus, memory_mb, disk_kb)
+            state.ahead.update((ids.job_id(cluster, proc), ahead) for proc in ids.members(procs))
+            return Step(logged)
+        case facts.JobsReturned(cluster, procs):
+            for proc in ids.members(procs):
+                del state.ahead[ids.job_id(cluster, proc)]
+            return Step(logged)
         case facts.AboutWorkflow(cluster):
             (job,) = state.jobs_of(cluster)
             if not isinstance(fact, facts.WorkflowEnded):  # only that one changes the job's fate
@@ -311,6 +320,7 @@ def _after(state: PoolState, job: JobRecord, fact: facts.AttemptFact) -> JobReco
             ports=fact.ports,
             limits=fact.limits,
         )
+        state.ahead.pop(job.id, None)
         return replace(job, attempt=matched, attempts=fact.attempt)
     if isinstance(fact, facts.CheckpointFact):
         return checkpoints.apply(job, fact, state.machines[fact.machine])

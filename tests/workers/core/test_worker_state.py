@@ -84,6 +84,7 @@ def test_the_core_imports_no_shell():
         "lull_workers.core.home_work",
         "lull_workers.core.machine_state",
         "lull_workers.core.memory_shares",
+        "lull_workers.core.queued_jobs",
         "lull_workers.core.worker_state",
     ]
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lull_events.model import requests
 from lull_events.model.requests import Request
+from lull_events.store import replication
 from lull_events.store.connection import Connection
 from lull_formats.errors import LullError
 from lull_workers.base.clock import steady_ms
@@ -31,6 +32,8 @@ def send(connection: Connection, reports: Sequence[Request]) -> int:
             aged = (requests.encode(_with_its_age(report)) for report in reports)
             # All or none: a later report must not get in where an earlier one did not.
             connection.transaction([("XADD", inbox, "*", requests.VERSION, text) for text in aged])
+            if not all(isinstance(report, requests.Heartbeat) for report in reports):
+                replication.secure(connection)
             return began_ms
         except LullError as error:
             if not has_warned:
@@ -41,6 +44,8 @@ def send(connection: Connection, reports: Sequence[Request]) -> int:
 
 def _with_its_age(report: Request) -> Request:
     """Adds the report's age, which needs no common clock. After a reboot the age is too short."""
+    if isinstance(report, requests.Together):
+        return replace(report, reports=list(map(_with_its_age, report.reports)))
     if not isinstance(report, requests.Dated) or report.clock_ms is None:
         return report
     age_ms = steady_ms() - report.clock_ms

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from lull_events.model import ads, orders, requests
+from lull_events.model import ads, orders, queue_ahead, requests
 from lull_events.model.measures import Sample, Usage
 from lull_events.model.requests import AttemptUpdate
 from lull_formats import classad, policy
@@ -28,9 +28,12 @@ from lull_workers.core.actions import Action, Begin, HomeWorkEnded, Instruct
 from lull_workers.core.attempt import LONGEST_REASON, Attempt, Now, Timers
 from lull_workers.core.machine_state import MachineState
 from lull_workers.core.memory_shares import MemoryShare
+from lull_workers.core.queued_jobs import QueuedJobs
 
 TICK_MS = 500  # well within the time that a supervisor allows for silence
 _HOME_WORK_GRACE_MS = 1000
+_SUCCESS = requests.Exited(exit_code=0)
+_STALE = requests.Declined("their lease has ended")
 
 
 class WorkerState(MachineState):
@@ -46,6 +49,7 @@ class WorkerState(MachineState):
         super().__init__(name, ad, sample, last_input_ms)
         self._is_shared = is_shared  # so jobs learn the idle time only in coarse steps
         self.attempts: dict[Key, Attempt] = {}
+        self._queued = QueuedJobs()
         self._boot = boot
         self.confined_to: int | None = None
         # Remembered until no copy of their start order can still be on its way.
@@ -75,12 +79,18 @@ class WorkerState(MachineState):
         if isinstance(last, requests.Paused) and last.cause == "policy":
             attempt.timers = attempt.timers.switched(True, now.steady_ms)
         attempt.why_frozen = "policy" if attempt.timers.suspended else None
-        return [action for update in so_far for action in self.handle_update(update, now)]
+        taken = [requests.TookUp(*assignment.key, assignment.slot)] * assignment.was_queued
+        return [*taken, *(one for update in so_far for one in self.handle_update(update, now))]
 
     def handle_order(self, order: orders.Order, now: Now) -> list[Action]:
         match order:
             case orders.StartJob():
                 return self._start(order, now)
+            case orders.QueueAhead():
+                self._queued.add(order, now.steady_ms)
+                return []
+            case orders.Recall(batch):
+                return [self._queued.give_back(batch, "they were recalled", now.steady_ms)]
             case orders.StopJob(job, number, reason, will_go_on):
                 if attempt := self.attempts.get((job, number)):
                     machine = self.machine(attempt.assignment.slot, attempt, now)
@@ -104,7 +114,7 @@ class WorkerState(MachineState):
             return []
         if isinstance(update, requests.Ended):
             self._ended[key] = now.steady_ms
-            return self._end(self.attempts.pop(key), update)
+            return self._end(self.attempts.pop(key), update, now)
         elif not self.attempts[key].is_matched:
             return []
         elif isinstance(update, requests.Started):
@@ -116,17 +126,30 @@ class WorkerState(MachineState):
             return [update if why in (None, "policy") else replace(update, reason=why[:100])]
         return [update]
 
-    def _end(self, attempt: Attempt, update: requests.Ended) -> list[Action]:
+    def _end(self, attempt: Attempt, update: requests.Ended, now: Now) -> list[Action]:
         usage = update.usage + Usage(peak_disk_kb=attempt.peak_disk_kb)
         outcome = update.outcome
         if attempt.disk_verdict and isinstance(outcome, requests.Exited | requests.Stopped):
             outcome = attempt.disk_verdict
         end = replace(update, usage=usage, outcome=outcome)
+        if outcome == _SUCCESS and attempt.has_slot and not (attempt.stop or self.is_leaving):
+            return self._hand_on_slot(attempt.assignment, end, now)
         report = end if attempt.is_matched else HomeWorkEnded(attempt.assignment, end)
         if update.outcome != disk_limit.WAS_FULL:
             return [report]
         # The job's files have gone, so only this report shows that the others' disk was full.
         return [report, *self.guard_disk(disk_guard.Disk(free_kb=0, reserve_kb=0))]
+
+    def _hand_on_slot(self, ended: Assignment, end: requests.Ended, now: Now) -> list[Action]:
+        """Starts a job that is queued ahead, if there is one for the slot."""
+        if not (found := self._queued.take_successor(ended, now.steady_ms)):
+            return [end]
+        batch, order = found[0], replace(found[1], slot=ended.slot)
+        begun = self._begin(order, now, was_queued=True) if self._is_new(order, now) else _STALE
+        if isinstance(begun, list):
+            took_up = requests.TookUp(order.job, order.attempt, order.slot)
+            return [requests.Together([end, took_up]), *begun]
+        return [end, self._queued.give_back(batch, begun.reason, now.steady_ms)]
 
     def disk_measured(self, used_kb: dict[Key, int], disk: disk_guard.Disk) -> list[Action]:
         for key in used_kb.keys() & self.attempts.keys():
@@ -168,7 +191,12 @@ class WorkerState(MachineState):
         for attempt in self.attempts.values():
             if (not attempt.why_frozen and self._apply_policy(attempt, now)) or all_changed:
                 actions += self.instructions(attempt, input_us)
-        return actions if was_present else [*actions, self._presence(now)]
+        if was_present:
+            return actions
+        return [*actions, self._presence(now), *self._give_back_queued(now)]
+
+    def _give_back_queued(self, now: Now) -> list[requests.Returned]:
+        return self._queued.give_back_all("the desktop has changed", now.steady_ms)
 
     def tick(self, now: Now) -> list[Action]:
         """Applies the policy and sends heartbeats. Call it every `tick_ms`."""
@@ -212,25 +240,37 @@ class WorkerState(MachineState):
         return [action for attempt in growing for action in self.instructions(attempt)]
 
     def _start(self, order: orders.StartJob, now: Now) -> list[Action]:
+        if not self._is_new(order, now):
+            return []
+        if isinstance(begun := self._begin(order, now), list):
+            return begun
+        refusal = self._refuse((order.job, order.attempt), begun, now)
+        # If it is declined, the scheduler's view of this desktop was out of date.
+        return [self._presence(now), *refusal] if isinstance(begun, requests.Declined) else refusal
+
+    def _is_new(self, order: orders.StartJob, now: Now) -> bool:
         key, lease = (order.job, order.attempt), order.lease
         is_stale = lease.boot != self._boot or now.steady_ms >= lease.until_ms
-        if is_stale or key in self.attempts or key in self._ended:
-            return []
+        return not (is_stale or key in self.attempts or key in self._ended)
+
+    def _begin(
+        self, order: orders.StartJob, now: Now, was_queued: bool = False
+    ) -> list[Action] | requests.Declined | requests.Unstartable:
+        lease = order.lease
         try:
             job = classad.LazyAd(order.ad)
             machine = self.machine(order.slot, None, now)
-            assignment = admission.assignment(order, job, machine)
+            assignment = replace(admission.assignment(order, job, machine), was_queued=was_queued)
             coarse = ads.coarse_values(machine, self.sample, now.wall_s) if self._is_shared else {}
             seen = ads.with_values(machine, coarse) if coarse else machine
             launch, environment = admission.launch(order, job, seen, now.wall_s)
             sandbox = Sandbox.of(job, order.environment) if is_sandboxed(job, machine) else None
         except InputError as error:
-            reason = str(error)[:LONGEST_REASON]
-            return self._refuse(key, requests.Unstartable(reason, CANNOT_EXECUTE, 0), now)
+            return requests.Unstartable(str(error)[:LONGEST_REASON], CANNOT_EXECUTE, 0)
+        if was_queued and not queue_ahead.can_start_unrecorded(job, machine):
+            return requests.Declined("the next one needs stored files")
         if objection := self._objection(assignment, job, machine, now):
-            # The scheduler's view of this desktop was out of date.
-            actions = self._refuse(key, requests.Declined(objection), now)
-            return [self._presence(now), *actions]
+            return requests.Declined(objection)
         attempt = self.add_attempt(assignment, job, now)
         attempt.lease_until_ms = lease.until_ms
         amounts = ("cpus", "memory")

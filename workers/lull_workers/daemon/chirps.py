@@ -59,8 +59,10 @@ class ChirpServer:
         token: Token,
         attempt_of: Callable[[int, int], Key | None],
         report: Callable[[requests.SetAttributes], None],
+        wait_for_reports: Callable[[], None] = lambda: None,
     ) -> None:
         """`attempt_of` gets a pid and a uid. `report` must keep its order with attempts' ends."""
+        self._wait_for_reports = wait_for_reports
         self._folder, self._token = folder, token
         self._attempt_of, self._report = attempt_of, report
         self._callers: dict[Key, _Caller] = {}
@@ -151,6 +153,7 @@ class ChirpServer:
 
     def _ask(self, caller: _Caller, request: requests.Request) -> str:
         caller.wait_for_rate(1)
+        self._wait_for_reports()  # only they tell the scheduler that a queued job has started
         with Connection(self._token, timeout_s=10) as connection:
             answer = feed.ask(connection, request, lambda notice: None)[0]
         if not answer.ok:

@@ -102,6 +102,7 @@ class Launcher:
             transfer=request,
             checkpointing=checkpointing,
             programs=self.programs,
+            is_short=assignment.was_queued,
             software=self._software_for(assignment.ad, self.programs),
             **asdict(launch.isolation),
         )

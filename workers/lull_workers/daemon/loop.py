@@ -128,7 +128,10 @@ class Worker:
         self._take_sample()
         self._orders = OrderHealth()
         self._tunnels = TunnelHelpers()
-        self._chirps = ChirpServer(Path.cwd(), setup.token, self._attempt_of, self._reports.put)
+        flush = partial(self._reports.flush, timeout_s=10)
+        self._chirps = ChirpServer(
+            Path.cwd(), setup.token, self._attempt_of, self._reports.put, flush
+        )
         self._test: self_test.SelfTest | None = None
         self._ticked_ms = 0
         self._told_to_leave = False
@@ -189,6 +192,7 @@ class Worker:
             self._turn()
         self._reports.flush(timeout_s=1)
         self._sources.close()
+        self._supervisors.starter.end_idle()
         confinement.clean_up(self._folder)
         cleanup.remove_short_path(self._folder / PERSONAL_SCRATCH)
 

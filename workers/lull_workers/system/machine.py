@@ -12,6 +12,7 @@ from operator import mul
 
 from lull_events.host import this_machine
 from lull_events.model.members import PROTOCOL
+from lull_events.model.queue_ahead import TAKES_JOBS_AHEAD
 from lull_formats.classad import quote
 from lull_formats.slotless import LOCAL_HOST
 from lull_formats.software import libc_version
@@ -49,6 +50,7 @@ def fixed_attributes(filesystem: str) -> dict[str, str]:
         "DetectedMemory": detected["DETECTED_MEMORY"],
         "LullVersion": quote(version("lull-pool")),
         "LullProtocol": str(PROTOCOL),
+        TAKES_JOBS_AHEAD: "true",
         **_speed(),
         **_topology(),
     }

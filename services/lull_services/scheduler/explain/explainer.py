@@ -148,6 +148,8 @@ class Explainer:
     def _explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
         if job.status != "idle":
             return Explanation(job.id, job.status, status_in_words(job, self._freezing_rule(job)))
+        if ahead := self._state.ahead.get(job.id):
+            return Explanation(job.id, "idle", f"is queued ahead on {ahead.machine}.")
         job_class = JobClass.of(cluster, job)
         if job_class.is_skipped or job_class.is_local:
             return self._explain_slotless(cluster, job, job_class)

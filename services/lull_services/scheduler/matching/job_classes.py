@@ -3,6 +3,7 @@
 import heapq
 import sys
 from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from lull_events.model import ads, ids
@@ -54,12 +55,15 @@ class JobRange(NamedTuple):
     def is_waiting(self, state: PoolState) -> bool:
         """Whether the range's first job is still waiting."""
         job = state.job(self.cluster, self.first)
-        return job is not None and self._waits(job)
+        return job is not None and self._waits(job) and job.id not in state.ahead
 
     def from_first_waiting(self, state: PoolState) -> "JobRange | None":
         """The range without the jobs at its start that no longer wait. None if none waits."""
         groups = state.groups_of(self.cluster, [(self.first, self.stop)])
-        return next((self._replace(first=job.proc) for job, _ in groups if self._waits(job)), None)
+        idle = (range(job.proc, job.proc + count) for job, count in groups if self._waits(job))
+        procs = chain.from_iterable(idle)
+        here = (proc for proc in procs if ids.job_id(self.cluster, proc) not in state.ahead)
+        return next((self._replace(first=proc) for proc in here), None)
 
     def _waits(self, job: JobRecord) -> bool:
         return job.status == "idle" and job.attempts == self.attempts

@@ -7,6 +7,8 @@ from collections import Counter, deque
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from lull_events.model import facts, ids, outcomes
 from lull_events.model.measures import Sample
 from lull_events.model.records import THROTTLES, Attempt, ClusterRecord, JobRecord, PoolState
@@ -15,7 +17,7 @@ from lull_formats.config import PoolSettings
 from lull_services.scheduler.matching import slotless_jobs
 from lull_services.scheduler.matching.avoided_machines import AvoidedMachines
 from lull_services.scheduler.matching.fair_order import FairOrder
-from lull_services.scheduler.matching.job_classes import JobClass, JobRange
+from lull_services.scheduler.matching.job_classes import JobClass, JobRange, Submitter
 from lull_services.scheduler.matching.limits import (
     Limits,
     computed_limits,
@@ -89,6 +91,23 @@ class Matchmaker(Part):
         self.waiting.refill()
         order = FairOrder(self._state, self.waiting, self.shares(now_ms), self._overruns)
         return [job_class for job_class, _ in order if self._may_start(job_class)]
+
+    def order_after_freeing(self, holder: Submitter, cpus: int, now_ms: int) -> FairOrder:
+        """The fair order as it would be if one of the submitter's jobs ended."""
+        self.waiting.refill()
+        self._renew_offers(now_ms)
+        users, groups = dict(self._state.users), dict(self._state.groups)
+        for accounts, name in ((users, holder.owner), (groups, holder.group)):
+            if account := accounts.get(name):
+                accounts[name] = replace(account, held_cpus=account.held_cpus - cpus)
+        state = replace(self._state, users=users, groups=groups)
+        shares = Shares(state, self._settings.shares, self._pool_cpus, now_ms)
+        return FairOrder(self._state, self.waiting, shares, self._overruns)
+
+    def has_room_for(self, job_class: JobClass, now_ms: int, time_is_up: TimeIsUp) -> bool:
+        self._renew_offers(now_ms)
+        search = self._search_of(job_class, now_ms)
+        return search.best(time_is_up, self.reserved, self.limits) is not None
 
     def _may_start(self, job_class: JobClass) -> bool:
         if job_class.owner in self.start_delays.by_user:
@@ -167,6 +186,8 @@ class Matchmaker(Part):
             self._reclassify_all(self.waiting.named_by_machines)
         elif cluster and isinstance(fact, facts.JobsSubmitted | facts.JobsUnblocked):
             self.waiting.add_cluster(cluster)
+        elif isinstance(fact, facts.JobsReturned) and fact.cluster in self._state.clusters:
+            self.waiting.add_untouched(self._state.clusters[fact.cluster], fact.procs)
         elif isinstance(fact, facts.JobsEdited) and self._leaves_classes_alone(fact):
             pass
         elif cluster and isinstance(fact, facts.JobsEdited | facts.JobsDeferred):

@@ -29,6 +29,9 @@ _MOST_RANGES = 4096  # of alike jobs in a cluster, roughly; the view writes them
 
 FateRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
 JobsRequest = FateRequest | requests.Edit
+# Recalls a cluster's jobs that are queued ahead, and says whether any is still away. A request
+# waits for them, since one that has started meanwhile must be stopped like any running job.
+Recall = Callable[[int, ids.Ranges], bool]
 _Groups = list[tuple[JobRecord, int]]
 
 
@@ -52,17 +55,20 @@ def _fewest_alike(cluster: ClusterRecord) -> int:
     return max(_FEWEST_ALIKE, cluster.ads.count // _MOST_RANGES)
 
 
-def slices(state: PoolState, sender: Principal, request: JobsRequest) -> Iterator[Slice]:
+def slices(
+    state: PoolState, sender: Principal, request: JobsRequest, recall: Recall = lambda *_: False
+) -> Iterator[Slice]:
     """Record each slice before taking the next. A Refusal comes only before the first fact."""
     named = _named_jobs(state, sender, request.jobs)
     if isinstance(request, requests.Edit):
-        yield from _edit(state, named, request)
+        yield from _edit(state, named, request, recall)
     else:
-        yield from _change_fate(state, named, request, f"{request.reason} (by user {sender.name})")
+        reason = f"{request.reason} (by user {sender.name})"
+        yield from _change_fate(state, named, request, reason, recall)
 
 
 def _edit(
-    state: PoolState, named: dict[int, ids.Ranges], request: requests.Edit
+    state: PoolState, named: dict[int, ids.Ranges], request: requests.Edit, recall: Recall
 ) -> Iterator[Slice]:
     checked = {}
     for number, procs in named.items():
@@ -70,6 +76,8 @@ def _edit(
             checked[number] = _checked_edit(state, number, procs, request.attributes)
             yield Slice([], _WORK_PER_EDIT)
     for number, attributes in checked.items():
+        while recall(number, named[number]):
+            yield WAIT
         if procs := ids.common(named[number], state.procs.get(number, [])):
             yield Slice([facts.JobsEdited(number, procs, attributes)], _WORK_PER_EDIT)
 
@@ -114,13 +122,20 @@ _APPLIES_TO: dict[type[FateRequest], tuple[Callable[[JobRecord], bool], str]] = 
 
 
 def _change_fate(
-    state: PoolState, named: dict[int, ids.Ranges], request: FateRequest, reason: str
+    state: PoolState,
+    named: dict[int, ids.Ranges],
+    request: FateRequest,
+    reason: str,
+    recall: Recall,
 ) -> Iterator[Slice]:
     """Acts on the named jobs to which the request applies. Refuses if there are none."""
     applies, otherwise = _APPLIES_TO[type(request)]
     has_acted, all_linger = False, True
     for number, procs in named.items():
         while procs and number in state.clusters:
+            if isinstance(request, requests.Hold | requests.Remove) and recall(number, procs):
+                yield WAIT
+                continue
             groups, work, procs = _next_groups(state, number, procs)
             chosen = [(job, count) for job, count in groups if applies(job)]
             has_acted |= bool(chosen)
