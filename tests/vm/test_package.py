@@ -19,6 +19,7 @@ CHECKOUT = Path(__file__).parents[2]
 WORKER = "lull-worker@lull"
 WORKERS_GROUP = f"/sys/fs/cgroup/system.slice/system-lull*/{WORKER}.service"
 INSTALL = "DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qy"
+NEW_HELPER = "/var/tmp/a-new-helper-has-run"
 # It notes each of its starts, and ends when it is told to.
 JOB = """#!/bin/sh
 echo $$ >> /home/ada/$1.starts
@@ -181,6 +182,11 @@ def next_version(package, folder):
         file.write_text(re.sub(r"(?m)^Version: .*", "Version: 99", file.read_text()))
     for file in tree.glob("usr/lib/lull/packages/lull_workers/**/*.py"):
         file.write_text(f"{file.read_text()}# version 99\n")
+    for file in tree.glob("usr/lib/lull/packages/lull_workers/helper.py"):
+        file.write_text(
+            f"import os; os.makedirs('{NEW_HELPER}', exist_ok=True)\n{file.read_text()}"
+        )
+        next(file.parent.glob("__pycache__/helper.*")).unlink()
     subprocess.run(["dpkg-deb", "-Znone", "--build", tree, folder / package.name], check=True)
     return folder / package.name
 
@@ -206,6 +212,7 @@ def test_an_upgrade_keeps_the_jobs_and_their_supervisors_files(desk, packages, t
     desk.run("/usr/lib/lull/switch-release")  # as a further upgrade does
     assert desk.run(f"ls -d {old}") == release_of(supervisor)
     assert finish_job(desk, "upgraded") == [job]
+    desk.run(f"test ! -e {NEW_HELPER}")  # though a helper has sent the result
     desk.old_release = old
 
 
@@ -214,6 +221,7 @@ def test_after_a_reboot_the_pool_is_back_and_the_job_runs_again(desk):
     desk.reboot()
     desk.until("test $(wc -l < /home/ada/rebooted.starts) = 2")
     assert len(finish_job(desk, "rebooted")) == 2
+    desk.run(f"test -e {NEW_HELPER}")
     assert desk.run("systemctl list-units --failed --plain --no-legend") == ""
     desk.run(f"/usr/lib/lull/switch-release; test ! -e {desk.old_release}")
 

@@ -133,7 +133,11 @@ def restore(file: Path, check: bool, revoke: list[Principal], yes: bool, as_json
         if names and layout.sharing:
             print(f"These tokens {heading}:", *names, sep="\n  ")
     if not check:
-        how = "'lull server run'" if layout.sharing else how_to_start(layout.name)
+        how = (
+            "'systemctl start lull-server' or 'lull server run'"
+            if layout.sharing
+            else how_to_start(layout.name)
+        )
         print(f"Start it with {how}.")
     elif done.needs_confirmation:
         print(f"{_REVOCATIONS_UNKNOWN} A restore would ask you to confirm them.")

@@ -125,7 +125,11 @@ def checked_head(folder: ServerFolder, connection: Connection) -> int:
         )
     if head != last:
         token = connection.token
-        how = "'lull server run'" if token.authority else how_to_start(token.pool)
+        how = (
+            "'systemctl start lull-server' or 'lull server run'"
+            if token.authority
+            else how_to_start(token.pool)
+        )
         raise log.LogDamaged(
             f"Redis's log has {last} facts, but its counter says {head}: something else has "
             f"written to that Redis. {how} repairs the counter."

@@ -1,9 +1,12 @@
 """How Lull starts another of its own programs."""
 
+import os
 import sys
 from typing import Literal
 
 Helper = Literal["transfer", "checkpoint", "software", "remove-tree"]
+
+_CODE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
 
 def command_for(module: str, *words: str) -> list[str]:
@@ -12,4 +15,7 @@ def command_for(module: str, *words: str) -> list[str]:
 
 
 def helper_command(helper: Helper, task: str) -> list[str]:
-    return command_for("lull_workers.helper", helper, task)
+    """A helper's command. Debian's package keeps old releases, so there it is the caller's own."""
+    python, *rest = command_for("lull_workers.helper", helper, task)
+    is_release = os.path.basename(_CODE).startswith("lull-release.")  # see debian/switch-release
+    return [python, *[f"-Xlull_release={_CODE}"] * is_release, *rest]

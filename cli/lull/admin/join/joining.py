@@ -145,7 +145,8 @@ def _existing_setup(machine: JoinedMachine, invitation: Token) -> Setup | None:
         raise LullError(
             f"this machine is in another pool that is called '{machine.pool}'. {advice}"
         )
-    return replace(setup, token=replace(setup.token, host=invitation.host, port=invitation.port))
+    host, port, servers = invitation.host, invitation.port, invitation.servers
+    return replace(setup, token=replace(setup.token, host=host, port=port, servers=servers))
 
 
 def _join_again(

@@ -23,7 +23,9 @@ _LIMITS = {
     "AllowedCPUs": "cpuset.cpus",
 }
 _NO_LIMITS = dict.fromkeys(_LIMITS, "")
-_LULLS_COMMAND = re.compile(rb"([^\0]*\0)?[^\0]*/lull\0|[^\0]*\0(-\w\0)*-m\0lull(_workers)?[.\0]")
+_LULLS_COMMAND = re.compile(
+    rb"([^\0]*\0)?[^\0]*/lull\0|[^\0]*\0(-Xlull[^\0]*\0)?(-\w\0)*-m\0lull(_workers)?[.\0]"
+)
 _ROUNDS = 5  # another of Lull's processes may fork while the group is being emptied
 
 
