@@ -95,8 +95,9 @@ def _try(controller: Controller, location: Location, desktop_folder: Path) -> bo
         parent.create()
         _set_up(controller, parent)
         trial.create()
+        # In the group the shell has idle priority, so a busy machine may keep it waiting.
         done = subprocess.run(
-            ["/bin/sh", "-c", script], cwd=trial.path, capture_output=True, timeout=5
+            ["/bin/sh", "-c", script], cwd=trial.path, capture_output=True, timeout=120
         )
     except (OSError, subprocess.TimeoutExpired):
         return False
