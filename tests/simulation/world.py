@@ -222,7 +222,7 @@ class World:
 
     def meddle_with(self, order, desktop):
         """Jobs are queued ahead only for moments, which trouble at random would seldom hit."""
-        job = self.random.choice(order.jobs)
+        job = order.start_of(self.random.randrange(len(order.jobs)))
         if self.happens(0.3):
             self.change(Principal("user", job.ad["Owner"].strip('"')), job.job)
         if self.happens(0.3):

@@ -6,6 +6,7 @@ An order may be lost, arrive twice, or arrive hours late.
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lull_events.model.checkpoints import Resume
 from lull_formats.resources import Assigned
@@ -43,12 +44,46 @@ class StartJob(Struct, frozen=True, tag="start_job"):
     resources: Assigned = ()
 
 
+Differences: TypeAlias = dict[str, str | None]  # None for what is absent
+
+
 class QueueAhead(Struct, frozen=True, tag="queue_ahead"):
     """Jobs of one cluster and size, without slots. Each may follow a like one that succeeds."""
 
     batch: int
     start_by_ms: int  # on the desktop's clock
-    jobs: list[StartJob]
+    first: StartJob
+    # Each job's id, and how its ad and its environment differ from the first one's.
+    jobs: list[tuple[str, Differences, Differences]]
+
+    @classmethod
+    def of(cls, batch: int, start_by_ms: int, starts: list[StartJob]) -> "QueueAhead":
+        first = starts[0]
+        jobs = [
+            (one.job, _between(first.ad, one.ad), _between(first.environment, one.environment))
+            for one in starts
+        ]
+        return cls(batch, start_by_ms, first, jobs)
+
+    def start_of(self, index: int) -> StartJob:
+        (job, ad, environment), first = self.jobs[index], self.first
+        own = _with(first.ad, ad), _with(first.environment, environment)
+        return replace(first, job=job, ad=own[0], environment=own[1])
+
+
+def _between(first: dict[str, str], other: dict[str, str]) -> Differences:
+    changed: Differences = {n: text for n, text in other.items() if first.get(n) != text}
+    return changed | dict.fromkeys(first.keys() - other.keys())
+
+
+def _with(first: dict[str, str], differences: Differences) -> dict[str, str]:
+    other = first.copy()
+    for name, text in differences.items():
+        if text is None:
+            del other[name]
+        else:
+            other[name] = text
+    return other
 
 
 class Recall(Struct, frozen=True, tag="recall"):

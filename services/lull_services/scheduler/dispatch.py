@@ -189,7 +189,9 @@ class Dispatcher(Part):
         size = (fact.cpus, fact.memory_mb)
         attempt = Attempt(fact.attempt, fact.machine, 0, *size, now.wall_ms, disk_kb=fact.disk_kb)
         jobs = self._state.jobs_of(fact.cluster, fact.procs)
-        return orders.QueueAhead(batch, start_by_ms, [self._start(j, attempt, lease) for j in jobs])
+        return orders.QueueAhead.of(
+            batch, start_by_ms, [self._start(j, attempt, lease) for j in jobs]
+        )
 
     def _send_order(self, job: JobRecord, now: Now) -> None:
         """Sends the order that the desktop has yet to confirm for this job."""

@@ -50,8 +50,8 @@ def give_back(pool):
 
 def test_queued_jobs_stay_idle_and_are_not_charged(queued):
     (order,) = sent(queued, orders.QueueAhead)
-    assert [job.job for job in order.jobs] == list(queued.state.ahead)
-    assert {job.lease.duration_ms for job in order.jobs} == {LEASE_MS}
+    assert [job for job, *_ in order.jobs] == list(queued.state.ahead)
+    assert order.first.lease.duration_ms == LEASE_MS
     assert queued.state.tallies()[1] == {"idle": 98, "running": 1}
     assert queued.state.users["ada"].held_cpus == 1
     assert queued.why("1.5").summary == "is queued ahead on desk."

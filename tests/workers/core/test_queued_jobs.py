@@ -13,7 +13,7 @@ BATCH, DONE = 7, Ended("1.0", 1, Exited(0))
 
 
 def queue(*jobs):
-    return orders.QueueAhead(BATCH, at(2).steady_ms, [replace(job, slot=0) for job in jobs])
+    return orders.QueueAhead.of(BATCH, at(2).steady_ms, [replace(job, slot=0) for job in jobs])
 
 
 @pytest.fixture
@@ -21,6 +21,15 @@ def state():
     state = WorkerState("desk1", MACHINE, "boot", Sample(), last_input_ms=T0 - 100_000)
     state.handle_order(replace(start(), slot=2), at(0))
     return state
+
+
+def test_each_job_comes_out_of_a_batch_as_it_went_in():
+    jobs = [
+        start("1.1", ad=JOB | {"A": "1"}, environment={"X": "", "Y": "y"}),
+        start("1.2", ad=JOB | {"B": "2"}, environment={"X": "x"}),
+    ]
+    order = orders.QueueAhead.of(BATCH, 0, jobs)
+    assert [order.start_of(0), order.start_of(1)] == jobs
 
 
 def test_the_next_job_takes_the_slot_of_one_that_succeeds(state):

@@ -3,6 +3,7 @@
 The supervisor's side is the pool's own `AttemptUpdate`, which the worker passes on unchanged.
 """
 
+import re
 from typing import Literal, Protocol, TypeAlias
 
 import msgspec
@@ -199,8 +200,8 @@ class LaunchSpec(Struct, frozen=True):
 
     def attribute(self, name: str) -> str | None:
         """The ClassAd text of one of the job's attributes, whose names have no case."""
-        lines = (line.partition(" = ") for line in self.job_ad.split("\n"))
-        return next((text for one, _, text in lines if one.lower() == name.lower()), None)
+        pattern = f"(?im)^{re.escape(name)} = (.*)$"
+        return found[1] if (found := re.search(pattern, self.job_ad)) else None
 
 
 class Save(Struct, frozen=True):

@@ -1,5 +1,7 @@
 """The desktop apart from its jobs: its policy, its load and its owner's presence."""
 
+from functools import lru_cache
+
 from lull_events.model import ads, requests
 from lull_events.model.measures import Sample
 from lull_events.model.requests import DesktopRequest
@@ -9,6 +11,7 @@ from lull_workers.core.actions import Action
 from lull_workers.core.attempt import Attempt, Now
 
 _LOAD_STEP = 0.1
+_SLOTS_CACHED = 8
 
 
 class MachineState:
@@ -26,6 +29,10 @@ class MachineState:
         """Takes a new policy. Running jobs go on, and are judged by it from now on."""
         self._advertisement = requests.Advertise(ad)
         self._ad = classad.parse_attributes(ad | {"Machine": classad.quote(self.name)})
+        # Short jobs ask for the same ads again and again, until the second or the sample changes.
+        remember = lru_cache(_SLOTS_CACHED)
+        self._ad_with = remember(lambda *values: ads.with_values(self._ad, dict(values)))
+        self._texts_with = remember(lambda *values: ads.with_texts(ad, dict(values)))
         self._presence_lasts_ms = policy.presence_lasts_s(self._ad) * 1000
         named = frozenset[str]().union(*map(classad.names_in, self._ad.values()))
         self._reads_load = not named.isdisjoint({"loadavg", "totalloadavg"})
@@ -34,7 +41,8 @@ class MachineState:
 
     def machine(self, slot: int, attempt: Attempt | None, now: Now) -> classad.Ad:
         """The machine's ad for the policy, as that attempt's slot or a free slot sees it."""
-        return ads.with_values(self._ad, self._present_values(slot, attempt, now))
+        values = self._present_values(slot, attempt, now)
+        return ads.with_values(self._ad, values) if attempt else self._ad_with(*values.items())
 
     def _present_values(self, slot: int, attempt: Attempt | None, now: Now) -> dict[str, Scalar]:
         values = ads.dynamic_values(self.idle_ms(now) // 1000, self.sample, now.wall_s)

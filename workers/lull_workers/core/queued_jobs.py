@@ -3,21 +3,19 @@
 They are kept only in memory: a new worker has none, and says so when they are recalled.
 """
 
-from collections import deque
-
 from lull_events.model import ids, orders, queue_ahead, requests
 from lull_workers.base.protocol import Assignment
 
 
 class QueuedJobs:
     def __init__(self) -> None:
-        self._batches: dict[int, tuple[int, deque[orders.StartJob]]] = {}  # with `start_by_ms`
+        self._batches: dict[int, tuple[orders.QueueAhead, int]] = {}  # with how many are taken
         self._known_until_ms: dict[int, int] = {}  # by batch, so that a copy of it is dropped
 
     def add(self, order: orders.QueueAhead, now_ms: int) -> None:
-        self._batches = {n: batch for n, batch in self._batches.items() if now_ms < batch[0]}
+        self._batches = {n: one for n, one in self._batches.items() if now_ms < one[0].start_by_ms}
         if order.batch not in self._known_until_ms:
-            self._batches[order.batch] = (order.start_by_ms, deque(order.jobs))
+            self._batches[order.batch] = (order, 0)
         self._remember(order.batch, now_ms)
 
     def _remember(self, batch: int, now_ms: int) -> None:
@@ -34,12 +32,12 @@ class QueuedJobs:
 
     def take_successor(self, ended: Assignment, now_ms: int) -> tuple[int, orders.StartJob] | None:
         """Takes out the next job of the same cluster and size, and gives it with its batch."""
-        for batch, (start_by_ms, jobs) in self._batches.items():
-            if now_ms < start_by_ms and _kind_of(jobs[0]) == _kind_of(ended):
-                job = jobs.popleft()
-                if not jobs:
+        for batch, (order, taken) in self._batches.items():
+            if now_ms < order.start_by_ms and _kind_of(order.first) == _kind_of(ended):
+                self._batches[batch] = (order, taken + 1)
+                if taken + 1 == len(order.jobs):
                     del self._batches[batch]
-                return batch, job
+                return batch, order.start_of(taken)
         return None
 
 

@@ -288,7 +288,7 @@ class WorkerState(MachineState):
             launch,
             environment,
             lease.until_ms,
-            ads.with_texts(self._advertisement.ad, values),
+            self._texts_with(*values.items()),
             attempt.memory.limit_mb,
             sandbox,
             order.saved,

@@ -87,7 +87,7 @@ class Launcher:
             stderr=launch.stderr,
             scratch=scratch,
             job_ad=ad_text(job_ad),
-            machine_ad=ad_text(begin.machine_ad),
+            machine_ad=_machine_ad_text(*begin.machine_ad.items()),
             environment=begin.environment | {"_CONDOR_BIN": _COMMANDS_FOLDER},
             slot=assignment.slot,
             cpus=assignment.cpus,
@@ -134,7 +134,13 @@ def _paths_in_sandbox(launch: Launch) -> dict[str, str]:
 
 def ad_text(ad: dict[str, str]) -> str:
     """An ad as `-long` prints it."""
-    return "".join([_line(name, ad[name]) for name in sorted(ad)])
+    names = sorted(ad)
+    return "".join(map(_line, names, map(ad.__getitem__, names)))
+
+
+@lru_cache(maxsize=8)
+def _machine_ad_text(*attributes: tuple[str, str]) -> str:
+    return ad_text(dict(attributes))
 
 
 @lru_cache(maxsize=1024)

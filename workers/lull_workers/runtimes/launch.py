@@ -23,6 +23,7 @@ from lull_workers.base.protocol import (
     CANNOT_OPEN_OUTPUT,
     LaunchSpec,
 )
+from lull_workers.runtimes import relay
 from lull_workers.runtimes.interface import Context
 from lull_workers.system.linux import job_marker, priority
 from lull_workers.system.linux.job_cgroups import JobCgroups
@@ -140,7 +141,7 @@ def _start(
         if stat.S_ISDIR(os.fstat(stdin).st_mode):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         code, doing = CANNOT_OPEN_OUTPUT, f"open '{spec.stdout}' as standard output"
-        goes_on = goes_on or spec.keeps_output
+        goes_on = goes_on or not relay.is_needed(spec) or spec.keeps_output
         stdout = _open_output(spec.stdout, goes_on)
         doing = f"open '{spec.stderr}' as standard error"
         stderr = _open_output(spec.stderr, goes_on)

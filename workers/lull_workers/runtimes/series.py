@@ -39,18 +39,16 @@ class SeriesRuntime(PlainRuntime):
 
     def read_messages(self) -> None:
         while self._is_asked and (message := self._parent.receive()):
-            if isinstance(message, Running | Reaped) and not self.observer.has_started:
-                self.note_start()
-            if isinstance(message, Running):
-                self.leader = message.pid
-                continue
-            self._is_asked, self.leader = False, 0
+            self._is_asked = isinstance(message, Running)
+            self.leader = message.pid if isinstance(message, Running) else 0
             if isinstance(message, Reaped):
                 self.reaped += message.usage
                 self._is_alone = message.is_alone
                 self.observer.note_end(self.outcome_of(message.code))
-            else:
+            if not isinstance(message, Running | Reaped):
                 self.observer.note_end(self.observer.stopped_as or message)
+            elif not self.observer.has_started:
+                self.note_start()
 
     def poll(self, ready: Collection[int]) -> None:
         if self._parent.pid and os.waitpid(self._parent.pid, os.WNOHANG)[0]:

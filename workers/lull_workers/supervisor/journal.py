@@ -41,7 +41,7 @@ class Journal:
 
     @classmethod
     def of(cls, desktop_folder: Path, job: str, attempt: int) -> Self:
-        return cls(desktop_folder / "attempts" / f"{job}-{attempt}")
+        return cls(desktop_folder / f"attempts/{job}-{attempt}")
 
     @classmethod
     def all_in(cls, desktop_folder: Path) -> list[Self]:

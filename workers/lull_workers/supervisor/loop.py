@@ -62,6 +62,7 @@ class Supervisor:
         self._may_thaw = False  # to let it answer the signal that asks it to end
         self._kill_at_ms: int | None = None
         self.has_started = False
+        self._untold_start: requests.Started | None = None
         self.stopped_as: Outcome | None = None
         self.outcome: Outcome | None = None
         self._runtime = runtime_for(self)
@@ -103,6 +104,8 @@ class Supervisor:
         if self.has_started:
             report = self._hooks.after_exit(self._spec, report, self)
         self._hooks.clean_up(self._spec)
+        if not isinstance(report.outcome, requests.Exited):  # which tells of the start too
+            self._tell_of_start()
         self.send_update(report)
         self._runtime.close()
 
@@ -112,7 +115,14 @@ class Supervisor:
         self.has_started = True
         if self._has_helpers:  # fetching its files or its checkpoint is not billed
             self._ran_ms, self._running_since_ms = 0, self._awake_ms()
-        self.send_update(requests.Started(*self._key, put_back))
+        self._untold_start = requests.Started(*self._key, put_back)
+        if self.outcome is None:
+            self._tell_of_start()
+
+    def _tell_of_start(self) -> None:
+        if self._untold_start:
+            self.send_update(self._untold_start)
+            self._untold_start = None
 
     def note_end(self, outcome: Outcome) -> None:
         self.outcome = self.outcome or outcome

@@ -109,7 +109,7 @@ def _suits_a_series(spec: LaunchSpec) -> bool:
 
 
 def _next_attempt(link: socket.socket, signals: Signals) -> tuple[LaunchSpec, int] | None:
-    """Waits for the next attempt, which comes as two descriptors: its spec and its journal."""
+    """Waits for the next attempt, which comes as its spec, or a file of it, with its journal."""
     while True:
         ready = select.select([link.fileno(), signals.fileno()], [], [])[0]
         if signals.fileno() in ready and signals.take_sigterm():
@@ -119,10 +119,11 @@ def _next_attempt(link: socket.socket, signals: Signals) -> tuple[LaunchSpec, in
                 message, descriptors, *_ = socket.recv_fds(link, protocol.MAX_MESSAGE_BYTES, 2)
             except OSError:
                 return None
-            if descriptors:
-                spec_file, journal = descriptors
+            for spec_file in descriptors[1:]:
                 with open(spec_file, "rb", buffering=0) as file:
-                    return protocol.decode_spec(file.readall()), journal
+                    message = file.readall()
+            if descriptors:
+                return protocol.decode_spec(message), descriptors[0]
             if not message:
                 return None  # anything else is a late instruction for the last attempt
 

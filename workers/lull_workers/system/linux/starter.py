@@ -50,10 +50,13 @@ class Starter:
         }
 
     def launch(self, spec: bytes, journal: int, cgroup_paths: CgroupPaths | None) -> Link | None:
-        with open(syscalls.memory_file("plan"), "wb") as file:  # not on disk
-            file.write(spec)
-            file.seek(0)
-            link = self._pass_on([file.fileno(), journal])
+        if len(spec) <= protocol.MAX_MESSAGE_BYTES:
+            link = self._pass_on(spec, [journal])
+        else:
+            with open(syscalls.memory_file("plan"), "wb") as file:  # not on disk
+                file.write(spec)
+                file.seek(0)
+                link = self._pass_on(b".", [journal, file.fileno()])
         self._job_cgroups[link] = cgroup_paths
         return link
 
@@ -78,17 +81,17 @@ class Starter:
                 link.settimeout(IDLE_S)
                 link.recv(1)
 
-    def _pass_on(self, descriptors: list[int]) -> socket.socket:
+    def _pass_on(self, message: bytes, descriptors: list[int]) -> socket.socket:
         while self._idle:
             link, _ = self._idle.pop()
             try:
-                socket.send_fds(link, [b"."], descriptors)
+                socket.send_fds(link, [message], descriptors)
                 return link
             except OSError:
                 link.close()  # it has died in the meantime
         link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
-            socket.send_fds(link, [b"."], descriptors)
+            socket.send_fds(link, [message], descriptors)
             if self._spawner.poll() is not None:
                 self._start_spawner()
             socket.send_fds(self._to_spawner, [b"."], [theirs.fileno()])
