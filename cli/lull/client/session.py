@@ -71,11 +71,13 @@ class Session:
         self, reading: Callable[[Connection], _Result], timeout_s: float | None = None
     ) -> _Result:
         """Calls `reading`, and retries while the pool is down, to hide the restart of a service."""
-        began = time.monotonic()
+        began, has_failed = time.monotonic(), False
         while True:
             try:
                 return reading(self.connection)
             except PoolDown:
+                if not has_failed and servers.has_standby(self.token):
+                    began, has_failed = time.monotonic(), True  # an upload may have taken long
                 patience_s = feed.outage_s(self.token) if timeout_s is None else timeout_s
                 if time.monotonic() >= began + patience_s:
                     raise

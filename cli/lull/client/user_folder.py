@@ -14,6 +14,7 @@ from lull_events.store.connection import LOCAL_POOL, NotAllowed, PoolDown, how_t
 from lull_formats.errors import LullError, did_you_mean
 
 KEEPER_LOCK = "keeper.lock"  # in a local pool's folder, held while its keeper lives
+START_SERVER = "'systemctl start lull-server', or 'lull server run'"
 _NAMED = "named"
 
 
@@ -84,7 +85,12 @@ class UserFolder(NamedTuple):
 
     def known(self) -> list[str]:
         """The pools that the user knows, with those that this machine has joined."""
-        return sorted({*self.with_tokens(), *identity.pools(), *joined_pools()})
+        return sorted({*self.with_tokens(), *self._witnessed(), *identity.pools(), *joined_pools()})
+
+    def _witnessed(self) -> set[str]:
+        """The pools of which this machine is the witness, which has no token."""
+        found = (self.path / _NAMED).glob("*/server/standing.json")
+        return {file.parents[1].name for file in found} - {*self.with_tokens()}
 
     def is_only_member(self, pool: str) -> bool:
         """Whether the user is just a member of a shared pool that another account runs."""
@@ -124,11 +130,13 @@ class UserFolder(NamedTuple):
     def token(self, pool: str | None = None) -> Token:
         name = self.choose(pool)
         if not self.token_file(name).exists():
+            if name in self._witnessed():
+                raise NoPool(f"this is the witness of pool '{name}'. Run this on a server.")
             return _vouched_for(name)
         token = Token.decode(self.token_file(name).read_text())
         is_only = not token.servers  # or else the other server may be the active one
         if is_only and (self.stopped_marker(name).exists() or self._has_died(name, token)):
-            how = "'lull server run'" if token.authority else how_to_start(name)
+            how = START_SERVER if token.authority else how_to_start(name)
             raise PoolDown(f"pool '{name}' is not running. Start it with {how}.")
         return token
 

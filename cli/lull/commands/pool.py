@@ -79,22 +79,28 @@ def run_pool(pool: "LocalPool", detach: bool, bring_up: Callable[[], None]) -> N
     bring_up()
     if detach:
         return _announce(pool, f"'lull down{pool_flag(pool.name)}'")
-    try:
-        _announce(pool, "Ctrl-C")
-        while pool.keep_alive():
-            time.sleep(0.5)
-    except KeyboardInterrupt:
+    # An exception could strike while the pool's lock is being released, and `down` would wait.
+    received: list[int] = []
+    for number in ending_signals():
+        signal.signal(number, lambda number, _: received.append(number))
+    _announce(pool, "Ctrl-C")
+    while not received and pool.keep_alive():
+        time.sleep(0.5)
+    if received:
         pool.down()
 
 
 def _announce(pool: "LocalPool", how_to_stop: str) -> None:
+    if pool.folders.is_replicated and not pool.folders.active_marker.exists():
+        print(f"This machine's part of pool '{pool.name}' is up. See 'lull server status'.")
+        return print(f"Stop it with {how_to_stop}.", flush=True)
     info = pool.info()
     names = [service.name for service in info.pids if service.role == "worker"]
     if names:
         print(f"Pool '{pool.name}' is up, with {', '.join(names)}.\nStatus page: {info.web_url}")
     else:  # a server, whose output may go into a journal that others read
         print(f"Pool '{pool.name}' is up. 'lull web' prints a link to its status page.")
-    print(f"Stop it with {how_to_stop}.", flush=True)
+    return print(f"Stop it with {how_to_stop}.", flush=True)
 
 
 @click.command()

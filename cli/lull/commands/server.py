@@ -3,17 +3,26 @@
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from lull.client.console import require_linux
 from lull.client.session import warn_on_stderr
-from lull.client.user_folder import UserFolder, named_pool
-from lull.commands.common import FILE_PATH, pool_option
+from lull.client.user_folder import START_SERVER, UserFolder, named_pool
+from lull.commands.common import FILE_PATH, json_option, pool_option, print_json, print_table
 from lull.commands.pool import local_pool, run_pool
 from lull_formats.errors import LullError
 
+if TYPE_CHECKING:
+    from lull.admin.failover.enrolment import Kind
+    from lull.admin.pool.lifecycle import LocalPool
+
 _PORT = click.IntRange(1, 65535)
+_ENABLE = "'systemctl enable --now lull-server', or 'lull server run'"
+_listen_option = click.option(
+    "--listen", metavar="ADDRESS", help="Where to listen. Default: all addresses."
+)
 
 
 @click.group()
@@ -26,7 +35,7 @@ def server() -> None:
 @click.option(
     "--host", "hosts", multiple=True, metavar="NAME", help="The server's name for desktops."
 )
-@click.option("--listen", metavar="ADDRESS", help="Where to listen. Default: all addresses.")
+@_listen_option
 @click.option("--port", type=_PORT, help="Redis's port. Default: 9620.")
 @click.option("--web-port", type=_PORT, help="The web service's port. Default: 9621.")
 @click.option(
@@ -65,14 +74,23 @@ def init(
     )
     warn_on_stderr(*warnings)
     print(f"Pool '{name}' is made, at {layout.web_url}. Its settings are in {layout.config_file}.")
-    print("Start it with 'lull server run', and then invite desktops with 'lull machine add'.")
+    print(f"Start it with {_ENABLE}.\nThen invite desktops with 'lull machine add'.")
 
 
 @server.command()
 @click.option("--detach", "-d", is_flag=True, help="Return once the pool is up.")
 @pool_option
 def run(detach: bool) -> None:
-    """Run the pool from 'lull server init', or reload its config files. 'lull down' stops it."""
+    """Run the pool from 'lull server init', or reload its config files. 'lull down' stops it.
+
+    On a standby or a witness it runs that.
+    """
+    pool = _shared_pool()
+    _warn_of_privileges()
+    run_pool(pool, detach, lambda: pool.up(None, {}))
+
+
+def _shared_pool() -> "LocalPool":
     from lull.admin.pool.layout import Folders, PoolLayout
 
     folders = [Folders(path) for path in UserFolder.default().local_pools()]
@@ -87,9 +105,104 @@ def run(detach: bool) -> None:
             raise LullError(f"{home} has {len(names)} shared pools. Choose one with --pool.")
         named = f" '{named_pool()}'" if named_pool() else ""
         raise LullError(f"{home} has no shared pool{named}. Make one with 'lull server init'.")
-    _warn_of_privileges()
-    pool = local_pool(names[0])
-    run_pool(pool, detach, lambda: pool.up(None, {}))
+    return local_pool(names[0])
+
+
+def _replicated_pool() -> "LocalPool":
+    if not (pool := _shared_pool()).folders.is_replicated:
+        raise LullError(f"pool '{pool.name}' has one server. Add one with 'lull server invite'.")
+    return pool
+
+
+@server.command()
+@click.argument("kind", type=click.Choice(["standby", "witness"]))
+@click.argument("host")
+@pool_option
+def invite(kind: "Kind", host: str) -> None:
+    """Print an invitation for a standby or a witness. It replaces an earlier machine of that kind.
+
+    HOST is the new machine's name, as the desktops and the other two machines reach it. A standby's
+    invitation holds the pool's keys, so keep it as safe as root's password.
+    """
+    from lull.admin.failover import enrolment
+
+    invitation = enrolment.invite(_shared_pool(), kind, host)
+    print(f"Within an hour, pipe this into 'lull server {kind} -' on {host}:", file=sys.stderr)
+    print(invitation.encode())
+
+
+@server.command()
+@click.argument("invitation", type=click.File(errors="replace"))
+@_listen_option
+def standby(invitation: TextIO, listen: str | None) -> None:
+    """Make this machine the standby, which takes over when the active server is lost.
+
+    INVITATION is a file from 'lull server invite standby'; with -, it is read from standard input.
+    """
+    _accept(invitation, "standby", listen)
+
+
+@server.command()
+@click.argument("invitation", type=click.File(errors="replace"))
+@_listen_option
+def witness(invitation: TextIO, listen: str | None) -> None:
+    """Make this machine the witness, which decides between the two servers.
+
+    INVITATION is a file from 'lull server invite witness'; with -, it is read from standard input.
+    """
+    _accept(invitation, "witness", listen)
+
+
+def _accept(file: TextIO, kind: "Kind", listen: str | None) -> None:
+    from lull.admin.failover import enrolment
+
+    invitation = enrolment.Invitation.decode(file.read(10**7))
+    layout = enrolment.accept(UserFolder.default(), invitation, kind, listen)
+    print(f"This machine is the {kind} of pool '{layout.name}'. Start it with {_ENABLE}.")
+
+
+@server.command()
+@json_option
+@pool_option
+def status(as_json: bool) -> None:
+    """Show which server is active, and whether the standby could take over.
+
+    It exits with 1 unless all three machines answer and the standby is in sync.
+    """
+    from lull.admin.failover import enrolment
+
+    record, answering = enrolment.survey(_replicated_pool())
+    hosts = {"active": record.active, "standby": record.standby, "witness": record.witness}
+    is_ready = record.in_sync and answering >= {*hosts.values()}
+    if as_json:
+        print_json(hosts | {"in_sync": record.in_sync, "answering": sorted(answering)})
+    else:
+        rows = [
+            (role, host or "none", "yes" if host in answering else "no")
+            for role, host in hosts.items()
+        ]
+        print_table(("ROLE", "HOST", "ANSWERS"), rows)
+        if not (record.standby and record.witness):
+            print("\nNo server can take over yet. Add the rest with 'lull server invite'.")
+        elif not record.in_sync:
+            print("\nThe standby is behind, and cannot take over until it has caught up.")
+        elif is_ready:
+            print("\nThe standby is in sync, and can take over.")
+        else:
+            print("\nThe standby is in sync, but the pool would not survive another loss.")
+    sys.exit(0 if is_ready else 1)
+
+
+@server.command()
+@click.option("--force", is_flag=True, help="Also if the other server may have gone on without it.")
+@pool_option
+def alone(force: bool) -> None:
+    """Make this stopped server the pool's only one, without a standby or a witness."""
+    from lull.admin.failover import enrolment
+
+    enrolment.go_alone(pool := _replicated_pool(), force)
+    print(f"Pool '{pool.name}' has one server now. Start it with {START_SERVER}.")
+    print("Never start the other two again: move their folders away.")
 
 
 def _warn_of_privileges() -> None:

@@ -38,6 +38,8 @@ PINNING_MISMATCHES = "lull_pinning_mismatches_total"
 
 LOG_POSITION = "lull_log_position"
 SCHEDULER_UP = "lull_scheduler_up"
+STANDBY_BEHIND = "lull_standby_behind"
+WITNESS_DOWN = "lull_witness_down"
 SCHEDULER_LAG = "lull_scheduler_lag_seconds"
 PROJECTION_LAG = "lull_projection_lag_facts"
 REDIS_MEMORY = "lull_redis_memory_bytes"

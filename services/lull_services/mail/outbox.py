@@ -7,7 +7,7 @@ its notices, so a crash neither loses nor doubles either. Each thread opens an O
 import logging
 import secrets
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,7 +67,11 @@ def discard_if_damaged(path: Path) -> None:
 
 
 class Outbox:
-    def __init__(self, path: Path, syncs: bool = True) -> None:
+    def __init__(
+        self, path: Path, syncs: bool = True, secure: Callable[[], None] = lambda: None
+    ) -> None:
+        """`secure` returns once a standby server has the outbox as it is now."""
+        self.secure = secure
         path.touch(mode=0o600)  # it holds parts of users' files
         self._database = sqlite3.connect(path, timeout=30)
         synchronous = "FULL" if syncs else "NORMAL"

@@ -8,6 +8,7 @@ import logging
 import smtplib
 import ssl
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from threading import Event
@@ -29,11 +30,13 @@ _LOGIN_REQUIRED = 530  # a 5xx code, but the message may pass once the login is 
 logger = logging.getLogger(__name__)
 
 
-def deliver_forever(path: Path, settings: MailSettings, wakeup: Event) -> NoReturn:
+def deliver_forever(
+    path: Path, settings: MailSettings, wakeup: Event, secure: Callable[[], None] = lambda: None
+) -> NoReturn:
     errors, retry_s = ErrorLog(f"mail waits for {settings.host}:{settings.port}"), 1
     while True:
         try:
-            with closing(Outbox(path)) as outbox:
+            with closing(Outbox(path, secure=secure)) as outbox:
                 while True:
                     wakeup.clear()
                     deliver(outbox, settings, time.time())
@@ -59,8 +62,10 @@ def deliver(outbox: Outbox, settings: MailSettings, now_s: float) -> None:
             server.starttls(context=ssl.create_default_context(cafile=settings.ca_file or None))
         if settings.user:
             _log_in(server, settings)
+        outbox.secure()  # a standby that sends one again then uses the same Message-ID
         for message in messages:
             _send(server, settings.sender, message, outbox, now_s)
+            outbox.secure()
         with suppress(OSError):
             server.quit()
 

@@ -8,6 +8,7 @@ from lull_events.model.access import Token
 from lull_events.store.connection import Connection, PoolDown
 from lull_formats.errors import LullError
 from lull_services.storage.error_log import ErrorLog
+from lull_services.storage.folder import ServerFolder
 from lull_services.storage.snapshots import Snapshots
 
 POLL_S = 2.0
@@ -33,4 +34,9 @@ def move_to_disk(connection: Connection, snapshots: Snapshots, kept: int) -> Non
     """Archive the facts before `kept`. That fact stays, since a snapshot's checksum includes it."""
     if snapshots.is_intact(kept, connection):  # otherwise the snapshot may be of another log
         snapshots.archive.copy_from(connection, kept - 1)
+        if (folder := ServerFolder(snapshots.archive.folder.parent)).standing.exists():
+            from lull_services.storage.standby import copies
+
+            # The standby's Redis is trimmed with this one.
+            copies.secure(folder, [*folder.archive.glob("*"), *folder.snapshots.glob("*")])
         connection.call("XTRIM", keys.LOG, "MINID", kept)

@@ -9,6 +9,7 @@ import re
 import secrets
 import sqlite3
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NewType
@@ -65,7 +66,8 @@ class Disk:
         return key
 
     def void(self, ticket_id: str) -> None:
-        write_private(self._voided(ticket_id), b"")
+        write_private(path := self._voided(ticket_id), b"")
+        self._secure([path])
 
     def is_void(self, ticket_id: str) -> bool:
         return self._voided(ticket_id).exists()
@@ -102,6 +104,7 @@ class Disk:
                 os.utime(self._path(store, user, name))
             except FileNotFoundError:
                 missing.append(name)
+        self._secure(self._path(store, user, name) for name in names)
         return missing
 
     def used_bytes(self, store: Store, user: str) -> int:
@@ -129,6 +132,13 @@ class Disk:
     def keep_draft(self, store: Store, user: str, draft: str, name: str) -> None:
         os.replace(self._draft(store, user, draft), path := self._path(store, user, name))
         sync_folder(path.parent)
+        self._secure([path])
+
+    def _secure(self, paths: Iterable[Path]) -> None:
+        if self._folder.standing.exists():
+            from lull_services.storage.standby import copies
+
+            copies.secure(self._folder, paths)
 
     def drop_draft(self, store: Store, user: str, draft: str) -> None:
         self._draft(store, user, draft).unlink(missing_ok=True)

@@ -36,9 +36,11 @@ class _TlsConnection(redis.Connection):
         if servers.known_to(self._token):
             self.host = self._active_server()
         with super()._connect() as plain:  # type: ignore[no-untyped-call]
-            if servers.has_standby(self._token):
-                servers.notice_silence(plain)
-            return tls_context(self._token.authority).wrap_socket(plain, server_hostname=self.host)
+            sock = tls_context(self._token.authority).wrap_socket(plain, server_hostname=self.host)
+        servers.learn(self._token, sock.getpeercert())
+        if servers.has_standby(self._token):
+            servers.notice_silence(sock)
+        return sock
 
     def _active_server(self) -> str:
         try:

@@ -18,7 +18,7 @@ from lull_events.model import requests
 from lull_events.model.access import Principal, Token, checked_name
 from lull_events.model.members import digest_of
 from lull_events.store import feed, servers
-from lull_events.store.connection import Connection, NotAllowed
+from lull_events.store.connection import Connection, NotAllowed, PoolDown
 from lull_formats.errors import LullError
 from lull_workers.base.guest_names import is_guest_account
 from lull_workers.base.setup import Setup
@@ -103,3 +103,7 @@ def _is_accepted(token: Token) -> bool:
             return bool(connection.call("PING"))
     except NotAllowed:
         return False
+    except PoolDown:
+        if not servers.has_standby(token):
+            raise
+        return True  # the user's command waits for the takeover

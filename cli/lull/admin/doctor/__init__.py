@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from lull.admin import local_workers
 from lull.admin.doctor import probes, verdicts
 from lull.admin.doctor.verdicts import Finding, Verdict
@@ -131,6 +133,9 @@ def _of_pool(membership: _Membership) -> Iterator[tuple[str, Verdict]]:
     token, session = membership.token, Session(membership.token)
     if membership.uses_guest_account and sys.platform != "win32":  # no such account
         yield "job account", verdicts.job_account(GUEST_ACCOUNT, probes.account(GUEST_ACCOUNT))
+    if token.servers:  # the active one of them is checked
+        session.ping()
+        token = msgspec.structs.replace(token, host=session.connection.host)
     certificate = verdicts.certificate(probes.handshake(token), token.host, time.time())
     yield "certificate", certificate
     if certificate.state == "broken":

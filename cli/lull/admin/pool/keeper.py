@@ -19,12 +19,23 @@ from pathlib import Path
 import psutil
 
 from lull.admin.pool import processes, set_aside
-from lull.admin.pool.layout import SCHEDULER, WEB, Folders, PoolLayout, Service
+from lull.admin.pool.layout import (
+    GUARD,
+    ONLY_WHILE_ACTIVE,
+    REDIS,
+    SCHEDULER,
+    VIEWS,
+    WEB,
+    Folders,
+    PoolLayout,
+    Service,
+)
 from lull.client.user_folder import KEEPER_LOCK
 from lull_services.storage.folder import ServerFolder
 from lull_workers.system.linux import syscalls
 
 HUNG_S = 10.0
+_FIRST_SIGN_S = 90.0  # a machine that has just booted may be slow to import the scheduler
 _MAINTENANCE_S = 10.0
 _ERASE_S = 3600.0
 _POLL_S = 0.5
@@ -57,16 +68,27 @@ class Keeper:
                 layout = PoolLayout.read(self._folders)
                 commands = layout.commands(self._folders)
             self._reap()
+            resting = self._stop_those_of_the_other_role() if GUARD in commands else ()
             for service, command in commands.items():
-                self._ensure_running(service, command)
-            self._check_scheduler()
-            if layout.sharing:
+                if service not in resting:
+                    self._ensure_running(service, command)
+            if SCHEDULER not in resting:
+                self._check_scheduler()
+            if layout.sharing and not layout.is_witness:
                 self._maintain()
             self._erase_replaced_folders()
             ready = select.select([signals], [], [], _POLL_S)[0]
             received = set(os.read(signals, 4096)) if ready else set()
         processes.end_all(self._folders)
         self._reap()
+
+    def _stop_those_of_the_other_role(self) -> tuple[Service, ...]:
+        """Ends the services that must not run on this one of two servers now, and returns them."""
+        if not (REDIS in self._running and processes.is_alive(self._running[REDIS])):
+            self._folders.active_marker.unlink(missing_ok=True)  # the next Redis starts closed
+        resting = (VIEWS,) if self._folders.active_marker.exists() else ONLY_WHILE_ACTIVE
+        processes.end([self._running.pop(s) for s in resting if s in self._running], grace_s=0)
+        return resting
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -100,7 +122,7 @@ class Keeper:
         self._running[service] = psutil.Process(child.pid)
         self._children[service] = (child, time.monotonic())
         if service == SCHEDULER:
-            self._liveness = (self._liveness[0], time.monotonic())
+            self._liveness = (self._last_sign(), time.monotonic() + _FIRST_SIGN_S)
 
     def _maintain(self) -> None:
         from lull.admin.server import new_server
@@ -119,9 +141,15 @@ class Keeper:
             except OSError as error:
                 logger.warning("cannot erase the environments in a replaced folder: %s", error)
 
+    def _last_sign(self) -> float:
+        with contextlib.suppress(OSError):
+            return ServerFolder(self._folders.server).lock_file("scheduler").stat().st_mtime
+        return 0.0
+
     def _check_scheduler(self) -> None:
-        with contextlib.suppress(OSError, psutil.Error, KeyError):
-            touched = ServerFolder(self._folders.server).lock_file("scheduler").stat().st_mtime
+        with contextlib.suppress(psutil.Error, KeyError):
+            if not (touched := self._last_sign()):
+                return
             if touched != self._liveness[0]:
                 self._liveness = (touched, time.monotonic())
             elif time.monotonic() - self._liveness[1] > HUNG_S:

@@ -10,6 +10,7 @@ from lull_events.host.files import write_private
 from lull_events.model.access import Principal, Token
 from lull_events.store.connection import LOCAL_POOL
 from lull_formats.errors import LullError
+from lull_services.storage.folder import ServerFolder
 from lull_workers.base.entry_points import command_for
 
 LOOPBACK = "127.0.0.1"
@@ -18,7 +19,7 @@ VIEWER = Principal("viewer", "web")
 
 
 class Service(NamedTuple):
-    role: str  # redis, scheduler, projections, web, worker or keeper
+    role: str  # such as redis, scheduler, worker or keeper
     name: str
 
     def __str__(self) -> str:
@@ -28,6 +29,9 @@ class Service(NamedTuple):
 KEEPER, REDIS, SCHEDULER, PROJECTIONS, WEB = (
     Service(role, role) for role in ("keeper", "redis", "scheduler", "projections", "web")
 )
+# In a pool with a standby, the guard runs on each of its machines, and the views on the standby.
+GUARD, VIEWS = Service("guard", "guard"), Service("views", "views")
+ONLY_WHILE_ACTIVE = (SCHEDULER, PROJECTIONS, WEB)
 
 
 class Folders(NamedTuple):
@@ -40,6 +44,16 @@ class Folders(NamedTuple):
     @property
     def server(self) -> Path:
         return self.root / "server"
+
+    @property
+    def is_replicated(self) -> bool:
+        """Whether this is one of the servers, or the witness, of a pool with a standby."""
+        return ServerFolder(self.server).standing.exists()
+
+    @property
+    def active_marker(self) -> Path:
+        """Exists while this one of a pool's two servers is open to clients."""
+        return self.root / "active"
 
     @property
     def id(self) -> str:
@@ -112,6 +126,10 @@ class PoolLayout(Struct):
         return not (self.sharing and self.sharing.site_redis)
 
     @property
+    def is_witness(self) -> bool:
+        return bool(self.sharing) and not self.secrets
+
+    @property
     def web_url(self) -> str:
         origin = f"https://{self.sharing.hosts[0]}" if self.sharing else f"http://{LOOPBACK}"
         return f"{origin}:{self.web_port}"
@@ -129,8 +147,13 @@ class PoolLayout(Struct):
 
     def commands(self, folders: Folders) -> dict[Service, list[str]]:
         server, redis = str(folders.server), [self.redis_program, str(folders.redis / "redis.conf")]
+        guard = {GUARD: command_for("lull.admin.failover.guard", str(folders.root))}
+        if self.is_witness:
+            return guard
+        views = {VIEWS: command_for("lull.admin.failover.views", server)}
         return {
             **({REDIS: redis} if self.has_own_redis else {}),
+            **(guard | views if folders.is_replicated else {}),
             SCHEDULER: command_for("lull_services.scheduler", server),
             PROJECTIONS: command_for("lull_services.projections", server),
             WEB: command_for("lull_services.web", server),

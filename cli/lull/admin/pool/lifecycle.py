@@ -27,6 +27,7 @@ from lull_workers.base.entry_points import command_for
 from lull_workers.base.setup import LEAVING_S
 
 START_TIME_LIMIT_S = 120
+_ROLE_S = 30  # after which a server that reaches neither of the others is left to wait
 
 
 class Info(NamedTuple):
@@ -60,13 +61,18 @@ class LocalPool:
         """
         with self._locked():
             layout = PoolLayout.read(self.folders)
+            if layout.is_witness:
+                return self._up_as_witness(layout)
             setup.apply_arguments(layout, config_file, desktops, forget)
             settings = setup.read_settings(layout, only)
             for warning in (*settings.warnings, *setup.lost_protections(self.folders, settings)):
                 self._notify(f"warning: {warning}")
 
             running = processes.running(self.folders)
-            if REDIS not in running and layout.has_own_redis:
+            if REDIS not in running and self.folders.is_replicated:
+                layout.redis_program = str(redis_server.find_for_standby())
+                self.folders.active_marker.unlink(missing_ok=True)
+            elif REDIS not in running and layout.has_own_redis:
                 layout.redis_program = str(redis_server.find(self._notify))
             setup.complete(layout, running)
             if not running:
@@ -87,14 +93,39 @@ class LocalPool:
                 raise
             self._stop_desktops([name for name in forget if name not in layout.desktops])
 
+    def _up_as_witness(self, layout: PoolLayout) -> None:
+        layout.redis_program = str(redis_server.find_for_standby())
+        layout.write(self.folders)
+        self._start_keeper(layout)
+        self._wait_for_guard(layout)
+
+    def _wait_for_guard(self, layout: PoolLayout) -> bool:
+        """Waits until this machine has its role in a pool with a standby. True if it is active."""
+        from lull_services.storage.standby import peers, standing
+
+        server, deadline = ServerFolder(self.folders.server), time.monotonic() + _ROLE_S
+        assert layout.sharing
+        address = (layout.sharing.own_address, standing.links(server).peer_port)
+
+        def has_role() -> None:
+            if not peers.is_listening(*address):
+                raise PoolDown("the guard has not started.")
+            is_opening = standing.read(server).is_active and time.monotonic() < deadline
+            if is_opening and not self.folders.active_marker.exists():
+                raise PoolDown("the server has not opened.")
+
+        self._wait_until(layout, has_role)
+        self.home.stopped_marker(self.name).unlink(missing_ok=True)
+        return self.folders.active_marker.exists()
+
     def _stop_desktops(self, desktops: list[str]) -> None:
         """Stops those desktops. Their jobs go back to the queue."""
         running = processes.running(self.folders)
         workers = running.keys() & {Service("worker", name) for name in desktops}
         processes.end([running[service] for service in workers], LEAVING_S)
 
-    def _start(self, layout: PoolLayout, settings: setup.Settings) -> None:
-        began_ms = time.time_ns() // 10**6
+    def _start_keeper(self, layout: PoolLayout) -> Collection[Service]:
+        """Returns the services that were running before."""
         before = processes.running(self.folders)
         for service in layout.commands(self.folders):
             self.folders.failing(service).unlink(missing_ok=True)
@@ -102,6 +133,15 @@ class LocalPool:
             keeper.send_signal(signal.SIGHUP)
         else:
             processes.start(self.folders, KEEPER, self._keeper_command)
+        return before
+
+    def _start(self, layout: PoolLayout, settings: setup.Settings) -> None:
+        began_ms = time.time_ns() // 10**6
+        before = self._start_keeper(layout)
+        if self.folders.is_replicated and not self._wait_for_guard(layout):
+            if KEEPER in before:
+                self._notify("this server is not the active one, so change settings on the other.")
+            return
         self._wait_until(layout, lambda: self._enrol(layout, settings))
         self.home.stopped_marker(self.name).unlink(missing_ok=True)
         just_started = [name for name in layout.desktops if Service("worker", name) not in before]
@@ -126,7 +166,8 @@ class LocalPool:
 
             new_server.admit_members(layout, self.folders, settings.policies)
         with Connection(layout.token(SERVER)) as redis:
-            self._check_log(redis)
+            if not self.folders.is_replicated:  # or else the guard has checked it
+                self._check_log(redis)
             tokens = map(layout.token, setup.members(layout))
             redis.pipeline(
                 [enrol_command(token, filesystem=this_machine.name()) for token in tokens]
@@ -203,6 +244,8 @@ class LocalPool:
             raise PoolDown(
                 f"pool '{self.name}' is not running. Start it with {how_to_start(self.name)}."
             )
+        if layout.is_witness:
+            raise LullError(f"this is the witness of pool '{self.name}'. Run this on a server.")
         url, query = layout.web_url, f"?token={layout.token(VIEWER).for_web}"
         pids = {
             service: running[service].pid

@@ -22,15 +22,16 @@ _SOCKET = "private.socket"
 _TIMEOUT_S = 120
 
 
-class _UnixConnection(Connection):
-    def __init__(self, token: Token, path: str) -> None:
-        super().__init__(token, _TIMEOUT_S)
+class UnixConnection(Connection):
+    def __init__(self, token: Token, path: str, timeout_s: float = _TIMEOUT_S) -> None:
+        super().__init__(Token(token.pool, path, 0, token.principal, token.secret), timeout_s)
         self._path = path
 
     def _open(self) -> socket.socket:
         if sys.platform != "linux":
             raise OSError("only Linux has a server")
         unix_socket = socket.socket(socket.AF_UNIX)
+        unix_socket.settimeout(self._timeout_s)
         try:
             unix_socket.connect(self._path)
         except OSError:
@@ -61,8 +62,8 @@ def started(layout: PoolLayout, folder: Path) -> Iterator[Connection]:
         stack.callback(child.terminate)
         # A socket's path may have only 107 bytes, which the folder's own could exceed.
         stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-        token = Token(layout.name, _SOCKET, 0, SERVER, layout.token(SERVER).secret)
-        redis = stack.enter_context(_UnixConnection(token, f"/proc/self/fd/{descriptor}/{_SOCKET}"))
+        path = f"/proc/self/fd/{descriptor}/{_SOCKET}"
+        redis = stack.enter_context(UnixConnection(layout.token(SERVER), path))
         while not _answers(redis):
             if child.poll() is not None:
                 output.seek(0)

@@ -14,6 +14,7 @@ from lull.admin.pool import processes
 from lull_formats.errors import LullError
 
 OLDEST = (7, 0)  # the first with ACL selectors
+OLDEST_FOR_STANDBY = (7, 2)  # the first with WAITAOF
 FETCH_TIME_LIMIT_S = 300
 _WHAT_TO_INSTALL = (
     "Install redis-server 7 or later (apt install redis-server, dnf install redis, "
@@ -28,6 +29,18 @@ def version_of(program: str | Path) -> tuple[int, ...] | None:
         return None
     found = re.search(rb"v=(\d+)\.(\d+)\.(\d+)", output)
     return tuple(map(int, found.groups())) if found else None
+
+
+def find_for_standby() -> Path:
+    """It is never fetched unasked: both servers need one version, and there is no way back."""
+    fetched = user_cache_path("lull") / "redis" / "bin" / "redis-server"
+    for program in filter(None, map(shutil.which, ("redis-server", "valkey-server", str(fetched)))):
+        if (version_of(program) or ()) >= OLDEST_FOR_STANDBY:
+            return Path(program).absolute()
+    raise LullError(
+        "a pool with a standby needs Redis 7.2 or later, or Valkey, and there is neither on PATH. "
+        "Install one as docs/failover.md describes."
+    )
 
 
 def find(notify: Callable[[str], None]) -> Path:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from lull.admin.failover import enrolment
 from lull.admin.pool import (
     private_redis,
     processes,
@@ -78,6 +79,8 @@ def restore(
         layout, folders = manifest.layout, Folders(home.folder(manifest.layout.name))
         _check_account(home, layout, folders)
         _check_stopped(folders)
+        if folders.is_replicated:  # what is restored is a single server
+            enrolment.check_others_are_stopped(ServerFolder(folders.server))
         if not layout.has_own_redis:
             site_redis.check_free_for_restore(layout)
         restored, commands = _prepare(folders, unpacked, manifest, notify, revoke)

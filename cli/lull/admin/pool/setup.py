@@ -174,7 +174,7 @@ def renew_server_secret(layout: PoolLayout) -> None:
 def check_ports(layout: PoolLayout) -> None:
     """Refuses ports in use. A shared pool cannot take others, since its tokens hold the address."""
     for port in [layout.redis_port] * layout.has_own_redis + [layout.web_port]:
-        if layout.sharing and _is_taken(layout.sharing.listen, port):
+        if layout.sharing and is_taken(layout.sharing.listen, port):
             advice = "Stop that program, or choose other ports with 'lull server init'."
             cause = f"port {port} is in use, perhaps by another copy of pool '{layout.name}'"
             raise LullError(f"{cause}. {advice}")
@@ -182,12 +182,12 @@ def check_ports(layout: PoolLayout) -> None:
 
 def _free_port(preferred: int, other: int) -> int:
     port = preferred
-    while port in (0, other) or _is_taken(LOOPBACK, port):
+    while port in (0, other) or is_taken(LOOPBACK, port):
         port = random.SystemRandom().choice(_PORTS)
     return port
 
 
-def _is_taken(address: str, port: int) -> bool:
+def is_taken(address: str, port: int) -> bool:
     try:
         socket.create_server((address, port)).close()
     except OSError as error:
@@ -202,7 +202,12 @@ def write_files(home: UserFolder, layout: PoolLayout, settings: Settings) -> set
     layout.write(folders)
     if layout.has_own_redis:
         _write_redis_files(folders, layout)
-    write_private(home.token_file(layout.name), layout.token(administrator()).encode().encode())
+    token = layout.token(administrator())
+    if folders.is_replicated:
+        from lull_services.storage.standby import standing
+
+        token = msgspec.structs.replace(token, servers=standing.read(server).record.servers)
+    write_private(home.token_file(layout.name), token.encode().encode())
     changed = set()
     if write_private(server.token_file, layout.token(SERVER).encode().encode()):
         changed |= {SCHEDULER, PROJECTIONS, WEB}
@@ -244,5 +249,9 @@ def _write_redis_files(folders: Folders, layout: PoolLayout) -> None:
             f"aclfile users.acl\ntls-cert-file {certificate}\ntls-key-file {certificate}\n"
             "tls-auth-clients no\nprotected-mode no\n"
         )
+    if folders.is_replicated:
+        from lull.admin.failover import own_redis
+
+        local += own_redis.settings(layout, ServerFolder(folders.server))
     write_private(folders.redis / "redis.conf", (redis_files.shipped_settings() + local).encode())
     redis_files.admit_server(folders, layout)

@@ -11,7 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from lull_events.host.files import write_private
+from lull_events.store import servers
 from lull_services.storage.folder import ServerFolder
+from lull_services.storage.standby import standing
 
 AUTHORITY_LIFE = timedelta(days=30 * 365)  # every token holds it, so it cannot be renewed
 SERVER_LIFE = timedelta(days=90)
@@ -37,23 +39,43 @@ def create_authority(folder: ServerFolder, pool: str) -> str:
 
 def renew(folder: ServerFolder, hosts: Sequence[str]) -> bool:
     """Renews a certificate that is near its end or is for other names. True if it did."""
-    names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys(hosts)))
+    both = standing.read(folder).record.servers if folder.standing.exists() else ()
+    listed = (x509.UniformResourceIdentifier(servers.SCHEME + host) for host in sorted(both))
+    names = x509.SubjectAlternativeName([*map(_general_name, dict.fromkeys(hosts)), *listed])
     if _is_good(folder.certificate, names):
         return False
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH]
+    write_private(folder.certificate, _issue(folder, hosts[0], names, SERVER_LIFE, uses))
+    return True
+
+
+def for_peer(folder: ServerFolder, host: str) -> bytes:
+    """What two servers and their witness know each other by. No other certificate is a client's."""
+    names = x509.SubjectAlternativeName([_general_name(host)])
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    return _issue(folder, host, names, AUTHORITY_LIFE, uses)
+
+
+def _issue(
+    folder: ServerFolder,
+    host: str,
+    names: x509.SubjectAlternativeName,
+    life: timedelta,
+    uses: list[x509.ObjectIdentifier],
+) -> bytes:
     authority = x509.load_pem_x509_certificate(folder.authority.read_bytes())
     signer = serialization.load_pem_private_key(folder.authority_key.read_bytes(), None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
-        _builder(_name(hosts[0]), authority.subject, key, signer, SERVER_LIFE)
+        _builder(_name(host), authority.subject, key, signer, life)
         .add_extension(names, critical=False)
         .add_extension(_usage(signs_certificates=False), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         .sign(signer, hashes.SHA256())
     )
     # One file, so that nobody can read a key and a certificate that do not belong together.
-    write_private(folder.certificate, certificate.public_bytes(_PEM) + _pem_of(key))
-    return True
+    return certificate.public_bytes(_PEM) + _pem_of(key)
 
 
 def _is_good(path: Path, names: x509.SubjectAlternativeName) -> bool:

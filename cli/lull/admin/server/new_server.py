@@ -53,13 +53,14 @@ def create(
     if name == LOCAL_POOL:
         raise InputError(f"'{name}' is reserved for personal pools", "Choose another name.")
     for host in (*hosts, *([] if listen is None else [listen])):
-        if not _HOST.fullmatch(host):
-            raise InputError(f"{excerpt(host)} is not a host name or IPv4 address", "Correct it.")
+        check_host(host)
     folders = Folders(home.folder(name))
     layout, server = PoolLayout.read(folders), ServerFolder(folders.server)
-    if not layout.secrets and rights.is_administrator() and (advice := server_advice()):
-        cause = f"pool '{name}' would be made in {home.path}, and run as root"
-        raise LullError(f"{cause}. {advice} Or set LULL_HOME to have it there.")
+    if folders.is_replicated and (layout.is_witness or hosts or listen or any(ports) or site):
+        advice = "To change its names, ports or Redis, run 'lull server alone' first."
+        raise LullError(f"pool '{name}' has a standby or a witness. {advice}")
+    if not layout.secrets:
+        check_account(home, name)
     if layout.secrets and not layout.sharing:
         raise LullError(f"'{name}' is a pool of 'lull up'. Choose another name with --pool.")
     earlier, was = layout.sharing, (layout.redis_port, layout.web_port)
@@ -91,6 +92,17 @@ def create(
     setup.write_files(home, layout, settings)
     moved = [_JOIN_AGAIN] if was[0] != layout.redis_port and _has_members(layout, folders) else []
     return layout, settings.warnings + moved
+
+
+def check_host(host: str) -> None:
+    if not _HOST.fullmatch(host):
+        raise InputError(f"{excerpt(host)} is not a host name or IPv4 address", "Correct it.")
+
+
+def check_account(home: UserFolder, name: str) -> None:
+    if rights.is_administrator() and (advice := server_advice()):
+        cause = f"pool '{name}' would be made in {home.path}, and run as root"
+        raise LullError(f"{cause}. {advice} Or set LULL_HOME to have it there.")
 
 
 def _address(site: SiteRedis | None) -> tuple[str, int] | None:
@@ -131,6 +143,8 @@ def maintain(folders: Folders) -> bool:
     renewed = certificates.renew(server, layout.sharing.all_names)
     if renewed:
         logger.info("the server has a new certificate")
+    if folders.is_replicated:
+        return renewed  # the guard has Redis read it
     try:
         if layout.has_own_redis:
             _load_certificate(layout, folders)
