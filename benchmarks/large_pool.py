@@ -6,13 +6,16 @@ import statistics
 import sys
 import time
 
+import small_requests
 import stand_in
 from harness import running_pool, spread
 from recovery import Server, shared_pool, wait_until
 
 from lull.admin.pool import processes
 from lull_events.model import keys
+from lull_events.model.orders import HEARTBEAT_MS
 from lull_events.store import log
+from lull_services.scheduler.dispatch import DESKTOPS_PER_HEARTBEAT
 
 LEAST_SHARE_OF_RATE = 0.8
 LEAST_STARTS_PER_S = 500
@@ -52,6 +55,8 @@ def cpu_s(server: Server) -> dict[str, float]:
 
 def many_desktops(count: int, rounds: int, jobs: int, idle_s: int) -> bool:
     with shared_pool() as server:
+        user = small_requests.new_user(server.admin, "ada")
+        idle_ms = small_requests.on_an_idle_pool(user)
         tokens = stand_in.enrol(server.admin, count)
         with stand_in.playing(dict.fromkeys(tokens, stand_in.plain_ad(2))):
             wait_until(lambda: server.redis.call("HLEN", keys.SAMPLES) == count)
@@ -63,6 +68,12 @@ def many_desktops(count: int, rounds: int, jobs: int, idle_s: int) -> bool:
             busy = {
                 role: (s - before[role]) * 1000 / jobs / rounds for role, s in cpu_s(server).items()
             }
+            with small_requests.timed(user) as waits:
+                cluster = server.pool.submit(_JOB, jobs).id
+                server.settle()
+                wait_until(
+                    lambda cluster=cluster: not server.redis.call("HEXISTS", keys.PROCS, cluster)
+                )
             server.settle()
             time.sleep(5)
             before = cpu_s(server)
@@ -71,19 +82,23 @@ def many_desktops(count: int, rounds: int, jobs: int, idle_s: int) -> bool:
             listed = len(server.pool.machines())
     if listed != count:
         sys.exit(f"Only {listed} of {count} desktops were still listed, so there is no figure.")
-    print(f"\n{count:,} stand-in desktops")
+    is_prompt = small_requests.report(f"{count:,} stand-in desktops at work", waits, idle_ms)
     print(f"  Starts a second: {spread(rates, 0)}, at least {LEAST_STARTS_PER_S}")
     print(f"    CPU ms for each: {', '.join(f'{role} {ms:.2f}' for role, ms in busy.items())}")
     print(f"  The idle server: {sum(idle.values()):.1f}% of a core, under {MOST_IDLE_PERCENT}")
     print(f"    {', '.join(f'{role} {percent:.1f}' for role, percent in idle.items())}")
-    return statistics.median(rates) >= LEAST_STARTS_PER_S and sum(idle.values()) < MOST_IDLE_PERCENT
+    beats_per_s = min(count, DESKTOPS_PER_HEARTBEAT) * 1000 / HEARTBEAT_MS
+    each = (f"{role} {percent * 10 / beats_per_s:.2f}" for role, percent in idle.items())
+    print(f"    CPU ms for each of {beats_per_s:.0f} heartbeats a second: {', '.join(each)}\n")
+    is_quick = statistics.median(rates) >= LEAST_STARTS_PER_S
+    return is_prompt and is_quick and sum(idle.values()) < MOST_IDLE_PERCENT
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--queued", type=int, nargs="*", default=[100_000, 1_000_000])
-    parser.add_argument("--desktops", type=int, nargs="*", default=[200, 2000])
+    parser.add_argument("--desktops", type=int, nargs="*", default=[1000, 10_000])
     parser.add_argument("--jobs", type=int, default=10_000, help="in each round of the starts")
     parser.add_argument("--idle", type=int, default=30, help="seconds")
     given = parser.parse_args()

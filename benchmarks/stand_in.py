@@ -5,6 +5,7 @@ inbox. So Redis and the server do all that they do for real desktops.
 """
 
 import asyncio
+import asyncio.sslproto
 import base64
 import contextlib
 import multiprocessing
@@ -32,6 +33,7 @@ from lull_formats.transfer import plans
 from lull_workers.system import machine
 
 _SAMPLE = Sample(disk_kb=2**30)
+_CONNECTING_AT_ONCE = 50  # or this one process would let the handshakes time out
 _RETRY_S = 0.2  # as a worker's
 _celery_body = msgspec.json.Decoder(tuple[tuple[orders.Order], msgspec.Raw, msgspec.Raw])
 
@@ -82,8 +84,10 @@ def playing(ads: Mapping[Token, dict[str, str]]) -> Iterator[None]:
 
 def _play(ads: Mapping[Token, dict[str, str]]) -> None:
     async def play_all() -> None:
-        await asyncio.gather(*(StandIn(token, ad).play_forever() for token, ad in ads.items()))
+        connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+        await asyncio.gather(*(StandIn(*one).play_forever(connecting) for one in ads.items()))
 
+    asyncio.sslproto.SSLProtocol.max_size = 2**14  # a buffer for each connection
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     asyncio.run(play_all())
@@ -98,12 +102,13 @@ class StandIn:
         self._boot = os.urandom(8).hex()
         self._heartbeat_s = orders.HEARTBEAT_MS / 1000
 
-    async def play_forever(self) -> None:
+    async def play_forever(self, connecting: asyncio.Semaphore) -> None:
         token = self._token
         trust = tls_context(token.authority) if token.authority else None
         while True:
             with contextlib.suppress(OSError):
-                link = _Link(*await asyncio.open_connection(token.host, token.port, ssl=trust))
+                async with connecting:
+                    link = _Link(*await asyncio.open_connection(token.host, token.port, ssl=trust))
                 with contextlib.closing(link.writer):
                     await link.pipeline([("AUTH", str(token.principal), token.secret)])
                     await self._play(link)

@@ -2,7 +2,6 @@
 
 import random
 import sqlite3
-import sys
 from contextlib import closing
 
 import msgspec
@@ -16,24 +15,10 @@ from lull_services.projections import history, job_logs, statistics
 from lull_services.scheduler.rules import job_changes
 from lull_services.state.apply import apply
 from tests.services.in_memory_pool import InMemoryPool, jobs, replayed
+from tests.services.work import calls_in
 
 ADA, BOB = Principal("user", "ada"), Principal("user", "bob")
 LOGGED = {"UserLog": '"/log"', "FileSystemDomain": '"lab"'}
-
-
-def calls_in(work):
-    count = 0
-
-    def note(frame, event, argument):
-        nonlocal count
-        count += event in ("call", "c_call")
-
-    sys.setprofile(note)
-    try:
-        work()
-    finally:
-        sys.setprofile(None)
-    return count
 
 
 def a_long_life(count, **attributes):
@@ -73,6 +58,15 @@ def test_held_jobs_that_all_differ_are_not_visited():
         return calls_in(lambda: (pool.send("user:ada", requests.Hold(["1"])), pool.wait(1000)))
 
     assert hold(1_000_000) < hold(5000) * 1.1
+
+
+def test_jobs_that_alternate_are_queued_over_several_turns_and_all_start(pool):
+    table = jobs(5000, {"Size": ["1", "2"] * 2499 + ["1", "3"]}, Requirements="Size == 3")
+    pool.join("desk")
+    turn(pool, (ADA, requests.Submit(table)))
+    assert not pool.running()
+    pool.settle()
+    assert pool.running() == ["1.4999"]
 
 
 def test_the_projections_keep_a_million_jobs_in_a_few_entries(tmp_path):

@@ -121,6 +121,8 @@ class Explainer:
         permanent = [clause for clause in clauses.clauses_of(ad) if clause.is_permanent]
         machine_keys, seen = MachineKeys(job_class, self._now_ms), set()
         for desktop in self._matchmaker.desktops.values():
+            if self._time_is_up():
+                return False
             if (key := machine_keys.of(desktop)) in seen:
                 continue
             seen.add(key)
@@ -200,7 +202,7 @@ class Explainer:
         apart = {*matchmaker.avoided.by_job.get(job.id, ()), *matchmaker.reserved}
         apart.update(matchmaker.avoided.by_cluster.get(ids.split_id(job.id)[0], ()))
         groups: dict[object, list[MachineSlots]] = {}
-        for name, desktop in matchmaker.desktops.items():
+        for name, desktop in self._until_deadline(matchmaker.desktops.items()):
             key = name if name in apart else machine_keys.of(desktop)
             groups.setdefault(key, []).append(desktop)
         return groups.values()

@@ -93,7 +93,7 @@ class Loop:
         self._settings = settings
         self._recorder = recorder
         self._claims = Claims(store.connection)
-        self._unread: set[Principal] = set()
+        self._unread = turns.Unread()
         self._parsing = turns.Parsing()
         self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
         self._stats = ServerStatsWriter(store.connection)
@@ -148,30 +148,31 @@ class Loop:
             self._save_snapshot()
 
     def _next_entries(self) -> list[InboxEntry]:
-        has_work = self._unread - self._parsing.senders or self._more_to_match
+        has_work = self._unread.next_besides(self._parsing.senders) or self._more_to_match
         wait_s = 0 if has_work else max(self._tick_at - time.monotonic(), 0)
-        wait_s = min(wait_s, turns.POLL_S) if self._unread else wait_s
-        self._unread |= self._store.wait_for_senders(wait_s)
+        wait_s = min(wait_s, turns.POLL_S) if self._unread.people else wait_s
+        self._unread.add(self._store.wait_for_senders(wait_s))
         if time.monotonic() >= self._sweep_at:
-            self._unread |= self._store.principals()
+            self._unread.add(self._store.principals())
             self._sweep_at = time.monotonic() + SWEEP_S
             if self._acl_sync:
                 self._acl_sync.delete_expired()
-        parsing = self._parsing.senders
-        found = self._store.read_inboxes(self._unread - parsing)
+        senders = self._unread.next_besides(self._parsing.senders)
+        found = self._store.read_inboxes(senders)
         entries = self._parsing.ready(found)
         sizes = (len(entry.fields[1]) for entry in entries)
         taken = 1 if self._suspects else count_fitting(sizes, REQUEST_BYTES_PER_BATCH)
         self._suspects = max(self._suspects - 1, 0)
         read = Counter(entry.sender for entry in found)
-        self._unread = parsing | {sender for sender in read if read[sender] == ENTRIES_PER_INBOX}
-        self._unread.update(read - Counter(entry.sender for entry in entries[:taken]))
+        self._unread.remove(senders)
+        self._unread.add(sender for sender in read if read[sender] == ENTRIES_PER_INBOX)
+        self._unread.add(read - Counter(entry.sender for entry in entries[:taken]))
         return entries[:taken]
 
     def _budget(self, most_s: float) -> TimeIsUp:
         def a_user_waits() -> bool:
-            self._unread |= self._store.wait_for_senders(0)
-            return any(one.role != "desktop" for one in self._unread - self._parsing.senders)
+            self._unread.add(self._store.wait_for_senders(0))
+            return bool(self._unread.people.keys() - self._parsing.senders)
 
         return turns.budget(most_s, a_user_waits)
 

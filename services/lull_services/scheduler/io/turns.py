@@ -1,9 +1,10 @@
-"""Keeps one user's slow expressions from making the others wait."""
+"""Keeps the scheduler's turns short, whatever users' expressions and the pool's size are."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import islice
 
 from lull_events.model import requests
 from lull_events.model.access import Principal
@@ -17,8 +18,29 @@ from lull_services.scheduler.rules.checks import MAX_PARSED_CHARACTERS
 
 SURE_S = 0.015  # the time that slow work gets even if a user is waiting
 POLL_S = 0.002
+DESKTOPS_PER_TURN = 50
 _LONG_BYTES = 16_384  # of a request; one this long may take 20 ms to parse
 _LONG_CHARACTERS = 1000  # of an expression
+
+
+class Unread:
+    """The senders whose inbox may have entries, in the order of their turns."""
+
+    def __init__(self) -> None:
+        self.people: dict[Principal, None] = {}  # all but the desktops, and read in every turn
+        self._desktops: dict[Principal, None] = {}
+
+    def add(self, senders: Iterable[Principal]) -> None:
+        for sender in senders:
+            (self._desktops if sender.role == "desktop" else self.people)[sender] = None
+
+    def remove(self, senders: Iterable[Principal]) -> None:
+        for sender in senders:
+            del (self._desktops if sender.role == "desktop" else self.people)[sender]
+
+    def next_besides(self, left_out: Container[Principal]) -> list[Principal]:
+        people = [sender for sender in self.people if sender not in left_out]
+        return [*people, *islice(self._desktops, DESKTOPS_PER_TURN)]
 
 
 def budget(most_s: float, a_user_waits: Callable[[], bool]) -> TimeIsUp:

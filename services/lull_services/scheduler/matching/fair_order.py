@@ -18,7 +18,12 @@ _UserQueue = tuple[str, tuple[str, ...], bool]  # a submitter, with the path of 
 
 class FairOrder:
     def __init__(
-        self, state: PoolState, waiting: Waiting, shares: Shares, overruns: Counter[str]
+        self,
+        state: PoolState,
+        waiting: Waiting,
+        shares: Shares,
+        overruns: Counter[str],
+        with_parked: bool = True,
     ) -> None:
         self.shares = shares
         self._state = state
@@ -26,7 +31,7 @@ class FairOrder:
         self._unsorted: dict[_UserQueue, list[JobClass]] = {}
         self._sorted: dict[_UserQueue, list[tuple[JobClass, JobRange]]] = {}
         self._oldest: dict[str, int] = {}
-        for submitter, classes in waiting.by_user().items():
+        for submitter, classes in waiting.by_user(with_parked).items():
             self._unsorted.setdefault(self._queue_of(submitter), []).extend(classes)
             owner, oldest = submitter.owner, min(one.ranges[0].cluster for one in classes)
             self._oldest[owner] = min(self._oldest.get(owner, oldest), oldest)

@@ -62,6 +62,7 @@ class Matchmaker(Part):
         self.start_times = StartTimes(state, now.wall_ms // 1000)
         self._expired_avoidances: dict[str, frozenset[str]] = {}
         self._changed: set[str] = set()
+        self._matched: set[str] = set()  # the desktops that have less room than their offer says
         self._offer_index = OfferIndex()
         self._order: FairOrder | None = None
         self._order_key: object = None
@@ -280,7 +281,7 @@ class Matchmaker(Part):
         self.limits.take(job.id, needs_of(cluster, job))
         self.start_delays.note_start(cluster, job, self.desktops[job.attempt.machine].ad, now)
         self.avoided.by_job.pop(job.id, None)
-        self._changed.add(job.attempt.machine)
+        self._matched.add(job.attempt.machine)
 
     def _resize(self, job_id: str, before: Attempt, after: Attempt) -> None:
         if before.memory_mb != after.memory_mb:
@@ -349,7 +350,9 @@ class Matchmaker(Part):
             return None
         shares, order_key = self.shares(now_ms), (now_ms, self.waiting.changes)
         if self._order is None or self._order_key != order_key:
-            self._order = FairOrder(self._state, self.waiting, shares, self._overruns)
+            self._order = FairOrder(
+                self._state, self.waiting, shares, self._overruns, with_parked=False
+            )
             self._order_key, self.reserved = order_key, {}
         elif proposed:
             self._order.has_started(*proposed, shares)
@@ -372,13 +375,19 @@ class Matchmaker(Part):
         )
 
     def _renew_offers(self, now_ms: int) -> None:
-        for name in self._changed:
+        newest = self._offer_index.by_machine.newest
+        for name in self._changed | self._matched:
             desktop = self.desktops[name]
+            # What a match leaves is as old as the offer was, so that what is known of it holds.
+            old = None if name in self._changed else desktop.offer
             self._pool_cpus -= desktop.cpus
-            desktop.renew_offer(now_ms)
+            desktop.renew_offer(old.now_s * 1000 if old else now_ms)
             self._pool_cpus += desktop.cpus
-            self._offer_index.put(name, desktop.offer)
+            self._offer_index.put(name, desktop.offer, after_match=old is not None)
         self._changed.clear()
+        self._matched.clear()
+        if self._offer_index.by_machine.newest != newest:
+            self.waiting.unpark_all()
 
     def _search_of(self, job_class: JobClass, now_ms: int) -> Search:
         if job_class not in self._searches:
@@ -404,6 +413,8 @@ class Matchmaker(Part):
                 wanted = best or search.nearest(time_is_up)
             if not wanted:
                 order.skip(job_class, jobs)
+                if search.is_exhausted:
+                    self.waiting.park(job_class)
                 continue
             if not (best or self.limits.allow_computed(wanted.match.limits)):
                 continue

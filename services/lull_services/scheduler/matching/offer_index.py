@@ -1,7 +1,13 @@
-"""The open offers, sorted once for all the job classes that rank machines alike."""
+"""The open offers, sorted once for all the job classes that rank machines alike.
 
-from collections.abc import Iterable, Iterator
+A match leaves a remainder of its offer: the same machine with less room. Whatever did not suit
+the offer does not suit the remainder, so it keeps the offer's place, and no search goes back to it.
+That does not hold for a class that depends on the slot, for which every offer is new.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
+from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from lull_formats import classad
@@ -14,64 +20,121 @@ from lull_services.scheduler.part import TimeIsUp
 Entry = tuple[float, float, float, str, int, Offer]
 
 _FEW = 64
+_BLOCK = 2048  # places in an order, whose marks are the bits of one number
 
 
 class OutOfTime(Exception):
     """The search ran out of time. The next call continues it."""
 
 
-class OfferIndex:
-    def __init__(self) -> None:
+class OfferLog:
+    """The open offers in the order in which they became new."""
+
+    def __init__(self, age_of: Callable[[Offer], int]) -> None:
         self.offers: dict[str, Offer] = {}  # by machine, the oldest first
-        self.serial = 0
-        self._rankings: WeakValueDictionary[object, Ranking] = WeakValueDictionary()
+        self.newest = 0
+        self._age_of = age_of
 
     def put(self, machine: str, offer: Offer | None) -> None:
-        if old := self.offers.pop(machine, None):
-            old.is_current = False
+        if not (offer and self.current(offer)):
+            self.offers.pop(machine, None)
         if offer:
-            offer.serial = self.serial = self.serial + 1
-            self.offers[machine] = offer
+            self.offers[machine], self.newest = offer, max(self.newest, self._age_of(offer))
 
-    def since(self, serial: int) -> Iterator[Offer]:
-        return takewhile(lambda offer: offer.serial > serial, reversed(self.offers.values()))
+    def current(self, offer: Offer) -> Offer | None:
+        """The open offer that has this one's place, if any."""
+        now = self.offers.get(offer.machine.name)
+        return now if now and self._age_of(now) == self._age_of(offer) else None
 
     def few_since(self, serial: int) -> list[Offer] | None:
-        """The offers made since then, or None if sorting all of them again is cheaper."""
+        """The offers that are new since then, or None if sorting all of them again is cheaper."""
         most = max(_FEW, len(self.offers) // 8)
-        found = list(islice(self.since(serial), most + 1))
+        newer = takewhile(lambda one: self._age_of(one) > serial, reversed(self.offers.values()))
+        found = list(islice(newer, most + 1))
         return found if len(found) <= most else None
+
+
+class OfferIndex:
+    def __init__(self) -> None:
+        self.by_slot = OfferLog(attrgetter("serial"))
+        self.by_machine = OfferLog(attrgetter("origin"))
+        self.offers = self.by_slot.offers
+        self._rankings: WeakValueDictionary[object, Ranking] = WeakValueDictionary()
+
+    def put(self, machine: str, offer: Offer | None, after_match: bool) -> None:
+        if offer:
+            offer.serial = offer.origin = self.by_slot.newest + 1
+            old = self.offers.get(machine) if after_match else None
+            if old and old.machine_cache is offer.machine_cache and old.total == offer.total:
+                offer.origin = old.origin
+        self.by_slot.put(machine, offer)
+        self.by_machine.put(machine, offer)
 
     def ranking_for(self, job_class: JobClass) -> "Ranking":
         key = job_class.key_of(job_class.ad["rank"]), job_class.depends_on_slot
-        return self._rankings.get(key) or self._rankings.setdefault(key, Ranking(self, job_class))
+        log = self.by_slot if job_class.depends_on_slot else self.by_machine
+        return self._rankings.get(key) or self._rankings.setdefault(key, Ranking(log, job_class))
+
+
+class Marks:
+    """A set of places in an order."""
+
+    def __init__(self, places: int) -> None:
+        self.blocks = [0] * (places // _BLOCK + 1)
+
+    def add(self, place: int) -> None:
+        self.blocks[place // _BLOCK] |= 1 << place % _BLOCK
+
+    def besides(self, others: Sequence["Marks"]) -> Iterator[int]:
+        for block, bits in enumerate(self.blocks):
+            bits &= ~_union(others, block)
+            while bits:
+                yield block * _BLOCK + _lowest(bits)
+                bits &= bits - 1
+
+
+def _union(marks: Sequence[Marks], block: int) -> int:
+    bits = 0
+    for one in marks:
+        bits |= one.blocks[block]
+    return bits
+
+
+def _lowest(bits: int) -> int:
+    return (bits & -bits).bit_length() - 1
 
 
 class Order:
-    """Offers sorted by one rank. Searches share it, and its shortcuts past replaced offers."""
+    """Offers sorted by one rank. Searches share it, and mark in it what the others can skip."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = sorted(entries)
-        self._skip_to = list(range(1, len(self.entries) + 1))  # shortcuts past replaced offers
+        self.replaced = Marks(len(self.entries))
+        self._failing: dict[object, Marks] = {}
 
-    def first_current(self, start: int) -> int:
-        at, gone = start, []
-        while at < len(self.entries) and not self.entries[at][-1].is_current:
-            gone.append(at)
-            at = self._skip_to[at]
-        for one in gone:
-            self._skip_to[one] = at
-        return at
+    def failing(self, test: object) -> Marks:
+        if test not in self._failing:
+            self._failing[test] = Marks(len(self.entries))
+        return self._failing[test]
+
+    def first_unmarked(self, start: int, marks: Sequence[Marks]) -> int:
+        """The first such place from `start` on, or else the number of places."""
+        while start < len(self.entries):
+            block, bit = divmod(start, _BLOCK)
+            start += _lowest(~_union(marks, block) >> bit)
+            if start < (block + 1) * _BLOCK:
+                break
+        return min(start, len(self.entries))
 
 
 class Ranking:
     """The order of the offers for all the job classes with the same Rank."""
 
-    def __init__(self, offer_index: OfferIndex, job_class: JobClass) -> None:
-        self._offer_index = offer_index
+    def __init__(self, log: OfferLog, job_class: JobClass) -> None:
+        self.log = log
         self._job_class = job_class
         self._order = Order()
-        self._serial = 0  # the index's serial number when `_order` was sorted
+        self._serial = 0  # the log's newest serial number when `_order` was sorted
         self._token = object()  # a cache key that does not keep this ranking alive
 
     def entry(self, offer: Offer, time_is_up: TimeIsUp) -> Entry:
@@ -87,9 +150,7 @@ class Ranking:
 
     def in_order(self, time_is_up: TimeIsUp) -> tuple[Order, list[Offer]]:
         """The sorted offers, and the newer ones that the order lacks."""
-        if (newer := self._offer_index.few_since(self._serial)) is None:
-            self._order = Order(
-                self.entry(one, time_is_up) for one in self._offer_index.offers.values()
-            )
-            self._serial = self._offer_index.serial
+        if (newer := self.log.few_since(self._serial)) is None:
+            self._order = Order(self.entry(one, time_is_up) for one in self.log.offers.values())
+            self._serial = self.log.newest
         return self._order, newer or []

@@ -131,7 +131,7 @@ class Offer:
         self.slot = next(number for number in count(1) if number not in taken)
         self.now_s = now_ms // 1000
         self.serial = 0  # set by the OfferIndex
-        self.is_current = True  # until the OfferIndex replaces it
+        self.origin = 0  # the serial number of the offer that it is a remainder of, or its own
         self._sample = sample
         self.slot_cache = MatchCache()
         self.machine_cache: MatchCache

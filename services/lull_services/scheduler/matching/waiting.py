@@ -52,7 +52,9 @@ class Waiting:
         self.named_by_machines = named_by_machines
         self.machines_read = named_by_machines | {*policy.MACHINE_ROOTS}
         self.changes = 0  # counts every change but the leaving of a class's first job
-        self._by_user: dict[Submitter, list[JobClass]] = {}
+        # A class that suits no open offer is parked, and costs nothing until there is a new one.
+        self._unparked: dict[JobClass, None] = {}
+        self._parked: dict[JobClass, None] = {}
         self.slotless: list[JobClass] = []  # which are not matched, and have no place in the order
         self.classes: dict[object, JobClass] = {}
         self._state = state
@@ -262,16 +264,28 @@ class Waiting:
         job_class, priority = self._classify(self._state.clusters[cluster], job)
         self._put(job_class, JobRange(-priority, cluster, proc, proc + 1, job.attempts))
 
-    def by_user(self) -> dict[Submitter, list[JobClass]]:
+    def by_user(self, with_parked: bool = True) -> dict[Submitter, list[JobClass]]:
         """The classes by submitter. One may turn out to have no job left."""
-        found = {who: [k for k in classes if k.ranges] for who, classes in self._by_user.items()}
-        return {who: classes for who, classes in found.items() if classes}
+        found: dict[Submitter, list[JobClass]] = {}
+        for job_class in self._unparked | self._parked if with_parked else self._unparked:
+            if job_class.ranges:
+                found.setdefault(job_class.submitter, []).append(job_class)
+        return found
+
+    def park(self, job_class: JobClass) -> None:
+        self._parked[job_class] = self._unparked.pop(job_class, None)
+
+    def unpark_all(self) -> None:
+        if self._parked:
+            self._unparked, self._parked = self._unparked | self._parked, {}
+            self.changes += 1
 
     def drop_empty_classes(self) -> None:
         if self._paused:
             return  # such a window still adds to its classes
         self.classes = {key: one for key, one in self.classes.items() if one.first(self._state)}
-        self._by_user = self.by_user()
+        self._unparked = {one: None for one in self._unparked if one.ranges}
+        self._parked = {one: None for one in self._parked if one.ranges}
         self.slotless = [one for one in self.slotless if one.ranges]
         for by_cluster in (self._behind, self._significant, self._classes_of):
             for cluster in by_cluster.keys() - self._state.clusters.keys():
@@ -329,7 +343,7 @@ class Waiting:
             if job_class.is_skipped or job_class.is_local:
                 self.slotless.append(job_class)
             else:
-                self._by_user.setdefault(job_class.submitter, []).append(job_class)
+                self._unparked[job_class] = None
         return self.classes[key], cluster.number("JobPrio", job.proc) or 0
 
 
