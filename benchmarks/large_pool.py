@@ -98,7 +98,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--queued", type=int, nargs="*", default=[100_000, 1_000_000])
-    parser.add_argument("--desktops", type=int, nargs="*", default=[1000, 10_000])
+    parser.add_argument("--desktops", type=int, nargs="*", default=[10_000])
     parser.add_argument("--jobs", type=int, default=10_000, help="in each round of the starts")
     parser.add_argument("--idle", type=int, default=30, help="seconds")
     given = parser.parse_args()

@@ -5,6 +5,8 @@ memory, in which a page that several processes share counts for each.
 """
 
 import argparse
+import os
+import pwd
 import sys
 import time
 from collections.abc import Iterator
@@ -14,19 +16,24 @@ from races.long_queue import CONFIG, HTCONDOR_CONFIG, SWEEP
 from races.scores import verdict
 
 MOST_OF_SCHEDDS, MOST_MB_FOR_MILLION = 0.5, 1000
+ITEMS_PER_CLUSTER = 250_000  # a million of these would not fit into one request
+RESTING_S = 12  # after which Redis has returned what the submission needed on its way
 LULL = ("redis-server", "lull_services.scheduler", "lull_services.projections")
 COMMANDS = {
     "held": ("condor_hold", "-all"),
-    "edited": ("condor_qedit", "1", "RequestMemory", "256"),
+    "edited": ("condor_qedit", pwd.getpwuid(os.getuid()).pw_name, "RequestMemory", "256"),
     "released": ("condor_release", "-all"),
     "removed": ("condor_rm", "-all"),
 }
 
 
 def states(shell: Shell, jobs: int, log: str) -> Iterator[str]:
-    items = (f"{n * 7919 % jobs:07}.dat {n % 1000}\n" for n in range(jobs))
-    (shell.folder / "items.txt").write_text("".join(items))
-    shell.run("condor_submit", "-terse", text=log + SWEEP)
+    for first in range(0, jobs, ITEMS_PER_CLUSTER):
+        numbers = range(first, min(first + ITEMS_PER_CLUSTER, jobs))
+        items = (f"samples/{n * 7919 % jobs:07}.dat {n * 104_729}\n" for n in numbers)
+        (shell.folder / "items.txt").write_text("".join(items))
+        shell.run("condor_submit", "-terse", text=log + SWEEP)
+    time.sleep(RESTING_S)
     if f" {jobs} idle".encode() not in shell.run("condor_q", "-totals"):
         sys.exit(f"condor_q does not show {jobs} idle jobs, so there is no figure.")
     yield "idle"

@@ -1,4 +1,4 @@
-"""What a query for one small cluster costs beside 100 other jobs, and beside a million."""
+"""What the totals or one small cluster cost beside 100 other jobs, and beside a million."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -13,8 +14,8 @@ from unittest.mock import patch
 from harness import running_pool, seconds
 from races.scores import verdict
 
-FEW, TRIES, MOST_GROWTH = 100, 40, 1.5
-CLUSTERS = 1000  # of the million, a fifth of which are held, so that each has a record
+FEW, TRIES, MOST_GROWTH = 100, 30, 1.2
+CLUSTERS = 1000  # of the million, a fifth of which are held
 WAITING = {"executable": "/bin/true", "requirements": "false"}
 CONDOR_Q = Path(sys.executable).with_name("condor_q")
 
@@ -30,13 +31,17 @@ def queries_beside(jobs: int, clusters: int) -> Iterator[dict[str, Callable[[], 
             pool.submit(WAITING | {"hold": number % 5 == 0}, max(jobs // clusters, 1))
         pool.remove(pool.submit(WAITING, max(jobs // 10, 1)))  # which fills the history
         environment = dict(os.environ)
+
+        def condor_q(*words: str) -> bytes:
+            return subprocess.check_output([CONDOR_Q, *words], env=environment)
+
         yield {
             "pool.queue": lambda: pool.queue(queued),
             "with a constraint": lambda: pool.queue(constraint=f"ClusterId == {queued.id}"),
             "pool.history": lambda: pool.history(ended),
-            "condor_q": lambda: subprocess.check_output(
-                [CONDOR_Q, str(queued.id)], env=environment
-            ),
+            "condor_q": partial(condor_q, str(queued.id)),
+            "condor_q -totals": partial(condor_q, "-totals"),
+            "  of one user": partial(condor_q, "-totals", pool._session.token.principal.name),
         }
 
 
@@ -53,7 +58,8 @@ def main() -> int:
             small, large = (median(times) * 1000 for times in zip(*turns, strict=True))
             print(f"  {name:<18} {small:>10.2f} {large:>10.2f}")
             growth = max(growth, large / small)
-    return 0 if verdict(growth <= MOST_GROWTH, f"at most {MOST_GROWTH} times the cost") else 1
+    claim = f"{growth:.2f} times the cost in the worst row, at most {MOST_GROWTH}"
+    return 0 if verdict(growth <= MOST_GROWTH, claim) else 1
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ which differ in memory, in the speed and the system that they demand, and in the
 """
 
 import argparse
+import gc
 import random
 import statistics
 import sys
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 
 from harness import spread
+from races.scores import verdict
 
 from lull_events.model import facts, requests
 from lull_events.model.access import Principal
@@ -25,6 +27,7 @@ from lull_services.scheduler.part import Now
 from lull_services.storage.folder import collect_garbage_seldom
 
 MOST_FILL_S, MOST_REFILL_MS = 10, 5
+TIMED_DESKTOPS = 10_000  # those two hold up to this size; a larger pool is filled only once
 NOW = Now(1_800_000_000_000, 0)
 SYSTEMS = ("Debian", "Debian", "Ubuntu", "Ubuntu", "openSUSE")
 RANKS = ("0", "0", "Mips", "Memory")
@@ -80,6 +83,7 @@ def submit(scheduler: Scheduler, classes: int, jobs: int, rng: random.Random) ->
 def measure(desktops: int, classes: int, jobs: int, seed: int) -> tuple[float, list[float], str]:
     rng = random.Random(seed)
     scheduler = Scheduler(PoolState(), {}, PoolSettings(), NOW, lambda user: ())
+    gc.collect()  # the previous round's pool
     cpus = join(scheduler, desktops, rng)
     submit(scheduler, classes, jobs, rng)
     began = time.process_time()
@@ -98,23 +102,27 @@ def measure(desktops: int, classes: int, jobs: int, seed: int) -> tuple[float, l
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--desktops", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--desktops", type=int, nargs="+", default=[1000, 10_000, 100_000])
     rounds, sizes = vars(parser.parse_args()).values()
     collect_garbage_seldom()  # as the service does
     print(f"CPU time. Median and range of {rounds} rounds, each with 200 refills.")
-    costs_s = []
+    met, smaller = True, None
     for desktops in sizes:
-        found = [measure(desktops, desktops // 10, desktops * 100, seed) for seed in range(rounds)]
+        seeds = range(rounds if desktops <= TIMED_DESKTOPS else 1)
+        found = [measure(desktops, desktops // 10, desktops * 100, seed) for seed in seeds]
         fills, refills = [one[0] for one in found], [ms for one in found for ms in one[1]]
         jobs = f"{desktops * 100:,} jobs of {desktops // 10:,} kinds"
         print(f"\n{desktops:,} desktops, {jobs}: {found[0][2]}")
-        print(f"  Filled in {spread(fills, 2)} s, at most {MOST_FILL_S}")
-        print(f"  One slot refilled in {spread(refills, 2)} ms, at most {MOST_REFILL_MS}")
-        costs_s.append(statistics.median(fills))
-    work, cost = sizes[-1] / sizes[0], costs_s[-1] / costs_s[0]
-    print(f"\n{work:g} times the work costs {cost:.1f} times as much")
-    is_quick = costs_s[-1] <= MOST_FILL_S and statistics.median(refills) <= MOST_REFILL_MS
-    return int(not is_quick or cost > work)
+        print(f"  Filled in {spread(fills, 2)} s, one slot refilled in {spread(refills, 2)} ms")
+        cost_s = statistics.median(fills)
+        if desktops <= TIMED_DESKTOPS:
+            is_quick = cost_s <= MOST_FILL_S and statistics.median(refills) <= MOST_REFILL_MS
+            met &= verdict(is_quick, f"at most {MOST_FILL_S} s and {MOST_REFILL_MS} ms")
+        if smaller:
+            work, cost = desktops / smaller[0], cost_s / smaller[1]
+            met &= verdict(cost <= work, f"{work:g} times the work costs {cost:.1f} times as much")
+        smaller = desktops, cost_s
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

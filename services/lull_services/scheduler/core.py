@@ -344,6 +344,8 @@ class Scheduler:
                     self._record(self._ahead.propose(now.wall_ms, time_is_up), now)
                     return False
                 self._record([matched], now)
+                if time_is_up():
+                    break
         return True
 
     def _record(

@@ -16,9 +16,6 @@ from contextlib import contextmanager
 from threading import Condition, Event
 from typing import NamedTuple, NoReturn
 
-import msgspec
-from msgspec.structs import replace
-
 from lull_events.model import keys
 from lull_events.model.records import PoolState
 from lull_events.store import log
@@ -28,7 +25,7 @@ from lull_services.storage import high_water
 from lull_services.storage.archive import Archive
 from lull_services.storage.error_log import ErrorLog
 from lull_services.storage.folder import ServerFolder
-from lull_services.storage.snapshots import Snapshots
+from lull_services.storage.snapshots import Snapshots, copy_of
 
 IDLE_CHECK_S = 1.0
 BYTES_PER_WRITE = 16 * 2**20  # of facts; Redis limits the size of a transaction
@@ -176,7 +173,7 @@ class LogReader:
         facts = log.decode_page(entries, after)
         with self._lock:
             if not self._lock.wait_for(lambda: not self._borrowers, BORROW_S):
-                self._state = _copy_of(self._state)
+                self._state = copy_of(self._state)
                 self._borrowers.clear()
             try:
                 steps = [apply(self._state, logged) for logged in facts]
@@ -233,15 +230,3 @@ def fetch(
     entries = archive.completed(streams.get(keys.LOG.encode(), []), after)
     fitting = count_fitting((len(fields[1]) for _, fields in entries), BYTES_PER_WRITE)
     return entries[:fitting], {name for name in names if keys.replay(name).encode() in streams}
-
-
-def _copy_of(state: PoolState) -> PoolState:
-    """Copy everything that `apply` changes in place. The frozen records are shared."""
-    rest = msgspec.json.encode(replace(state, clusters={}, jobs={}, machines={}, alike={}))
-    return replace(
-        msgspec.json.decode(rest, type=PoolState),
-        clusters=state.clusters.copy(),
-        jobs=state.jobs.copy(),
-        machines=state.machines.copy(),
-        alike=state.alike.copy(),
-    )

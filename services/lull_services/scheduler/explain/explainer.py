@@ -31,6 +31,7 @@ _Item = TypeVar("_Item")
 
 # Of a new cluster's distinct jobs, so many get the quick check, and so many the full one.
 _MOST_SCANNED, _MOST_JUDGED = 50_000, 2000
+_GROUPED_AT_ONCE = 100  # machines, between two looks at the deadline
 _RIVALS_CHECKED = 200
 _WARNINGS = 3  # about one cluster
 
@@ -120,8 +121,8 @@ class Explainer:
         ad = job_class.ad
         permanent = [clause for clause in clauses.clauses_of(ad) if clause.is_permanent]
         machine_keys, seen = MachineKeys(job_class, self._now_ms), set()
-        for desktop in self._matchmaker.desktops.values():
-            if self._time_is_up():
+        for count, desktop in enumerate(self._matchmaker.desktops.values(), 1):
+            if count % _GROUPED_AT_ONCE == 0 and self._time_is_up():
                 return False
             if (key := machine_keys.of(desktop)) in seen:
                 continue
@@ -202,7 +203,9 @@ class Explainer:
         apart = {*matchmaker.avoided.by_job.get(job.id, ()), *matchmaker.reserved}
         apart.update(matchmaker.avoided.by_cluster.get(ids.split_id(job.id)[0], ()))
         groups: dict[object, list[MachineSlots]] = {}
-        for name, desktop in self._until_deadline(matchmaker.desktops.items()):
+        for count, (name, desktop) in enumerate(matchmaker.desktops.items(), 1):
+            if count % _GROUPED_AT_ONCE == 0 and self._time_is_up():
+                break
             key = name if name in apart else machine_keys.of(desktop)
             groups.setdefault(key, []).append(desktop)
         return groups.values()

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from threading import Thread
 
 from lull_events.model import requests
@@ -36,6 +37,7 @@ SWEEP_S = 30.0  # notifications can be lost, so all inboxes are read now and the
 MATCHING_S = 0.1  # after this the inboxes are read again, however slow a user's expressions are
 EXPLAINING_S = 0.5  # for all the questions of a batch together, and again for its submissions
 FACTS_PER_SNAPSHOT = 20_000
+RECORDS_SAVED_IN_TURN = 2000  # a larger snapshot is written by a thread
 LEAST_JUMP_MS = 5000
 REQUEST_BYTES_PER_BATCH = 4 * 2**20
 ORDER_BYTES_PER_BATCH = 8 * 2**20
@@ -94,6 +96,7 @@ class Loop:
         self._recorder = recorder
         self._claims = Claims(store.connection)
         self._unread = turns.Unread()
+        self._saving: Thread | None = None
         self._parsing = turns.Parsing()
         self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
         self._stats = ServerStatsWriter(store.connection)
@@ -250,8 +253,20 @@ class Loop:
             return None
 
     def _save_snapshot(self) -> None:
-        self._snapshot_position = self.scheduler.state.position
-        try:
-            self._snapshots.save(self.scheduler.state, self._store.connection)
-        except OSError as error:
-            logger.warning("cannot save a snapshot, so a restart will be slower: %s", error)
+        if self._saving and self._saving.is_alive():
+            return
+        state = self.scheduler.state
+        self._snapshot_position = state.position
+        if len(state.jobs) + len(state.machines) + len(state.clusters) < RECORDS_SAVED_IN_TURN:
+            _try_to_save(partial(self._snapshots.save, state, self._store.connection))
+        else:
+            save = self._snapshots.prepare(state, self._store.connection)
+            self._saving = Thread(target=_try_to_save, args=(save,), daemon=True)
+            self._saving.start()
+
+
+def _try_to_save(save: Callable[[], None]) -> None:
+    try:
+        save()
+    except OSError as error:
+        logger.warning("cannot save a snapshot, so a restart will be slower: %s", error)

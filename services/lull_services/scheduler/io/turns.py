@@ -45,12 +45,13 @@ class Unread:
 
 def budget(most_s: float, a_user_waits: Callable[[], bool]) -> TimeIsUp:
     """Time is up after `most_s`, or after SURE_S once a user's request is waiting."""
-    began = time.monotonic()
-    end, look_at = began + most_s, began + SURE_S
+    end, look_at = time.monotonic() + most_s, 0.0
 
     def time_is_up() -> bool:
         nonlocal end, look_at
-        if look_at < (now := time.monotonic()) < end:
+        now = time.monotonic()
+        look_at = look_at or now + SURE_S  # from the first step, so that the work always advances
+        if look_at < now < end:
             look_at = now + POLL_S
             if a_user_waits():
                 end = now

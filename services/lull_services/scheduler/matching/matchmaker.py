@@ -4,7 +4,7 @@ There is no negotiation cycle: offers and searches are redone only when somethin
 """
 
 from collections import Counter, deque
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -39,6 +39,7 @@ from lull_services.state.apply import Step
 # Small jobs may pass a large one this often for each CPU that it needs. Then room is kept for it.
 OVERTAKES_PER_CPU = 2
 OFFERS_PER_TICK = 500  # how many offers a tick may renew because expressions read the clock
+_OFFERS_AT_ONCE = 50
 _Proposal = facts.JobMatched | facts.JobsSkipped
 _EVERYTHING = Resources(2**62, 0, 0)
 
@@ -85,7 +86,8 @@ class Matchmaker(Part):
         return [self._state.jobs[job] for job in desktop.attempts] if desktop else []
 
     def shares(self, now_ms: int) -> Shares:
-        self._renew_offers(now_ms)
+        if self._settings.shares.groups:  # whose quotas depend on the pool's size
+            self._renew_offers(now_ms)
         return Shares(self._state, self._settings.shares, self._pool_cpus, now_ms)
 
     def waiting_classes(self, now_ms: int) -> list[JobClass]:
@@ -344,6 +346,10 @@ class Matchmaker(Part):
         self.waiting.refill()
         proposed, self._proposed = self._proposed, None
         if self.waiting.classes:
+            while len(self._changed) > _OFFERS_AT_ONCE:  # a whole pool's, if no job has waited
+                self._renew([self._changed.pop() for _ in range(_OFFERS_AT_ONCE)], now_ms)
+                if time_is_up():
+                    raise OutOfTime
             self._renew_offers(now_ms)
         if not (self.waiting.classes and self._offer_index.offers):
             self._order, self.reserved, self.reserved_caps = None, {}, {}
@@ -375,17 +381,22 @@ class Matchmaker(Part):
         )
 
     def _renew_offers(self, now_ms: int) -> None:
+        if self._changed or self._matched:
+            self._renew(self._matched - self._changed, now_ms, after_match=True)
+            self._renew(self._changed, now_ms)
+            self._changed.clear()
+            self._matched.clear()
+
+    def _renew(self, names: Iterable[str], now_ms: int, after_match: bool = False) -> None:
         newest = self._offer_index.by_machine.newest
-        for name in self._changed | self._matched:
+        for name in names:
             desktop = self.desktops[name]
             # What a match leaves is as old as the offer was, so that what is known of it holds.
-            old = None if name in self._changed else desktop.offer
+            old = desktop.offer if after_match else None
             self._pool_cpus -= desktop.cpus
             desktop.renew_offer(old.now_s * 1000 if old else now_ms)
             self._pool_cpus += desktop.cpus
             self._offer_index.put(name, desktop.offer, after_match=old is not None)
-        self._changed.clear()
-        self._matched.clear()
         if self._offer_index.by_machine.newest != newest:
             self.waiting.unpark_all()
 

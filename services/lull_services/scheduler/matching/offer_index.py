@@ -133,8 +133,11 @@ class Ranking:
     def __init__(self, log: OfferLog, job_class: JobClass) -> None:
         self.log = log
         self._job_class = job_class
+        self._reads_machine = bool(classad.names_in(job_class.ad["rank"]))
         self._order = Order()
         self._serial = 0  # the log's newest serial number when `_order` was sorted
+        # The next order, whose ranks may take several turns to compute, and its serial number.
+        self._next: tuple[list[Entry], list[Offer], int] | None = None
         self._token = object()  # a cache key that does not keep this ranking alive
 
     def entry(self, offer: Offer, time_is_up: TimeIsUp) -> Entry:
@@ -142,7 +145,8 @@ class Ranking:
         if (ranks := known.get(self._token)) is None:
             if time_is_up():
                 raise OutOfTime
-            job, seen, now_s = self._job_class.ad, offer.ad_for_jobs, offer.now_s
+            job, now_s = self._job_class.ad, offer.now_s
+            seen = offer.ad_for_jobs if self._reads_machine else offer.ad
             ranks = -classad.rank(job, seen, now_s), -classad.rank(offer.ad, job, now_s)
             known[self._token] = ranks
         away_ms = offer.machine.away_since_ms or float("inf")
@@ -150,7 +154,10 @@ class Ranking:
 
     def in_order(self, time_is_up: TimeIsUp) -> tuple[Order, list[Offer]]:
         """The sorted offers, and the newer ones that the order lacks."""
-        if (newer := self.log.few_since(self._serial)) is None:
-            self._order = Order(self.entry(one, time_is_up) for one in self.log.offers.values())
-            self._serial = self.log.newest
-        return self._order, newer or []
+        while (newer := self.log.few_since(self._serial)) is None:
+            self._next = self._next or ([], list(self.log.offers.values()), self.log.newest)
+            entries, offers, serial = self._next
+            for at in range(len(entries), len(offers)):
+                entries.append(self.entry(offers[at], time_is_up))
+            self._order, self._serial, self._next = Order(entries), serial, None
+        return self._order, newer

@@ -1,0 +1,67 @@
+from threading import Event
+
+import msgspec
+
+from lull_events.model import requests
+from lull_events.model.access import Principal
+from lull_events.store.commit import InboxEntry
+from lull_formats import classad
+from lull_services.scheduler.io import turns
+from tests.services.in_memory_pool import jobs
+from tests.waiting import wait_until
+
+ADA, BOB = Principal("user", "ada"), Principal("user", "bob")
+LONG = " || ".join(f"Memory == {n}" for n in range(2000))
+
+
+def test_a_long_request_delays_only_its_senders_later_ones(monkeypatch):
+    may_parse, parse = Event(), turns._parse
+    monkeypatch.setattr(turns, "_parse", lambda payload: may_parse.wait(30) and parse(payload))
+    sent = (requests.Submit(jobs(Requirements=LONG)), requests.Reserve(), requests.Reserve())
+    entries = [
+        InboxEntry(sender, b"%d-0" % number, [b"v1", requests.encode(request)])
+        for number, (sender, request) in enumerate(zip((ADA, ADA, BOB), sent, strict=True))
+    ]
+    parsing = turns.Parsing()
+    assert parsing.ready(entries) == entries[2:] and parsing.senders == {ADA}
+    may_parse.set()
+    wait_until(lambda: not parsing.senders)
+    assert parsing.ready(entries) == entries
+    misses = classad.parse.cache_info().misses
+    classad.parse(LONG)
+    assert classad.parse.cache_info().misses == misses
+
+
+def test_slow_work_gives_way_only_to_a_waiting_user(monkeypatch):
+    clock_s, waiting = [0.0], []
+    monkeypatch.setattr(turns, "time", type("Clock", (), {"monotonic": lambda: clock_s[0]}))
+    time_is_up = turns.budget(1, lambda: bool(waiting))
+    assert not time_is_up()
+    clock_s[0] = 0.5
+    assert not time_is_up()
+    waiting.append(ADA)
+    clock_s[0] = 0.6
+    assert time_is_up()
+    assert not turns.budget(1, lambda: True)()
+
+
+def test_users_are_read_in_every_turn_and_desktops_take_turns():
+    unread = turns.Unread()
+    desktops = [Principal("desktop", f"d{n}") for n in range(turns.DESKTOPS_PER_TURN + 1)]
+    unread.add([*desktops, ADA])
+    first = unread.next_besides(())
+    assert first == [ADA, *desktops[:-1]]
+    unread.remove(first)
+    unread.add([desktops[0], BOB])
+    assert unread.next_besides(()) == [BOB, desktops[-1], desktops[0]]
+
+
+def test_a_snapshot_for_a_thread_has_the_state_of_its_moment(server):
+    server.join()
+    server.submit(50, JobStatus="5")
+    server.submit(2)
+    then = msgspec.json.encode(server.state)
+    save = server.snapshots.prepare(server.state, server.connection)
+    server.send("user:ada", requests.Release(["1"]), requests.Remove(["2"]))
+    save()
+    assert msgspec.json.encode(server.snapshots.load(server.connection)) == then
