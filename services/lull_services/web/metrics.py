@@ -19,7 +19,7 @@ from starlette.responses import Response
 
 from lull_events.model import keys, metrics
 from lull_events.model.records import PoolState, Status
-from lull_events.store import log, views
+from lull_events.store import log, replication, views
 from lull_events.store.connection import Connection
 from lull_formats import classad
 from lull_formats.pbs.usage import Query
@@ -101,6 +101,14 @@ def _health(
     ahead = sum(now_ms - int(at_ms) < _SILENT_FOR_MS for at_ms in claims[1::2])
     meaning = "Desktops that named, in the last day, a job that the log has not reached"
     yield GaugeMetricFamily(metrics.AHEAD, meaning, ahead)
+    status = replication.read_status(connection)
+    meaning = "1 while the pool has a standby that cannot take over"
+    yield GaugeMetricFamily(
+        metrics.STANDBY_BEHIND, meaning, int(bool(status and not status.in_sync))
+    )
+    is_down = bool(status and not status.witness_answers)
+    meaning = "1 while the active server cannot reach its witness"
+    yield GaugeMetricFamily(metrics.WITNESS_DOWN, meaning, int(is_down))
     if stats := views.read_server_stats(connection):
         overdue_ms = now_ms - stats.at_ms - 2 * views.SERVER_STATS_MS
         lag_s = max(stats.lag_ms, overdue_ms) / 1000
