@@ -153,8 +153,8 @@ class Writer(NamedTuple):
 
     def _event(self, code: Code, headline: str, *details: str) -> str:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.at_s))
-        header = f"{code:03} ({self.cluster:03}.{self.proc:03}.000) {when} {headline}\n"
-        return header + "".join(f"\t{line}\n" for line in details) + END_OF_EVENT
+        header = f"{code:03} ({self.cluster:03}.{self.proc:03}.000) {when} {headline}"
+        return "\n\t".join((header, *details)) + "\n" + END_OF_EVENT
 
 
 def for_each_job(first_event: str, jobs: int) -> str:
@@ -187,10 +187,11 @@ def _outcome(exit_code: int | None, signal: int | None) -> list[str]:
 
 def _cpu_times(span: str, used: Used) -> Iterator[str]:
     def clock(seconds: int) -> str:
-        return f"{seconds // 86400} {time.strftime('%H:%M:%S', time.gmtime(seconds % 86400))}"
+        days, hours = divmod(seconds // 3600, 24)
+        return f"{days} {hours:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
     yield f"\tUsr {clock(used.user_cpu_s)}, Sys {clock(used.system_cpu_s)}  -  {span} Remote Usage"
-    yield f"\tUsr {clock(0)}, Sys {clock(0)}  -  {span} Local Usage"
+    yield f"\tUsr 0 00:00:00, Sys 0 00:00:00  -  {span} Local Usage"
 
 
 def _bytes_moved(span: str, used: Used) -> Iterator[str]:

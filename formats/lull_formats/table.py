@@ -55,7 +55,8 @@ class Table(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
         return self.common.get(name) if text is None else text
 
     def has(self, name: str) -> bool:
-        return any(name in part for part in (self.common, self.columns, self.patterns, self.edits))
+        is_varying = name in self.columns or name in self.patterns or name in self.edits
+        return is_varying or name in self.common
 
     def varying(self) -> list[str]:
         return [*self.columns, *self.patterns, *self.edits]

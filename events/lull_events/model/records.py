@@ -209,6 +209,8 @@ class ClusterRecord(Struct, frozen=True):
 
 def accounting_group(ads: Table, proc: int) -> str:
     """The job's group, from AcctGroup or from the older `AccountingGroup = "group.user"`."""
+    if not (ads.has("AcctGroup") or ads.has("AccountingGroup")):
+        return ""
     if group := classad.string_in(ads.cell("AcctGroup", proc)):
         return group.lower()
     whole = classad.string_in(ads.cell("AccountingGroup", proc)).lower()

@@ -34,6 +34,7 @@ _SUMMARIES = {
 }
 
 Billed = tuple[Filing, Run, bool]  # true for the attempt that counts as the job
+_Remainders = dict[tuple[str, str, int], tuple[int, ...]]  # the rows that a write changes
 
 
 def _summary_table(table: str, names: Names) -> str:
@@ -64,18 +65,23 @@ def record(database: sqlite3.Connection, steps: list[Step]) -> None:
     """Bill the jobs that these steps end."""
     calendar = Calendar(*database.execute("SELECT * FROM calendar").fetchone())
     billed: list[Billed] = []
+    remainders: _Remainders = {}
     for step in steps:
         calendar.advance(step.logged.at_ms)
         if isinstance(step.logged.fact, facts.TimeZoneSet):
             calendar.move_to(step.logged.fact.zone)
         elif isinstance(step.logged.fact, facts.ChoresBilled):
-            billed += _bill(database, [unbilled.of_chores(step.logged.fact)], calendar)
+            billed += _bill(database, [unbilled.of_chores(step.logged.fact)], calendar, remainders)
         elif isinstance(step.logged.fact, facts.NodeAdvanced):
             _note_node(database, step.logged.fact)
         for before, after in step.changes:
             if step.cluster and after.starts and not before.is_over:
                 due = unbilled.follow(database, step.logged.fact, step.cluster, before, after)
-                billed += _bill(database, due, calendar) if due else ()
+                billed += _bill(database, due, calendar, remainders) if due else ()
+    database.executemany(
+        "REPLACE INTO remainders VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [(*key, *row) for key, row in remainders.items()],
+    )
     store(database, billed)
     database.execute(
         "UPDATE calendar SET (zone, latest_ms, before_leap_ms, day) = (?, ?, ?, ?)",
@@ -95,25 +101,30 @@ def _place_of_cluster(database: sqlite3.Connection, cluster: int) -> str | None:
     return row[0] if row else None
 
 
-def place_of(database: sqlite3.Connection, job: str) -> str | None:
-    """Identifies a job by workflow, node and retry. Unlike its id, this survives a restore."""
-    cluster, proc = ids.split_id(job)
-    place = _place_of_cluster(database, cluster)
-    return place and f"{place}.{proc}"
+def places_of(database: sqlite3.Connection, jobs: list[str]) -> dict[str, str | None]:
+    """Identifies jobs by workflow, node and retry. Unlike their ids, this survives a restore."""
+    split = {job: ids.split_id(job) for job in jobs}
+    places = {n: _place_of_cluster(database, n) for n in {n for n, _ in split.values()}}
+    return {job: places[n] and f"{places[n]}.{proc}" for job, (n, proc) in split.items()}
 
 
 def _bill(
-    database: sqlite3.Connection, measured: list[Measured], calendar: Calendar
+    database: sqlite3.Connection,
+    measured: list[Measured],
+    calendar: Calendar,
+    remainders: _Remainders,
 ) -> Iterator[Billed]:
     """Date and round the attempts of a job that has ended."""
     stamp, now = calendar.stamp(), calendar.latest_ms // 1000
-    runs = [replace(_rounded(database, one, now), day=calendar.day) for one in measured]
+    runs = [replace(_rounded(database, remainders, one, now), day=calendar.day) for one in measured]
     counts = next((run for run in reversed(runs) if run.billed), None)
     for filing, run in zip(filings(runs, stamp, now), runs, strict=True):
         yield filing, run, run is counts
 
 
-def _rounded(database: sqlite3.Connection, measured: Measured, now: int) -> Run:
+def _rounded(
+    database: sqlite3.Connection, remainders: _Remainders, measured: Measured, now: int
+) -> Run:
     """Round to whole seconds, as in PBS's files, and carry the remainder to the next attempt.
 
     Remainders are kept by user, group and number of CPUs. Otherwise half a second of a small job
@@ -121,14 +132,16 @@ def _rounded(database: sqlite3.Connection, measured: Measured, now: int) -> Run:
     """
     run, usage = measured.run, measured.usage
     key = (run.user, run.group, run.cpus)
-    sql = 'SELECT * FROM remainders WHERE user = ? AND "group" = ? AND cpus = ?'
-    stored = database.execute(sql, key).fetchone()
-    *carried, since = stored[len(key) :] if stored else (0, 0, 0, now)
+    if key not in remainders:
+        sql = 'SELECT * FROM remainders WHERE user = ? AND "group" = ? AND cpus = ?'
+        stored = database.execute(sql, key).fetchone()
+        remainders[key] = stored[len(key) :] if stored else (0, 0, 0, now)
+    *carried, since = remainders[key]
     cpu_ms = usage.user_cpu_ms + usage.system_cpu_ms
     used = (usage.wall_ms, cpu_ms, 0) if run.billed else (0, 0, usage.wall_ms)
     due = [min(ms, LONGEST_MS) + more for ms, more in zip(used, carried, strict=True)]
     left = [ms - 1000 * whole_seconds(ms) for ms in due]
-    database.execute("REPLACE INTO remainders VALUES (?, ?, ?, ?, ?, ?, ?)", (*key, *left, since))
+    remainders[key] = (*left, since)
     wall_s, cpu_s, lost_s = map(whole_seconds, due)
     saved_s = wall_s if measured.saved else 0
     return replace(run, wall_s=wall_s, cpu_s=cpu_s, lost_s=lost_s, saved_s=saved_s)
@@ -141,7 +154,11 @@ def store(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
         [(*filing, *astuple(run)) for filing, run, _ in billed],
     )
     added = ", ".join(f"{name} = {name} + excluded.{name}" for name in _SUMS)
-    figures = [(run, _sums(run, counts)) for _, run, counts in billed]
+    alike: dict[tuple[str, ...], tuple[Run, list[tuple[int, ...]]]] = {}
+    for _, run, counts in billed:
+        key = (run.day, run.user, run.group, run.machine)
+        alike.setdefault(key, (run, []))[1].append(_sums(run, counts))
+    figures = [(run, [*map(sum, zip(*rows, strict=True))]) for run, rows in alike.values()]
     for table, (names, period) in _SUMMARIES.items():
         marks = ", ".join("?" * (1 + len(names) + len(_SUMS)))
         database.executemany(

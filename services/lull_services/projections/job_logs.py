@@ -60,6 +60,7 @@ class JobLogs:
         deliveries = [
             delivery
             for step in steps
+            if any(map(_has_files, step.changes))
             for delivery in (*_output_deliveries(step), *_change_list_deletions(step))
         ]
         deliveries += _log_deliveries(steps)
@@ -84,6 +85,8 @@ def _log_deliveries(steps: list[Step]) -> Iterator[tuple[str, Delivery]]:
             yield log[0], Delivery(*log[1:], "".join(parts[start : start + _EVENTS_PER_DELIVERY]))
 
     for step in steps:
+        if isinstance(step.logged.fact, facts.JobMatched):  # which has no event
+            continue
         if (cluster := step.cluster) and cluster.ads.has("UserLog"):
             for proc, text, count in _counted_events(step, cluster):
                 if path := cluster.string("UserLog", proc):
@@ -110,6 +113,11 @@ def _counted_events(step: Step, cluster: ClusterRecord) -> Iterator[tuple[int, s
             is_one = count > _EVENTS_PER_DELIVERY
             part = step._replace(changes=(change,), counts=() if is_one else (count,))
             yield from ((*event, count if is_one else 1) for event in events(part, cluster))
+
+
+def _has_files(change: Change) -> bool:
+    job = change.after
+    return bool(job.undelivered or job.checkpoints_made or job.checkpoint_error)
 
 
 def _output_deliveries(step: Step) -> Iterator[tuple[str, Delivery]]:
@@ -213,6 +221,8 @@ def _about_end(
     A spooled job's files are delivered only when that reader asks for them.
     """
     before, after = change
+    if after.fate != "completed" and before.fate != "completed":
+        return ""
     is_spooled = cluster.ads.cell(SPOOLED, after.proc)
     if isinstance(fact, facts.JobCompleted) and before.attempt and (after.is_final or is_spooled):
         attempt, run = before.attempt, fact.usage

@@ -92,7 +92,7 @@ class PbsFiles:
                     return False
                 mark = self._take_over(mark or _Bookmark(), database)
             page = accounting.attempts(database, Query(), mark.serial, _PAGE)
-            places = {run.job: accounting.place_of(database, run.job) for _, _, run in page}
+            places = accounting.places_of(database, [run.job for _, _, run in page])
         billed = self._already_billed() if page else set()
         billed.update([job for job, place in places.items() if place in billed])
         self._list_places({job: place for job, place in places.items() if job not in billed})

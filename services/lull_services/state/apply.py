@@ -5,7 +5,7 @@ The scheduler and every projection run it.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
@@ -53,9 +53,13 @@ class Step(NamedTuple):
         return zip(self.changes, self.counts or repeat(1), strict=False)
 
     def each_change(self) -> Iterator[Change]:
-        """Yields a change for every single job, of which there may be a million."""
-        for (before, after), count in self.counted():
-            yield from map(Change, each_of(before, count), each_of(after, count))
+        """A change for every single job, of which there may be a million."""
+        if not self.counts:
+            return iter(self.changes)
+        return chain.from_iterable(
+            map(Change, each_of(before, count), each_of(after, count))
+            for (before, after), count in self.counted()
+        )
 
 
 _ENDS_A_PAUSE = (facts.JobResumed, facts.JobPreempted, facts.JobExited, facts.JobCompleted)

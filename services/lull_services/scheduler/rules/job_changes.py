@@ -19,7 +19,6 @@ from lull_services.scheduler.rules.checks import Refusal, check_edit
 from lull_services.scheduler.rules.user_requests import READ_BY_NAME
 from lull_services.scheduler.workflows import admission
 from lull_services.state.apply import records_for
-from lull_services.state.notification import asks_for_mail
 
 # Work is counted in changed records. A turn's work takes a few milliseconds.
 WORK_PER_TURN = 200
@@ -151,8 +150,8 @@ def _next_groups(
 ) -> tuple[_Groups, int, ids.Ranges]:
     """As many of the jobs as one turn may change, the work of that, and the remaining jobs."""
     cluster, work = state.clusters[number], _WORK_PER_CLUSTER
-    # Mail, and a log for each job, are work for every job in the projections.
-    is_costly = asks_for_mail(cluster) or "UserLog" in cluster.ads.varying()
+    # With a log for each job, one fact's events must fit into one Redis transaction.
+    is_costly = "UserLog" in cluster.ads.varying()
     groups: _Groups = []
     for job, count in state.groups_of(number, procs):
         count = min(count, WORK_PER_TURN * 5) if is_costly else count
