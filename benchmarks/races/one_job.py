@@ -21,7 +21,8 @@ REST_S = 21  # stock HTCondor matches as it starts, and then not for 20 seconds
 
 
 def from_python(rounds: int) -> bool:
-    score = Score(f"Python client, submit to result on an idle pool: ms, median of {TRIPS}", 15)
+    title = f"Python client, submit to result on an idle pool: ms, median of {TRIPS}"
+    score = Score(title, 4, rival="subprocess.run")
     with running_pool(f"NUM_CPUS = {SLOTS}") as pool:
         for _ in range(rounds):
             score.add(LULL, _median_ms(lambda: _run(pool, log="trips.log")))
@@ -62,7 +63,7 @@ def _after(pause_s: float, shell: Shell) -> float:
 
 
 def rested(rounds: int) -> bool:
-    score = Score("condor_submit to finished, on a rested pool: ms", 2)
+    score = Score("condor_submit to finished, on a rested pool: ms", 0.8)
     for _ in range(rounds):
         stock = running_htcondor(SLOTS, "RUNBENCHMARKS = false", "stock")
         with stock as theirs, running_lull(SLOTS) as ours:

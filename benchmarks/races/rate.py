@@ -6,17 +6,18 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from harness import PEERS, downloads, running_htcondor, running_lull, seconds
+from harness import PEERS, Shell, downloads, running_htcondor, running_lull, seconds
 
-from races.scores import LULL, STOCK, TUNED, Score, report_sizes
+from races.scores import LULL, STOCK, TUNED, Score
 from races.trivial import PROGRAM, submit_and_wait_s
 
 SLOTS = (2, 8)
 SYNC_DELAY_MS = 2
+OUTPUT_FILES = "output = $(Process).out\nerror = $(Process).err"
 HYPERQUEUE = "hyperqueue==0.27.0"
 # A new stock pool would keep its first job waiting, which is not held against it.
 AS_IF_RESTED = """
@@ -30,44 +31,44 @@ AS_IF_RESTED = """
 def on_this_disk(rounds: int, count: int) -> bool:
     met = True
     for slots in SLOTS:
-        scores = {jobs: _score(jobs, slots) for jobs in (count, count // 10)}
+        scores = {jobs: _score(jobs, slots, 1, "HyperQueue") for jobs in (count * 10, count)}
         for _ in range(rounds):
             for jobs, score in scores.items():
-                _pools_take_turns(score, jobs, slots)
+                score.add(LULL, _rate(running_lull(slots), jobs))
                 score.add("HyperQueue", jobs / _hyperqueue_s(jobs, slots))
                 score.add("xargs", jobs / _xargs_s(jobs, slots))
-        met &= report_sizes(*scores.values())
+            score.add("Lull, output files", _rate(running_lull(slots), count, OUTPUT_FILES))
+            score.add(STOCK, _rate(running_htcondor(slots, AS_IF_RESTED, "stock"), count))
+            score.add(TUNED, _rate(running_htcondor(slots), count))
+        for score in scores.values():
+            met &= score.report()
     return met
 
 
 def on_a_slow_disk(rounds: int, count: int) -> bool:
     met = True
     for slots in SLOTS:
-        score = _score(count, slots, f", {SYNC_DELAY_MS} ms added to every sync")
-        with _slow_disk() as witness:
-            for _ in range(rounds):
-                _pools_take_turns(score, count, slots)
-            syncs = Counter(witness.read_text().split())
-        if not (syncs["redis-server"] and syncs["condor_schedd"]):
-            sys.exit(f"The delay did not reach both Redis and the schedd, only {list(syncs)}.")
+        remark = f", {SYNC_DELAY_MS} ms added to every sync"
+        score, syncs = _score(count, slots, 0.9, "Without the delay", remark), Counter[str]()
+        for _ in range(rounds):
+            score.add(score.rival, _rate(running_lull(slots), count))
+            with _slow_disk() as witness:
+                score.add(LULL, _rate(running_lull(slots), count))
+                syncs.update(witness.read_text().split())
+        if not syncs["redis-server"]:
+            sys.exit(f"The delay did not reach Redis, only {list(syncs)}.")
         met &= score.report()
         print("  Syncs delayed:", ", ".join(f"{name} {n:,}" for name, n in syncs.most_common()))
     return met
 
 
-def _score(jobs: int, slots: int, remark: str = "") -> Score:
-    return Score(f"Jobs a second: {jobs:,} on {slots} slots{remark}", 4, higher_wins=True)
+def _score(jobs: int, slots: int, target: float, rival: str, remark: str = "") -> Score:
+    return Score(f"Jobs a second: {jobs:,} on {slots} slots{remark}", target, True, rival)
 
 
-def _pools_take_turns(score: Score, jobs: int, slots: int) -> None:
-    pools = {
-        STOCK: running_htcondor(slots, AS_IF_RESTED, "stock"),
-        LULL: running_lull(slots),
-        TUNED: running_htcondor(slots),
-    }
-    for who, pool in pools.items():
-        with pool as shell:
-            score.add(who, jobs / submit_and_wait_s(shell, jobs))
+def _rate(pool: AbstractContextManager[Shell], jobs: int, more: str = "") -> float:
+    with pool as shell:
+        return jobs / submit_and_wait_s(shell, jobs, more)
 
 
 def _xargs_s(jobs: int, slots: int) -> float:
@@ -100,7 +101,5 @@ def _slow_disk() -> Iterator[Path]:
         build = ["cc", "-shared", "-fPIC", *defined, "-o", library, PEERS / "slow_disk.c"]
         subprocess.run(build, check=True)
         witness.touch()
-        witness.chmod(0o666)  # HTCondor may run under another account
-        os.chmod(folder, 0o755)
         with patch.dict(os.environ, LD_PRELOAD=str(library)):
             yield witness

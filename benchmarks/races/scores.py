@@ -11,11 +11,12 @@ LULL, STOCK, TUNED = "Lull", "HTCondor, stock", "HTCondor, tuned"
 
 @dataclass
 class Score:
-    """Lull's figure over the better HTCondor's is held to `target`, round by round."""
+    """Lull's figure over its rival's is held to `target`, round by round."""
 
     title: str
     target: float
     higher_wins: bool = False
+    rival: str = ""  # by default, the better HTCondor
     figures: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, who: str, figure: float) -> None:
@@ -24,15 +25,15 @@ class Score:
     def report(self) -> bool:
         rivals = [who for who in (STOCK, TUNED) if who in self.figures]
         better = max if self.higher_wins else min
-        rival = better(rivals, key=lambda who: median(self.figures[who]), default=None)
-        judged = self._ratios(rival) if rival else self.figures[LULL]
+        rival = self.rival or better(rivals, key=lambda who: median(self.figures[who]))
+        judged = self._ratios(rival)
         met = median(judged) >= self.target if self.higher_wins else median(judged) <= self.target
         print(f"\n{self.title}")
         for who, figures in self.figures.items():
             ratio = "" if who == LULL else f"Lull / this: {spread(self._ratios(who), 2)}"
-            print(f"  {who:<16} {spread(figures, 1):<32} {ratio}".rstrip())
+            print(f"  {who:<20} {spread(figures, 1):<32} {ratio}".rstrip())
         bound = f"at {'least' if self.higher_wins else 'most'} {self.target:.3g}"
-        return verdict(met, f"{bound} times {rival}" if rival else bound)
+        return verdict(met, f"{bound} times {rival}")
 
     def _ratios(self, peer: str) -> list[float]:
         pairs = zip(self.figures[LULL], self.figures[peer], strict=True)

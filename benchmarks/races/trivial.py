@@ -15,16 +15,17 @@ DESCRIPTION = f"""
 """
 
 
-def submit_and_wait_s(shell: Shell, count: int = 1) -> float:
+def submit_and_wait_s(shell: Shell, count: int = 1, more: str = "") -> float:
     """From the start of condor_submit until the job log has the last job's end."""
     log = shell.folder / f"{time.time_ns()}.log"
 
     def work() -> None:
-        shell.run("condor_submit", "-terse", text=f"{DESCRIPTION}log = {log}\nqueue {count}\n")
+        text = f"{DESCRIPTION}{more}\nlog = {log}\nqueue {count}\n"
+        shell.run("condor_submit", "-terse", text=text)
         deadline, ended = time.monotonic() + PATIENCE_S, 0
         with log.open() as events:
             while ended < count and time.monotonic() < deadline:
-                time.sleep(0.002 if count == 1 else 0.02)
+                time.sleep(0.002 if count == 1 else 0.01)
                 ended += sum(line.startswith("005 (") for line in events)
 
     taken = seconds(work)
