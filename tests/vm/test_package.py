@@ -37,7 +37,7 @@ EVERYTHING = """
 find / /run -xdev | grep -i -e lull -e condor || true
 cat /etc/passwd /etc/group
 ls /usr/bin /usr/local/bin /usr/local/share
-find /sys/fs/cgroup -name 'lull*'
+find /sys/fs/cgroup -name '*lull*'
 systemctl list-units --all --plain --no-legend 'lull*'
 pgrep --list-full --full '[/]lul[l]' || true
 """
