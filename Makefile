@@ -6,7 +6,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # An editable install has no bytecode, and where Python may write none, each command would compile.
 COMPILE := $(BIN)/python -m compileall -q cli dashboards events formats pinning services workers
-BENCHMARKS := side_by_side large_pool scheduler_core recovery owner windows moving workflows software \
+BENCHMARKS := side_by_side stalls memory unlike_clusters large_pool \
+  scheduler_core recovery owner windows moving workflows software \
   executor one_cluster accounting "accounting --ends-only" monthly_report office_month
 
 # Tests that start no pool, job or display.
