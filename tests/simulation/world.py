@@ -19,7 +19,7 @@ from lull_events.model.measures import Sample
 from lull_events.model.records import PoolState
 from lull_formats.config import PoolSettings
 from lull_services.projections import unbilled
-from lull_services.scheduler import queue_ahead
+from lull_services.scheduler import ahead_choice
 from lull_services.scheduler.core import Scheduler
 from lull_services.scheduler.part import Now
 from lull_services.state.apply import apply
@@ -179,7 +179,7 @@ class World:
             is_its_own = job in state.ahead and state.ahead[job].machine == machine
             assert is_its_own, f"{job} starts from a queue that the scheduler has taken it out of"
 
-    @patch.object(queue_ahead, "WORK_MS", SHORT_WORK_MS)
+    @patch.object(ahead_choice, "WORK_MS", SHORT_WORK_MS)
     def run(self):
         while self.steps < STORM_STEPS or self.inbox or self.unfinished():
             assert self.steps < STORM_STEPS + CALM_STEPS, f"{self.unfinished()} never end"
