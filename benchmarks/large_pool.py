@@ -59,7 +59,8 @@ def many_desktops(count: int, rounds: int, jobs: int, idle_s: int) -> bool:
         idle_ms = small_requests.on_an_idle_pool(user)
         tokens = stand_in.enrol(server.admin, count)
         with stand_in.playing(dict.fromkeys(tokens, stand_in.plain_ad(2))):
-            wait_until(lambda: server.redis.call("HLEN", keys.SAMPLES) == count)
+            for joined in (*range(0, count, 1000), count):
+                wait_until(lambda joined=joined: server.redis.call("HLEN", keys.SAMPLES) >= joined)
             rates, before = [], cpu_s(server)
             for _ in range(rounds):
                 began = time.perf_counter()

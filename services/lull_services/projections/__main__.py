@@ -4,7 +4,6 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from lull_services.mail import service as mail
 from lull_services.projections.accounting import Accounting
 from lull_services.projections.activity import Activity
 from lull_services.projections.archiver import archive_forever
@@ -33,8 +32,10 @@ projections: list[Projection[Any]] = [
     JobLogs(),
     FileCleanup(folder.files, folder.checkpoints),
 ]
-if collector := mail.start(folder):
-    projections.append(collector)
+if folder.settings().mail or folder.outbox.exists():
+    from lull_services.mail import service as mail  # which takes 4 MB
+
+    projections += filter(None, [mail.start(folder)])
 Thread(target=archive_forever, args=(folder.token(), Snapshots.of(folder)), daemon=True).start()
 Thread(target=erase_forever, args=(folder,), daemon=True).start()
 pbs_folder = Path(folder.settings().pbs_folder or folder.path / "accounting")

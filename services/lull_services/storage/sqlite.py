@@ -89,6 +89,7 @@ class SqliteProjection(ABC):
             database = sqlite3.connect(self._path)
             # A power cut may lose the last writes with their position, so they are redone.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            database.execute("PRAGMA cache_size = -500")  # KB; writes touch only the last pages
             database.execute("CREATE TABLE IF NOT EXISTS progress (position, version, rebuilt_at)")
             self._database = database
         return self._database

@@ -66,4 +66,11 @@ end
 for desktop, sample in pairs(plan.exact_samples) do
   redis.pcall('HSET', exact_samples, desktop, sample)
 end
+
+-- Redis would keep the copies of a large batch until many more scripts have run.
+if #ARGV[1] > 2 ^ 20 then
+  plan = nil
+  pcall(table.remove, ARGV)
+  collectgarbage()
+end
 return 1
