@@ -35,6 +35,7 @@ NOT_RUN = {
     "bindings": {"lull compat ": "The program is the reader's. test_bindings.py runs one so"},
     "contributing": _MAKE,
     "desktops": {"sudo ": _AS_ROOT, "(umask 077; sudo ": _AS_ROOT, "ansible-playbook ": _IN_THE_VM},
+    "failover": {"sudo ": "It needs three machines. test_failover.py does the like"},
     "getting-started": _INSTALLING,
     "limits": {"The job needed": "A message", "systemd-run ": "It needs systemd"},
     "monitoring": dict.fromkeys(

@@ -9,7 +9,7 @@ import click
 
 from lull.client.console import local_time, require_linux
 from lull.client.session import notify_on_stderr
-from lull.client.user_folder import NoPool, UserFolder
+from lull.client.user_folder import START_SERVER, NoPool, UserFolder
 from lull.commands.common import FILE_PATH, json_option, pool_option, print_json
 from lull_events.model import ids
 from lull_events.model.access import Principal, checked_name
@@ -133,11 +133,7 @@ def restore(file: Path, check: bool, revoke: list[Principal], yes: bool, as_json
         if names and layout.sharing:
             print(f"These tokens {heading}:", *names, sep="\n  ")
     if not check:
-        how = (
-            "'systemctl start lull-server' or 'lull server run'"
-            if layout.sharing
-            else how_to_start(layout.name)
-        )
+        how = START_SERVER if layout.sharing else how_to_start(layout.name)
         print(f"Start it with {how}.")
     elif done.needs_confirmation:
         print(f"{_REVOCATIONS_UNKNOWN} A restore would ask you to confirm them.")
