@@ -214,6 +214,7 @@ def _write_folder(home: UserFolder, folders: Folders, invitation: Invitation) ->
     standing.write(folder, invitation.standing, invitation.links)
     if invitation.kind == "witness":
         layout.config_file = None
+        home.stopped_marker(layout.name).parent.mkdir(mode=0o700, exist_ok=True)
         return layout.write(folders)
     write_private(folder.authority_key, invitation.authority_key)
     if invitation.config is not None:

@@ -42,7 +42,7 @@ class Guard:
         self._sentinel = Sentinel(folders, layout)
         self._mirror = Mirror(self._folder)
         self._calls = ThreadPoolExecutor(2)
-        self._errors = ErrorLog("Redis")
+        self._errors = ErrorLog("the guard is waiting")
         self._said = ""
         self._servers: set[str] = set()
         # Moments on the monotonic clock.

@@ -84,7 +84,9 @@ class OwnRedis:
     def look(self, record: Record) -> None:
         """Reads Redis's state, and gives it the logins and the certificate for that record."""
         self.is_open = self.is_promoted = False
-        self._redis.call("PING")
+        with suppress(PoolDown):  # Sentinel ends every connection when it promotes
+            self._redis.call("PING")
+        self._redis.call("PING")  # which fails while Redis is loading, unlike INFO
         self._info = self._redis.info("server") | self._redis.info("replication")
         is_master = self._info["role"] == "master"
         self.is_open = is_master and self._setting("tls-auth-clients") == "no"

@@ -39,6 +39,9 @@ class UnixConnection(Connection):
             raise
         return unix_socket
 
+    def _down(self, error: Exception) -> PoolDown:
+        return PoolDown(f"the Redis of pool '{self.token.pool}' does not answer ({error}).")
+
 
 @contextmanager
 def started(layout: PoolLayout, folder: Path) -> Iterator[Connection]:
