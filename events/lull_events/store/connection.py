@@ -180,9 +180,7 @@ class Connection:
         if self.token.authority:
             reason = getattr(error, "verify_message", reason)
             advice = "'lull doctor' may tell why."
-        if self.token.principal.role == "server" and "certificate required" in reason:
-            advice = "This server is not the active one: see 'lull server status'."
-        elif servers.has_standby(self.token):
+        if servers.has_standby(self.token):
             hosts = " nor ".join(sorted(servers.known_to(self.token)))
             return PoolDown(
                 f"pool '{self.token.pool}' has no active server that can be reached: neither "

@@ -89,6 +89,8 @@ def _assignment(name: str, text: str) -> str:
 
 def write(folders: Folders, target: Path) -> Manifest:
     """Backs up a running pool, as of one position of its log."""
+    if folders.is_replicated and not folders.active_marker.exists():
+        raise LullError("this server is not the active one, so make the backup on the other.")
     layout = PoolLayout.read(folders)
     with Connection(layout.token(SERVER), timeout_s=30) as redis:
         try:
