@@ -4,7 +4,8 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
-      - {series: 'up{job="lull"}', values: 1 1 0x10}
+      - {series: 'up{job="lull", instance="active"}', values: 1 1 0x10}
+      - {series: 'up{job="lull", instance="standby"}', values: 0x12}
     alert_rule_test:
       - {alertname: LullUnreachable, eval_time: 3m}
       - alertname: LullUnreachable
@@ -158,3 +159,29 @@ tests:
             exp_annotations:
               summary: "1 desktop(s) claim a job that the log has not reached."
               action: "logs/scheduler.log names them. If the server's disk was put back to an earlier state, see 'Recovery' in docs/backup.md."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_standby_behind', values: 0 1 0 1x10}
+    alert_rule_test:
+      - {alertname: LullStandbyBehind, eval_time: 4m}
+      - alertname: LullStandbyBehind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The standby is behind, so the pool would not survive the loss of its server."
+              action: "Run 'lull server status', and read logs/guard.log on both servers."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_witness_down', values: 0 1 0 1x10}
+    alert_rule_test:
+      - {alertname: LullWitnessDown, eval_time: 4m}
+      - alertname: LullWitnessDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The witness does not answer, so the loss of either server would stop the pool."
+              action: "Start lull-server on the witness, or invite another with 'lull server invite witness'."

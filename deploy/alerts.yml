@@ -3,7 +3,8 @@ groups:
   - name: lull
     rules:
       - alert: LullUnreachable
-        expr: up{job="lull"} == 0
+        # Of a pool's two servers, only the active one answers.
+        expr: max without (instance) (up{job="lull"}) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -90,3 +91,19 @@ groups:
         annotations:
           summary: "{{ $value }} desktop(s) claim a job that the log has not reached."
           action: "logs/scheduler.log names them. If the server's disk was put back to an earlier state, see 'Recovery' in docs/backup.md."
+
+      - alert: LullStandbyBehind
+        expr: lull_standby_behind > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby is behind, so the pool would not survive the loss of its server."
+          action: "Run 'lull server status', and read logs/guard.log on both servers."
+
+      - alert: LullWitnessDown
+        expr: lull_witness_down > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The witness does not answer, so the loss of either server would stop the pool."
+          action: "Start lull-server on the witness, or invite another with 'lull server invite witness'."
