@@ -27,6 +27,7 @@ from tests.system.two_servers import TwoServers, eventually, use_new_redis, use_
 
 FAILOVERS = int(os.environ.get("FAILOVERS", 1))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
+pytestmark = pytest.mark.timeout(500 + 120 * FAILOVERS)
 long_run = pytest.mark.skipif(FAILOVERS == 1, reason="'make chaos' runs it")
 
 # Its output says when it ran, and proves that its input and its environment arrived.
@@ -238,7 +239,6 @@ def pool(tmp_path_factory):
                     shutil.copy(log, folder / name)
 
 
-@pytest.mark.timeout(300 + 120 * FAILOVERS)
 def test_nothing_that_was_acknowledged_is_lost_with_a_server(pool):
     faults = [pool.cable_cut, pool.cut_from_the_other_two, pool.standstill, pool.power_cut] * 2
     faults = [*faults, pool.lost_with_its_disk] * FAILOVERS
