@@ -197,7 +197,7 @@ class Loop:
             self._acl_sync.update(self.scheduler.state.members)
         if self._recorder and about_members:
             self._recorder.note_members(self.scheduler.state.members)
-        if entries or batch.facts or batch.home_messages or orders:
+        if entries or batch.facts or batch.answers or batch.home_messages or orders:
             self._store.commit(batch, entries, list(self._fitting_messages(orders)))
         if self._recorder:
             self._recorder.note_committed(self.scheduler.state)

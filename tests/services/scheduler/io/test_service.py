@@ -183,3 +183,12 @@ def test_a_snapshot_of_another_log_is_passed_over(server, snapshot):
     server.send("user:bob", *[Reserve()] * 4)
     server.restart()
     assert (server.state.position, server.state.clusters) == (4, {})
+
+
+def test_an_answer_is_committed_in_a_turn_that_has_nothing_else(server, monkeypatch):
+    monkeypatch.setattr(job_changes, "WORK_PER_TURN", 1)
+    server.send("user:ada", *[Submit(jobs())] * 5)
+    server.send("user:ada", Remove([*"12345"], key="all"))
+    for _ in range(4):
+        server.loop.turn()
+    assert [(answer.key, answer.jobs) for answer in server.answers("user:ada")] == [("all", 5)]
