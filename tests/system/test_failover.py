@@ -181,7 +181,7 @@ class Failovers(TwoServers):
         eventually(lambda: len(ends((self.home / "jobs.log").read_text())) >= len(jobs))
         assert sorted(f"{one}.0" for one in ends((self.home / "jobs.log").read_text())) == jobs
         # A lasting job has two attempts, and the work that its checkpoint kept is billed too.
-        attempts = sorted(row["job"] for row in active.json("acct", "--jobs"))
+        attempts = sorted(row["job"] for row in active.json("acct", "--jobs") if row["billed"])
         assert attempts == sorted(jobs + self.lasting)
         assert [total["jobs"] for total in active.json("acct")] == [len(jobs)]
         eventually(lambda: self.bills_on(self.standby) == self.bills_on(active))
