@@ -41,6 +41,7 @@ test-vm: .venv/test.installed deb
 
 chaos: .venv/test.installed
 	CHAOS_ROUNDS=4 CHAOS_JOBS=250 $(BIN)/pytest tests/system/test_chaos.py
+	FAILOVERS=50 $(BIN)/pytest --capture no tests/system/test_failover.py
 	SEEDS=0-2999 $(BIN)/pytest tests/simulation
 
 lint: .venv/lint.installed
