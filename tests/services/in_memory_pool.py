@@ -7,6 +7,7 @@ from lull_events.model.access import Principal
 from lull_events.model.measures import Sample, Usage
 from lull_events.model.records import PoolState
 from lull_formats.config import PoolSettings
+from lull_formats.config.queue_sizes import QueueSizes
 from lull_formats.config.shares import ShareSettings
 from lull_formats.table import Table
 from lull_services.scheduler.core import Scheduler
@@ -46,6 +47,7 @@ class InMemoryPool:
         self.environments = {}
         self.limits = {}
         self.shares = ShareSettings()
+        self.sizes = QueueSizes()
         self.unix_groups = {}
         self.founders = None
         self.time_zone = "UTC"
@@ -66,7 +68,12 @@ class InMemoryPool:
 
     def restart(self):
         settings = PoolSettings(
-            LEASE_MS, self.limits, self.shares, time_zone=self.time_zone, founders=self.founders
+            LEASE_MS,
+            self.limits,
+            self.shares,
+            time_zone=self.time_zone,
+            founders=self.founders,
+            sizes=self.sizes,
         )
         self.scheduler = Scheduler(
             replayed(self.log),

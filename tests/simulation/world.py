@@ -18,6 +18,7 @@ from lull_events.model.access import Principal
 from lull_events.model.measures import Sample
 from lull_events.model.records import PoolState
 from lull_formats.config import PoolSettings
+from lull_formats.config.shares import ShareSettings
 from lull_services.projections import unbilled
 from lull_services.scheduler import ahead_choice
 from lull_services.scheduler.core import Scheduler
@@ -230,7 +231,7 @@ class World:
 
     def schedule(self):
         if self.scheduler is None:
-            settings = PoolSettings(LEASE_MS)
+            settings = PoolSettings(LEASE_MS, shares=ShareSettings(preemption_delay_s=1))
             self.scheduler = Scheduler(replayed(self.log), {}, settings, self.now, lambda _: ())
             again = [entry for entry in self.unanswered.values() if entry not in self.inbox]
             self.inbox = again + self.inbox

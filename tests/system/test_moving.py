@@ -30,6 +30,7 @@ MaxSuspendTime = 1
 HighLoad = 1000
 BackgroundLoad = 1000
 JOB_LEASE_DURATION = 8
+CHECKPOINT_PREEMPTION_DELAY = 1
 PERIODIC_CHECKPOINT = $(PERIODIC_CHECKPOINT) || (TARGET.Often =?= true && JobUnsavedTime >= 1)
 """
 CRIU = """#!/bin/sh
@@ -419,3 +420,17 @@ def test_a_restored_job_has_its_users_rights_and_no_more(site):
     uid, nothing = USERS["ada"], "0" * 16
     assert f"Uid: {uid} {uid} {uid} {uid} CapPrm: {nothing} CapAmb: {nothing} {uid} {LAB}" in said
     assert "SCHED_IDLE" in said and "pid 1000's" not in said
+
+
+def test_a_movable_job_makes_room_for_a_user_far_below_their_share(site):
+    job = Job(site, "greedy", "checkpoint = true\nrequest_cpus = 8", COUNTING)
+    job.has_printed("3\n")
+    site.server.run("lull", "share", "ada", "--factor", "100000")
+    text = 'executable = /bin/true\nrequirements = Machine == "here"\nqueue\n'
+    file = site.write("bob", "small.sub", text)
+    small = site.there.run("condor_submit", "-terse", file, user="bob").stdout.split()[0]
+    assert "fair share" in job.until("vacating")["reason"]
+    site.there.run("lull", "wait", small, user="bob")
+    site.server.run("lull", "share", "ada", "--factor", "0")
+    job.until("restored")
+    assert job.finish(3, 6).startswith(COUNTED)

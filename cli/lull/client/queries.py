@@ -134,6 +134,8 @@ def _ended(job: Job) -> Explanation:
 def as_text(explanation: Explanation) -> str:
     lines = [f"Job {explanation.job} {explanation.summary}"]
     lines += (f"  - {cause.text}" for cause in explanation.causes)
+    if explanation.estimate:
+        lines.append(f"  {explanation.estimate}")
     if explanation.status == "held":
         job = explanation.job
         lines.append(f"  Fix the cause ('lull edit {job} ...'), then run 'lull release {job}'.")

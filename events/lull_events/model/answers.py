@@ -47,6 +47,21 @@ class Cause(Struct, frozen=True):
     machines: int | None = None  # how many machines it applies to
 
 
+class Estimate(Struct, frozen=True):
+    wait_s: int
+    is_guess: bool  # some running job's cluster has not finished a job yet
+
+    def __str__(self) -> str:
+        units = (("day", 86_400, 2), ("hour", 3600, 2), ("minute", 60, 2))
+        fitting = (
+            (round(self.wait_s / s), unit) for unit, s, least in units if self.wait_s >= s * least
+        )
+        when = next((f"in about {n:,} {unit}s" for n, unit in fitting), "within 2 minutes")
+        if self.is_guess:
+            return f"It may start {when}, if the running jobs are half done."
+        return f"It should start {when}, going by how long earlier jobs took."
+
+
 class Explanation(Struct, frozen=True, tag="explanation"):
     job: str
     status: Status
@@ -54,6 +69,7 @@ class Explanation(Struct, frozen=True, tag="explanation"):
     causes: list[Cause] = []
     stands_for: int = 1  # jobs of its cluster, itself included
     not_shown: int = 0  # further jobs of its cluster, which may wait for other reasons
+    estimate: Estimate | None = None  # if it waits only for its turn
 
 
 class UserShare(Struct, frozen=True):

@@ -105,6 +105,7 @@ class Renew(Struct, frozen=True, tag="renew"):
     lease: Lease
     attempts: list[tuple[str, int]]
     next_ms: int = HEARTBEAT_MS  # until its next heartbeat
+    save: list[tuple[str, int]] = []  # those of which a checkpoint is wanted now
 
 
 class Introduce(Struct, frozen=True, tag="introduce"):

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from lull_formats import classad, policy
 from lull_formats.classad import tree
-from lull_formats.config import mail
+from lull_formats.config import mail, queue_sizes
 from lull_formats.config.checked import origin_of
 from lull_formats.config.reader import Config
 from lull_formats.config.settings import DesktopSettings
+from lull_formats.config.shares import PREEMPTION_SETTINGS
 from lull_formats.errors import did_you_mean
 
 _POLICY = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "WANT_SUSPEND", "RANK")
@@ -22,6 +23,8 @@ _SETTINGS = (
     *("MACHINE_RESOURCE_GPUs", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "PRIORITY_HALFLIFE"),
     *("SCRATCH_DIR", "TRANSFER_QUOTA_MB", "UID_DOMAIN", "APPTAINER", "SOFTWARE_CACHE_MB"),
     *mail.NAMES,
+    *queue_sizes.NAMES,
+    *PREEMPTION_SETTINGS,
     *(
         "TIME_ZONE",
         "MAX_NEXT_JOB_START_DELAY",
@@ -52,7 +55,8 @@ _IGNORED = {
     ),
     r"RESERVED_SWAP|EXECUTE|USER_JOB_WRAPPER|STARTER_\w+|MOUNT_UNDER_SCRATCH|HIBERNATE\w*"
     r"|WANT_HOLD\w*|CLAIM_WORKLIFE|KILLING_TIMEOUT|STARTD_(JOB|SLOT)_ATTRS"
-    r"|MODIFY_REQUEST_EXPR_\w+|PREEMPTION_(REQUIREMENTS|RANK)": "Lull has no such setting.",
+    r"|MODIFY_REQUEST_EXPR_\w+": "Lull has no such setting.",
+    r"MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER": "MAX_JOBS_PER_OWNER counts workflows too.",
 }
 _IDLE_RANK = (
     "RANK evicts no running job under this policy. "

@@ -9,6 +9,7 @@ from msgspec import Struct
 from lull_formats import zones
 from lull_formats.config.checked import bad_setting, flag_of, number_of, path_of, value_of
 from lull_formats.config.mail import MailSettings
+from lull_formats.config.queue_sizes import QueueSizes
 from lull_formats.config.reader import Config
 from lull_formats.config.shares import ShareSettings
 from lull_formats.errors import InputError
@@ -38,6 +39,7 @@ class PoolSettings(Struct, frozen=True):
     # For a shared pool: the principals that the server's own folder defines, with their digests.
     founders: dict[str, str] | None = None
     longest_start_delay_s: int = 600  # or 0 for no limit
+    sizes: QueueSizes = QueueSizes()
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -47,6 +49,7 @@ class PoolSettings(Struct, frozen=True):
             lease_ms=int(lease_s * 1000),
             limits=dict(_limits(config)),
             shares=ShareSettings.of(config),
+            sizes=QueueSizes.of(config),
             mail=MailSettings.of(config),
             time_zone=_time_zone(config),
             pbs_folder=path_of(config, "PBS_ACCT_DIR"),

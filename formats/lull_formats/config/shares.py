@@ -1,4 +1,4 @@
-"""The settings of fair share: the half-life, and the accounting groups."""
+"""The settings of fair share: the half-life, the accounting groups, and preemption."""
 
 import re
 from collections.abc import Collection
@@ -6,11 +6,21 @@ from typing import Self
 
 from msgspec import Struct
 
-from lull_formats.config.checked import flag_of, number_of, origin_of, value_of, words_of
+from lull_formats import classad
+from lull_formats.config.checked import (
+    expression_of,
+    flag_of,
+    number_of,
+    origin_of,
+    value_of,
+    words_of,
+)
 from lull_formats.config.reader import Config
 from lull_formats.errors import InputError, excerpt
 
 DAY_S = 86_400.0
+_DELAY = "CHECKPOINT_PREEMPTION_DELAY"
+PREEMPTION_SETTINGS = (_DELAY, "PREEMPTION_REQUIREMENTS", "PREEMPTION_RANK")
 GROUP_NAME = re.compile(r"[\w-]{1,100}(\.[\w-]{1,100}){0,9}", re.ASCII)
 
 
@@ -25,16 +35,24 @@ class ShareSettings(Struct, frozen=True):
     half_life_s: float = DAY_S
     default_factor: float = 1000.0
     groups: dict[str, Group] = {}  # by name in lower case; "a.b" is a part of "a"
+    # How long a job waits before jobs that can checkpoint are evicted for it. None is never.
+    preemption_delay_s: float | None = 120.0
+    preemption_requirements: str = ""  # under which other jobs are too; empty if never
+    preemption_rank: str = ""
 
     @classmethod
     def of(cls, config: Config) -> Self:
         names = words_of(config, "GROUP_NAMES")
         for name in names:
             _check_name(config, name, {other.lower() for other in names})
+        is_never = value_of(config, _DELAY).lower() == "never"
         return cls(
             number_of(config, "PRIORITY_HALFLIFE", "Give a number of seconds, at least 1.", 1),
             number_of(config, "DEFAULT_PRIO_FACTOR", "Give a number, at least 1.", 1),
             {name.lower(): _group(config, name) for name in names},
+            None if is_never else number_of(config, _DELAY, "Give a number of seconds, or Never."),
+            _expression(config, "PREEMPTION_REQUIREMENTS"),
+            _expression(config, "PREEMPTION_RANK"),
         )
 
     def is_member(self, group: str, user: str, unix_groups: Collection[str]) -> bool:
@@ -50,6 +68,12 @@ def lineage(group: str) -> list[str]:
     """The group and those above it. For "a.b", that is "a" and "a.b"."""
     parts = group.split(".") if group else []
     return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
+
+
+def _expression(config: Config, name: str) -> str:
+    """The setting's text, once it is known to parse. Empty if it is unset or just false."""
+    text = value_of(config, name)
+    return text if text and classad.constant_value(expression_of(config, name)) is not False else ""
 
 
 def _check_name(config: Config, name: str, listed: set[str]) -> None:

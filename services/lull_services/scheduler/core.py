@@ -22,6 +22,7 @@ from lull_formats.config import PoolSettings
 from lull_formats.table import Table
 from lull_services.scheduler.dispatch import Dispatcher
 from lull_services.scheduler.explain.explainer import Explainer
+from lull_services.scheduler.explain.forecast import Forecast
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.matching.offer_index import OutOfTime
 from lull_services.scheduler.part import Now, Part, TimeIsUp
@@ -42,6 +43,8 @@ from lull_services.scheduler.rules.evictions import Evictions
 from lull_services.scheduler.rules.machine_health import MachineHealth
 from lull_services.scheduler.rules.memory_requests import MemoryRequests
 from lull_services.scheduler.rules.periodic_policy import PeriodicPolicy
+from lull_services.scheduler.rules.preemption import Preemption
+from lull_services.scheduler.rules.queue_limits import QueueLimits
 from lull_services.scheduler.sample_views import SampleViews
 from lull_services.scheduler.unfinished import LATER, Progress, Unfinished
 from lull_services.scheduler.workflows import admission, wait_reason
@@ -82,6 +85,10 @@ class Scheduler:
         self._dependents = Dependents(state)
         self._dispatcher = Dispatcher(state, self._matchmaker, environments, settings.lease_ms, now)
         self._ahead = QueueAhead(state, self._matchmaker, self._dispatcher, now)
+        shares = settings.shares
+        self._preemption = Preemption(state, self._matchmaker, self._dispatcher, shares, now)
+        self._queue_limits = QueueLimits(state, settings.sizes)
+        self._forecast = Forecast(state, self._matchmaker)
         self._periodic_policy = PeriodicPolicy(state, self._dispatcher.sample_of)
         self._samples = SampleViews(self._matchmaker)
         # Facts go through this list forwards, so the matchmaker is up to date when the others ask
@@ -92,6 +99,9 @@ class Scheduler:
             self._periodic_policy,
             self._fallbacks,
             self._evictions,
+            self._preemption,
+            self._queue_limits,
+            self._forecast,
             self._engine,
             self._dependents,
             draining.DrainDeadlines(state, self._matchmaker),
@@ -234,10 +244,13 @@ class Scheduler:
 
     def _explainer(self, now: Now, time_is_up: TimeIsUp) -> Explainer:
         shares = self._settings.shares
-        return Explainer(self.state, self._matchmaker, shares, now.wall_ms, time_is_up)
+        return Explainer(
+            self.state, self._matchmaker, self._forecast, shares, now.wall_ms, time_is_up
+        )
 
     def _submit_node(self, user: Principal, request: requests.Submit, cluster: int) -> list[Fact]:
         """Queues the jobs of a workflow's node."""
+        self._queue_limits.check(user.name, request.ads.count)
         decided = user_requests.submit(self.state, self._groups, user, request, cluster)
         self._store_environments(cluster, request)
         return decided
@@ -287,6 +300,8 @@ class Scheduler:
             return running_jobs.set_attributes(self.state, sender.name, request)
         if isinstance(request, requests.WriteToLog):
             return running_jobs.write_to_log(self.state, sender.name, request)
+        if isinstance(request, requests.Submit):
+            self._queue_limits.check(sender.name, request.ads.count)
         if not isinstance(request, requests.Report):
             return user_requests.decide(self.state, self._groups, sender, request)
         if isinstance(request, requests.Heartbeat):
@@ -340,6 +355,7 @@ class Scheduler:
             for _ in range(MATCHES_PER_BATCH):
                 if not (matched := self._matchmaker.propose(now.wall_ms, time_is_up)):
                     self._record(self._evictions.propose(now.wall_ms, time_is_up), now)
+                    self._record(self._preemption.propose(now, time_is_up), now)
                     self._record(self._fallbacks.propose(now.wall_ms, time_is_up), now)
                     self._record(self._ahead.propose(now.wall_ms, time_is_up), now)
                     return False

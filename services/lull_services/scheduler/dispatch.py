@@ -1,6 +1,6 @@
 """Sends orders to desktops and repeats lost ones, reads heartbeats, and keeps the leases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -143,11 +143,14 @@ class Dispatcher(Part):
 
     def _renew_short_leases(self) -> None:
         while self._on_short_leases:
-            name = self._on_short_leases.pop()
-            live = self._matchmaker.desktops[name].attempts.items()
-            if live and (lease := self._contacts[name].lease):
-                attempts = sorted((job, attempt.number) for job, attempt in live)
-                self._orders.append((name, orders.Renew(lease, attempts, self._heartbeat_ms)))
+            self.renew(self._on_short_leases.pop())
+
+    def renew(self, name: str, save: Sequence[tuple[str, int]] = ()) -> None:
+        """Renews the leases between two heartbeats, and may ask for checkpoints."""
+        live = self._matchmaker.desktops[name].attempts.items()
+        if live and (lease := self._contacts[name].lease):
+            attempts = sorted((job, attempt.number) for job, attempt in live)
+            self._orders.append((name, orders.Renew(lease, attempts, self._heartbeat_ms, [*save])))
 
     def _give_up_on(self, name: str, silent_ms: int) -> Iterator[Fact]:
         self._contacts[name].lease = self._contacts[name].sample = None

@@ -91,3 +91,16 @@ def test_no_movable_job_starts_before_criu_has_been_tried(tmp_path):
         f'CheckpointTrouble = "{UNTRIED}"\nSTARTD_ATTRS = CheckpointTrouble', tmp_path
     )
     assert not scenario.starts(WantCheckpoint="true") and scenario.starts()
+
+
+def test_the_scheduler_may_ask_for_a_checkpoint_with_a_renewal(scenario):
+    def ask():
+        lease = orders.Lease("boot", scenario.now.steady_ms, 10**9)
+        scenario.state.handle_order(orders.Renew(lease, [KEY], save=[KEY]), scenario.now)
+
+    ask()
+    assert (asked := wish(scenario.wait())).reason == "its slot is wanted"
+    ask()
+    assert wish(scenario.wait()) == asked
+    scenario.state.handle_update(STORED, scenario.now)
+    assert not wish(scenario.wait())

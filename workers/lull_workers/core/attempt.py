@@ -73,6 +73,7 @@ class Attempt(Struct):
     relocatable: bool = False
     stop: Stop | None = None
     save_request: Save | None = None  # asked for, and not yet answered
+    is_asked_to_save: bool = False  # by the scheduler, which wants its slot
     ran_ms_at_request: int = 0  # its run time then
     saves_to_leave: bool = False  # it was frozen then
     has_run: bool = True  # since its last checkpoint
@@ -134,10 +135,10 @@ class Attempt(Struct):
         by_policy = (self.why_frozen or sign_of_owner) if self.timers.suspended else None
         self.why_frozen = closed or by_policy
         self.has_run = self.has_run or not self.why_frozen
-        if self._may_save(closed, now) and holds("periodiccheckpoint"):
-            self.save_request = Save(
-                now.steady_ms, "it has stayed frozen" if by_policy else "it was due"
-            )
+        is_asked, self.is_asked_to_save = self.is_asked_to_save and not self.why_frozen, False
+        if self._may_save(closed, now) and (is_asked or holds("periodiccheckpoint")):
+            why = "its slot is wanted" if is_asked else "it was due"
+            self.save_request = Save(now.steady_ms, "it has stayed frozen" if by_policy else why)
             self.saves_to_leave = self.why_frozen is not None
             self.ran_ms_at_request, self.has_run = self.timers.run_time_ms(now.steady_ms), False
         # A periodic checkpoint pauses for the owner, until the owner seems to be staying.

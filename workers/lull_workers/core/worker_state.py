@@ -335,6 +335,7 @@ class WorkerState(MachineState):
         actions: list[Action] = []
         for key in order.attempts:
             if attempt := self.attempts.get(key):
+                attempt.is_asked_to_save |= key in order.save and not attempt.save_request
                 attempt.lease_until_ms = max(attempt.lease_until_ms, lease.until_ms)
                 actions += self.instructions(attempt)
         return actions

@@ -15,6 +15,7 @@ from lull_formats.start_times import has_start_time
 from lull_formats.transfer.plans import can_reach
 from lull_services.scheduler.explain.cluster_scan import Precedent, spread
 from lull_services.scheduler.explain.exclusions import Exclusion
+from lull_services.scheduler.explain.forecast import Forecast
 from lull_services.scheduler.explain.machine_groups import MachineKeys, MachineView
 from lull_services.scheduler.explain.obstacles import Obstacle, obstacle
 from lull_services.scheduler.explain.shortfalls import shortfall
@@ -33,6 +34,7 @@ _Item = TypeVar("_Item")
 _MOST_SCANNED, _MOST_JUDGED = 50_000, 2000
 _GROUPED_AT_ONCE = 100  # machines, between two looks at the deadline
 _RIVALS_CHECKED = 200
+_ITS_TURN = ("fair_share", "own_jobs", "ceiling")  # the causes that an estimate accounts for
 _WARNINGS = 3  # about one cluster
 
 
@@ -41,12 +43,14 @@ class Explainer:
         self,
         state: PoolState,
         matchmaker: Matchmaker,
+        forecast: Forecast,
         shares: ShareSettings,
         now_ms: int,
         time_is_up: TimeIsUp,
     ) -> None:
         self._state = state
         self._matchmaker = matchmaker
+        self._forecast = forecast
         self._groups = shares.groups
         self._now_ms = now_ms
         self._time_is_up = time_is_up
@@ -163,7 +167,7 @@ class Explainer:
             return Explanation(job.id, "idle", "is waiting for its start time.", [early])
         if not self._matchmaker.desktops:
             return Explanation(job.id, "idle", "is waiting: no machine has joined the pool yet.")
-        causes, eligible = self._about_machines(job, job_class)
+        causes, eligible, desktops = self._about_machines(job, job_class)
         if not eligible and self._can_never_run(job_class):
             summary = "is waiting, and no known machine can ever run it."
             return Explanation(job.id, "idle", summary, causes)
@@ -172,7 +176,11 @@ class Explainer:
         summary = "is about to start." if is_next else "is waiting."
         if in_queue:  # a free machine is no reason to wait
             causes = [cause for cause in causes if cause.code != "free"]
-        return Explanation(job.id, "idle", summary, in_queue + causes)
+        found = Explanation(job.id, "idle", summary, in_queue + causes)
+        if is_next or not desktops or any(cause.code not in _ITS_TURN for cause in in_queue):
+            return found
+        estimate = self._forecast.of(job, job_class, desktops, self._now_ms, self._time_is_up)
+        return replace(found, estimate=estimate)
 
     def _explain_slotless(
         self, cluster: ClusterRecord, job: JobRecord, job_class: JobClass
@@ -212,14 +220,16 @@ class Explainer:
 
     def _about_machines(
         self, job: JobRecord, job_class: JobClass
-    ) -> tuple[list[Cause], list[Offer]]:
-        """Why the machines do not run the job, and the offers of those that at most lack room."""
+    ) -> tuple[list[Cause], list[Offer], list[MachineSlots]]:
+        """Why the machines do not run the job. Those that at most lack room follow, by an offer
+        for each kind and one by one.
+        """
         exclusions = [
             Exclusion(clause, job_class.ad, self._now_ms // 1000)
             for clause in self._until_deadline(clauses.clauses_of(job_class.ad))
         ]
         others: dict[Obstacle, list[MachineSlots]] = {}
-        eligible, seen = [], 0
+        eligible, each, seen = [], [], 0
         for desktops in self._until_deadline(self._machine_groups(job, job_class)):
             view = MachineView.at(desktops[0], self._now_ms)
             in_time = self._until_deadline(exclusions)
@@ -232,7 +242,9 @@ class Explainer:
             if not failing:
                 found = obstacle(self._matchmaker, view, job, job_class, self._now_ms)
                 others.setdefault(found, []).extend(desktops)
-                eligible += [view.now] * (found[0] in ("busy", "kept_free", "free"))
+                if found[0] in ("busy", "kept_free", "free"):
+                    eligible.append(view.now)
+                    each += desktops
         causes = [
             Cause("requirements", one.in_words(seen), one.machines)
             for one in exclusions
@@ -247,7 +259,7 @@ class Explainer:
         if seen < (total := len(self._matchmaker.desktops)):
             text = f"there was time for only {seen} of {total} machines"
             causes.append(Cause("incomplete", text))
-        return causes, eligible
+        return causes, eligible, each
 
     def _about_the_queue(
         self, cluster: ClusterRecord, job: JobRecord, job_class: JobClass, offers: list[Offer]
@@ -260,6 +272,10 @@ class Explainer:
             yield Cause("not_yet_in_line", text)
         if delay := matchmaker.start_delays.reason_for(job_class.owner):
             yield Cause("start_time", delay)
+        if matchmaker.limits.is_pool_full:
+            yield Cause(
+                "concurrency_limit", "the pool runs as many jobs as its MAX_JOBS_RUNNING allows"
+            )
         limits = [cause for cause, _ in self._limits(job_class, offers)]
         yield from limits or self._cap_reservations(job, job_class)
         if offers:

@@ -49,14 +49,21 @@ class Limits:
     def __init__(self, settings: PoolSettings) -> None:
         self._settings = settings
         self._in_use: Counter[str] = Counter()
+        self._running = 0
         self._taken: dict[str, Needs] = {}  # by job, since its ad may be edited while it runs
 
+    @property
+    def is_pool_full(self) -> bool:
+        return self._running >= self._settings.sizes.running
+
     def take(self, job: str, needs: Needs) -> None:
+        self._running += 1
         if needs:
             self._taken[job] = needs
             self._in_use += Counter(dict(needs))
 
     def give_back(self, job: str) -> None:
+        self._running -= 1
         if needs := self._taken.pop(job, None):
             self._in_use -= Counter(dict(needs))
 

@@ -7,8 +7,6 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 
-from msgspec.structs import replace
-
 from lull_events.model import facts, ids, outcomes
 from lull_events.model.measures import Sample
 from lull_events.model.records import THROTTLES, Attempt, ClusterRecord, JobRecord, PoolState
@@ -38,6 +36,7 @@ from lull_services.state.apply import Step
 
 # Small jobs may pass a large one this often for each CPU that it needs. Then room is kept for it.
 OVERTAKES_PER_CPU = 2
+_NEVER_AGAIN = 2**40
 OFFERS_PER_TICK = 500  # how many offers a tick may renew because expressions read the clock
 _OFFERS_AT_ONCE = 50
 _Proposal = facts.JobMatched | facts.JobsSkipped
@@ -93,18 +92,12 @@ class Matchmaker(Part):
     def waiting_classes(self, now_ms: int) -> list[JobClass]:
         self.waiting.refill()
         order = FairOrder(self._state, self.waiting, self.shares(now_ms), self._overruns)
-        return [job_class for job_class, _ in order if self._may_start(job_class)]
+        return [job_class for job_class, _ in order if self.may_start(job_class)]
 
     def order_after_freeing(self, holder: Submitter, cpus: int, now_ms: int) -> FairOrder:
         """The fair order as it would be if one of the submitter's jobs ended."""
         self.waiting.refill()
-        self._renew_offers(now_ms)
-        users, groups = dict(self._state.users), dict(self._state.groups)
-        for accounts, name in ((users, holder.owner), (groups, holder.group)):
-            if account := accounts.get(name):
-                accounts[name] = replace(account, held_cpus=account.held_cpus - cpus)
-        state = replace(self._state, users=users, groups=groups)
-        shares = Shares(state, self._settings.shares, self._pool_cpus, now_ms)
+        shares = self.shares(now_ms).after({holder: -cpus})
         return FairOrder(self._state, self.waiting, shares, self._overruns)
 
     def has_room_for(self, job_class: JobClass, now_ms: int, time_is_up: TimeIsUp) -> bool:
@@ -112,8 +105,14 @@ class Matchmaker(Part):
         search = self._search_of(job_class, now_ms)
         return search.best(time_is_up, self.reserved, self.limits) is not None
 
-    def _may_start(self, job_class: JobClass) -> bool:
-        if job_class.owner in self.start_delays.by_user:
+    def keep_room_for(self, job_class: JobClass, now_ms: int) -> None:
+        """Lets no smaller job overtake the class's next one."""
+        search = self._search_of(job_class, now_ms)
+        if search.overtaken < _NEVER_AGAIN:
+            search.overtaken, self._order = _NEVER_AGAIN, None
+
+    def may_start(self, job_class: JobClass) -> bool:
+        if job_class.owner in self.start_delays.by_user or self.limits.is_pool_full:
             return False
         return not job_class.needs or self.limits.allow(job_class.needs)
 
@@ -416,7 +415,7 @@ class Matchmaker(Part):
         overtaken: list[Search] = []
         reserved_caps = self.reserved_caps = {}
         for job_class, jobs in order:
-            if not self._may_start(job_class):
+            if not self.may_start(job_class):
                 continue
             search = self._search_of(job_class, now_ms)
             with self._charged_to(job_class):
@@ -475,9 +474,7 @@ class Matchmaker(Part):
                 candidate = Candidate(offer, match)
                 has_share = order.shares.allow(rival, match.request.cpus)
                 is_allowed = (
-                    has_share
-                    and self._may_start(rival)
-                    and self.limits.allow_computed(match.limits)
+                    has_share and self.may_start(rival) and self.limits.allow_computed(match.limits)
                 )
                 if is_allowed and fits(candidate, self._unavailable_to(jobs)):
                     chosen, its_jobs, there = rival, jobs, candidate

@@ -5,13 +5,16 @@ belong to none of its groups compete as one more group, whose quota is what the 
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from lull_events.model.accounts import LEAST_RECENT_CPUS, NO_GROUP, Account, Share
 from lull_events.model.answers import GroupShare, ShareReport, UserShare
 from lull_events.model.records import PoolState
 from lull_formats.config.shares import ShareSettings, lineage
-from lull_services.scheduler.matching.job_classes import JobClass
+from lull_services.scheduler.matching.job_classes import JobClass, Submitter
 
 _LEAST_QUOTA = 0.01  # for ordering, so that a group with none comes last
 
@@ -100,11 +103,56 @@ class Shares:
     def group_key(self, path: tuple[str, ...]) -> GroupKey:
         if not self.has_groups:
             return ()
-        innermost = path[-1] if path else NO_GROUP
-        return (
-            *(self._whole.get(group, _Usage()).sort_key(self._quotas[group]) for group in path),
-            self._own.get(innermost, _Usage()).sort_key(self._left_over[innermost]),
+        return tuple(usage.sort_key(quota) for _, usage, quota in self._levels(path))
+
+    def after(self, moved: Mapping[Submitter, int]) -> "Shares":
+        """The shares if each of these held so many more CPUs."""
+        users, groups = dict(self._state.users), dict(self._state.groups)
+        for submitter, cpus in moved.items():
+            for accounts, name in ((users, submitter.owner), (groups, submitter.group)):
+                account = accounts.get(name) or Account(self._now_ms, self._now_ms)
+                accounts[name] = replace(account, held_cpus=account.held_cpus + cpus)
+        state = replace(self._state, users=users, groups=groups)
+        return Shares(state, self._settings, round(self._quotas[NO_GROUP]), self._now_ms)
+
+    def has_anybody_above(self, claimant: Submitter) -> bool:
+        """False only if no running job can be owed to this submitter."""
+        holders = (name for name, account in self._state.users.items() if account.held_cpus)
+        return not claimant.is_nice and any(name != claimant.owner for name in holders)
+
+    def is_owed(
+        self, claimant: Submitter, cpus: int, holder: Submitter, freed: int, margin: float = 1
+    ) -> bool:
+        """Whether `claimant`, with so many more CPUs, would still come before `holder` with fewer.
+
+        Unless a quota or a floor decides, its claim must be `margin` times as good.
+        """
+        if claimant.owner == holder.owner or claimant.is_nice or holder.is_nice:
+            return holder.is_nice and not claimant.is_nice and claimant.owner != holder.owner
+        ours, theirs = (self._levels(self.path(one.group)) for one in (claimant, holder))
+        for (name, usage, quota), (other, its_usage, its_quota) in zip(ours, theirs, strict=False):
+            if name != other:
+                if its_usage.cpus - freed < its_quota:
+                    return False
+                use = usage.plus(_Usage(cpus)).sort_key(quota)[1]
+                its_use = its_usage.plus(_Usage(-freed)).sort_key(its_quota)[1]
+                return usage.cpus + cpus <= quota or use * margin < its_use
+        user, rival = self.about_user(claimant.owner), self.about_user(holder.owner)
+        if rival.cpus - freed < (rival.floor or 0):
+            return False
+        claim, its_claim = (
+            (user.cpus + cpus) * user.priority,
+            (rival.cpus - freed + 1) * rival.priority,
         )
+        return user.cpus < (user.floor or 0) or claim * margin < its_claim
+
+    def _levels(self, path: tuple[str, ...]) -> list[tuple[str | None, _Usage, float]]:
+        """What the group's jobs compete as at each level: a name, its usage and its quota."""
+        innermost = path[-1] if path else NO_GROUP
+        return [
+            *((name, self._whole.get(name, _Usage()), self._quotas[name]) for name in path),
+            (None, self._own.get(innermost, _Usage()), self._left_over[innermost]),
+        ]
 
     def caps(self, job_class: JobClass) -> dict[object, Cap]:
         """The caps on these jobs. Each has the same key for every class that it applies to."""
@@ -125,16 +173,16 @@ class Shares:
 
     def report(self) -> ShareReport:
         waiting = {cluster.owner for cluster in self._state.clusters.values()}
-        users = [self._about_user(name) for name in waiting | self._state.users.keys()]
-        groups = [
-            GroupShare(name, self._quotas[name], group.accepts_surplus, *use[:2], use.cpu_s / 3600)
-            for name, group in sorted(self._settings.groups.items())
-            for use in [self._whole.get(name, _Usage())]
-        ]
+        users = [self.about_user(name) for name in waiting | self._state.users.keys()]
+        groups = [self.about_group(name) for name in sorted(self._settings.groups)]
         users.sort(key=lambda row: (row.priority, row.user))
         return ShareReport(self._state.half_life_s, users, groups)
 
-    def _about_user(self, name: str) -> UserShare:
+    def about_group(self, name: str) -> GroupShare:
+        use, surplus = self._whole.get(name, _Usage()), self._settings.groups[name].accepts_surplus
+        return GroupShare(name, self._quotas[name], surplus, *use[:2], use.cpu_s / 3600)
+
+    def about_user(self, name: str) -> UserShare:
         account = self._user(name)
         recent, factor = self._recent_cpus(account), self._factor(account)
         return UserShare(
