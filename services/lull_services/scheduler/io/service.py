@@ -10,7 +10,7 @@ from threading import Thread
 from lull_events.model import requests
 from lull_events.model.access import Principal
 from lull_events.model.facts import AboutMembers
-from lull_events.model.orders import Order, StartJob
+from lull_events.model.orders import Order, QueueAhead, StartJob
 from lull_events.store import log
 from lull_events.store.commit import ENTRIES_PER_INBOX, Batch, Fenced, InboxEntry, Store
 from lull_events.store.connection import NotAllowed, PoolDown, RedisRefused, count_fitting
@@ -208,7 +208,7 @@ class Loop:
         """The messages that fit into one commit. The others count as lost, and are sent again."""
         size = 0
         for desktop, order in orders:
-            if size < ORDER_BYTES_PER_BATCH or not isinstance(order, StartJob):
+            if size < ORDER_BYTES_PER_BATCH or not isinstance(order, StartJob | QueueAhead):
                 message = self._messages.of(desktop, order)
                 size += len(message)
                 yield desktop, message
