@@ -50,6 +50,7 @@ class Failovers(TwoServers):
         self.chance, self.home = random.Random(SEED), site.home_of("ada")
         self.acknowledged = {}  # each short job's input, by its id
         self.lasting = []
+        self.recipients = []  # one for each job, since one recipient would get slow digests
         self.takeovers_s = []
         site.write("ada", "short.sh", SHORT)
         site.write("ada", "lasting.sh", LASTING)
@@ -107,7 +108,9 @@ class Failovers(TwoServers):
         def submit_until_over():
             while not is_over.wait(2 * self.chance.random()):
                 try:
-                    self.submit_short("notification = Complete")
+                    address = f"ada-{len(self.recipients)}@institute.test"
+                    self.submit_short("notification = Complete", f"notify_user = {address}")
+                    self.recipients.append(address)
                 except AssertionError as failure:
                     failures.append(failure)
 
@@ -197,24 +200,18 @@ class Failovers(TwoServers):
             return database.execute("SELECT * FROM attempts").fetchall()
 
     def check_mail(self):
-        """Each job is in one message, and only a message in flight came twice."""
-        wanted = {
-            row.split()[0]
-            for row in self.active.run(
-                "condor_history", "-constraint", "JobNotification == 2", "-af", "ClusterId"
-            ).stdout.splitlines()
-        }
-        assert wanted
+        """Only a message in flight may come twice, and has the same id then."""
 
-        def told():
-            messages = {
-                one["Message-ID"]: one for one in map(email.message_from_bytes, self.mails())
-            }
-            texts = (one.get_payload(decode=True).decode() for one in messages.values())
-            return Counter(job for text in texts for job in {*re.findall(r"\b(\d+)\.0\b", text)})
+        def recipients():
+            messages = map(email.message_from_bytes, self.mails())
+            return sorted({one["Message-ID"]: one["To"] for one in messages}.values())
 
-        eventually(lambda: told().keys() >= wanted)
-        assert {job: n for job, n in told().items() if job in wanted and n > 1} == {}
+        assert self.recipients
+        eventually(lambda: {*recipients()} >= {*self.recipients})
+        assert recipients() == sorted(self.recipients)
+        print(
+            f"{len(self.recipients)} mails, and {len(self.mails()) - len(self.recipients)} repeats"
+        )
 
     def metric(self, name):
         url = self.active.json("info")["metrics_url"]
