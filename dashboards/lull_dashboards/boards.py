@@ -84,6 +84,19 @@ def _accounting() -> list[Panel]:
         bars("Core hours by group", _hours(m.USAGE_CORE, "group"), "group"),
         bars("CPU time for each core hour, by user", efficiency, "user", "percentunit"),
         bars("Hours lost to eviction, by user", _hours(m.USAGE_LOST, "user"), "user"),
+        *_gpus("user"),
+        *_gpus("group"),
+    ]
+
+
+def _gpus(by: str) -> list[Panel]:
+    held = _hours(m.USAGE_GPU, by)
+    busy = f"{_hours(m.USAGE_GPU_BUSY, by)} / ({held} > 0)"
+    peak = f"max by ({by}) ({m.USAGE_GPU_MEMORY})"
+    return [
+        bars(f"GPU hours by {by}", held, by),
+        bars(f"Real use of each GPU hour, by {by}", busy, by, "percentunit"),
+        bars(f"Most video memory that a job has ever held, by {by}", peak, by, "bytes"),
     ]
 
 

@@ -21,6 +21,8 @@ _FIGURES = {
     "wall_s": ("WALL_H", 3600, ".2f"),
     "wall_x_cpus_s": ("CORE_H", 3600, ".2f"),
     "wall_x_gpus_s": ("GPU_H", 3600, ".2f"),
+    "gpu_busy_s": ("GPU_BUSY_H", 3600, ".2f"),
+    "gpu_memory_bytes": ("GPU_PEAK_GB", 2**30, ".1f"),
     "cpu_s": ("CPU_H", 3600, ".2f"),
     "efficiency": ("EFFICIENCY", 1, ".0%"),
     "lost_s": ("LOST_H", 3600, ".2f"),
@@ -31,7 +33,7 @@ _FIGURES = {
     "exit_status": ("EXIT", 1, ".0f"),
     "cost": ("COST", 1, ".2f"),
 }
-_ONLY_IF_ANY = ("gpus", "wall_x_gpus_s", "moves", "saved_s")
+_ONLY_IF_ANY = ("gpus", "wall_x_gpus_s", "gpu_busy_s", "gpu_memory_bytes", "moves", "saved_s")
 
 
 def show(keys: Sequence[str], rows: Sequence[Row]) -> None:

@@ -89,6 +89,10 @@ def _usage(job: JobRecord) -> dict[str, str]:
     if used.peak_memory_kb:
         ad["ImageSize"] = ad["ResidentSetSize"] = str(used.peak_memory_kb)
         ad["MemoryUsage"] = str(-(-used.peak_memory_kb // 1024))
+    if used.peak_gpu_memory_mb:
+        ad["GPUsMemoryUsage"] = str(used.peak_gpu_memory_mb)
+    if used.gpu_busy_ms and used.wall_ms:
+        ad["GPUsAverageUsage"] = str(round(used.gpu_busy_ms / used.wall_ms, 3))
     if used.peak_disk_kb:
         ad["DiskUsage"] = str(used.peak_disk_kb)
     if (wall_ms := used.wall_ms - stats.earlier_usage.wall_ms) >= _LONG_ENOUGH_MS:

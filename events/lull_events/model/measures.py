@@ -45,6 +45,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     received: Traffic = ()
     sent: Traffic = ()
     sending_ms: Count = 0
+    gpu_busy_ms: Count = 0  # summed over its GPUs
+    peak_gpu_memory_mb: Count = 0  # on all of them together
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -56,6 +58,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             traffic_of(*self.received, *other.received) if other.received else self.received,
             traffic_of(*self.sent, *other.sent) if other.sent else self.sent,
             _total(self.sending_ms, other.sending_ms),
+            _total(self.gpu_busy_ms, other.gpu_busy_ms),
+            max(self.peak_gpu_memory_mb, other.peak_gpu_memory_mb),
         )
 
 
@@ -87,3 +91,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     # The scheduler sets these for a shared pool: the first for members, the second for admins.
     availability: Availability | None = None
     away_since_ms: int | None = None
+    # The ids of the GPUs that are kept from jobs because the owner uses them.
+    owners_gpus: Annotated[
+        tuple[Annotated[str, Meta(max_length=200)], ...], Meta(max_length=1000)
+    ] = ()

@@ -11,7 +11,7 @@ from lull_formats.errors import excerpt
 from lull_formats.pbs import cpus
 from lull_formats.pbs.fields import integer, seconds, size_bytes
 from lull_formats.pbs.usage import UNKNOWN, Run
-from lull_formats.pbs.writing import MOVES, QUEUE, SAVED, SUCCEEDED
+from lull_formats.pbs.writing import GPU_BUSY, GPU_MEMORY, MOVES, QUEUE, SAVED, SUCCEEDED
 
 WALLTIME = "resources_used.walltime"
 _CPUT = "resources_used.cput"
@@ -19,7 +19,7 @@ KEYS = frozenset(  # all that are read
     (
         *("user", "group", "jobname", "queue", "ctime", "qtime", "start", "end", "Exit_status"),
         *(WALLTIME, _CPUT, "resources_used.mem", "Resource_List.mem", "Resource_List.ngpus"),
-        *(MOVES, SAVED, SUCCEEDED, *cpus.KEYS),
+        *(GPU_BUSY, GPU_MEMORY, MOVES, SAVED, SUCCEEDED, *cpus.KEYS),
     )
 )
 _TEN_YEARS_S = 10 * 365 * 86400  # some servers have measured from the epoch
@@ -77,6 +77,8 @@ def _as_lulls(run: Run, fields: Mapping[str, str]) -> Run:
         moves=int(fields.get(MOVES) == "1"),
         succeeded=fields[SUCCEEDED] == "1" if SUCCEEDED in fields else None,
         saved_s=min(seconds(fields.get(SAVED, "0")) or 0, run.wall_s),
+        gpu_busy_s=min(seconds(fields.get(GPU_BUSY, "0")) or 0, run.wall_s * run.gpus),
+        gpu_memory_bytes=size_bytes(fields.get(GPU_MEMORY, "")) or 0,
         **{key: unquote(name) for key, name in names.items() if "%" in name},
     )
 

@@ -13,11 +13,13 @@ Row = dict[str, str | float | None]
 _TOTAL_KEYS = (
     *("jobs", "wall_s", "cpu_s", "wall_x_cpus_s", "lost_s"),
     *("wall_x_gpus_s", "failed", "mean_wait_s", "efficiency", "moves", "saved_s"),
+    *("gpu_busy_s", "gpu_memory_bytes"),
 )
 _RUN_KEYS = (
     *("job", "user", "group", "name", "machine", "day", "started", "billed", "cpus", "gpus"),
     *("wall_s", "cpu_s", "wall_x_cpus_s", "wall_x_gpus_s", "lost_s", "wait_s", "exit_status"),
     *("memory_bytes", "requested_bytes", "proc", "moves", "saved_s"),
+    *("gpu_busy_s", "gpu_memory_bytes"),
 )
 _DATES = ("day", "month")
 _NUMBER = re.compile(r"[0-9]{1,18}")

@@ -39,6 +39,8 @@ class Run(Struct, frozen=True, gc=False):
     saved_s: int = 0  # of `wall_s`: work that a checkpoint kept through an eviction
     succeeded: bool | None = None  # only where its exit status would say otherwise
     billed: bool = True  # if not, it does not count as a job
+    gpu_busy_s: int = 0  # for which its GPUs really worked, summed over them
+    gpu_memory_bytes: int = 0  # its peak
 
     @property
     def month(self) -> str:
@@ -63,6 +65,8 @@ class Total(Struct, frozen=True):
     lost_s: int
     moves: int = 0
     saved_s: int = 0
+    gpu_busy_s: int = 0
+    gpu_memory_bytes: int = 0  # the highest of the runs' peaks
     mean_wait_s: float | None = None
 
 
@@ -70,6 +74,7 @@ def total(runs: Sequence[Run]) -> Total:
     """Adds up runs. Times are summed, and per-job figures come from the job's last billed run."""
     last: dict[tuple[str, int | None], Run] = {}
     wall_s = cpu_s = wall_x_cpus_s = cpu_x_cpus_s = wall_x_gpus_s = lost_s = moves = saved_s = 0
+    gpu_busy_s = gpu_memory_bytes = 0
     for run in runs:
         wall_s += run.wall_s
         cpu_s += run.cpu_s
@@ -79,6 +84,9 @@ def total(runs: Sequence[Run]) -> Total:
         lost_s += run.lost_s
         moves += run.moves
         saved_s += run.saved_s
+        if run.gpus:
+            gpu_busy_s += run.gpu_busy_s
+            gpu_memory_bytes = max(gpu_memory_bytes, run.gpu_memory_bytes)
         if run.billed:
             last[run.job, run.created] = run
     jobs = last.values()
@@ -95,6 +103,8 @@ def total(runs: Sequence[Run]) -> Total:
         lost_s=lost_s,
         moves=moves,
         saved_s=saved_s,
+        gpu_busy_s=gpu_busy_s,
+        gpu_memory_bytes=gpu_memory_bytes,
         mean_wait_s=sum(waits) / len(waits) if waits else None,
     )
 

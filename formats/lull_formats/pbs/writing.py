@@ -9,6 +9,7 @@ from lull_formats.pbs.usage import Run
 QUEUE = "lull"  # by which the reader knows these records
 MOVES, SAVED = "resources_used.moves", "resources_used.saved"  # Lull's own
 SUCCEEDED = "succeeded"  # likewise
+GPU_BUSY, GPU_MEMORY = "resources_used.gput", "resources_used.gpumem"  # likewise
 
 
 class Filing(NamedTuple):
@@ -73,6 +74,8 @@ def _message(run: Run, filing: Filing) -> str:
         SUCCEEDED: None if run.succeeded is None else int(run.succeeded),
         MOVES: run.moves or None,
         SAVED: _clock(run.saved_s) if run.saved_s else None,
+        GPU_BUSY: _clock(run.gpu_busy_s) if run.gpu_busy_s else None,
+        GPU_MEMORY: f"{run.gpu_memory_bytes // 2**20}mb" if run.gpu_memory_bytes else None,
     }
     return " ".join(f"{key}={value}" for key, value in fields.items() if value is not None) + "\n"
 

@@ -22,6 +22,8 @@ from lull_services.storage.sqlite import SqliteProjection
 
 _RUN_COLUMNS = ", ".join(f'"{name}"' for name in Run.__struct_fields__)
 _SUMS = (*Total.__struct_fields__[:-1], "wait_s")
+_PEAK = "gpu_memory_bytes"  # the one figure of which the highest is kept, and not the sum
+_MOST_GPU_MEMORY_MB = 2**30  # whatever a desktop reports must fit SQLite's integers
 _MONTH, _DAY = len("YYYY-MM"), len("YYYY-MM-DD")
 # Sums made in advance, by these names and periods. A report uses the first that fits its query.
 # If every user's jobs run on every machine, `daily` has nearly as many rows as `attempts`.
@@ -144,6 +146,12 @@ def _rounded(
     remainders[key] = (*left, since)
     wall_s, cpu_s, lost_s = map(whole_seconds, due)
     saved_s = wall_s if measured.saved else 0
+    if run.billed and run.gpus:
+        run = replace(
+            run,
+            gpu_busy_s=min(whole_seconds(usage.gpu_busy_ms), wall_s * run.gpus),
+            gpu_memory_bytes=min(usage.peak_gpu_memory_mb, _MOST_GPU_MEMORY_MB) * 2**20,
+        )
     return replace(run, wall_s=wall_s, cpu_s=cpu_s, lost_s=lost_s, saved_s=saved_s)
 
 
@@ -153,12 +161,15 @@ def store(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
         f"INSERT INTO attempts VALUES (NULL, {marks})",
         [(*filing, *astuple(run)) for filing, run, _ in billed],
     )
-    added = ", ".join(f"{name} = {name} + excluded.{name}" for name in _SUMS)
+    added = ", ".join(
+        f"{n} = max({n}, excluded.{n})" if n == _PEAK else f"{n} = {n} + excluded.{n}"
+        for n in _SUMS
+    )
     alike: dict[tuple[str, ...], tuple[Run, list[tuple[int, ...]]]] = {}
     for _, run, counts in billed:
         key = (run.day, run.user, run.group, run.machine)
         alike.setdefault(key, (run, []))[1].append(_sums(run, counts))
-    figures = [(run, [*map(sum, zip(*rows, strict=True))]) for run, rows in alike.values()]
+    figures = [(run, _combined(rows)) for run, rows in alike.values()]
     for table, (names, period) in _SUMMARIES.items():
         marks = ", ".join("?" * (1 + len(names) + len(_SUMS)))
         database.executemany(
@@ -167,11 +178,17 @@ def store(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
         )
 
 
+def _combined(rows: list[tuple[int, ...]]) -> list[int]:
+    columns = zip(_SUMS, zip(*rows, strict=True), strict=True)
+    return [max(values) if name == _PEAK else sum(values) for name, values in columns]
+
+
 def _sums(run: Run, is_last: bool) -> tuple[int, ...]:
     return (
         *(int(is_last), int(is_last and run.has_failed), is_last * run.cpus),
         *(run.wall_s, run.cpu_s, run.wall_s * run.cpus, run.cpu_s * run.cpus),
-        *(run.wall_s * run.gpus, run.lost_s, run.moves, run.saved_s, is_last * (run.wait_s or 0)),
+        *(run.wall_s * run.gpus, run.lost_s, run.moves, run.saved_s),
+        *(run.gpu_busy_s, run.gpu_memory_bytes, is_last * (run.wait_s or 0)),
     )
 
 
@@ -198,7 +215,8 @@ def totals(database: sqlite3.Connection, query: Query, by: Sequence[str]) -> dic
     columns = {name: f'"{name}"' for name in DIMENSIONS} | {"month": "substr(day, 1, 7)"}
     table, period = _summary_for(query, by)
     grouped, (where, values) = [columns[name] for name in by], _where(query, period)
-    selected = ", ".join([*grouped, *(f"sum({name})" for name in _SUMS)])
+    figures = (f"max({name})" if name == _PEAK else f"sum({name})" for name in _SUMS)
+    selected = ", ".join([*grouped, *figures])
     order = ", ".join(grouped) or "''"
     found = {}
     sql = f"SELECT {selected} FROM {table} WHERE {where} GROUP BY {order} ORDER BY {order}"

@@ -39,6 +39,7 @@ _USAGE = (
     (metrics.USAGE_CORE, "wall_x_cpus_s", "Wall time billed, times CPUs"),
     (metrics.USAGE_CPU, "cpu_s", "CPU time billed"),
     (metrics.USAGE_GPU, "wall_x_gpus_s", "Wall time billed, times GPUs"),
+    (metrics.USAGE_GPU_BUSY, "gpu_busy_s", "Billed time for which GPUs really worked"),
     (metrics.USAGE_LOST, "lost_s", "Wall time lost to eviction"),
     (metrics.USAGE_SAVED, "saved_s", "Wall time that checkpoints kept through evictions"),
 )
@@ -170,6 +171,11 @@ def _usage(database: sqlite3.Connection) -> Iterator[Metric]:
         for names, total in totals.items():
             family.add_metric(names, getattr(total, field))
         yield family
+    meaning = "The most video memory that one billed job has held"
+    peaks = GaugeMetricFamily(metrics.USAGE_GPU_MEMORY, meaning, labels=["user", "group"])
+    for names, total in totals.items():
+        peaks.add_metric(names, total.gpu_memory_bytes)
+    yield peaks
     meaning = "When a user and group's counters were last at zero"
     since = GaugeMetricFamily(metrics.USAGE_SINCE, meaning, labels=["user", "group"])
     for user, group, at in accounting.first_billed(database):

@@ -132,6 +132,7 @@ def test_json_for_a_period(two_months):
         {"user": "ana", "group": "chem", "jobs": 1, "failed": 0, "mean_wait_s": 60}
         | {"wall_s": 3600, "cpu_s": 10800, "wall_x_cpus_s": 14400, "wall_x_gpus_s": 0}
         | {"lost_s": 0, "efficiency": 0.75, "moves": 0, "saved_s": 0}
+        | {"gpu_busy_s": 0, "gpu_memory_bytes": 0}
     ]
     rows = two_months.json("acct", "--by", "month,machine", "--since", "2024-03-01", "acct")
     assert [(row["month"], row["machine"], row["wall_s"], row["lost_s"]) for row in rows] == [

@@ -80,6 +80,19 @@ def test_a_row_says_what_was_asked_for_and_used(billed_pool):
     assert (run.wall_s, run.cpu_s, run.wait_s, run.exit_status) == (60, 101, 7, 267)
 
 
+def test_gpu_time_is_summed_and_the_highest_peak_is_kept(billed_pool):
+    for number, (busy_ms, peak_mb) in enumerate([(30_000, 900), (10**9, 4000), (0, 100)], 1):
+        billed_pool.submit(RequestGPUs="1")
+        billed_pool.report(f"{number}.0", requests.Started)
+        usage = Usage(60_000, gpu_busy_ms=busy_ms, peak_gpu_memory_mb=peak_mb)
+        billed_pool.report(f"{number}.0", requests.Ended, requests.Exited(0), usage)
+    for page in (1, 100):
+        database = accounting_database(billed_pool, page=page)
+        [total] = accounting.totals(database, Query(), ["user", "group"]).values()
+        assert (total.wall_x_gpus_s, total.gpu_busy_s) == (180, 90)
+        assert total.gpu_memory_bytes == 4000 * 2**20
+
+
 def test_evicted_time_is_lost_and_all_else_is_billed(billed_pool):
     billed_pool.submit(AcctGroup='"Lab"', OnExitRemove="false")
     run_for(billed_pool, "1.0", 100, requests.Exited(1))
