@@ -81,7 +81,7 @@ PRINTED = {
 # The manual names these to say that Lull lacks them.
 LACKING = {
     *("condor_config", "condor_kbdd", "condor_off", "condor_on", "condor_restart"),
-    *("condor_who", "condor_status -gpus", "condor_q -factory"),
+    *("condor_who", "condor_q -factory"),
 }
 
 

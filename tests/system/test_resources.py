@@ -1,23 +1,17 @@
 """GPUs and a site's own resources on a real pool, with a stand-in for NVIDIA's library."""
 
-import subprocess
-
 import pytest
 
 from lull_workers.system.gpus import GpuFinder
-from tests.programs import require
-from tests.recordings import DATA
+from tests.gpus import GEFORCE, built
 
-GEFORCE = "GPU-11111111-2222-3333-4444-555555555555"
 LARGE_MIG, SMALL_MIG = (f"MIG-{letter * 8}-2222-3333-4444-555555555555" for letter in "bc")
 
 
 @pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    require("gcc")
-    library = tmp_path_factory.mktemp("driver") / "libnvidia-ml.so.1"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, DATA / "fake_nvml.c"], check=True)
-    return library.parent
+def driver():
+    with built() as libraries:
+        yield libraries.folder
 
 
 def test_a_driver_that_loads_late_is_found(driver, tmp_path, monkeypatch):
@@ -29,6 +23,7 @@ def test_a_driver_that_loads_late_is_found(driver, tmp_path, monkeypatch):
     not_loaded.unlink()
     assert finder.look() and not finder.look()
     assert [gpu.uuid for gpu in finder.gpus] == [GEFORCE, LARGE_MIG, SMALL_MIG]
+    assert [gpu.device_files for gpu in finder.gpus] == [((195, 0),), ((195, 1),), ((195, 1),)]
     assert finder.gpus[1].properties == {
         "DeviceName": "NVIDIA A100-PCIE-40GB MIG 3g.20gb",
         "DevicePciBusId": "0000:41:00.0",

@@ -52,8 +52,8 @@ class Supervised:
     def python(self, code, **request):
         return self.start(sys.executable, "-Suc", f"import os, signal, time\n{code}", **request)
 
-    def instruct(self, key, pause=False, cpus=None):
-        self._desired[key] = DesiredState(pause, 0, cpus=cpus)
+    def instruct(self, key, pause=False, cpus=None, gpus=None):
+        self._desired[key] = DesiredState(pause, 0, cpus=cpus, gpus=gpus)
 
     def until(self, check):
         def turn():

@@ -20,6 +20,7 @@ FLAGS = (
     Flag("claimed", "Machines that have jobs, and whose", shortest=2),
     Flag("run", "The same as -claimed"),
     Flag("compact", "Each machine's size, and what is free", shortest=3),
+    Flag("gpus", "Machines that lend GPUs, and which"),
     Flag("totals", "Only the totals"),
     Flag("startd", "Machines (the default)"),
     Flag("state", "How long each machine has been in its state", shortest=4),
@@ -46,6 +47,7 @@ def _show(line: CommandLine) -> None:
         line.constraint,
         _AVAILABLE if line.has("available") else None,
         "NumJobs > 0" if line.has("claimed", "run") else None,
+        "GPUs > 0" if line.has("gpus") else None,
     ]
     tests = [condition(text) for text in conditions if text]
     orders = [classad.parse_checked(text) for text in line.all("sort")]
@@ -77,6 +79,8 @@ def _tables(
         return status_tables.job_counts(found, of_queue=line.has("schedd"))
     if line.has("compact"):
         return status_tables.compact(found)
+    if line.has("gpus"):
+        return status_tables.gpus(found, state)
     if line.has("claimed", "run"):
         return status_tables.claimed(found, state)
     if line.has("server"):

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lull.client.console import duration
-from lull.client.records import Machine
+from lull.client.records import Machine, parsed_ad
 from lull_events.host import this_machine
 from lull_events.model import ids
 from lull_events.model.records import PoolState
-from lull_formats.classad import UNDEFINED
+from lull_formats import resources
+from lull_formats.classad import UNDEFINED, lookup_string
 
 Tables = tuple[list[str], list[str]]
 _STATES = ("Owner", "Claimed", "Unclaimed", "Matched", "Preempting", " Drain", "Backfill", "BkIdle")
@@ -46,6 +47,7 @@ def _since(heading: str, attribute: str, width: int = 12) -> _Column:
 _NAME = _text("Name", 34)
 _IDENTITY = (_NAME, _text("OpSys", 10), _text("Arch", 8))
 _LOAD = _figure("LoadAv", "LoadAvg", "6.3f")
+_STATE_CODE = _Column("ST", lambda one: f"{one['State']}"[0] + f"{one['Activity']}"[0].lower())
 
 
 def _table(machines: Sequence[Machine], *columns: _Column) -> list[str]:
@@ -103,18 +105,47 @@ def states(machines: Sequence[Machine]) -> Tables:
     return _table(machines, *columns), _totals(machines)
 
 
-def claimed(machines: Sequence[Machine], state: PoolState) -> Tables:
+def _users_in(state: PoolState) -> Callable[[Machine], str]:
     jobs = state.jobs_by_machine()
 
     def users(machine: Machine) -> str:
         clusters = {ids.split_id(job.id)[0] for job in jobs.get(machine.name, ())}
         return ",".join(sorted({state.clusters[number].owner for number in clusters}))
 
+    return users
+
+
+def claimed(machines: Sequence[Machine], state: PoolState) -> Tables:
     clients = (
-        _Column("RemoteUser", users, 20),
+        _Column("RemoteUser", _users_in(state), 20),
         _Column("ClientMachine", lambda _: this_machine.name()),
     )
     return _table(machines, *_IDENTITY, _LOAD, *clients), _totals(machines)
+
+
+def gpus(machines: Sequence[Machine], state: PoolState) -> Tables:
+    users = _users_in(state)
+
+    def memory(machine: Machine) -> str:
+        if not (size_mb := _number(machine, "GPUs_GlobalMemoryMb")):
+            return ""  # its GPUs differ
+        return f"{size_mb / 1024:.1f} GB" if size_mb > 1024 else f"{size_mb:.1f} MB"
+
+    def names(machine: Machine) -> object:
+        if (common := machine["GPUs_DeviceName"]) is not UNDEFINED:
+            return common
+        each = resources.gpus_of(parsed_ad(machine)).values()
+        return ",".join(filter(None, (lookup_string("devicename", gpu) for gpu in each))) or "*"
+
+    columns = (
+        _text("Name"),
+        _STATE_CODE,
+        _Column("User", lambda machine: users(machine) or "_"),
+        _figure("GPUs", "GPUs", "4.0f"),
+        _Column("GPU-Memory", memory),
+        _Column("GPU-Name", names),
+    )
+    return _table(machines, *columns), _totals(machines)
 
 
 def compact(machines: Sequence[Machine]) -> Tables:
@@ -134,9 +165,7 @@ def compact(machines: Sequence[Machine]) -> Tables:
         _figure("FreCpu", "FreeCpus", "6.0f"),
         _figure(" FreeGb ", "FreeMemory", "8.2f", per=1024),
         _Column("CpuLoad", load),
-        _Column(
-            "ST", lambda machine: f"{machine['State']}"[0] + f"{machine['Activity']}"[0].lower()
-        ),
+        _STATE_CODE,
     )
     return _table(machines, *columns), _totals(machines, platform)
 

@@ -10,6 +10,7 @@ from lull_formats import classad
 from lull_formats.config.checked import (
     bad_setting,
     expression_of,
+    flag_of,
     is_set,
     number_of,
     origin_of,
@@ -57,6 +58,8 @@ class DesktopSettings(Struct, frozen=True):
     apptainer: str = "apptainer"  # a path, or a name to look up
     software_cache_mb: int = 20_480  # of all users' images and environments together
     lends_all_gpus: bool = False  # whichever the driver finds, and not those that `ad` names
+    reserved_gpu_memory_mb: int = 512
+    frees_video_memory: bool = False  # of frozen jobs
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -122,6 +125,10 @@ class DesktopSettings(Struct, frozen=True):
             apptainer=apptainer,
             software_cache_mb=int(cache_mb),
             lends_all_gpus=not is_set(config, GPU_SETTING),
+            reserved_gpu_memory_mb=int(
+                number_of(config, "RESERVED_GPU_MEMORY", "Give a number of MB.")
+            ),
+            frees_video_memory=flag_of(config, "FREE_GPU_MEMORY"),
         )
 
 

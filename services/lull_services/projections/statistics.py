@@ -23,7 +23,7 @@ BUCKETS = {
 SUM = "sum"  # the label of a histogram's sum; its buckets are labelled by index
 OUTCOMES = get_args(outcomes.Outcome)
 PAUSE_CAUSES = (
-    *("input", "load", "battery", "program", "owner_pause", "allowed_hours", "policy"),
+    *("input", "load", "battery", "program", "gpu", "owner_pause", "allowed_hours", "policy"),
     *("lease_ended", "worker_silent"),
 )
 

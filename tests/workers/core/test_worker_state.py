@@ -80,6 +80,7 @@ def test_the_core_imports_no_shell():
         "lull_workers.core.admission",
         "lull_workers.core.attempt",
         "lull_workers.core.disk_guard",
+        "lull_workers.core.gpu_sharing",
         "lull_workers.core.gpus",
         "lull_workers.core.home_work",
         "lull_workers.core.machine_state",

@@ -12,6 +12,7 @@ from msgspec import Struct
 from lull_events.model.checkpoints import Resume
 from lull_events.model.measures import Usage
 from lull_events.model.requests import AttemptUpdate, Outcome, StoredOutput
+from lull_workers.base.gpu import DeviceNumber, GpuUse
 
 SPAWNER = "lull_workers.supervisor.spawner"
 SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
@@ -50,7 +51,7 @@ class Location(Struct, frozen=True):
         return Location(f"{self.path}/{name}", self.version)
 
 
-Controller: TypeAlias = Literal["freezer", "cpu", "cpuset", "memory"]
+Controller: TypeAlias = Literal["freezer", "cpu", "cpuset", "memory", "devices"]
 CgroupPaths: TypeAlias = dict[Controller, Location]
 
 
@@ -65,6 +66,7 @@ class Assignment(Struct, frozen=True):
     is_movable: bool = False  # CRIU may dump it
     disk_kb: int = 0  # its limit, if it has stated one
     was_queued: bool = False  # the scheduler learns of its start only from this desktop
+    gpus: tuple[str, ...] = ()
 
     @property
     def key(self) -> Key:
@@ -180,6 +182,8 @@ class LaunchSpec(Struct, frozen=True):
     group: str = ""  # its primary group, if not its account's usual one
     is_encrypted: bool = False
     is_short: bool = False  # it is expected to be, as the jobs before it were
+    denied_devices: tuple[DeviceNumber, ...] = ()
+    frees_video_memory: bool = False  # while it is frozen
 
     @property
     def is_isolated(self) -> bool:
@@ -188,6 +192,12 @@ class LaunchSpec(Struct, frozen=True):
     @property
     def is_movable(self) -> bool:
         return self.checkpointing is not None and self.checkpointing.exit_code is None
+
+    @property
+    def can_free_video_memory(self) -> bool:
+        """CRIU freezes and thaws a movable job too, and signals would stop the helper with it."""
+        has_freezer = "freezer" in (self.cgroup_paths or {})
+        return self.frees_video_memory and has_freezer and not self.is_movable
 
     @property
     def keeps_output(self) -> bool:
@@ -219,6 +229,7 @@ class DesiredState(Struct, frozen=True, tag="Steer"):
     save: Save | None = None
     memory_mb: int | None = None  # a new limit, for a job whose memory may grow
     may_save: bool = False  # the checkpoint that is underway goes on while the job is paused
+    gpus: GpuUse | None = None
 
 
 class Stop(Struct, frozen=True, tag="Stop"):

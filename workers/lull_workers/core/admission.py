@@ -72,7 +72,16 @@ def assignment(order: orders.StartJob, job: Ad, machine: Ad) -> Assignment:
     is_movable = wants_images(job) and not why_immovable(job, machine)
     if order.resume:  # whatever has been edited since
         is_movable = order.resume.is_image
-    return Assignment(order.job, order.attempt, *place, order.ad, masks, is_movable, order.disk_kb)
+    return Assignment(
+        order.job,
+        order.attempt,
+        *place,
+        order.ad,
+        masks,
+        is_movable,
+        order.disk_kb,
+        gpus=order.gpus,
+    )
 
 
 def _local_assignment(order: orders.StartJob, job: Ad, machine: Ad) -> Assignment:

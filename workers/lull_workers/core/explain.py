@@ -15,6 +15,7 @@ from lull_workers.core.worker_state import WorkerState
 _FROZEN_BY = {
     "owner pause": "you paused this desktop",
     "allowed hours": "it is outside ALLOWED_HOURS",
+    "gpu": "the owner is using the GPU",
     "battery": "the machine is on battery",
     "program": "one of OWNER_PROGRAMS is running",
     "load": "other programs are using the CPU",

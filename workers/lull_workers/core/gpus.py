@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lull_formats import classad, resources
 from lull_formats.classad import Ad
-from lull_workers.base.gpu import Gpu
+from lull_workers.base.gpu import DeviceNumber, Gpu
 
 _Properties = Mapping[str, str | int | float | bool]
 _SHORT_ID = len("GPU-a0223334")
@@ -101,6 +101,20 @@ def variables(assigned: Sequence[str], machine: Ad, opsys: str) -> dict[str, str
     # A number would mean another card to a job that sets CUDA_DEVICE_ORDER.
     visible = (_uuid_of(known.get(name, {})) or name for name in assigned)
     return {"CUDA_VISIBLE_DEVICES": ",".join(visible), "_CONDOR_AssignedGPUs": ",".join(assigned)}
+
+
+def uuids(machine: Ad) -> dict[str, str]:
+    """The UUID of each GPU that is lent, by its id. It is empty where it is not known."""
+    return {name: _uuid_of(gpu) for name, gpu in resources.gpus_of(machine).items()}
+
+
+def denied_devices(own_uuids: Sequence[str], found: Sequence[Gpu]) -> tuple[DeviceNumber, ...]:
+    """The files of the GPUs that are not a job's. None, if it is unknown which are its own."""
+    own = [gpu for gpu in found if gpu.uuid in own_uuids]
+    if len(own) < len(own_uuids):
+        return ()
+    needed = {file for gpu in own for file in gpu.device_files}
+    return tuple(sorted({file for gpu in found for file in gpu.device_files} - needed))
 
 
 def _uuid_of(gpu: Ad) -> str:

@@ -1,5 +1,6 @@
 """The desktop apart from its jobs: its policy, its load and its owner's presence."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from lull_events.model import ads, requests
@@ -7,8 +8,10 @@ from lull_events.model.measures import Sample
 from lull_events.model.requests import DesktopRequest
 from lull_formats import classad, policy
 from lull_formats.classad.tree import Scalar
+from lull_workers.core import gpus
 from lull_workers.core.actions import Action
 from lull_workers.core.attempt import Attempt, Now
+from lull_workers.core.gpu_sharing import GpuSharing
 
 _LOAD_STEP = 0.1
 _SLOTS_CACHED = 8
@@ -23,6 +26,7 @@ class MachineState:
         self.last_source: str | None = None
         self._last_input_ms = last_input_ms
         self._cpu_busy = (False, 0)  # HTCondor's CpuBusy, and since when
+        self.gpus = GpuSharing()
         self.configure(ad)
 
     def configure(self, ad: dict[str, str]) -> list[Action]:
@@ -37,6 +41,7 @@ class MachineState:
         named = frozenset[str]().union(*map(classad.names_in, self._ad.values()))
         self._reads_load = not named.isdisjoint({"loadavg", "totalloadavg"})
         self.reads_presence = not named.isdisjoint(policy.PRESENCE)
+        self.gpus.uuids = gpus.uuids(self._ad)
         return [self._advertisement]
 
     def machine(self, slot: int, attempt: Attempt | None, now: Now) -> classad.Ad:
@@ -45,7 +50,8 @@ class MachineState:
         return ads.with_values(self._ad, values) if attempt else self._ad_with(*values.items())
 
     def _present_values(self, slot: int, attempt: Attempt | None, now: Now) -> dict[str, Scalar]:
-        values = ads.dynamic_values(self.idle_ms(now) // 1000, self.sample, now.wall_s)
+        idle_ms = self._idle_ms_for(attempt.assignment.gpus if attempt else (), now)
+        values = ads.dynamic_values(idle_ms // 1000, self.sample, now.wall_s)
         is_busy, since_ms = self._cpu_busy
         values |= {"CpuBusyValue": int(is_busy), "CpuBusyTime": now.wall_s_at(since_ms)}
         if attempt is None:
@@ -60,15 +66,35 @@ class MachineState:
     def idle_ms(self, now: Now) -> int:
         return max(now.steady_ms - self._last_input_ms, 0)
 
+    def _idle_ms_for(self, gpu_ids: Sequence[str], now: Now) -> int:
+        """For a job with GPUs, the owner's use of one counts as a key press does."""
+        used_ms = self.gpus.last_used_ms(gpu_ids, now.steady_ms) if gpu_ids else None
+        idle_ms = self.idle_ms(now)
+        return idle_ms if used_ms is None else min(idle_ms, now.steady_ms - used_ms)
+
+    def owners_gpus(self, now: Now) -> tuple[str, ...]:
+        """The GPUs on which no job may start, although one could if the owner had not used them."""
+
+        def is_kept(*gpu_ids: str) -> bool:
+            values = ads.dynamic_values(
+                self._idle_ms_for(gpu_ids, now) // 1000, self.sample, now.wall_s
+            )
+            machine = ads.with_values(self.machine(1, None, now), values)
+            return policy.kept_for_owner(machine, now.wall_s)
+
+        used = [one for one in self.gpus.uuids if self._idle_ms_for([one], now) < self.idle_ms(now)]
+        return tuple(filter(is_kept, used)) if used and not is_kept() else ()
+
     def cpus_lent(self, now: Now) -> int:
         return policy.amount("cpus", self.machine(1, None, now), None, now.wall_s) or 0
 
     def memory_lent_mb(self, now: Now) -> int:
         return policy.amount("memory", self.machine(1, None, now), None, now.wall_s) or 0
 
-    def _sign_of_owner(self) -> str:
+    def _sign_of_owner(self, gpu_ids: Sequence[str], now: Now) -> str:
         signs = {
             self.last_source or "policy": self.owner_is_present,
+            "gpu": self._idle_ms_for(gpu_ids, now) < self.idle_ms(now),
             "battery": self.sample.on_battery,
             "program": self.sample.owner_program,
             "load": self._reads_load and self.sample.load - self.sample.jobs_load > _LOAD_STEP,
@@ -90,4 +116,4 @@ class MachineState:
         """The part of a sample that the scheduler's decisions depend on."""
         load = round((sample.load - sample.jobs_load) / _LOAD_STEP) if self._reads_load else 0
         signs = (sample.on_battery, sample.owner_program, sample.paused, sample.unseen)
-        return load, signs, sample.memory_is_low
+        return load, signs, sample.memory_is_low, sample.owners_gpus

@@ -16,6 +16,7 @@ from lull_formats.errors import InputError
 from lull_formats.submit import MEMORY_IS_DEFAULT
 from lull_formats.transfer.plans import Sandbox, is_sandboxed
 from lull_workers.base import disk_limit
+from lull_workers.base.gpu import GpuReading
 from lull_workers.base.protocol import (
     CANNOT_EXECUTE,
     Assignment,
@@ -157,6 +158,16 @@ class WorkerState(MachineState):
             attempt.disk_kb = used_kb[key]
             attempt.peak_disk_kb = max(attempt.disk_kb, attempt.peak_disk_kb)
         return self.guard_disk(disk)
+
+    def gpus_read(self, readings: list[GpuReading], now: Now) -> list[Action]:
+        self.gpus.note(readings, now.steady_ms)
+        self.sample = replace(self.sample, owners_gpus=self.owners_gpus(now))
+        actions: list[Action] = []
+        for attempt in self.attempts.values():
+            if attempt.assignment.gpus:
+                has_changed = not attempt.why_frozen and self._apply_policy(attempt, now)
+                actions += self.instructions(attempt, now.steady_ms * 1000 if has_changed else None)
+        return actions
 
     def guard_disk(self, disk: disk_guard.Disk) -> list[Action]:
         actions: list[Action] = []
@@ -301,6 +312,8 @@ class WorkerState(MachineState):
     ) -> str | None:
         if self.is_leaving:
             return "the desktop is leaving the pool"
+        if wanted.gpus and not {*wanted.gpus}.isdisjoint(self.owners_gpus(now)):
+            return "the owner is using its GPU"
         here = (replace(one.assignment, memory_mb=one.memory.claim_mb) for one in self._in_slots())
         together = [wanted, *here]
         return admission.objection(machine, job, together, now.wall_s)
@@ -342,7 +355,7 @@ class WorkerState(MachineState):
 
     def _apply_policy(self, attempt: Attempt, now: Now) -> bool:
         machine = self.machine(attempt.assignment.slot, attempt, now)
-        has_changed = attempt.judge(machine, self._sign_of_owner(), now)
+        has_changed = attempt.judge(machine, self._sign_of_owner(attempt.assignment.gpus, now), now)
         if attempt.is_matched or attempt.stop:
             return has_changed
         if now.steady_ms >= attempt.lease_until_ms or attempt.relocatable:
@@ -369,6 +382,7 @@ class WorkerState(MachineState):
             attempt.save_request,
             attempt.memory.limit_mb,
             attempt.may_save,
+            self.gpus.use_of(attempt.assignment.gpus) if attempt.assignment.gpus else None,
         )
         return [Instruct(key, one) for one in (attempt.stop, desired) if one]
 

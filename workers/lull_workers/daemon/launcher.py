@@ -14,8 +14,10 @@ from lull_events.model import orders, requests
 from lull_formats import classad
 from lull_formats.errors import printable
 from lull_formats.submit import Launch
+from lull_workers.base.gpu import Gpu
 from lull_workers.base.protocol import CANNOT_EXECUTE, Key, LaunchSpec, TransferRequest, encode
 from lull_workers.base.setup import Setup
+from lull_workers.core import gpus
 from lull_workers.core.actions import Begin
 from lull_workers.core.home_work import NO_SLOT
 from lull_workers.daemon import cleanup, job_software, spec_additions
@@ -31,6 +33,9 @@ class Launcher:
     def __init__(self, folder: Path, setup: Setup, supervisors: SupervisorHandles) -> None:
         self.programs: dict[str, str] = {}  # that the runtimes' probes have found
         self.has_transfers = False  # some job may have files or a checkpoint to send
+        self.gpus: list[Gpu] = []  # all that the driver has found
+        self.gpu_uuids: dict[str, str] = {}  # of those that are lent, by id
+        self.frees_video_memory = False
         self._sandboxes = setup.sandboxes(folder)
         self._software_for = partial(job_software.spec_for, setup, folder)
         self._account_for = setup.account_for
@@ -78,6 +83,7 @@ class Launcher:
                 checkpointing, criu=criu, folder=self._new_folder(key) + cleanup.CHECKPOINT_SUFFIX
             )
         self.has_transfers = self.has_transfers or bool(request or checkpointing)
+        own_uuids = [self.gpu_uuids.get(one, "") for one in assignment.gpus]
         spec = LaunchSpec(
             *key,
             argv=launch.argv,
@@ -103,6 +109,8 @@ class Launcher:
             checkpointing=checkpointing,
             programs=self.programs,
             is_short=assignment.was_queued,
+            denied_devices=gpus.denied_devices(own_uuids, self.gpus),
+            frees_video_memory=self.frees_video_memory and bool(own_uuids),
             software=self._software_for(assignment.ad, self.programs),
             **asdict(launch.isolation),
         )

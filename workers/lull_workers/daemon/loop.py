@@ -29,6 +29,7 @@ from lull_workers.base.control_messages import (
     Status,
     TestResult,
 )
+from lull_workers.base.gpu import GpuReading
 from lull_workers.base.job_history import JobHistory
 from lull_workers.base.protocol import Key
 from lull_workers.base.setup import LEAVING_SAVE_MS, PERSONAL_SCRATCH, Setup
@@ -43,6 +44,7 @@ from lull_workers.core.worker_state import WorkerState
 from lull_workers.daemon import cleanup, control, self_test, tasks, threads
 from lull_workers.daemon.chirps import ChirpServer
 from lull_workers.daemon.disk_watch import DiskWatch
+from lull_workers.daemon.gpu_watch import GpuWatch
 from lull_workers.daemon.launcher import Launcher
 from lull_workers.daemon.order_health import OrderHealth
 from lull_workers.daemon.report_sender import ReportSender
@@ -112,6 +114,7 @@ class Worker:
         self._measured = machine.fixed_attributes(setup.filesystem)
         self._probed = admission.UNPROBED
         self._gpu_finder = GpuFinder()
+        self._gpu_watch = GpuWatch(self._read_gpus)
         # Neither an adopted job nor a colleague's new one may run while the owner is working.
         cautious = bool(self._inherited or (setup.joined and self._sources.has_devices()))
         self._state = WorkerState(
@@ -122,6 +125,7 @@ class Worker:
             last_input_ms=self._sources.last_input_us(cautious) // 1000,
             is_shared=setup.joined is not None,
         )
+        self._state.gpus.reserve_mb = setup.settings.reserved_gpu_memory_mb
         self._host = desktop_host.DesktopHost(
             folder, self._state, self._is_owner, self._soon, self._perform
         )
@@ -181,6 +185,7 @@ class Worker:
         sandboxes = self._setup.sandboxes(self._folder)
         start_essential(partial(cleanup.clean_forever, self._folder, sandboxes))
         start_essential(self._disk_watch.measure_forever)
+        start_essential(self._gpu_watch.read_forever)
         threads.start(self._folder, self._setup, self._host if self._setup.joined else Host())
 
     def _leave(self) -> None:
@@ -226,6 +231,14 @@ class Worker:
         for name in () if settings.lends_all_gpus else gpus.not_lent(settings.ad, own):
             logger.warning("MACHINE_RESOURCE_GPUs names %s, which is no further device here", name)
         self._perform(self._state.configure(self._measured | self._probed | own))
+        self._state.gpus.reserve_mb = settings.reserved_gpu_memory_mb
+        self._launcher.gpus = self._gpu_finder.gpus or []
+        self._launcher.gpu_uuids = self._state.gpus.uuids
+        self._launcher.frees_video_memory = settings.frees_video_memory
+
+    def _read_gpus(self, readings: list[GpuReading]) -> None:
+        """Passes readings to the loop. Runs in the GPU watch's thread."""
+        self._soon(lambda: self._perform(self._state.gpus_read(readings, _now())))
 
     def _turn(self) -> None:
         tick_at_ms = self._ticked_ms + self._state.tick_ms
@@ -244,6 +257,9 @@ class Worker:
         self._assume_owner_if_unseen()
         self._perform(state.tick(_now()))
         self._watch_disk()
+        if self._gpu_finder.gpus:
+            has_jobs = any(attempt.assignment.gpus for attempt in state.attempts.values())
+            self._gpu_watch.follow(has_jobs, awaits_owner=bool(state.sample.owners_gpus))
         self._chirps.send_due()
         if self._test:
             self._perform(self._test.tick(_now()))
@@ -273,7 +289,7 @@ class Worker:
             for job, number, used in self._supervisors.usage()
             if (job, number) in disk_kb
         )
-        state.sample = replace(sample, attempts=attempts)
+        state.sample = replace(sample, attempts=attempts, owners_gpus=state.owners_gpus(_now()))
 
     def _assume_owner_if_unseen(self) -> None:
         if self._state.sample.unseen:
@@ -287,6 +303,8 @@ class Worker:
         """
         if isinstance(order, orders.OpenTunnel) and order.key in self._state.attempts:
             self._tunnels.start(order)
+        if isinstance(order, orders.StartJob) and order.gpus and self._gpu_finder.gpus:
+            self._gpu_watch.read_now()  # an idle desktop does not know whether its owner uses them
         obeyed, is_personal = threading.Event(), self._setup.joined is None
         order = admission.with_owner_noted(order, lambda user: is_personal or self._is_owner(user))
 

@@ -20,6 +20,7 @@ LINUX: Table = (
     ("isolated.runtime.IsolatedRuntime", lambda spec: spec.is_offline or spec.scratch_mounts),
     ("criu.runtime.CriuRuntime", lambda spec: spec.is_movable),
     ("self_checkpointing.SelfCheckpointingRuntime", lambda spec: spec.saves_itself),
+    ("video_memory.VideoMemoryRuntime", lambda spec: spec.can_free_video_memory),
     ("plain.PlainRuntime", lambda spec: True),
 )
 GENERIC: Table = (

@@ -163,6 +163,13 @@ class Runtime(ABC):
     def while_running(self) -> None:  # noqa: B027
         """Called in every turn while the job is not frozen."""
 
+    def while_frozen(self) -> None:  # noqa: B027
+        """Called in every turn while all of the job is frozen, and is to stay so."""
+
+    def prepare_to_thaw(self) -> bool:
+        """Called in every turn while a frozen job may go on. True once it is ready to."""
+        return True
+
     def freeze_strays(self) -> None:  # noqa: B027
         """Freezes the processes that have left the job's control groups."""
 
@@ -180,6 +187,11 @@ class Runtime(ABC):
     @property
     def is_taking_last_image(self) -> bool:
         """Whether the job is stopped for a checkpoint, and will not run here again."""
+        return False
+
+    @property
+    def is_freeing_gpus(self) -> bool:
+        """Whether the frozen job's video memory will soon be free without an eviction."""
         return False
 
     @property

@@ -15,6 +15,7 @@ from lull_events.model.measures import Usage
 from lull_events.model.requests import AttemptUpdate, Outcome, PauseCause
 from lull_workers.base import protocol
 from lull_workers.base.clock import awake_ms, steady_us
+from lull_workers.base.gpu import GpuUse
 from lull_workers.base.protocol import DesiredState, Instruction, LaunchSpec, PageOut, Stop
 from lull_workers.hooks.interface import Hooks
 from lull_workers.runtimes.interface import Observer, Runtime
@@ -57,6 +58,7 @@ class Supervisor:
         self._ran_ms, self._running_since_ms = 0, self._awake_ms()
         self._frozen_since_ms: int | None = None
         self._pauses = 0
+        self._on_gpus, self._gpus_counted_ms = Usage(), 0
         self._strays_at_ms: int | None = None
         self._helpers_are_frozen = False
         self._may_thaw = False  # to let it answer the signal that asks it to end
@@ -99,7 +101,7 @@ class Supervisor:
         was_interrupted = bool(self.stopped_as or self._pauses)
         lost_output = self._runtime.finish(self._wait_for_output, was_interrupted)
         outcome = (isinstance(self.outcome, requests.Exited) and lost_output) or self.outcome
-        usage = self._runtime.used() + Usage(wall_ms)
+        usage = self._runtime.used() + self._on_gpus + Usage(wall_ms)
         report = requests.Ended(*self._key, outcome, usage, at_checkpoint=self._runtime.is_saved)
         if self.has_started:
             report = self._hooks.after_exit(self._spec, report, self)
@@ -131,7 +133,7 @@ class Supervisor:
         self._worker.record(protocol.encode(replace(update, clock_ms=self._now_ms())))
 
     def so_far(self) -> Usage:
-        return self._runtime.used() + Usage(self._wall_ms())
+        return self._runtime.used() + self._on_gpus + Usage(self._wall_ms())
 
     def may_run(self) -> bool:
         return self._reason_to_freeze() is None
@@ -209,6 +211,8 @@ class Supervisor:
         else:  # a new worker knows no lease until the scheduler has renewed it
             lease_until_ms = max(instruction.lease_until_ms, self._desired.lease_until_ms)
             self._desired = replace(instruction, lease_until_ms=lease_until_ms)
+            if instruction.gpus and self.has_started and self.outcome is None:
+                self._count(instruction.gpus)
 
     def _stop(self, stop: Stop) -> None:
         if self.stopped_as is None:
@@ -249,6 +253,8 @@ class Supervisor:
             self._runtime.kill()
         elif self._runtime.is_taking_last_image:
             pass
+        elif need := self._gpu_need(cause):
+            self._kill_for(requests.Stopped(need))
         elif cause:
             self._keep_frozen(cause)
         elif self.has_started:
@@ -272,6 +278,15 @@ class Supervisor:
         # A job gets its time to clean up only while it would be allowed to run anyway.
         return bool(cause) or (self._frozen_since_ms is not None and not self._may_thaw)
 
+    def _gpu_need(self, cause: PauseCause | None) -> str:
+        """Why the job must leave at once, if it is in the way on a GPU that the owner needs."""
+        if not (gpus := self._desired.gpus):
+            return ""
+        if cause is None:  # it may be cleaning up beside its owner
+            return gpus.need if self._desired.pause else ""
+        is_frozen = self._frozen_since_ms is not None
+        return gpus.need if is_frozen and gpus.is_held and not self._runtime.is_freeing_gpus else ""
+
     def _keep_frozen(self, cause: PauseCause) -> None:
         if self._frozen_since_ms is None:
             if self.has_started or self._has_helpers or self._runtime.may_have_begun:
@@ -279,9 +294,13 @@ class Supervisor:
         elif self.has_started and self._strays_at_ms and self._now_ms() >= self._strays_at_ms:
             self._strays_at_ms = None
             self._runtime.freeze_strays()
+        if self.has_started and self._frozen_since_ms is not None and not self._strays_at_ms:
+            self._runtime.while_frozen()
 
     def _keep_running(self) -> None:
         self._confine()
+        if self._frozen_since_ms is not None and not self._runtime.prepare_to_thaw():
+            return
         if self._desired.memory_mb and self._runtime.memory.set_limit(self._desired.memory_mb):
             self._runtime.impose_memory_limit()
         self.thaw()
@@ -332,10 +351,16 @@ class Supervisor:
         began_ms, used, memory = self._now_ms(), self._runtime.measure(), self._runtime.memory
         if verdict := memory.verdict():
             self._kill_for(verdict)
-        self._worker.send(protocol.encode(protocol.Measured(used)))
+        self._worker.send(protocol.encode(protocol.Measured(used + self._on_gpus)))
         affordable_ms = (self._now_ms() - began_ms) * _REST_PER_MEASURE
         rest_ms = max(self._until_measure_ms(_MEASURE_MS), affordable_ms)
         self._measure_at_ms = began_ms + (_FIRST_MEASURE_MS if memory.is_suspect else rest_ms)
+
+    def _count(self, gpus: GpuUse) -> None:
+        """Takes the reading to hold for all the time that the job has run since the last one."""
+        before_ms, self._gpus_counted_ms = self._gpus_counted_ms, self._wall_ms()
+        busy_ms = round(max(self._gpus_counted_ms - before_ms, 0) * gpus.percent / 100)
+        self._on_gpus += Usage(gpu_busy_ms=busy_ms, peak_gpu_memory_mb=gpus.memory_mb)
 
     def _until_measure_ms(self, usual_ms: int) -> int:
         return round(min(max(self._runtime.memory.safe_for_ms(), _SOONEST_MEASURE_MS), usual_ms))

@@ -65,10 +65,10 @@ def _supervise(first_link: socket.socket) -> None:
     series = SeriesParent(partial(hooks.for_job, table=hooks.LINUX))
     while link and (assigned := _next_attempt(link, signals)):
         spec, journal = assigned
-        if spec.cgroup_paths != job_cgroups.cgroup_paths:
+        if not job_cgroups.are(spec.cgroup_paths, spec.denied_devices):
             series.stop()
             job_cgroups.dispose()
-            job_cgroups = JobCgroups(spec.cgroup_paths)
+            job_cgroups = JobCgroups(spec.cgroup_paths, spec.denied_devices)
         worker = WorkerLink((spec.job, spec.attempt), link, _connect, journal)
         _run(spec, job_cgroups, series, worker, signals)
         os.close(journal)

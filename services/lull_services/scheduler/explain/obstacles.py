@@ -5,6 +5,7 @@ from lull_events.model.answers import Code
 from lull_events.model.records import JobRecord
 from lull_formats import classad, policy
 from lull_formats.clauses import first_failing, shortened
+from lull_formats.resources import GPUS
 from lull_formats.transfer.plans import can_reach
 from lull_services.scheduler.explain.exclusions import size
 from lull_services.scheduler.explain.machine_groups import MachineView
@@ -96,6 +97,11 @@ def _no_room(
             if not clause.holds(job_class.ad, offer.ad_for_jobs, offer.now_s):
                 return sign[0], f"{sign[1]}, and {_unmet(classad.unparse(clause.expr.tree))}"
         return sign
+    on_gpus = (one for one in match.request.claims if one.resource == GPUS) if match else ()
+    if any(
+        {*c.units} & {*offer.owners_gpus} and not c.is_met_by(offer.free.stock) for c in on_gpus
+    ):
+        return "owner", PAUSES["gpu"]
     if job_class.pin_flags and at_best and not offer.cpus_for(job_class):
         return "busy", "other pinned jobs have the real CPUs that it needs"
     if not (desktop.attempts and at_best):

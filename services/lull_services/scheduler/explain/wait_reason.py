@@ -11,6 +11,7 @@ PAUSES = {
     "worker_silent": "its desktop's worker has stopped",
     "battery": "the machine is on battery",
     "load": "the owner's programs are using the machine",
+    "gpu": "the owner is using the GPU",
     "program": "a program of the owner's is running",
     "owner pause": "the owner has paused the machine",
     "allowed hours": "it is outside the machine's allowed hours",

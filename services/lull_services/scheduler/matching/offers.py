@@ -155,6 +155,9 @@ class Offer:
             cpus, memory_mb, sample.disk_kb, desktop.real_cpus, desktop.inventory.stock
         )
         self.free = self.total.minus(Resources.taken_by(attempts))
+        self.owners_gpus = sample.owners_gpus
+        if kept := {(resources.GPUS, gpu): 0 for gpu in sample.owners_gpus}:
+            self.free = self.free._replace(stock={**self.free.stock, **kept})
 
     @cached_property
     def ad_for_jobs(self) -> classad.Ad:

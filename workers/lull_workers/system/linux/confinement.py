@@ -10,10 +10,13 @@ import subprocess
 from pathlib import Path
 
 from lull_workers.base.protocol import CgroupPaths, Controller, Location
-from lull_workers.system.linux import cgroup, delegation, kernel, systemd
+from lull_workers.system.linux import cgroup, delegation, device_access, kernel, systemd
 from lull_workers.system.linux.cgroup import ControlGroup
 
 _CONTROLLERS: tuple[Controller, ...] = ("freezer", "cpu", "cpuset", "memory")
+_DEVICES: Controller = "devices"  # only a desktop with GPUs misses it
+_BUILT_INTO_V2 = ("freezer", _DEVICES)
+_TRIAL_DEVICE = (1, 7)  # /dev/full
 # A file in the desktop's folder, since whoever cleans up may be in other groups.
 _RECORD = "cgroups"
 _CAP_SYS_NICE = 23
@@ -49,7 +52,7 @@ def prepare(desktop_folder: Path) -> CgroupPaths | None:
     name = f"lull-{hashlib.sha256(bytes(desktop_folder)).hexdigest()[:12]}"
     unified = _unified_base(name, desktop_folder)
     cgroup_paths: CgroupPaths = {}
-    for controller in _CONTROLLERS:
+    for controller in (*_CONTROLLERS, _DEVICES):
         for base in [unified] if unified else own_groups(controller):
             location = base.below(name)
             if not _is_enabled(controller, ControlGroup(base)):
@@ -80,7 +83,7 @@ def _unified_base(name: str, desktop_folder: Path) -> Location | None:
 
 
 def _is_enabled(controller: Controller, own: ControlGroup) -> bool:
-    if not own.v2 or controller == "freezer":
+    if not own.v2 or controller in _BUILT_INTO_V2:
         return True
     return controller.encode() in own.read("cgroup.subtree_control").split()
 
@@ -95,6 +98,8 @@ def _try(controller: Controller, location: Location, desktop_folder: Path) -> bo
         parent.create()
         _set_up(controller, parent)
         trial.create()
+        if controller == _DEVICES:
+            device_access.deny(trial, [_TRIAL_DEVICE])
         # In the group the shell has idle priority, so a busy machine may keep it waiting.
         done = subprocess.run(
             ["/bin/sh", "-c", script], cwd=trial.path, capture_output=True, timeout=120
@@ -107,7 +112,7 @@ def _try(controller: Controller, location: Location, desktop_folder: Path) -> bo
 
 
 def _set_up(controller: Controller, parent: ControlGroup) -> None:
-    if parent.v2 and controller != "freezer":
+    if parent.v2 and controller not in _BUILT_INTO_V2:
         parent.write("cgroup.subtree_control", f"+{controller}")
     # The group competes with the owner as a whole, whatever sessions its processes start.
     if controller == "cpu" and not parent.try_write("cpu.idle", 1):

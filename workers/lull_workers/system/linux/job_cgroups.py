@@ -3,15 +3,18 @@
 import os
 import time
 
+from lull_workers.base.gpu import DeviceNumber
 from lull_workers.base.protocol import CgroupPaths, Location
-from lull_workers.system.linux import cgroup, kernel
+from lull_workers.system.linux import cgroup, device_access, kernel
 from lull_workers.system.linux.cgroup import ControlGroup
 from lull_workers.system.linux.process_tree import Cgroup, Descendants, ProcessTree
 
 
 class JobCgroups:
-    def __init__(self, cgroup_paths: CgroupPaths | None) -> None:
-        self.cgroup_paths = cgroup_paths
+    def __init__(
+        self, cgroup_paths: CgroupPaths | None, denied: tuple[DeviceNumber, ...] = ()
+    ) -> None:
+        self.cgroup_paths, self._denied = cgroup_paths, denied
         self.groups = {
             name: ControlGroup(location) for name, location in (cgroup_paths or {}).items()
         }
@@ -20,6 +23,10 @@ class JobCgroups:
         self._distinct = list({each.path: each for _, each in in_order}.values())
         self._exist = False
         self.spared = 0  # a process below the supervisor that is no part of its job
+
+    def are(self, cgroup_paths: CgroupPaths | None, denied: tuple[DeviceNumber, ...]) -> bool:
+        """Whether they can serve such a job. A group keeps its denials until it is removed."""
+        return (cgroup_paths, denied) == (self.cgroup_paths, self._denied)
 
     def beside(self) -> "JobCgroups":
         """Sibling groups for the job's helpers, which share its priority but not its limits."""
@@ -37,6 +44,8 @@ class JobCgroups:
         if not self._exist:
             for each in self._distinct:
                 each.create()
+            if self._denied and "devices" in self.groups:
+                device_access.deny(self.groups["devices"], self._denied)
             self._exist = True
 
     def enter(self) -> None:

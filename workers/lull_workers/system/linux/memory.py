@@ -21,10 +21,10 @@ class Memory(MemoryLimit):
         super().__init__(limit_mb, grows)
         self._group = group
 
-    def impose(self) -> None:
+    def impose(self, extra_kb: int = 0) -> None:
         if group := self._group:
             name = "memory.max" if group.v2 else "memory.limit_in_bytes"
-            group.write(name, self.limit_kb * 1024)
+            group.write(name, (self.limit_kb + extra_kb) * 1024)
 
     def sample(self, pids: set[int]) -> None:
         self.note(_charged_kb(self._group) if self._group else self._summed_kb(pids))
