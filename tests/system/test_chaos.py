@@ -5,6 +5,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from collections import Counter
@@ -26,12 +27,12 @@ SEED = int(os.environ.get("CHAOS_SEED", 1))
 PATIENCE_S = 180
 MONTH_S = 30 * 24 * 3600
 
-# Every run notes when it computes. The first few of a cluster last until their fault is over.
+# Every run notes when it computes. All but the short ones last until their fault is over.
 JOB = """#!/bin/sh
 while :; do
   read -r now _ < /proc/uptime
   echo "$LULL_JOB $LULL_MACHINE-$$ $now" >> beats
-  [ "${LULL_JOB#*.}" -ge 5 ] || [ -e "over.${LULL_JOB%.*}" ] && exit 0
+  [ "$1" = short ] || [ -e "over.${LULL_JOB%.*}" ] && exit 0
   sleep 0.2
 done
 """
@@ -55,12 +56,24 @@ class Chaos:
             desktop.join(invitation)
         site.wait_for(self.login, *self.desktops)
 
-    def submit(self, count):
-        text = f"executable = job.sh\nlog = jobs.log\nrequest_disk = 0\nqueue {count}\n"
+    def submit(self, count, more=""):
+        text = f"executable = job.sh\nlog = jobs.log\nrequest_disk = 0\n{more}\nqueue {count}\n"
         file = self.site.write("ada", "job.sub", text)
         said = self.login.run("condor_submit", "-terse", file, user="ada").stdout
         self.cluster = said.partition(".")[0]
         self.jobs += [f"{self.cluster}.{proc}" for proc in range(count)]
+
+    def submit_short_jobs(self):
+        """They use the slot that is left, and this returns the desktop that has some queued."""
+        lasting, is_queued = self.cluster, self.happens("job.queued_ahead")
+        self.submit(JOBS_PER_FAULT, "arguments = short")
+        while not is_queued() and self.queued(self.cluster, "-af", "ProcId").stdout:
+            pass
+        self.cluster = lasting
+        hosts = (
+            re.findall(r"job\.queued_ahead .* on (desk\d)", self.events()) if is_queued() else []
+        )
+        return next((one for one in self.desktops if one.name in hosts[-1:]), None)
 
     def let_finish(self):
         (self.site.home_of("ada") / f"over.{self.cluster}").touch()
@@ -77,7 +90,7 @@ class Chaos:
         return all(self.site.server.run(*one, status=None).returncode == 0 for one in commands)
 
     def hosts_of(self, cluster):
-        lasting = "ProcId < 5 && NumJobStarts > 0"  # a desktop may still decline a mere match
+        lasting = "NumJobStarts > 0"  # a desktop may still decline a mere match
         found = self.queued(cluster, "-constraint", lasting, "-run", "-af", "RemoteHost")
         return {host.partition("@")[2] for host in found.stdout.split()}
 
@@ -208,9 +221,10 @@ def test_every_acknowledged_job_has_one_result_whatever_fails():
         faults = chaos.faults() * ROUNDS
         chance.shuffle(faults)
         for fault in faults:
-            chaos.submit(JOBS_PER_FAULT)
+            chaos.submit(5)
             busy = eventually(partial(chaos.hosts_of, chaos.cluster))
-            fault(chance.choice([one for one in chaos.desktops if one.name in busy]))
+            victim = chance.choice([one for one in chaos.desktops if one.name in busy])
+            fault(chaos.submit_short_jobs() or victim)
             chaos.let_finish()
             eventually(chaos.server_answers)
             # A desktop whose lease has run out is rightly not listed until it has called again.
@@ -226,6 +240,7 @@ def test_every_acknowledged_job_has_one_result_whatever_fails():
         beats = (home / "beats").read_text()
         assert {line.split()[0] for line in beats.splitlines()} == set(jobs)
         assert overlaps(beats) == []
+        assert "job.queued_ahead" in chaos.events()
         attempts = site.server.json("acct", "--jobs")
         assert sorted(row["job"] for row in attempts if row["billed"]) == sorted(jobs)
         (total,) = site.server.json("acct")
