@@ -28,8 +28,8 @@ class MailServer:
         self._controller.start()
         return self
 
-    def start_with_login(self, folder, user, password):
-        """It takes nothing without STARTTLS and that login. Returns its certificate's file."""
+    def start_with_login(self, folder, user, password, implicit_tls=False):
+        """It takes nothing without TLS and that login. Returns its certificate's file."""
         key, certificate = folder / "key.pem", folder / "certificate.pem"
         command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
         files = ["-keyout", key, "-out", certificate, "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -43,9 +43,12 @@ class MailServer:
             echo = f"535 {given.password.decode()} is wrong"
             return AuthResult(success=False, handled=False, message=echo)
 
-        self.start(
-            tls_context=context, require_starttls=True, auth_required=True, authenticator=check
-        )
+        if implicit_tls:  # which aiosmtpd does not count as TLS
+            self.start(ssl_context=context, auth_require_tls=False, authenticator=check)
+        else:
+            self.start(
+                tls_context=context, require_starttls=True, auth_required=True, authenticator=check
+            )
         return certificate
 
     def stop(self):

@@ -15,6 +15,7 @@ NAMES = (
     *("SMTP_SERVER", "MAIL_FROM", "EMAIL_DOMAIN"),
     *("SMTP_STARTTLS", "SMTP_CA_FILE", "SMTP_USER", "SMTP_PASSWORD_FILE"),
 )
+_TLS_PORT = 465  # which speaks TLS from the first byte
 _SERVER = re.compile(
     rf"((?P<host>{mail.DOMAIN.pattern})|\[(?P<ipv6>[0-9A-Fa-f:]+)\])(:(?P<port>[0-9]{{1,5}}))?"
 )
@@ -29,6 +30,7 @@ class MailSettings(Struct, frozen=True):
     ca_file: str = ""
     user: str = ""
     password_file: str = ""  # read only when it is needed, so that no setting holds the password
+    implicit_tls: bool = False
 
     @classmethod
     def of(cls, config: Config) -> Self | None:
@@ -47,7 +49,8 @@ class MailSettings(Struct, frozen=True):
         if not mail.is_address(sender):
             raise bad_setting(config, "MAIL_FROM", "Give one address, such as lull@example.org.")
         host, sender = server["host"] or server["ipv6"], mail.with_domain(sender, domain)
-        return cls(host, port, sender, domain, *_security(config))
+        implicit_tls = port == _TLS_PORT
+        return cls(host, port, sender, domain, *_security(config, implicit_tls), implicit_tls)
 
 
 def _domain(config: Config) -> str:
@@ -60,7 +63,7 @@ def _domain(config: Config) -> str:
     return "localhost"
 
 
-def _security(config: Config) -> tuple[bool, str, str, str]:
+def _security(config: Config, implicit_tls: bool) -> tuple[bool, str, str, str]:
     ca_file, password_file = _file(config, "SMTP_CA_FILE"), _file(config, "SMTP_PASSWORD_FILE")
     user = value_of(config, "SMTP_USER")
     if bool(user) != bool(password_file):
@@ -68,6 +71,8 @@ def _security(config: Config) -> tuple[bool, str, str, str]:
         raise InputError("a login needs SMTP_USER and SMTP_PASSWORD_FILE", "Set both.", origin)
     if not user.isascii():
         raise bad_setting(config, "SMTP_USER", "Use only ASCII characters.")
+    if implicit_tls:
+        return False, ca_file, user, password_file
     starttls = bool(user or ca_file)
     if value_of(config, "SMTP_STARTTLS"):
         starttls = flag_of(config, "SMTP_STARTTLS")

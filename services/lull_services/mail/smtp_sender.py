@@ -56,10 +56,9 @@ def deliver(outbox: Outbox, settings: MailSettings, now_s: float) -> None:
     outbox.compose_due(settings.sender, now_s)
     if not (messages := outbox.messages_due(now_s, _MESSAGES_PER_CONNECTION)):
         return
-    own_name = settings.sender.partition("@")[2]
-    with closing(smtplib.SMTP(settings.host, settings.port, own_name, _TIMEOUT_S)) as server:
+    with closing(_connect(settings)) as server:
         if settings.starttls:
-            server.starttls(context=ssl.create_default_context(cafile=settings.ca_file or None))
+            server.starttls(context=_trust(settings))
         if settings.user:
             _log_in(server, settings)
         outbox.secure()  # a standby that sends one again then uses the same Message-ID
@@ -68,6 +67,17 @@ def deliver(outbox: Outbox, settings: MailSettings, now_s: float) -> None:
             outbox.secure()
         with suppress(OSError):
             server.quit()
+
+
+def _connect(settings: MailSettings) -> smtplib.SMTP:
+    address = (settings.host, settings.port, settings.sender.partition("@")[2])
+    if settings.implicit_tls:
+        return smtplib.SMTP_SSL(*address, timeout=_TIMEOUT_S, context=_trust(settings))
+    return smtplib.SMTP(*address, timeout=_TIMEOUT_S)
+
+
+def _trust(settings: MailSettings) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=settings.ca_file or None)
 
 
 def _log_in(server: smtplib.SMTP, settings: MailSettings) -> None:

@@ -20,6 +20,8 @@ def test_defaults(tmp_path):
     given = "SMTP_SERVER = [::1]:587\nEMAIL_DOMAIN = x.test\nMAIL_FROM = pool"
     assert read(tmp_path, given) == MailSettings("::1", 587, "pool@x.test", "x.test")
     assert read(tmp_path, LOGIN).starttls
+    secure = read(tmp_path, f"{LOGIN}SMTP_SERVER = mail.test:465")
+    assert secure.implicit_tls and not secure.starttls
 
 
 @pytest.mark.parametrize(

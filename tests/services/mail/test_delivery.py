@@ -166,6 +166,16 @@ def test_starttls_checks_the_certificate_and_a_login_keeps_its_secret(mailer, tm
     assert len(mailer.turn(**login, ca_file=ca_file)) == 1
 
 
+def test_tls_from_the_first_byte_checks_the_certificate_too(mailer, tmp_path):
+    ca_file = str(mailer.smtp.start_with_login(tmp_path, "lull", "horse", implicit_tls=True))
+    (file := tmp_path / "password").write_text("horse\n")
+    login = {"implicit_tls": True, "user": "lull", "password_file": str(file)}
+    mailer.fail()
+    with pytest.raises(ssl.SSLCertVerificationError):
+        mailer.turn(**login)
+    assert len(mailer.turn(**login, ca_file=ca_file)) == 1
+
+
 def test_a_server_without_starttls_gets_nothing_if_it_is_asked_for(mailer):
     mailer.smtp.start()
     mailer.fail()
