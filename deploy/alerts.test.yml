@@ -185,3 +185,49 @@ tests:
             exp_annotations:
               summary: "The witness does not answer, so the loss of either server would stop the pool."
               action: "Start lull-server on the witness, or invite another with 'lull server invite witness'."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_disk_free_bytes', values: 11x9 9x20}
+      - {series: 'lull_disk_size_bytes', values: 100x30}
+    alert_rule_test:
+      - {alertname: LullDiskNearlyFull, eval_time: 14m}
+      - alertname: LullDiskNearlyFull
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Under a tenth of the server's disk is free. When it is full, the pool stops."
+              action: "Free some room, lower the quotas for files and checkpoints, or move BACKUP_DIR to another disk."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_backup_time_seconds{instance="a"}', values: 0x300}
+      - {series: 'lull_backup_interval_seconds{instance="a"}', values: 3600x300}
+      - {series: 'lull_backup_time_seconds{instance="off"}', values: 0x300}
+      - {series: 'lull_backup_interval_seconds{instance="off"}', values: 0x300}
+      - {series: 'lull_backup_time_seconds{instance="sound"}', values: 0+60x300}
+      - {series: 'lull_backup_interval_seconds{instance="sound"}', values: 3600x300}
+    alert_rule_test:
+      - {alertname: LullBackupOld, eval_time: 235m}
+      - alertname: LullBackupOld
+        eval_time: 245m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "A timed backup is over three hours late, or has failed its check."
+              action: "Read logs/backup.log in the pool's folder on the active server."
+
+  - interval: 1m
+    input_series:
+      - {series: 'lull_certificate_end_time_seconds{certificate="server"}', values: 1815000x30}
+      - {series: 'lull_certificate_end_time_seconds{certificate="authority"}', values: 900000000x30}
+    alert_rule_test:
+      - {alertname: LullCertificateExpires, eval_time: 15m}
+      - alertname: LullCertificateExpires
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, certificate: server}
+            exp_annotations:
+              summary: "The server certificate expires within three weeks, or cannot be read."
+              action: "The server renews its own with 30 days left, so check its disk and its clock, and read logs/keeper.log."

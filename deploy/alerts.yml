@@ -107,3 +107,27 @@ groups:
         annotations:
           summary: "The witness does not answer, so the loss of either server would stop the pool."
           action: "Start lull-server on the witness, or invite another with 'lull server invite witness'."
+
+      - alert: LullDiskNearlyFull
+        expr: lull_disk_free_bytes / lull_disk_size_bytes < 0.1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Under a tenth of the server's disk is free. When it is full, the pool stops."
+          action: "Free some room, lower the quotas for files and checkpoints, or move BACKUP_DIR to another disk."
+
+      - alert: LullBackupOld
+        expr: time() - lull_backup_time_seconds > (lull_backup_interval_seconds > 0)
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: "A timed backup is over three hours late, or has failed its check."
+          action: "Read logs/backup.log in the pool's folder on the active server."
+
+      - alert: LullCertificateExpires
+        expr: lull_certificate_end_time_seconds - time() < 21 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate expires within three weeks, or cannot be read."
+          action: "The server renews its own with 30 days left, so check its disk and its clock, and read logs/keeper.log."

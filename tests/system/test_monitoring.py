@@ -144,6 +144,7 @@ def test_an_alert_arrives_and_every_panel_has_data(site, monkeypatch, tmp_path, 
     assert "check their mounts" in alert["annotations"]["action"]
     wait_until(lambda: watching.values('lull_owner_pauses_total{cause="input"} > 0'))
     names = set(re.findall(r"lull_\w+", (DEPLOY / "alerts.yml").read_text()))
+    names.remove("lull_certificate_end_time_seconds")  # a personal pool has no certificate
     for query in (*panel_queries(), *names):
         wait_until(partial(watching.values, query))  # Prometheus is up to a scrape behind
 

@@ -12,6 +12,7 @@ from lull_formats.config.mail import MailSettings
 from lull_formats.config.queue_sizes import QueueSizes
 from lull_formats.config.reader import Config
 from lull_formats.config.shares import ShareSettings
+from lull_formats.config.upkeep import Upkeep
 from lull_formats.errors import InputError
 
 _PUBLIC = "PUBLIC_UTILISATION"
@@ -40,6 +41,7 @@ class PoolSettings(Struct, frozen=True):
     founders: dict[str, str] | None = None
     longest_start_delay_s: int = 600  # or 0 for no limit
     sizes: QueueSizes = QueueSizes()
+    upkeep: Upkeep = Upkeep()
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -50,6 +52,7 @@ class PoolSettings(Struct, frozen=True):
             limits=dict(_limits(config)),
             shares=ShareSettings.of(config),
             sizes=QueueSizes.of(config),
+            upkeep=Upkeep.of(config),
             mail=MailSettings.of(config),
             time_zone=_time_zone(config),
             pbs_folder=path_of(config, "PBS_ACCT_DIR"),
@@ -60,6 +63,11 @@ class PoolSettings(Struct, frozen=True):
                 number_of(config, "MAX_NEXT_JOB_START_DELAY", "Give seconds.")
             ),
         )
+
+    @property
+    def backup_interval_s(self) -> float:
+        """The time between timed backups, or 0 for none. Only a shared pool has them."""
+        return 0 if self.founders is None else self.upkeep.backup_interval_s
 
     def limit_of(self, name: str) -> float | None:
         """A concurrency limit: its own, that of its set (`set.name`), or that of all."""

@@ -15,7 +15,7 @@ from lull_formats.macros import Definition
 
 BASE_POLICY = "OwnerFirst"
 GROUPS = "groups"  # a folder beside the pool's file
-_ONLY_FOR_THE_SERVER = ("smtp_", "mail_", "group_", "pbs_", "local_config_")
+_ONLY_FOR_THE_SERVER = ("smtp_", "mail_", "group_", "pbs_", "local_config_", "backup_")
 
 Policy = list[tuple[str, str, str, int]]  # a name, its text, and the file and line that set it
 Policies = dict[str, Policy]  # by group of machines, with "" for those in none

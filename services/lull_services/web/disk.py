@@ -22,7 +22,9 @@ from lull_events.store.connection import StreamEntry
 from lull_formats.config import PoolSettings
 from lull_formats.durability import sync_folder
 from lull_formats.errors import InputError, excerpt
+from lull_services.storage import condition
 from lull_services.storage.archive import Archive
+from lull_services.storage.condition import Condition
 from lull_services.storage.folder import ServerFolder, WebSetup
 from lull_services.storage.sqlite import open_read_only
 
@@ -53,6 +55,9 @@ class Disk:
             transfer_quota_mb=whole.transfer_quota_mb,
             checkpoint_quota_mb=whole.checkpoint_quota_mb,
         )
+
+    def condition(self) -> Condition:
+        return condition.of(self._folder)
 
     def certificate(self) -> bytes:
         return self._folder.certificate.read_bytes()

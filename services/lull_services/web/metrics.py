@@ -22,9 +22,11 @@ from lull_events.model.records import PoolState, Status
 from lull_events.store import log, replication, views
 from lull_events.store.connection import Connection
 from lull_formats import classad
+from lull_formats.errors import LullError
 from lull_formats.pbs.usage import Query
 from lull_formats.start_times import has_start_time
 from lull_services.projections import accounting, pinning, statistics
+from lull_services.storage.condition import Condition
 from lull_services.storage.sqlite import is_complete, reading
 from lull_services.web.calls import Call
 from lull_services.web.pool_snapshot import tallies_by_user
@@ -58,6 +60,8 @@ def exposition(call: Call) -> Response:
     head = log.head(call.connection)
     reached = _positions(call.connection, head)
     families = list(_health(call.connection, head, reached, now_ms))
+    with suppress(OSError, LullError):
+        families += _condition(call.site.disk.condition())
     if view := views.read_stored_pool(call.connection):
         families += (*_queue(view.state, now_ms), *_machines(view, now_ms))
     # A view that is being rebuilt is left out, or its counters would seem to have been reset.
@@ -119,6 +123,18 @@ def _health(
         yield GaugeMetricFamily(metrics.REDIS_MEMORY, "Memory that Redis uses", stats.redis_bytes)
         meaning = "Redis's maxmemory, or else its machine's memory"
         yield GaugeMetricFamily(metrics.REDIS_LIMIT, meaning, stats.redis_limit_bytes)
+
+
+def _condition(server: Condition) -> Iterator[Metric]:
+    for name, meaning, value in (
+        (metrics.DISK_SIZE, "The size of the disk with the pool's folder", server.disk_size),
+        (metrics.DISK_FREE, "The room that is left on that disk", server.disk_free),
+        (metrics.BACKUP_TIME, "When the last sound timed backup was made, or 0", server.backup_s),
+        (metrics.BACKUP_INTERVAL, "Between timed backups, or 0", server.backup_interval_s),
+    ):
+        yield GaugeMetricFamily(name, meaning, value)
+    meaning = "When a certificate expires"
+    yield _gauge(metrics.CERTIFICATE_END, meaning, "certificate", server.certificate_ends_s)
 
 
 def _queue(state: PoolState, now_ms: int) -> Iterator[Metric]:

@@ -30,6 +30,7 @@ from lull.admin.pool.layout import (
     PoolLayout,
     Service,
 )
+from lull.admin.pool.timers import Timers
 from lull.client.user_folder import KEEPER_LOCK
 from lull_services.storage.folder import ServerFolder
 from lull_workers.system.linux import syscalls
@@ -55,6 +56,7 @@ class Keeper:
         self._liveness = (0.0, time.monotonic())  # the scheduler's last sign of life, and when seen
         self._maintain_at = time.monotonic() + _MAINTENANCE_S
         self._erase_at = 0.0
+        self._timers = Timers(folders)
 
     def run(self) -> None:
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -74,6 +76,8 @@ class Keeper:
                     self._ensure_running(service, command)
             if SCHEDULER not in resting:
                 self._check_scheduler()
+            if SCHEDULER in commands and SCHEDULER not in resting:
+                self._start_what_is_due()
             if layout.sharing and not layout.is_witness:
                 self._maintain()
             self._erase_replaced_folders()
@@ -123,6 +127,13 @@ class Keeper:
         self._children[service] = (child, time.monotonic())
         if service == SCHEDULER:
             self._liveness = (self._last_sign(), time.monotonic() + _FIRST_SIGN_S)
+
+    def _start_what_is_due(self) -> None:
+        try:
+            for service, command in self._timers.due():
+                self._ensure_running(service, command)
+        except (OSError, ValueError) as error:
+            logger.warning("cannot run the timers: %s", error)
 
     def _maintain(self) -> None:
         from lull.admin.server import new_server

@@ -116,6 +116,13 @@ def rehearse(
     return restored
 
 
+def verify(file: Path, scratch: Path) -> None:
+    """Checks every checksum and replays the log, in a new folder. Raises if the backup is bad."""
+    server = ServerFolder(Folders(scratch).server)
+    manifest = unpack(file, server, keeps_jobs_files=False)
+    _replay(Archive(server.archive), manifest.position)
+
+
 def _check_owner(home: UserFolder) -> None:
     """Refuses to restore as root into another account's home, which could not open the files."""
     nearest = next(path for path in (home.path, *home.path.parents) if path.exists())

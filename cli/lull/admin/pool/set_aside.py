@@ -26,24 +26,24 @@ logger = logging.getLogger(__name__)
 def move(folders: Folders) -> Path:
     """Moves the pool's folder aside, and returns its new path."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
-    kept = Path(tempfile.mkdtemp(dir=_home_of(folders), prefix=f"{_PREFIX}{stamp}-"))
+    kept = Path(tempfile.mkdtemp(dir=home_of(folders), prefix=f"{_PREFIX}{stamp}-"))
     (kept / NOTICE).write_text(_NOTICE_TEXT)
     return folders.root.rename(kept / folders.root.name)
 
 
 def erase_expired(present: Folders) -> None:
-    for notice in _home_of(present).glob(f"{_PREFIX}*/{NOTICE}"):
+    for notice in home_of(present).glob(f"{_PREFIX}*/{NOTICE}"):
         earlier = Folders(notice.with_name(present.root.name))
         with suppress(FileNotFoundError):
             is_due = time.time() > notice.stat().st_mtime + KEPT_DAYS * 86_400
             if is_due and earlier.redis.exists() and not running(earlier):
                 shutil.rmtree(earlier.redis)
                 logger.info("%s is deleted, with the environments in it", earlier.redis)
-    for left in _home_of(present).glob(f"{UNFINISHED}*/pool"):  # by a restore that was killed
+    for left in home_of(present).glob(f"{UNFINISHED}*/pool"):  # by a restore that was killed
         with suppress(FileNotFoundError):
             if time.time() > left.stat().st_mtime + KEPT_DAYS * 86_400:
                 shutil.rmtree(left.parent)
 
 
-def _home_of(folders: Folders) -> Path:
+def home_of(folders: Folders) -> Path:
     return folders.root.parents[0 if folders.root.name == LOCAL_POOL else 1]

@@ -1,0 +1,61 @@
+"""What a shared pool does by itself over the months."""
+
+import re
+import ssl
+import time
+import urllib.request
+
+import pytest
+
+from lull.admin.pool.layout import Folders, PoolLayout
+from lull.admin.pool.setup import administrator
+from tests.isolation import free_port
+from tests.programs import require_redis
+from tests.waiting import wait_until
+
+
+@pytest.fixture
+def root(site):
+    """The folder of a shared pool that has not been started."""
+    require_redis()
+    ports = ("--port", free_port(), "--web-port", free_port())
+    site.run("lull", "server", "init", "--host", "127.0.0.1", "--listen", "127.0.0.1", *ports)
+    return site.home / "named/lull"
+
+
+def run_with(site, root, settings=""):
+    with (root / "pool.conf").open("a") as file:
+        print(settings, file=file)
+    site.run("lull", "server", "run", "--detach")
+
+
+def metrics_of(site, root):
+    layout = PoolLayout.read(Folders(root))
+    token = layout.token(administrator())
+    request = urllib.request.Request(
+        f"{layout.web_url}/metrics", headers={"Authorization": f"Bearer {token.encode()}"}
+    )
+    trust = ssl.create_default_context(cadata=token.authority)
+    with urllib.request.urlopen(request, context=trust, timeout=30) as answer:
+        found = re.findall(r"(?m)^(lull_\S+) (\S+)$", answer.read().decode())
+    return {name: float(value) for name, value in found}
+
+
+def test_backups_are_made_checked_and_thinned_out(site, root):
+    (folder := site.home / "backups").mkdir()
+    old = [folder / f"lull-timed-2020010{day}-000000.tar" for day in range(1, 5)]
+    for file in (*old, by_hand := folder / "lull-20190101-000000.tar"):
+        file.touch()
+    run_with(site, root, "BACKUP_INTERVAL = 1")
+    wait_until(lambda: not old[1].exists())
+    assert by_hand.exists() and not old[0].exists()
+    assert "is sound" in site.run("lull", "restore", "--check", max(folder.glob("*.tar"))).stdout
+    now, shown = time.time(), metrics_of(site, root)
+    assert now - 600 < shown["lull_backup_time_seconds"] <= time.time()
+    assert 0 < shown["lull_disk_free_bytes"] < shown["lull_disk_size_bytes"]
+    assert (
+        89 < (shown['lull_certificate_end_time_seconds{certificate="server"}'] - now) / 86400 < 91
+    )
+
+    run_with(site, root, "BACKUP_DIR = /no/such/disk")
+    wait_until(lambda: "no folder /no/such/disk" in (root / "logs/backup.log").read_text())
