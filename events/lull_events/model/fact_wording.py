@@ -112,6 +112,8 @@ def details(fact: Fact) -> str:
             return zone
         case facts.ClockSet(by_ms):
             return f"by {by_ms / 1000:+.0f} s"
+        case facts.ServerRebooted(gap_ms):
+            return f"{gap_ms / 1000:.0f} s after the last fact"
         case facts.HalfLifeSet(seconds):
             return f"{seconds:g} s"
         case _:

@@ -372,6 +372,12 @@ class ClockSet(Tagged, frozen=True, tag="pool.clock_set"):
     by_ms: int
 
 
+class ServerRebooted(Tagged, frozen=True, tag="pool.rebooted"):
+    """The server's machine has booted, so nothing has measured the time since the last fact."""
+
+    gap_ms: int  # by the clock, which may have jumped ahead by up to this much
+
+
 class PinningVerified(Tagged, frozen=True, tag="pinning.verified"):
     """A pinning report about a machine that need not be in the pool."""
 
@@ -501,6 +507,7 @@ Fact: TypeAlias = (
     | ShareFact
     | TimeZoneSet
     | ClockSet
+    | ServerRebooted
     | PinningVerified
     | MemberFact
     | PoolRestored

@@ -286,6 +286,7 @@ class PoolState(Struct, dict=True):
     groups: dict[str, Account] = field(default_factory=dict)
     half_life_s: float = 86_400.0
     time_zone: str = "UTC"
+    reboot: tuple[int, int] | None = None  # its time and its gap, until the clock is next set
     last_attempt: int = 0  # of any job, in an earlier epoch
     members: Members = field(default_factory=Members)
     workflows: dict[int, WorkflowRecord] = field(default_factory=dict)

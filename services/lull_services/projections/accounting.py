@@ -1,11 +1,12 @@
 """One row for each attempt that ran, and sums of them by day and by month.
 
 An attempt waits in `unbilled` until its job has ended. Then all the job's attempts are billed on
-that day, so the rows of a day that is over never change.
+that day, so the rows of a day that is over never change, unless the clock was wrong.
 """
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import astuple, replace
@@ -14,8 +15,9 @@ from lull_events.model import facts, ids, keys
 from lull_formats.pbs.periods import is_last_of_month
 from lull_formats.pbs.usage import DIMENSIONS, Names, Query, Run, Total
 from lull_formats.pbs.writing import Filing, filings
-from lull_services.projections import unbilled
+from lull_services.projections import redating, unbilled
 from lull_services.projections.billing_day import Calendar
+from lull_services.projections.redating import Billed
 from lull_services.projections.unbilled import LONGEST_MS, Measured, whole_seconds
 from lull_services.state.apply import Step
 from lull_services.storage.sqlite import SqliteProjection
@@ -35,7 +37,6 @@ _SUMMARIES = {
     "daily": (("user", "group", "machine"), _DAY),
 }
 
-Billed = tuple[Filing, Run, bool]  # true for the attempt that counts as the job
 _Remainders = dict[tuple[str, str, int], tuple[int, ...]]  # the rows that a write changes
 
 
@@ -50,6 +51,7 @@ class Accounting(SqliteProjection):
         CREATE TABLE calendar (zone TEXT, latest_ms INTEGER, before_leap_ms INTEGER, day TEXT);
         INSERT INTO calendar VALUES {astuple(Calendar())};
         {unbilled.SCHEMA}
+        {redating.SCHEMA}
         CREATE TABLE remainders (
             user, "group", cpus, wall_ms, cpu_ms, lost_ms, since, PRIMARY KEY (user, "group", cpus)
         ) WITHOUT ROWID;
@@ -66,7 +68,41 @@ class Accounting(SqliteProjection):
 def record(database: sqlite3.Connection, steps: list[Step]) -> None:
     """Bill the jobs that these steps end."""
     calendar = Calendar(*database.execute("SELECT * FROM calendar").fetchone())
+    for is_jump, alike in groupby(steps, lambda s: isinstance(s.logged.fact, redating.ClockFact)):
+        if is_jump:
+            for step in alike:
+                calendar = _follow_jump(database, step.logged, calendar)
+        else:
+            _bill_steps(database, list(alike), calendar)
+    database.execute(
+        "UPDATE calendar SET (zone, latest_ms, before_leap_ms, day) = (?, ?, ?, ?)",
+        astuple(calendar),
+    )
+
+
+def _follow_jump(
+    database: sqlite3.Connection, logged: facts.Logged, calendar: Calendar
+) -> Calendar:
+    """If the jump corrects an earlier one, the bills since then move, and keep their serials."""
+    assert isinstance(logged.fact, redating.ClockFact)
+    if jump := redating.note_jump(database, logged.fact, logged.at_ms, calendar):
+        calendar = replace(jump.calendar, zone=calendar.zone)
+        rows = attempts(database, Query(), jump.serial, limit=-1)
+        doubted = redating.doubted_since(database, jump)
+        redating.note_misdated(database, logged.position, rows)
+        database.execute("DELETE FROM attempts WHERE serial > ?", (jump.serial,))
+        old = [(*row[1:], one.counts) for row, one in zip(rows, doubted, strict=True)]
+        _take_out_of_sums(database, old)
+        store(
+            database, list(redating.dated_anew([row[2] for row in rows], doubted, jump, calendar))
+        )
+    calendar.advance(logged.at_ms)
+    return calendar
+
+
+def _bill_steps(database: sqlite3.Connection, steps: list[Step], calendar: Calendar) -> None:
     billed: list[Billed] = []
+    times_ms: list[int] = []
     remainders: _Remainders = {}
     for step in steps:
         calendar.advance(step.logged.at_ms)
@@ -80,15 +116,14 @@ def record(database: sqlite3.Connection, steps: list[Step]) -> None:
             if step.cluster and after.starts and not before.is_over:
                 due = unbilled.follow(database, step.logged.fact, step.cluster, before, after)
                 billed += _bill(database, due, calendar, remainders) if due else ()
+        times_ms += [step.logged.at_ms] * (len(billed) - len(times_ms))
     database.executemany(
         "REPLACE INTO remainders VALUES (?, ?, ?, ?, ?, ?, ?)",
         [(*key, *row) for key, row in remainders.items()],
     )
     store(database, billed)
-    database.execute(
-        "UPDATE calendar SET (zone, latest_ms, before_leap_ms, day) = (?, ?, ?, ?)",
-        astuple(calendar),
-    )
+    if redating.doubts(database, steps[-1].logged.at_ms):
+        redating.note_bills(database, billed, times_ms)
 
 
 def _note_node(database: sqlite3.Connection, fact: facts.NodeAdvanced) -> None:
@@ -161,8 +196,27 @@ def store(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
         f"INSERT INTO attempts VALUES (NULL, {marks})",
         [(*filing, *astuple(run)) for filing, run, _ in billed],
     )
+    _add_to_sums(database, billed, 1)
+
+
+def _take_out_of_sums(database: sqlite3.Connection, billed: Sequence[Billed]) -> None:
+    """Call it once the attempts are deleted, since a peak is found again from those that stay."""
+    _add_to_sums(database, billed, -1)
+    for table, (names, period) in _SUMMARIES.items():
+        days = {(run.day[:period],) for _, run, _ in billed}
+        same = " AND ".join(f'"{name}" = {table}."{name}"' for name in names)
+        rest = f"FROM attempts WHERE day BETWEEN ?1 AND ?1 || '-31' AND {same}"
+        peak = f"(SELECT coalesce(max({_PEAK}), 0) {rest})"
+        database.executemany(
+            f"UPDATE {table} SET {_PEAK} = {peak} WHERE day = ?1 AND {_PEAK}", days
+        )
+        empty = f"NOT ({' OR '.join(_SUMS)})"
+        database.executemany(f"DELETE FROM {table} WHERE day = ? AND {empty}", days)
+
+
+def _add_to_sums(database: sqlite3.Connection, billed: Sequence[Billed], sign: int) -> None:
     added = ", ".join(
-        f"{n} = max({n}, excluded.{n})" if n == _PEAK else f"{n} = {n} + excluded.{n}"
+        f"{n} = max({n}, excluded.{n})" if n == _PEAK else f"{n} = {n} + {sign} * excluded.{n}"
         for n in _SUMS
     )
     alike: dict[tuple[str, ...], tuple[Run, list[tuple[int, ...]]]] = {}

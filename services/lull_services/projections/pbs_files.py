@@ -21,12 +21,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lull_events.host.files import write_private
+from lull_events.host.files import replace_file, write_private
 from lull_formats.errors import LullError
 from lull_formats.pbs import files
-from lull_formats.pbs.usage import Query
-from lull_formats.pbs.writing import record
-from lull_services.projections import accounting
+from lull_formats.pbs.usage import Query, Run
+from lull_formats.pbs.writing import Filing, record
+from lull_services.projections import accounting, redating
 from lull_services.storage.epoch import Epoch
 from lull_services.storage.error_log import ErrorLog
 from lull_services.storage.sqlite import is_complete, reading
@@ -47,6 +47,7 @@ class _Bookmark(Struct, frozen=True, omit_defaults=True):
     size: int = 0
     epoch: str = ""
     others: dict[str, int] = {}  # the serial numbers at which other epochs have stopped
+    corrected: int = 0  # the position of the last correction of the clock that the files follow
 
 
 class PbsFiles:
@@ -87,10 +88,13 @@ class PbsFiles:
             return False
         mark = self._bookmark()
         with reading(self._database) as database:
+            database.execute("BEGIN")  # so that no correction falls between two queries
             if mark is None or mark.epoch != self._epoch.id:
                 if not is_complete(database):
                     return False
                 mark = self._take_over(mark or _Bookmark(), database)
+            if misdated := redating.misdated_after(database, mark.corrected):
+                mark = self._take_out(mark, misdated, redating.last_correction(database))
             page = accounting.attempts(database, Query(), mark.serial, _PAGE)
             places = accounting.places_of(database, [run.job for _, _, run in page])
         billed = self._already_billed() if page else set()
@@ -104,6 +108,32 @@ class PbsFiles:
             self._save(mark := replace(mark, serial=rows[-1][0], file="", size=0))
         return len(page) == _PAGE
 
+    def _take_out(
+        self, mark: _Bookmark, misdated: list[tuple[int, Filing, Run]], corrected: int
+    ) -> _Bookmark:
+        """Deletes the records that a wrong clock has dated, and goes back to write them again."""
+        self._cut_torn_append(mark)
+        self._save(mark := replace(mark, file="", size=0))
+        wrong: dict[str, set[bytes]] = {}
+        for _, filing, run in misdated:
+            line = record(run, filing, self._server).encode()
+            wrong.setdefault(run.day.replace("-", ""), set()).add(line)
+        for name, lines in wrong.items():
+            with suppress(FileNotFoundError):
+                mode = (path := self._folder / name).stat().st_mode & 0o777
+                kept = [one for one in path.read_bytes().splitlines(True) if one not in lines]
+                if kept:
+                    replace_file(path, b"".join(kept), mode)
+                else:
+                    path.unlink()
+        serial = min(mark.serial, min(row[0] for row in misdated) - 1)
+        self._save(mark := replace(mark, serial=serial, corrected=corrected))
+        return mark
+
+    def _cut_torn_append(self, mark: _Bookmark) -> None:
+        if mark.file and (torn := self._folder / mark.file).exists():
+            os.truncate(torn, min(mark.size, torn.stat().st_size))
+
     def _bookmark(self) -> _Bookmark | None:
         """Read the bookmark. None if the folder has PBS files but no valid bookmark."""
         try:
@@ -113,8 +143,7 @@ class PbsFiles:
 
     def _take_over(self, mark: _Bookmark, database: sqlite3.Connection) -> _Bookmark:
         """Adopts a folder whose bookmark is missing or from another epoch."""
-        if mark.file and (torn := self._folder / mark.file).exists():
-            os.truncate(torn, min(mark.size, torn.stat().st_size))
+        self._cut_torn_append(mark)
         serial = mark.others.get(self._epoch.id, min(mark.serial, self._epoch.restored_rows))
         suffix = f".{self._server}"
         others, billed = mark.others | {mark.epoch: mark.serial}, self._already_billed()
@@ -127,7 +156,9 @@ class PbsFiles:
         billed.difference_update(job for (job,) in passed)
         billed.update([place for job, place in self._listed_places() if job in billed])
         write_private(self._folder / _BILLED, msgspec.json.encode(sorted(billed)))
-        self._save(taken := _Bookmark(serial, epoch=self._epoch.id, others=others))
+        corrected = redating.last_correction(database)
+        taken = _Bookmark(serial, epoch=self._epoch.id, others=others, corrected=corrected)
+        self._save(taken)
         return taken
 
     def _list_places(self, places: dict[str, str | None]) -> None:

@@ -326,6 +326,9 @@ class Scheduler:
         """Records a jump of the clock. Call it before anything else is given the new time."""
         self._record([facts.ClockSet(by_ms)], now)
 
+    def machine_has_rebooted(self, gap_ms: int, now: Now) -> None:
+        self._record([facts.ServerRebooted(gap_ms)], now)
+
     def tick(self, now: Now) -> None:
         """Applies the rules that depend on time. Call it about once a second."""
         for part in reversed(self._parts):

@@ -122,7 +122,10 @@ def apply(state: PoolState, logged: Logged) -> Step:
             state.time_zone = zone
             return Step(logged)
         case facts.ClockSet(by_ms):
-            clock_shift.move(state, by_ms)
+            clock_shift.move(state, by_ms, at_ms)
+            return Step(logged)
+        case facts.ServerRebooted(gap_ms):
+            state.reboot = (at_ms, gap_ms)
             return Step(logged)
         case facts.PinningVerified() | facts.ChoresBilled():
             return Step(logged)

@@ -1,7 +1,8 @@
 """How setting the server's clock changes the pool's state. It is a part of `state.apply`.
 
 Every timestamp moves with the clock, so no duration changes: charged time, an owner's absence, a
-job's age, the time until a deadline.
+job's age, the time until a deadline. If the jump corrects a clock that was ahead since the
+machine booted, the timestamps from before the boot were right, and stay.
 """
 
 from typing import TypeVar
@@ -38,31 +39,41 @@ TIMESTAMPS: dict[type, tuple[str, ...]] = {
     MachineRecord: ("changed_ms", "away_since_ms"),
 }
 
+LEAST_ERROR_MS = 60_000  # a smaller jump is drift
+CORRECTED_WITHIN_MS = 7 * 86_400_000  # after that, a jump or a boot's time is taken to be right
+
 _Key = TypeVar("_Key")
 _Record = TypeVar("_Record", bound=Struct)
 
 
-def move(state: PoolState, by_ms: int) -> None:
-    _move_all(state.users, by_ms)
-    _move_all(state.groups, by_ms)
-    _move_all(state.clusters, by_ms)
-    _move_all(state.jobs, by_ms)
+def corrects_boot(by_ms: int, gap_ms: int, age_ms: int) -> bool:
+    """Whether a jump takes back some of the gap of a reboot that is that old."""
+    return LEAST_ERROR_MS <= -by_ms <= gap_ms and age_ms <= CORRECTED_WITHIN_MS
+
+
+def move(state: PoolState, by_ms: int, at_ms: int) -> None:
+    booted_ms, gap_ms = state.reboot or (0, 0)
+    since_ms = booted_ms if corrects_boot(by_ms, gap_ms, at_ms - by_ms - booted_ms) else None
+    state.reboot = (booted_ms + by_ms, gap_ms) if gap_ms and abs(by_ms) < LEAST_ERROR_MS else None
+
+    def moved(record: _Record) -> _Record:
+        changes = {}
+        for name in record.__struct_fields__:
+            value = getattr(record, name)
+            if name in TIMESTAMPS[type(record)] and value:
+                changes[name] = value + by_ms if since_ms is None or value >= since_ms else value
+            elif type(value) in TIMESTAMPS:
+                changes[name] = moved(value)
+        return replace(record, **changes) if changes else record
+
+    def move_all(records: dict[_Key, _Record]) -> None:
+        records.update({key: moved(record) for key, record in records.items()})
+
+    move_all(state.users)
+    move_all(state.groups)
+    move_all(state.clusters)
+    move_all(state.jobs)
     for cluster, alike in state.alike.items():
-        state.alike[cluster] = [(first, stop, _moved(job, by_ms)) for first, stop, job in alike]
-    _move_all(state.machines, by_ms)
-    _move_all(state.members.invitations, by_ms)
-
-
-def _move_all(records: dict[_Key, _Record], by_ms: int) -> None:
-    records.update({key: _moved(record, by_ms) for key, record in records.items()})
-
-
-def _moved(record: _Record, by_ms: int) -> _Record:
-    changes = {}
-    for name in record.__struct_fields__:
-        value = getattr(record, name)
-        if name in TIMESTAMPS[type(record)] and value:
-            changes[name] = value + by_ms
-        elif type(value) in TIMESTAMPS:
-            changes[name] = _moved(value, by_ms)
-    return replace(record, **changes) if changes else record
+        state.alike[cluster] = [(first, stop, moved(job)) for first, stop, job in alike]
+    move_all(state.machines)
+    move_all(state.members.invitations)

@@ -35,6 +35,7 @@ class ServerFolder:
         self.high_water = path / "high-water"
         self.members = path / "members.json"
         self.epoch = path / "epoch.json"
+        self.clock = path / "clock.json"  # how the clock stood when the scheduler last ran here
         self.backups = path / "backups.json"  # when the timer last tried, and last succeeded
         self.outbox = path / "mail.sqlite"
         self.history = path / "history.sqlite"

@@ -1,11 +1,12 @@
 """Setting the server's clock changes no span of time."""
 
 import pytest
+from msgspec.structs import astuple
 
 from lull_events.model import facts, requests
 from lull_events.store import views
 from lull_services.projections.queue import QueueView
-from lull_services.scheduler.io import service
+from lull_services.scheduler.io import clock_watch, service
 from lull_services.state.clock_shift import TIMESTAMPS
 from tests.services import in_memory_pool as pool_module
 from tests.services.in_memory_pool import replayed
@@ -81,8 +82,36 @@ def test_the_scheduler_records_a_jump_once_and_the_view_follows(server, monkeypa
         one.fact for page in server.snapshots.archive.pages(server.connection) for one in page
     ]
     (jumped,) = [fact for fact in recorded if isinstance(fact, facts.ClockSet)]
-    assert jumped.by_ms == pytest.approx(MONTH_MS, abs=service.LEAST_JUMP_MS)
+    assert jumped.by_ms == pytest.approx(MONTH_MS, abs=clock_watch.LEAST_JUMP_MS)
     follower.advance(0)
     shown, state = views.read_pool(server.connection).state, server.state
     assert (shown.clusters, shown.jobs) == (state.clusters, state.jobs)
     assert shown.machines == state.machines
+
+
+@pytest.mark.parametrize(
+    ("by_ms", "reboots", "kind"),
+    [
+        (MONTH_MS, False, facts.ClockSet),
+        (-MONTH_MS, False, facts.ClockSet),
+        (-MONTH_MS, True, facts.ClockSet),
+        (MONTH_MS, True, facts.ServerRebooted),
+    ],
+)
+def test_a_jump_while_the_server_is_down_is_recorded_once(
+    server, monkeypatch, tmp_path, by_ms, reboots, kind
+):
+    server.submit()
+    right = service._now
+    monkeypatch.setattr(service, "_now", lambda: right()._replace(wall_ms=right()[0] + by_ms))
+    if reboots:
+        (tmp_path / "boot").write_text("another")
+        monkeypatch.setattr(clock_watch, "_BOOT_ID", tmp_path / "boot")
+    server.restart()
+    server.loop._clock.look(service._now(), server.state.position)  # and dies before its commit
+    for _ in range(2):
+        server.restart()
+        server.submit()
+    [found] = [f for f in server.facts() if isinstance(f, facts.ClockSet | facts.ServerRebooted)]
+    assert type(found) is kind
+    assert astuple(found)[0] == pytest.approx(by_ms, abs=60_000)

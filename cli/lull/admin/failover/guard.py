@@ -162,6 +162,7 @@ class Guard:
         self._redis.close()
         self._stop_services()
         if role == "follow":
+            self._folder.clock.unlink(missing_ok=True)  # the log now follows another's clock
             self._redis.follow(own.record.active)
             self._service.takes_files.set()
         return None

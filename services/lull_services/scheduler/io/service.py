@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from threading import Thread
 
-from lull_events.model import requests
+from lull_events.model import keys, requests
 from lull_events.model.access import Principal
-from lull_events.model.facts import AboutMembers
+from lull_events.model.facts import AboutMembers, ClockSet, ServerRebooted
 from lull_events.model.orders import Order, QueueAhead, StartJob
 from lull_events.store import log
 from lull_events.store.commit import ENTRIES_PER_INBOX, Batch, Fenced, InboxEntry, Store
@@ -23,6 +23,7 @@ from lull_services.scheduler.io import flood_guard, turns
 from lull_services.scheduler.io.acl_sync import AclSync
 from lull_services.scheduler.io.celery_messages import CeleryMessages
 from lull_services.scheduler.io.claims import Claims
+from lull_services.scheduler.io.clock_watch import ClockWatch
 from lull_services.scheduler.io.server_stats import ServerStatsWriter
 from lull_services.scheduler.io.unix_groups import unix_groups
 from lull_services.scheduler.part import Now, TimeIsUp
@@ -38,7 +39,6 @@ MATCHING_S = 0.1  # after this the inboxes are read again, however slow a user's
 EXPLAINING_S = 0.5  # for all the questions of a batch together, and again for its submissions
 FACTS_PER_SNAPSHOT = 20_000
 RECORDS_SAVED_IN_TURN = 2000  # a larger snapshot is written by a thread
-LEAST_JUMP_MS = 5000
 REQUEST_BYTES_PER_BATCH = 4 * 2**20
 ORDER_BYTES_PER_BATCH = 8 * 2**20
 
@@ -49,11 +49,6 @@ logger = logging.getLogger(__name__)
 
 def _now() -> Now:
     return Now(time.time_ns() // 10**6, time.monotonic_ns() // 10**6)
-
-
-def _booted_ms(now: Now) -> int:
-    """The wall time of the boot. Setting the clock changes it, and sleeping does not."""
-    return now.wall_ms - time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
 
 
 def serve(folder: ServerFolder, show_alive: Callable[[], None]) -> None:
@@ -100,7 +95,7 @@ class Loop:
         self._parsing = turns.Parsing()
         self._suspects = 0  # entries to be taken one at a time, since one of them broke a batch
         self._stats = ServerStatsWriter(store.connection)
-        self._booted_ms = _booted_ms(_now())
+        self._clock_file = ServerFolder(snapshots.archive.folder.parent).clock
         store.listen()
         self._recover()
 
@@ -122,6 +117,9 @@ class Loop:
         if self._recorder:
             self._recorder.note_members(state.members)
             self._recorder.note_committed(state)
+        last = connection.read_stream(keys.LOG, max(state.position - 1, 0), 1)
+        last_ms = sum(one.at_ms for one in log.decode_page(last, state.position - 1))
+        self._clock = ClockWatch(self._clock_file, state.position, last_ms)
         self.scheduler = Scheduler(
             state, self._store.environments(), self._settings, _now(), unix_groups
         )
@@ -181,9 +179,11 @@ class Loop:
 
     def _decide_and_commit(self, entries: list[InboxEntry]) -> None:
         now = _now()
-        booted_ms = _booted_ms(now)
-        if abs(booted_ms - self._booted_ms) >= LEAST_JUMP_MS:
-            self.scheduler.clock_was_set(booted_ms - self._booted_ms, now)
+        match self._clock.look(now, self.scheduler.state.position):
+            case ClockSet(by_ms):
+                self.scheduler.clock_was_set(by_ms, now)
+            case ServerRebooted(gap_ms):
+                self.scheduler.machine_has_rebooted(gap_ms, now)
         self._handle(entries, now, self._budget(EXPLAINING_S))
         if time.monotonic() >= self._tick_at:
             self.scheduler.tick(now)
@@ -201,7 +201,6 @@ class Loop:
             self._store.commit(batch, entries, list(self._fitting_messages(orders)))
         if self._recorder:
             self._recorder.note_committed(self.scheduler.state)
-        self._booted_ms = booted_ms
         self._stats.note_committed(entries)
 
     def _fitting_messages(self, orders: list[tuple[str, Order]]) -> Iterator[tuple[str, str]]:
