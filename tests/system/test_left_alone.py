@@ -4,14 +4,21 @@ import re
 import ssl
 import time
 import urllib.request
+from itertools import chain
 
 import pytest
 
-from lull.admin.pool.layout import Folders, PoolLayout
-from lull.admin.pool.setup import administrator
+from lull.admin.pool.layout import VIEWER, Folders, PoolLayout
+from lull_events.store import log
+from lull_events.store.connection import Connection
+from lull_services.state.apply import apply
+from lull_services.storage.folder import ServerFolder
+from lull_services.storage.snapshots import Snapshots
 from tests.isolation import free_port
 from tests.programs import require_redis
 from tests.waiting import wait_until
+
+LISTS = ("condor_q", "condor_history")
 
 
 @pytest.fixture
@@ -31,9 +38,9 @@ def run_with(site, root, settings=""):
 
 def metrics_of(site, root):
     layout = PoolLayout.read(Folders(root))
-    token = layout.token(administrator())
+    token = layout.token(VIEWER)
     request = urllib.request.Request(
-        f"{layout.web_url}/metrics", headers={"Authorization": f"Bearer {token.encode()}"}
+        f"{layout.web_url}/metrics", headers={"Authorization": f"Bearer {token.principal}:{token.secret}"}
     )
     trust = ssl.create_default_context(cadata=token.authority)
     with urllib.request.urlopen(request, context=trust, timeout=30) as answer:
@@ -59,3 +66,35 @@ def test_backups_are_made_checked_and_thinned_out(site, root):
 
     run_with(site, root, "BACKUP_DIR = /no/such/disk")
     wait_until(lambda: "no folder /no/such/disk" in (root / "logs/backup.log").read_text())
+
+
+def test_a_trimmed_log_is_replayed_and_restored(site, root):
+    def submit():
+        site.run("condor_submit", "executable=/bin/true", "/dev/null", "-queue", "2")
+
+    def shown():
+        return [site.run(name, "-af", "ClusterId", "ProcId").stdout for name in LISTS]
+
+    run_with(site, root)
+    server = ServerFolder(root / "server")
+    snapshots = Snapshots.of(server)
+    with Connection(server.token()) as redis:
+        for cluster in (1, 2, 3):
+            submit(), submit()
+            site.run("condor_rm", 2 * cluster)
+            snapshots.archive.copy_from(redis, log.head(redis) - 1)
+        state = snapshots.load(redis)
+        for logged in chain.from_iterable(snapshots.archive.pages(redis)):
+            apply(state, logged)
+        snapshots.save(state, redis)
+    before = shown()
+    run_with(site, root, "LOG_RETENTION_DAYS = 0.000001")
+    wait_until(lambda: len(snapshots.archive.segments()) == 1)
+    wait_until(lambda: site.events()[0]["id"] == snapshots.archive.start() + 1 > 1)
+    site.run("lull", "replay")
+    assert shown() == before and all(before)
+    site.run("lull", "backup", file := site.folder / "backup.tar")
+    site.run("lull", "down")
+    site.run("lull", "restore", file)
+    run_with(site, root)
+    assert shown() == before

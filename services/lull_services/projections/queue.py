@@ -22,6 +22,7 @@ from lull_events.store.cluster_views import Totals
 from lull_events.store.connection import Argument, Command, Connection, PoolDown
 from lull_formats.table import Span
 from lull_services.state.apply import Step
+from lull_services.storage.base import Base
 
 GRAPH_KEPT_MS = 86_400_000  # after its workflow has ended
 _MOST_CELLS_REWRITTEN = 10_000  # for an edit
@@ -103,6 +104,20 @@ class QueueView:
         hashes = (keys.CLUSTERS, keys.PROCS, keys.JOBS, keys.MACHINES, keys.ALIKE, keys.EDITS)
         views.reset_progress(connection, self._progress, 0, *hashes, keys.USER_TOTALS, keys.TOTALS)
         self._tally = None
+
+    def load_base(self, connection: Connection, base: Base) -> None:
+        tally = _Tally(state := base.state())
+        everything = _Changed(
+            dict(state.clusters),
+            dict(state.procs),
+            {name: coarse.job(job, state) for name, job in state.jobs.items()},
+            {name: machine.for_members() for name, machine in state.machines.items()},
+            dict(state.alike),
+            {},
+            tally.of_users(cluster.owner for cluster in state.clusters.values()),
+            tally.totals(state),
+        )
+        self.write(connection, state.position, [*map(Step, base.workflow_facts())], everything)
 
     def select(self, state: PoolState, steps: list[Step]) -> _Changed:
         jobs = {job.id for step in steps for (_, job), count in step.counted() if count == 1}

@@ -38,6 +38,12 @@ def record(database: sqlite3.Connection, steps: list[Step]) -> None:
     database.executemany("INSERT INTO happenings VALUES (?, ?, ?, ?)", rows)
 
 
+def forget(database: sqlite3.Connection, up_to: int) -> None:
+    """Deletes old facts, since a job's pauses show when an owner was at their desk."""
+    database.execute("PRAGMA secure_delete = ON")
+    database.execute("DELETE FROM happenings WHERE position <= ?", (up_to,))
+
+
 def read(database: sqlite3.Connection, cluster: int, proc: int) -> list[Logged]:
     """Read the facts about a job after its submission, in order."""
     rows = database.execute(

@@ -7,6 +7,7 @@ import gzip
 import hashlib
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from lull_events.model.facts import Logged
 from lull_events.store import log
 from lull_events.store.connection import Connection, StreamEntry, position_of
 from lull_events.store.log import LogDamaged
+from lull_services.storage.base import Base
 
 FACTS_PER_SEGMENT = 20_000
 _BYTES_PER_SEGMENT = 32 * 2**20
@@ -59,13 +61,31 @@ class Archive(NamedTuple):
         paths = sorted(self.folder.glob(f"{'[0-9]' * 16}-{'[0-9]' * 16}.segment"))
         return [Segment(int(path.stem[:16]), int(path.stem[17:]), path) for path in paths]
 
+    def base(self) -> AbstractContextManager[Base]:
+        return Base.opened(self.folder)
+
+    def start(self) -> int:
+        """The position after which the log begins. It is 0 unless retention has deleted facts."""
+        with self.base() as base:
+            return base.position
+
+    def has_facts_after(self, position: int) -> bool:
+        """Reads the base only if it must, so a damaged one stops no view that is up to date."""
+        return position >= self.end() or position >= self.start()
+
     def end(self) -> int:
         return max((segment.last for segment in self.segments()), default=0)
 
     def damage(self) -> Iterator[str]:
         """Read every segment, and describe each one that is missing or damaged."""
-        expected = 1
-        for segment in self.segments():
+        try:
+            with self.base() as base:
+                base.check()
+        except LogDamaged as error:
+            yield str(error)
+            return
+        expected = base.position + 1
+        for segment in (one for one in self.segments() if one.last > base.position):
             if segment.first != expected:
                 yield str(self._missing(expected))
             expected = segment.last + 1

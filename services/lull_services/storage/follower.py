@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from threading import Thread
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar, runtime_checkable
 
 from lull_events.model import keys
 from lull_events.model.records import PoolState
@@ -16,6 +16,7 @@ from lull_events.store import log
 from lull_events.store.connection import Connection
 from lull_services.state.apply import Step, apply
 from lull_services.storage import high_water, log_reader
+from lull_services.storage.base import Base
 from lull_services.storage.error_log import ErrorLog
 from lull_services.storage.folder import ServerFolder
 from lull_services.storage.log_reader import LogReader, Subscription
@@ -51,6 +52,14 @@ class Projection(Protocol[_Selected]):
         self, connection: Connection, position: int, steps: list[Step], selected: _Selected
     ) -> None:
         """Store the result of the steps together with the position, in one transaction."""
+
+
+@runtime_checkable
+class View(Protocol):
+    """A projection that holds something of every fact. The others skip what has been deleted."""
+
+    def load_base(self, connection: Connection, base: Base) -> None:
+        """Store what the facts up to the base have led to, right after `clear`."""
 
 
 def follow_all_forever(projections: Sequence[Projection[Any]], folder: ServerFolder) -> NoReturn:
@@ -108,19 +117,28 @@ class Follower:
         return self._keep_up(self._subscription, timeout_s)
 
     def _starting_position(self) -> int:
-        """The stored position, or 0 after clearing a projection that has to be rebuilt."""
+        """The stored position, or the log's start for a projection that has to be rebuilt."""
         connection, replay_key = self._connection, keys.replay(self._projection.name)
+        archive, projection = self._reader.snapshots.archive, self._projection
         if not connection.call("EXISTS", replay_key):
             position = self._projection.stored_position(connection)
             if position is not None and position <= log.head(connection):
-                return position
-        self._projection.clear(connection)
+                if archive.has_facts_after(position):
+                    return position
+                if not isinstance(projection, View):
+                    return archive.start()
+        with archive.base() as base:
+            projection.clear(connection)
+            if base.position and isinstance(projection, View):
+                projection.load_base(connection, base)
         connection.call("DEL", replay_key)
-        return 0
+        return base.position
 
     def _load_state(self) -> PoolState:
         snapshots = self._reader.snapshots
         state = snapshots.load(self._connection, at_most=self._position)
+        if state.position > self._position:
+            raise log.LogDamaged("the log's base has just moved, so the view starts from there.")
         for page in snapshots.archive.pages(self._connection, state.position):
             for logged in page[: self._position - state.position]:
                 apply(state, logged)

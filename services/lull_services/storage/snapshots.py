@@ -54,7 +54,7 @@ class Snapshots:
             old.unlink()
 
     def load(self, connection: Connection, at_most: int | None = None) -> PoolState:
-        """Return the latest valid snapshot at or before `at_most`, or else the empty state."""
+        """Return the latest valid snapshot at or before `at_most`, or else the log's base."""
         for path in self._newest_first():
             position = int(path.stem)
             if at_most is not None and position > at_most:
@@ -67,10 +67,17 @@ class Snapshots:
                 with suppress(msgspec.DecodeError):  # written by another version
                     return msgspec.json.decode(body, type=PoolState)
             logger.warning("%s is damaged or belongs to another log, and is skipped", path)
-        return PoolState()
+        with self.archive.base() as base:
+            return base.state()
 
     def positions(self) -> list[int]:
         return [int(path.stem) for path in self._newest_first()]
+
+    def newest_s(self) -> float:
+        """When the latest snapshot was written, or 0."""
+        with suppress(IndexError, FileNotFoundError):
+            return self._newest_first()[0].stat().st_mtime
+        return 0
 
     def is_intact(self, position: int, connection: Connection) -> bool:
         path = self._folder / f"{position:016}.snapshot"

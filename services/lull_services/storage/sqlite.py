@@ -3,6 +3,7 @@
 import logging
 import re
 import sqlite3
+import tempfile
 import time
 import zlib
 from abc import ABC, abstractmethod
@@ -15,6 +16,7 @@ from lull_events.model.records import PoolState
 from lull_events.store import log, views
 from lull_events.store.connection import Connection, PoolDown
 from lull_services.state.apply import Step
+from lull_services.storage.base import Base
 
 CHECK_S = 3600  # between integrity checks; damage need not change a file's timestamps
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -63,6 +65,32 @@ def is_intact(path: Path, tables: Collection[str] = ()) -> bool:
 def discard(path: Path) -> None:
     for suffix in ("", "-wal", "-shm"):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def fill_from(database: sqlite3.Connection, base: Base, view: str, scratch: Path) -> None:
+    """Copies a view's rows out of the base, in a transaction that the caller commits.
+
+    Columns are matched by name, since the base may be older than the schema.
+    """
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="base-") as folder:
+        if not base.extract(view, path := Path(folder, "view")):
+            return
+        with closing(open_read_only(path)) as old:
+            tables = old.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            for (table,) in tables.fetchall():
+                if shared := sorted(_columns(old, table) & _columns(database, table)):
+                    names, marks = ", ".join(shared), ", ".join("?" * len(shared))
+                    database.execute(f"DELETE FROM {table}")
+                    database.executemany(
+                        f"INSERT INTO {table} ({names}) VALUES ({marks})",
+                        old.execute(f"SELECT {names} FROM {table}"),
+                    )
+
+
+def _columns(database: sqlite3.Connection, table: str) -> set[str]:
+    return {
+        f'"{n}"' for (n,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))
+    }
 
 
 class SqliteProjection(ABC):
@@ -141,6 +169,13 @@ class SqliteProjection(ABC):
             begun = (self._version, log.head(connection))
             database.execute("INSERT INTO progress VALUES (0, ?, ?)", begun)
         self._last_status, self._check_at = self._status(), time.monotonic() + CHECK_S
+
+    def load_base(self, connection: Connection, base: Base) -> None:
+        with self._open() as database:
+            fill_from(database, base, self.name, self._path.parent)
+            database.execute("UPDATE progress SET position = ?", (base.position,))
+        self._last_status = self._status()
+        connection.call(*views.mark_progress(self._progress, base.position))
 
     def select(self, state: PoolState, steps: list[Step]) -> None:
         return None  # the steps are enough

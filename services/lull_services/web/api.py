@@ -7,6 +7,7 @@ from starlette.responses import Response
 from lull_events.model import keys
 from lull_events.model.access import Principal
 from lull_events.store import log, views
+from lull_events.store.connection import position_of
 from lull_formats.pbs.usage import DIMENSIONS, Query, Run
 from lull_services.projections import accounting, pinning
 from lull_services.projections.history import read_description, read_history
@@ -64,8 +65,8 @@ def _as_seen_by(caller: Principal, run: Run) -> Run:
 def archived(call: Call) -> Response:
     """A page of the part of the log that has left Redis."""
     _check_administrator(call)
-    after = call.number("after") or 0
-    return as_json(log.decode_page(call.site.disk.archived(after), after))
+    entries = call.site.disk.archived(call.number("after") or 0)
+    return as_json(log.decode_page(entries, position_of(entries[0][0]) - 1))
 
 
 def archive_damage(call: Call) -> Response:

@@ -96,7 +96,9 @@ class Disk:
             self._views.popitem()[1].close()
 
     def archived(self, after: int) -> list[StreamEntry]:
-        return Archive(self._folder.archive).entries(after)
+        """The next page that retention has left."""
+        archive = Archive(self._folder.archive)
+        return archive.entries(max(after, archive.start()))
 
     def archive_damage(self) -> list[str]:
         return list(Archive(self._folder.archive).damage())

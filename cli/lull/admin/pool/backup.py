@@ -29,7 +29,8 @@ from lull_formats.config.published import layers_of
 from lull_formats.durability import sync_folder
 from lull_formats.errors import LullError
 from lull_formats.table import Table
-from lull_services.storage import epoch, high_water
+from lull_services.projections.retention import archive_locked
+from lull_services.storage import base, epoch, high_water
 from lull_services.storage.archive import Archive
 from lull_services.storage.epoch import Epoch
 from lull_services.storage.folder import ServerFolder
@@ -115,7 +116,10 @@ def salvage(folders: Folders, target: Path) -> Manifest:
 
 def _write(folders: Folders, layout: PoolLayout, redis: Connection, target: Path) -> Manifest:
     server = ServerFolder(folders.server)
-    with tempfile.TemporaryDirectory(dir=folders.root, prefix="backup-") as scratch:
+    with (
+        archive_locked(server),
+        tempfile.TemporaryDirectory(dir=folders.root, prefix="backup-") as scratch,
+    ):
         newest, flat = redis.transaction(
             [("XREVRANGE", keys.LOG, "+", "-", "COUNT", 1), ("HGETALL", keys.ENVIRONMENTS)]
         )
@@ -128,6 +132,7 @@ def _write(folders: Folders, layout: PoolLayout, redis: Connection, target: Path
         )
         whole = _whole_log(redis, Archive(server.archive), Archive(Path(scratch)), head)
         files = {f"archive/{segment.path.name}": segment.path for segment in whole.segments()}
+        files[f"archive/{base.NAME}"] = server.archive / base.NAME
         for name, layers in _config_layers(layout).items():
             files[f"{CONFIG}/{name}"] = _with_includes(layout, layers, Path(scratch))
         files |= {path.name: path for path in (server.authority, server.authority_key)}

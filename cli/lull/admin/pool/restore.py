@@ -42,6 +42,7 @@ from lull_services.storage import epoch, high_water
 from lull_services.storage.archive import Archive
 from lull_services.storage.folder import ServerFolder
 from lull_services.storage.snapshots import Snapshots
+from lull_services.storage.sqlite import fill_from
 from lull_workers.system import rights
 
 
@@ -179,9 +180,11 @@ def _token_names(state: PoolState) -> set[str]:
 
 def _replay(archive: Archive, head: int) -> tuple[PoolState, int]:
     """Applies the whole log, and returns the state and the number of accounting rows."""
-    state = PoolState()
     with closing(sqlite3.connect("")) as database:  # a temporary file
         database.executescript(accounting.Accounting.schema)
+        with archive.base() as base:
+            state = base.state()
+            fill_from(database, base, accounting.Accounting.name, archive.folder.parent)
         try:
             while state.position < head:
                 page = log.decode_page(archive.entries(state.position), state.position)

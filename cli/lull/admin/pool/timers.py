@@ -11,13 +11,15 @@ from lull_services.storage.folder import ServerFolder
 from lull_workers.base.entry_points import command_for
 
 BACKUP = Service("backup", "backup")
+RETENTION = Service("retention", "retention")
 _LOOK_S = 5.0
+_RETENTION_S = 3600.0
 
 
 class Timers:
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
-        self._look_at = time.monotonic() + _LOOK_S
+        self._look_at = self._trim_at = time.monotonic() + _LOOK_S
 
     def due(self) -> Iterator[tuple[Service, list[str]]]:
         if time.monotonic() < self._look_at:
@@ -29,3 +31,6 @@ class Timers:
             backup_times.write(server, replace(times, tried_s=now_s))
             if times.tried_s:  # a new pool has nothing to lose yet
                 yield BACKUP, command_for("lull.admin.pool.timed_backup", str(self._folders.root))
+        if settings.upkeep.retention_days and time.monotonic() >= self._trim_at:
+            self._trim_at = time.monotonic() + _RETENTION_S
+            yield RETENTION, command_for("lull_services.projections.retention", str(server.path))

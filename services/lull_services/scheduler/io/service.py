@@ -17,6 +17,7 @@ from lull_events.store.connection import NotAllowed, PoolDown, RedisRefused, cou
 from lull_events.store.feed import Answer
 from lull_events.store.staging import StagingStore
 from lull_formats.config import PoolSettings
+from lull_formats.config.upkeep import DAY_S
 from lull_formats.errors import InputError
 from lull_services.scheduler.core import Scheduler
 from lull_services.scheduler.io import flood_guard, turns
@@ -108,7 +109,7 @@ class Loop:
                 "Run 'lull restore', or delete the pool's folder to begin anew."
             )
         state = self._snapshots.load(connection)
-        self._snapshot_position = state.position
+        self._snapshot_position, self._snapshot_s = state.position, self._snapshots.newest_s()
         for page in archive.pages(connection, state.position):
             for logged in page:
                 apply(state, logged)
@@ -145,8 +146,16 @@ class Loop:
             logger.exception("a batch of %d entries failed", len(entries))
             self._isolate_failure(entries, position)
             self._recover()
-        if self.scheduler.state.position >= self._snapshot_position + FACTS_PER_SNAPSHOT:
+        if self._needs_snapshot():
             self._save_snapshot()
+
+    def _needs_snapshot(self) -> bool:
+        """Retention needs one a day, since facts leave Redis only behind a snapshot."""
+        new = self.scheduler.state.position - self._snapshot_position
+        is_daily = new > 0 and bool(self._settings.upkeep.retention_days)
+        return new >= FACTS_PER_SNAPSHOT or (
+            is_daily and abs(time.time() - self._snapshot_s) > DAY_S
+        )
 
     def _next_entries(self) -> list[InboxEntry]:
         has_work = self._unread.next_besides(self._parsing.senders) or self._more_to_match
@@ -255,7 +264,7 @@ class Loop:
         if self._saving and self._saving.is_alive():
             return
         state = self.scheduler.state
-        self._snapshot_position = state.position
+        self._snapshot_position, self._snapshot_s = state.position, time.time()
         if len(state.jobs) + len(state.machines) + len(state.clusters) < RECORDS_SAVED_IN_TURN:
             _try_to_save(partial(self._snapshots.save, state, self._store.connection))
         else:

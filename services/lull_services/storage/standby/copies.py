@@ -20,9 +20,10 @@ from lull_services.storage.standby.peers import Peer, PeerFailed
 
 Stamps = dict[str, tuple[int, int]]  # each file's size and time of change, by its name
 
+# The base follows the segments, so that one is listed which covers any that were just deleted.
 # Names count from the pool's folder. The views are left out, since the standby computes its own.
 _PATTERNS = (
-    *("server/archive/*.segment", "server/snapshots/*.snapshot"),
+    *("server/archive/*.segment", "server/archive/base", "server/snapshots/*.snapshot"),
     *("server/files/*/*", "server/checkpoints/*/*", "server/signed-out/*"),
     *("server/settings.json", "server/epoch.json", "server/tickets.key", "server/high-water"),
     *("pool.conf", "groups/*.conf"),
