@@ -1,9 +1,11 @@
 """Owners and jobs that share a GPU on a real pool, with stand-ins for NVIDIA's libraries."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import urllib.request
 
 import msgspec
 import psutil
@@ -12,6 +14,7 @@ import pytest
 from lull_workers.base.entry_points import command_for
 from lull_workers.base.gpu import GpuReading
 from tests import gpus, real_htcondor
+from tests.system.web import scraped
 from tests.waiting import wait_until
 
 DESK = """
@@ -21,6 +24,16 @@ StartIdleTime = 2
 ContinueIdleTime = 2
 BackgroundLoad = 1000
 HighLoad = 1000
+"""
+NOTING_SPECS = """
+import sys
+if "lull_workers" in sys.orig_argv:
+    from lull_workers.daemon.supervisor_handles import SupervisorHandles
+    def start(self, assignment, spec, start=SupervisorHandles.start):
+        with open({file!r}, "a") as file:
+            print(spec.frees_video_memory, spec.denied_devices, file=file)
+        start(self, assignment, spec)
+    SupervisorHandles.start = start
 """
 
 
@@ -89,6 +102,27 @@ def test_a_job_leaves_its_gpu_to_the_owner_and_is_billed_for_its_use(driver, sit
     (bill,) = wait_until(lambda: site.json("acct"))
     assert bill["gpu_memory_bytes"] == 40 * 2**20
     assert 0 < bill["gpu_busy_s"] < bill["wall_x_gpus_s"]
+    assert "GPU_BUSY_H" in site.run("lull", "acct").stdout
+    metrics, names = scraped(site), (bill["group"], bill["user"])
+    assert metrics["lull_usage_gpu_busy_seconds_total", *names] == bill["gpu_busy_s"]
+    assert metrics["lull_usage_gpu_peak_memory_bytes", *names] == 40 * 2**20
+    address = re.search(r"http\S+", site.run("lull", "up", "--detach").stdout)[0]
+    browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+    browser.open(address).close()
+    for path in ("/accounting", "/jobs/1.0"):
+        with browser.open(address.partition("/?")[0] + path) as page:
+            assert re.search(r"(?s)Peak GPU memory.*>40.MB<", page.read().decode())
+
+
+def test_the_settings_and_the_devices_reach_each_jobs_supervisor(driver, site):
+    site.environ["LD_LIBRARY_PATH"] = str(driver.folder)
+    site.customize_python(NOTING_SPECS.format(file=str(noted := site.folder / "specs")))
+    site.up(desk=f"{DESK}FREE_GPU_MEMORY = True")
+    for count in (1, 0):
+        site.write("job.sub", f"executable = /bin/true\nrequest_gpus = {count}\nqueue\n")
+        site.run("condor_submit", "job.sub")
+        site.run("lull", "wait")
+    assert noted.read_text().splitlines() == ["True ((195, 1),)", "False ((195, 0), (195, 1))"]
 
 
 def test_the_table_of_gpus_is_htcondors(driver, site):

@@ -61,6 +61,10 @@ def facts(site, job, kind):
     return [fact for fact in map(json.loads, told) if fact["type"] == f"job.{kind}"]
 
 
+def bills(site):
+    return json.loads(site.server.run("lull", "acct", "--jobs", "--json").stdout)
+
+
 def started_pool(site, criu):
     site.start_server(f"NUM_CPUS = 6\nCRIU = {criu}\n")
     desk, paused = desktops = [*map(site.plug_in, ("desk", "paused"))]
@@ -91,6 +95,8 @@ def test_every_job_and_workflow_of_the_release_gives_its_result_once(tmp_path, m
         monkeypatch.setenv("PYTHONPATH", str(install(site, released_packages(tmp_path))))
         desk, paused = started_pool(site, criu)
         home = site.home_of("ada")
+        desk.run("condor_run", "true", user="ada")
+        (billed_before,) = wait_until(lambda: bills(site))
         site.write("ada", "job.sh", JOB.format(home=home))
         for name, text in (KINDS | {"first": "", "second": ""}).items():
             usual = f'executable = job.sh\narguments = {name}\nrequirements = Machine == "desk"'
@@ -131,3 +137,4 @@ def test_every_job_and_workflow_of_the_release_gives_its_result_once(tmp_path, m
         for name in ("running", "frozen", "dumped", "first", "second"):
             assert (name, starts.read_text().split().count(name)) == (name, 1)
         assert (home / "post").read_text() == "\n"
+        assert bills(site)[0] == billed_before | {"gpu_busy_s": 0, "gpu_memory_bytes": 0}

@@ -91,6 +91,9 @@ def test_gpu_time_is_summed_and_the_highest_peak_is_kept(billed_pool):
         [total] = accounting.totals(database, Query(), ["user", "group"]).values()
         assert (total.wall_x_gpus_s, total.gpu_busy_s) == (180, 90)
         assert total.gpu_memory_bytes == 4000 * 2**20
+    filed = [as_read(*row[1:]) for row in accounting.attempts(database, Query(), 0, 3)]
+    figures = [(run.gpu_busy_s, run.gpu_memory_bytes >> 20) for run in filed]
+    assert figures == [(30, 900), (60, 4000), (0, 100)]
 
 
 def test_evicted_time_is_lost_and_all_else_is_billed(billed_pool):
