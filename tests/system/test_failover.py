@@ -22,6 +22,7 @@ from lull.admin.pool import processes
 from lull.admin.pool.layout import GUARD, REDIS, SCHEDULER, Folders
 from lull_events.model.access import Token
 from lull_services.storage.sqlite import reading
+from lull_workers.base.setup import Setup
 from tests.system.institute import institute, redis_cli
 from tests.system.two_servers import TwoServers, eventually, use_new_redis, use_small_snapshots
 
@@ -281,6 +282,30 @@ def test_a_token_from_before_the_standby_finds_the_active_server(pool):
     pool.login.run("condor_q", user="bob")
     invitation = Token.decode(pool.active.json("machine", "add")["token"])
     assert sorted(invitation.servers) == sorted(map(pool.host, pool.servers))
+
+
+@long_run
+def test_a_new_authority_and_a_trimmed_log_reach_the_other_machines(pool):
+    def files(name, machines):
+        return {(pool.folder(one) / "server" / name).read_text() for one in machines}
+
+    pool.lose_server(pool.power_cut)
+    pool.wait_until_in_sync()
+    active, everybody = pool.active, (*pool.servers, pool.witness)
+    before = files("authority.crt", everybody)
+    with (pool.folder(active) / "pool.conf").open("a") as config:
+        config.write("LOG_RETENTION_DAYS = 0.000001\n")
+    active.run("lull", "server", "change-authority")
+    [after] = files("authority.crt", everybody)
+    assert after not in before and not (pool.folder(pool.witness) / "server/authority.key").exists()
+    eventually(lambda: Setup.read(pool.desktop.desktop_folder).token.authority == after)
+    eventually((pool.folder(active) / "server/archive/base").exists)
+    for fault in (pool.lost_with_its_disk, pool.power_cut):  # so a new standby takes over
+        pool.lose_server(fault)
+    pool.wait_until_in_sync()
+    pool.login.run("lull", "login", pool.bobs, user="bob")
+    pool.login.run("condor_q", user="bob")
+    eventually(lambda: pool.bills_on(pool.active) == pool.bills_on(pool.standby) != [])
 
 
 @long_run

@@ -1,7 +1,9 @@
 """What a shared pool does by itself over the months."""
 
 import re
+import shutil
 import ssl
+import subprocess
 import time
 import urllib.request
 from itertools import chain
@@ -9,13 +11,15 @@ from itertools import chain
 import pytest
 
 from lull.admin.pool.layout import VIEWER, Folders, PoolLayout
+from lull.client.user_folder import UserFolder
+from lull_events.model.access import Token
 from lull_events.store import log
 from lull_events.store.connection import Connection
 from lull_services.state.apply import apply
 from lull_services.storage.folder import ServerFolder
 from lull_services.storage.snapshots import Snapshots
 from tests.isolation import free_port
-from tests.programs import require_redis
+from tests.programs import require, require_redis
 from tests.waiting import wait_until
 
 LISTS = ("condor_q", "condor_history")
@@ -40,7 +44,8 @@ def metrics_of(site, root):
     layout = PoolLayout.read(Folders(root))
     token = layout.token(VIEWER)
     request = urllib.request.Request(
-        f"{layout.web_url}/metrics", headers={"Authorization": f"Bearer {token.principal}:{token.secret}"}
+        f"{layout.web_url}/metrics",
+        headers={"Authorization": f"Bearer {token.principal}:{token.secret}"},
     )
     trust = ssl.create_default_context(cadata=token.authority)
     with urllib.request.urlopen(request, context=trust, timeout=30) as answer:
@@ -98,3 +103,29 @@ def test_a_trimmed_log_is_replayed_and_restored(site, root):
     site.run("lull", "restore", file)
     run_with(site, root)
     assert shown() == before
+
+
+def test_tokens_outlive_changes_of_the_authority_and_then_refuse_the_old_one(site, root):
+    def authority():
+        return (root / "server/authority.crt").read_text()
+
+    run_with(site, root)
+    site.run("lull", "backup", file := site.folder / "backup.tar")
+    token_file = UserFolder(site.home).token_file("lull")
+    asleep, first = token_file.read_text(), authority()
+    shutil.copy(root / "server/server.pem", stolen := site.folder / "stolen.pem")
+    for _ in range(2):
+        site.run("lull", "server", "change-authority")
+    latest = authority()
+    token_file.write_text(asleep)
+    site.run("condor_history")
+    assert Token.decode(token_file.read_text()).authority == latest != first
+    verify = [require("openssl"), "verify", "-CAfile", root / "server/authority.crt", stolen]
+    assert subprocess.run(verify, capture_output=True, check=False).returncode
+
+    site.run("lull", "down")
+    site.run("lull", "restore", file)
+    run_with(site, root)
+    token_file.write_text(asleep)
+    site.run("condor_history")
+    assert Token.decode(token_file.read_text()).authority == latest == authority()

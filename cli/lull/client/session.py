@@ -86,8 +86,8 @@ class Session:
                 self._keep_servers()
 
     def _keep_servers(self) -> None:
-        """Puts newly learnt servers into the token, and into its file for the next command."""
-        if servers.known_to(self.token) != self.token.servers:
+        """Puts new servers or a new authority into the token, and its file for the next command."""
+        if servers.updated(self.token) != self.token:
             before, self.token = self.token, servers.updated(self.token)
             UserFolder.default().update_token(before, self.token)
 

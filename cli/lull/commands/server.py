@@ -205,6 +205,31 @@ def alone(force: bool) -> None:
     print("Never start the other two again: move their folders away.")
 
 
+@server.command("change-authority")
+@pool_option
+def change_authority() -> None:
+    """Give the pool's certificate authority a new key. Every token stays valid.
+
+    Run it on the active server, while the pool runs. Each token trusts only the new key from its
+    next contact with the pool.
+    """
+    from lull.admin.pool import processes
+    from lull.admin.pool.layout import REDIS, SERVER, PoolLayout
+    from lull.admin.server import authority_change
+    from lull_events.store.connection import Connection
+
+    pool = _shared_pool()
+    if not (running := processes.running(pool.folders)):
+        raise LullError(f"pool '{pool.name}' is not running. Start it with {START_SERVER}.")
+    authority_change.change(pool.folders)
+    pool.up(None, {})
+    if REDIS in running:  # desktops learn of the change when they connect again
+        with Connection(PoolLayout.read(pool.folders).token(SERVER)) as redis:
+            redis.call("CLIENT", "KILL", "TYPE", "normal")
+    print(f"Pool '{pool.name}' has a new authority. Make a backup now: older ones lack its key.")
+    print(f"Give {pool.folders.server}/authority.crt to Prometheus and to browsers again.")
+
+
 def _warn_of_privileges() -> None:
     if sys.platform == "linux":
         from lull_services.web import confinement

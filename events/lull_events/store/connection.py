@@ -147,13 +147,14 @@ class Connection:
         token, certificate = self.token, None
         self._socket = sock = self._open()
         if token.authority:
-            trust = tls_context(token.authority)
+            trust = tls_context(servers.authority_of(token))
             self._socket = sock = trust.wrap_socket(sock, server_hostname=self.host)
             servers.learn(token, certificate := sock.getpeercert())
         sock.sendall(_pack(("AUTH", str(token.principal), token.secret)))
         self._checked(self._receive(sock))
         if certificate:
             servers.note_active(token, self.host, certificate)
+            servers.note_authority(token, certificate)
         if servers.has_standby(token):
             servers.notice_silence(sock)
         return sock

@@ -2,7 +2,8 @@
 
 A server's certificate names all the servers of its pool, so any TLS handshake teaches a client
 where else to look, and an older token needs no replacement. Only the active server lets a client
-get further than the handshake.
+get further than the handshake. After a change of the pool's authority, the certificate also has the
+new one, which then takes the old one's place in the token.
 """
 
 import socket
@@ -13,11 +14,17 @@ from msgspec.structs import replace
 from lull_events.model.access import Token
 
 SCHEME = "lull-server:"  # of the URIs among a certificate's names
+AUTHORITY_SCHEME = "lull-authority:"
 TAKEOVER_S = 45.0  # how long a command waits for the standby to take over
 _SILENCE_S = 7
 
 # By a token's address: the servers, with the one that answered last in front.
 _known: dict[tuple[str, int], tuple[str, ...]] = {}
+_successors: dict[str, str] = {}  # by the authority that a token holds
+
+
+def authority_of(token: Token) -> str:
+    return _successors.get(token.authority, token.authority)
 
 
 def known_to(token: Token) -> tuple[str, ...]:
@@ -31,7 +38,7 @@ def has_standby(token: Token) -> bool:
 
 def updated(token: Token) -> Token:
     """The token with what this process has learnt about its servers."""
-    return replace(token, servers=known_to(token))
+    return replace(token, servers=known_to(token), authority=authority_of(token))
 
 
 def hosts_for(token: Token) -> list[str]:
@@ -55,9 +62,17 @@ def note_active(token: Token, host: str, certificate: Any) -> None:
         _known[token.host, token.port] = () if is_at_home else (*dict.fromkeys([host, *listed]),)
 
 
-def _listed_in(certificate: Any) -> list[str]:
+def note_authority(token: Token, certificate: Any) -> None:
+    """Takes the authority from the verified certificate of a server that has let the token in."""
+    for encoded in _listed_in(certificate, AUTHORITY_SCHEME):
+        lines = "".join(f"{encoded[at : at + 64]}\n" for at in range(0, len(encoded), 64))
+        pem = f"-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n"
+        _successors[token.authority] = pem
+
+
+def _listed_in(certificate: Any, scheme: str = SCHEME) -> list[str]:
     names = (name for kind, name in certificate.get("subjectAltName", ()) if kind == "URI")
-    return [name.removeprefix(SCHEME) for name in names if name.startswith(SCHEME)]
+    return [name.removeprefix(scheme) for name in names if name.startswith(scheme)]
 
 
 def notice_silence(sock: socket.socket) -> None:

@@ -21,6 +21,7 @@ from websockets.uri import WebSocketURI
 
 from lull_events.model import tunnel
 from lull_events.model.tunnel import Message
+from lull_events.store import servers
 from lull_events.store.connection import Connection, PoolDown, tls_context
 from lull_events.store.web import WebRefused, address_of
 
@@ -46,7 +47,7 @@ class Tunnel:
             self._socket = socket.create_connection((host, port), _CONNECT_S)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if token.authority:
-                trust = tls_context(token.authority)
+                trust = tls_context(servers.authority_of(token))
                 self._socket = trust.wrap_socket(self._socket, server_hostname=host)
         except OSError as error:
             cause = f"the web service of pool '{token.pool}' cannot be reached ({error})."

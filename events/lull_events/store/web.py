@@ -31,7 +31,7 @@ class Web:
         host, port = address_of(connection)
         self._http = HTTPConnection(host, port, timeout=timeout_s)
         if token.authority:
-            trust = tls_context(token.authority)
+            trust = tls_context(servers.authority_of(token))
             self._http = HTTPSConnection(host, port, timeout=timeout_s, context=trust)
 
     @contextmanager

@@ -36,7 +36,8 @@ class _TlsConnection(redis.Connection):
         if servers.known_to(self._token):
             self.host = self._active_server()
         with super()._connect() as plain:  # type: ignore[no-untyped-call]
-            sock = tls_context(self._token.authority).wrap_socket(plain, server_hostname=self.host)
+            trust = tls_context(servers.authority_of(self._token))
+            sock = trust.wrap_socket(plain, server_hostname=self.host)
         servers.learn(self._token, sock.getpeercert())
         if servers.has_standby(self._token):
             servers.notice_silence(sock)

@@ -16,6 +16,7 @@ from lull.admin.pool import private_redis, processes, redis_server, setup
 from lull.admin.pool.layout import GUARD, ONLY_WHILE_ACTIVE, REDIS, SERVER, Folders, PoolLayout
 from lull.admin.pool.lifecycle import LocalPool
 from lull.admin.server import certificates, new_server
+from lull.admin.server.certificates import Authority
 from lull.client.user_folder import UserFolder
 from lull_events.host.files import write_private
 from lull_events.model import keys
@@ -95,7 +96,7 @@ def invite(pool: LocalPool, kind: Kind, host: str) -> Invitation:
         links if is_server else replace(links, replica_secret=""),
         replace(layout, secrets=shared, folder_id="", sharing=replace(layout.sharing, hosts=hosts)),
         redis_server.version_of(layout.redis_program) or (),
-        certificates.for_peer(folder, host),
+        certificates.for_peer(Authority.read(folder), host),
         folder.authority_key.read_bytes() if is_server else b"",
         config.read_text(errors="replace") if is_copied else None,
     )
@@ -126,7 +127,7 @@ def _begin(pool: LocalPool, layout: PoolLayout) -> None:
     links = Links(first_port, first_port + 1, secrets.token_hex(24), secrets.token_hex(24))
     _check_ports(layout, links)
     me = layout.sharing.hosts[0]
-    write_private(folder.peer_certificate, certificates.for_peer(folder, me))
+    write_private(folder.peer_certificate, certificates.for_peer(Authority.read(folder), me))
     standing.write(folder, Standing(me, Record(1, me), is_complete=True), links)
     setup.write_files(pool.home, layout, settings)
     processes.end([running[one] for one in (*ONLY_WHILE_ACTIVE, REDIS) if one in running], 10)

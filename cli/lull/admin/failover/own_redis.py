@@ -91,7 +91,8 @@ class OwnRedis:
         is_master = self._info["role"] == "master"
         self.is_open = is_master and self._setting("tls-auth-clients") == "no"
         self.is_promoted = is_master and self._setting("replica-priority") == _PROMOTABLE
-        wanted = (self._info["run_id"], record.standby, self._server.certificate.read_bytes())
+        tls = (self._server.certificate.read_bytes(), self._server.authority.read_bytes())
+        wanted = (self._info["run_id"], record.standby, tls)
         if wanted != self._prepared:
             self._prepare(record)
             self._prepared = wanted

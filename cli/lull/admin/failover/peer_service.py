@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import ssl
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec.structs import replace
 
+from lull.admin.pool.layout import Folders
+from lull.admin.server import authority_change
 from lull_formats.durability import sync_folder
 from lull_formats.errors import LullError
 from lull_formats.transfer.plans import DIGEST
@@ -35,7 +38,7 @@ class PeerService(ThreadingHTTPServer):
     def __init__(self, folder: ServerFolder, listen: str) -> None:
         self.folder = folder
         self.takes_files = Event()  # set while this server follows, and runs none of its services
-        self._tls = peers.tls_context(folder, is_server=True)
+        self._tls: tuple[bytes, ssl.SSLContext] | None = None
         for draft in folder.path.parent.rglob(f"{_DRAFT}*"):
             draft.unlink()
         super().__init__((listen, standing.links(folder).peer_port), _Call)
@@ -43,11 +46,17 @@ class PeerService(ThreadingHTTPServer):
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # without HTTPServer's look-up of its own name
 
+    def _context(self) -> ssl.SSLContext:
+        keys = peers.keys_of(self.folder)
+        if self._tls is None or self._tls[0] != keys:
+            self._tls = (keys, peers.tls_context(self.folder, is_server=True))
+        return self._tls[1]
+
     def finish_request(self, request: Any, client_address: Any) -> None:
         """Runs in the call's own thread, so that a slow handshake holds up no other."""
         request.settimeout(5)
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with suppress(OSError), self._tls.wrap_socket(request, server_side=True) as secured:
+        with suppress(OSError), self._context().wrap_socket(request, server_side=True) as secured:
             _Call(secured, client_address, self)
 
 
@@ -84,6 +93,8 @@ class _Call(BaseHTTPRequestHandler):
         body, folder = self.rfile.read(size), self.server.folder
         if self.path == "/record":
             return self._consider(msgspec.json.decode(body, type=rules.Record))
+        if self.path == authority_change.PATH:
+            return self._take_keys(msgspec.json.decode(body, type=authority_change.Keys | None))
         self._check_sender()
         match self.path:
             case "/list":
@@ -110,6 +121,13 @@ class _Call(BaseHTTPRequestHandler):
                     own = standing.write(folder, own.after(proposed))
                     logger.info("from %s: %s", sender, proposed)
         return peers.Held(own.record, own.is_complete, self.server.takes_files.is_set())
+
+    def _take_keys(self, keys: authority_change.Keys | None) -> bool:
+        if not self._is_from(active := standing.read(self.server.folder).record.active):
+            raise LullError(f"only {active} may change the authority.")
+        if keys:
+            authority_change.install(Folders(self.server.folder.path.parent), keys)
+        return True
 
     def _check_sender(self) -> None:
         own = standing.read(self.server.folder)

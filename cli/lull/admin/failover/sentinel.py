@@ -13,7 +13,7 @@ from lull.admin.pool import processes
 from lull.admin.pool.layout import Folders, PoolLayout, Service
 from lull_events.host.files import write_private
 from lull_services.storage.folder import ServerFolder
-from lull_services.storage.standby import standing
+from lull_services.storage.standby import peers, standing
 from lull_services.storage.standby.rules import Record, Standing
 
 SENTINEL = Service("sentinel", "sentinel")
@@ -67,13 +67,14 @@ class Sentinel:
         self._folders, self._layout = folders, layout
         self._file = folders.server / "sentinel.conf"
         self._child: subprocess.Popen[bytes] | None = None
-        self._record: Record | None = None
+        self._started_with: tuple[Record, bytes] | None = None
         if left := processes.running(folders).get(SENTINEL):  # by an earlier guard
             processes.end([left], grace_s=0)
 
     def follow(self, own: Standing) -> None:
         record = own.record
-        if self._child and (record != self._record or self._child.poll() is not None):
+        wanted = (record, peers.keys_of(ServerFolder(self._folders.server)))
+        if self._child and (wanted != self._started_with or self._child.poll() is not None):
             self._child.kill()
             self._child.wait()
             self._child = None
@@ -82,7 +83,8 @@ class Sentinel:
             text = _settings(self._layout, ServerFolder(self._folders.server), own)
             write_private(self._file, text.encode())
             command = [self._layout.redis_program, str(self._file), "--sentinel"]
-            self._child, self._record = processes.start(self._folders, SENTINEL, command), record
+            self._child = processes.start(self._folders, SENTINEL, command)
+            self._started_with = wanted
 
     def has_chosen(self, own: Standing) -> bool:
         """Whether the Sentinels have made this machine their master. They note it in the file."""

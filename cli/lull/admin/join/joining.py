@@ -19,7 +19,7 @@ from lull_events.host.files import joined_pools_folder, write_private
 from lull_events.model import requests
 from lull_events.model.access import Principal, Token, checked_name
 from lull_events.model.members import PROTOCOL, Terms, digest_of
-from lull_events.store.connection import NotAllowed
+from lull_events.store.connection import Connection, NotAllowed, PoolDown
 from lull_formats.config import DesktopSettings
 from lull_formats.errors import InputError, LullError
 from lull_workers.base.control_messages import WorkerSignal
@@ -140,13 +140,24 @@ def join(
 def _existing_setup(machine: JoinedMachine, invitation: Token) -> Setup | None:
     if not (setup := machine.setup()):
         return None
-    if setup.token.authority != invitation.authority:
+    host, port, servers = invitation.host, invitation.port, invitation.servers
+    token = replace(setup.token, host=host, port=port, servers=servers)
+    if token.authority != invitation.authority and not _trusts_its_server(token):
         advice = f"Run 'lull leave --pool {machine.pool}' first."
         raise LullError(
             f"this machine is in another pool that is called '{machine.pool}'. {advice}"
         )
-    host, port, servers = invitation.host, invitation.port, invitation.servers
-    return replace(setup, token=replace(setup.token, host=host, port=port, servers=servers))
+    return replace(setup, token=token)
+
+
+def _trusts_its_server(token: Token) -> bool:
+    """True also if the pool's authority has changed since the token was made."""
+    try:
+        with suppress(NotAllowed), Connection(token) as connection:
+            connection.call("PING")
+    except PoolDown:
+        return False
+    return True
 
 
 def _join_again(

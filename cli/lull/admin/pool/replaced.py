@@ -5,10 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lull.admin.pool import private_redis
 from lull.admin.pool.backup import Manifest
 from lull.admin.pool.layout import VIEWER, Folders, PoolLayout
+from lull.admin.server.certificates import Authority, pem_of_all
+from lull_events.host.files import write_private
 from lull_events.model.members import Members
 from lull_events.model.records import PoolState
 from lull_events.store import log
@@ -62,12 +65,30 @@ def carry_checkpoints(present: Folders, unpacked: Folders, state: PoolState) -> 
                 (target / name).hardlink_to(source / name)
 
 
+def carry_authority(present: Folders, unpacked: Folders, layout: PoolLayout) -> None:
+    """Keeps an authority that is newer than the backup's, since tokens may trust no other."""
+    if layout.sharing and _has_later_authority(present, layout):
+        later, target = Authority.read(ServerFolder(present.server)), ServerFolder(unpacked.server)
+        write_private(target.authority_key, later.encode())
+        write_private(target.authority, certificate := pem_of_all(later.certificate))
+        layout.sharing = replace(layout.sharing, authority=certificate.decode())
+
+
+def _has_later_authority(folders: Folders, layout: PoolLayout) -> bool:
+    with suppress(OSError, ValueError):
+        if layout.sharing:
+            return Authority.read(ServerFolder(folders.server)).succeeds(layout.sharing.authority)
+    return False
+
+
 def _is_same_pool(folders: Folders, layout: PoolLayout) -> bool:
-    """Compares the authority, or a personal pool's viewer secret. Neither ever changes."""
+    """Compares the authority, or a personal pool's viewer secret, which never changes."""
+    if _has_later_authority(folders, layout):
+        return True
     with suppress(OSError):
         if layout.sharing:
             authority = ServerFolder(folders.server).authority.read_text()
-            return authority.strip() == layout.sharing.authority.strip()
+            return layout.sharing.authority.strip() in authority
     with suppress(LullError, OSError):
         return PoolLayout.read(folders).secrets.get(str(VIEWER)) == layout.secrets[str(VIEWER)]
     return False

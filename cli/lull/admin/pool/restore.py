@@ -162,6 +162,7 @@ def _prepare(
         layout.redis_program = str(redis_server.find(notify))
     setup.renew_server_secret(layout)  # so the restored pool cannot log in to the original's Redis
     old = replaced.read(present, manifest, rows, unpacked.root.parent)
+    replaced.carry_authority(present, unpacked, layout)
     had = _token_names(state)
     commands = _commands(manifest, state, _opening_facts(manifest, state, old, revoke))
     follows = manifest.epoch.known_up_to(manifest.position) | old.follows

@@ -120,7 +120,7 @@ def _has_members(layout: PoolLayout, folders: Folders) -> bool:
 def admit_members(layout: PoolLayout, folders: Folders, policies: Policies) -> None:
     """Lets the members connect, and publishes the desktops' policies. Redis must be up."""
     if layout.has_own_redis:
-        _load_certificate(layout, folders)
+        load_certificate(layout, folders)
     else:
         site_redis.prepare(layout)
     payload = msgspec.json.encode(policies)
@@ -129,7 +129,7 @@ def admit_members(layout: PoolLayout, folders: Folders, policies: Policies) -> N
             redis.call("XADD", keys.POLICIES, "MAXLEN", 1, "*", "v1", payload)
 
 
-def _load_certificate(layout: PoolLayout, folders: Folders) -> None:
+def load_certificate(layout: PoolLayout, folders: Folders) -> None:
     certificate = str(ServerFolder(folders.server).certificate)
     with Connection(layout.token(SERVER)) as redis:
         redis.call("CONFIG", "SET", "tls-cert-file", certificate)  # which reads it again
@@ -147,7 +147,7 @@ def maintain(folders: Folders) -> bool:
         return renewed  # the guard has Redis read it
     try:
         if layout.has_own_redis:
-            _load_certificate(layout, folders)
+            load_certificate(layout, folders)
         else:
             site_redis.maintain(layout)  # a restarted Redis may have lost its users
     except LullError as error:

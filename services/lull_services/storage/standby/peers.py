@@ -34,6 +34,11 @@ class Held(Struct, frozen=True):
     takes_files: bool
 
 
+def keys_of(folder: ServerFolder) -> bytes:
+    """Differs after a change of the pool's authority."""
+    return folder.authority.read_bytes() + folder.peer_certificate.read_bytes()
+
+
 def tls_context(folder: ServerFolder, is_server: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.verify_mode = ssl.CERT_REQUIRED
