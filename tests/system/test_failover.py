@@ -285,30 +285,6 @@ def test_a_token_from_before_the_standby_finds_the_active_server(pool):
 
 
 @long_run
-def test_a_new_authority_and_a_trimmed_log_reach_the_other_machines(pool):
-    def files(name, machines):
-        return {(pool.folder(one) / "server" / name).read_text() for one in machines}
-
-    pool.lose_server(pool.power_cut)
-    pool.wait_until_in_sync()
-    active, everybody = pool.active, (*pool.servers, pool.witness)
-    before = files("authority.crt", everybody)
-    with (pool.folder(active) / "pool.conf").open("a") as config:
-        config.write("LOG_RETENTION_DAYS = 0.000001\n")
-    active.run("lull", "server", "change-authority")
-    [after] = files("authority.crt", everybody)
-    assert after not in before and not (pool.folder(pool.witness) / "server/authority.key").exists()
-    eventually(lambda: Setup.read(pool.desktop.desktop_folder).token.authority == after)
-    eventually((pool.folder(active) / "server/archive/base").exists)
-    for fault in (pool.lost_with_its_disk, pool.power_cut):  # so a new standby takes over
-        pool.lose_server(fault)
-    pool.wait_until_in_sync()
-    pool.login.run("lull", "login", pool.bobs, user="bob")
-    pool.login.run("condor_q", user="bob")
-    eventually(lambda: pool.bills_on(pool.active) == pool.bills_on(pool.standby) != [])
-
-
-@long_run
 def test_a_standby_that_is_behind_is_not_promoted(pool):
     pool.wait_until_in_sync()
     active, standby = pool.active, pool.standby
@@ -365,6 +341,35 @@ def test_lesser_faults_lose_nothing(pool):
     pool.lose_server(pool.cable_cut)
     pool.wait_until_in_sync()
     pool.check_results()
+
+
+@long_run
+def test_a_new_authority_and_a_trimmed_log_reach_the_other_machines(pool):
+    def files(name, machines):
+        return {(pool.folder(one) / "server" / name).read_text() for one in machines}
+
+    pool.wait_until_in_sync()
+    active, everybody = pool.active, (*pool.servers, pool.witness)
+    before = files("authority.crt", everybody)
+    with (pool.folder(active) / "pool.conf").open("a") as config:
+        config.write("LOG_RETENTION_DAYS = 0.000001\n")
+    active.run("lull", "server", "change-authority")
+    [after] = files("authority.crt", everybody)
+    assert after not in before and not (pool.folder(pool.witness) / "server/authority.key").exists()
+    eventually(lambda: Setup.read(pool.desktop.desktop_folder).token.authority == after)
+
+    def fill_the_log():
+        pool.ada("condor_submit", "-", stdin="executable = /bin/true\nqueue 40\n")
+        eventually(lambda: not pool.ada("condor_q", "-af", "ClusterId"))
+        return (pool.folder(active) / "server/archive/base").exists()
+
+    eventually(fill_the_log)
+    for fault in (pool.lost_with_its_disk, pool.power_cut):  # so a new standby takes over
+        pool.lose_server(fault)
+    pool.wait_until_in_sync()
+    pool.login.run("lull", "login", pool.bobs, user="bob")
+    pool.login.run("condor_q", user="bob")
+    eventually(lambda: pool.bills_on(pool.active) == pool.bills_on(pool.standby) != [])
 
 
 @long_run

@@ -88,7 +88,7 @@ class Setup(Struct, frozen=True):
 
         def fixed(setup: Setup) -> object:
             return (
-                msgspec.structs.replace(setup.token, servers=()),
+                msgspec.structs.replace(setup.token, servers=(), authority=""),  # both are learnt
                 setup.filesystem,
                 setup.joined,
                 setup.settings.use_cgroups,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from lull.admin.pool.layout import Folders, Service
+from lull_formats.config.upkeep import DAY_S
 from lull_services.storage import backup_times
 from lull_services.storage.folder import ServerFolder
 from lull_workers.base.entry_points import command_for
@@ -31,6 +32,6 @@ class Timers:
             backup_times.write(server, replace(times, tried_s=now_s))
             if times.tried_s:  # a new pool has nothing to lose yet
                 yield BACKUP, command_for("lull.admin.pool.timed_backup", str(self._folders.root))
-        if settings.upkeep.retention_days and time.monotonic() >= self._trim_at:
-            self._trim_at = time.monotonic() + _RETENTION_S
+        if (days := settings.upkeep.retention_days) and time.monotonic() >= self._trim_at:
+            self._trim_at = time.monotonic() + min(_RETENTION_S, days * DAY_S)
             yield RETENTION, command_for("lull_services.projections.retention", str(server.path))
