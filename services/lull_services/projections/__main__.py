@@ -16,8 +16,8 @@ from lull_services.projections.pinning import Pinning
 from lull_services.projections.queue import QueueView
 from lull_services.projections.statistics import Statistics
 from lull_services.storage import epoch, process
-from lull_services.storage.folder import start_service
 from lull_services.storage.follower import Projection, follow_all_forever
+from lull_services.storage.process import start_service
 from lull_services.storage.snapshots import Snapshots
 
 folder = start_service("projections")

@@ -31,7 +31,8 @@ from lull_services.projections.statistics import Statistics
 from lull_services.state.apply import apply
 from lull_services.storage import base
 from lull_services.storage.archive import Archive
-from lull_services.storage.folder import ServerFolder, start_service
+from lull_services.storage.folder import ServerFolder
+from lull_services.storage.process import start_service
 from lull_services.storage.sqlite import fill_from, is_complete, reading
 
 _VIEWS = (History, Accounting, Statistics, Activity, Pinning)

@@ -7,7 +7,7 @@ from lull_events.store.log import LogDamaged
 from lull_services.scheduler.io.liveness import Liveness
 from lull_services.scheduler.io.service import serve
 from lull_services.storage import process
-from lull_services.storage.folder import start_service
+from lull_services.storage.process import start_service
 
 folder = start_service("scheduler")
 process.tune()

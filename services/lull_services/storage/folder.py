@@ -1,10 +1,6 @@
 """What the server keeps on its disk, beside Redis's own files."""
 
-import fcntl
 import gc
-import logging
-import os
-import sys
 from pathlib import Path
 
 import msgspec
@@ -65,16 +61,3 @@ class ServerFolder:
 def collect_garbage_seldom() -> None:
     """Run the cycle collector less often. In a large pool it otherwise takes half the time."""
     gc.set_threshold(100_000)
-
-
-def start_service(role: str) -> ServerFolder:
-    """Set up `python -m SERVICE FOLDER`. Exit if that service already runs in the folder."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    collect_garbage_seldom()
-    folder = ServerFolder(Path(sys.argv[1]))
-    try:  # the descriptor stays open, and so locked, for as long as the process lives
-        lock = os.open(folder.lock_file(role), os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        sys.exit(f"Another {role} is already running in {folder.path}.")
-    return folder

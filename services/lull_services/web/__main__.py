@@ -3,7 +3,7 @@
 import os
 import sys
 
-from lull_services.storage.folder import start_service
+from lull_services.storage.process import start_service
 from lull_services.web import serving
 
 if os.environ.pop("LULL_REDIS_URL", None):  # its password would stay in this process's memory

@@ -20,9 +20,10 @@ from lull_services.projections.pinning import Pinning
 from lull_services.projections.statistics import Statistics
 from lull_services.storage import high_water
 from lull_services.storage.error_log import ErrorLog
-from lull_services.storage.folder import ServerFolder, start_service
+from lull_services.storage.folder import ServerFolder
 from lull_services.storage.follower import Follower, Projection
 from lull_services.storage.log_reader import LogReader
+from lull_services.storage.process import start_service
 from lull_services.storage.snapshots import Snapshots
 
 _GATHER_S = 2.0
