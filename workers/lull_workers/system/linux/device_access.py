@@ -10,7 +10,6 @@ import struct
 from collections.abc import Sequence
 
 from lull_workers.base.gpu import DeviceNumber
-from lull_workers.system.linux import syscalls
 from lull_workers.system.linux.cgroup import ControlGroup
 
 # From linux/bpf.h.
@@ -65,6 +64,8 @@ def _step(code: int, register: int = 0, source: int = 0, offset: int = 0, value:
 
 
 def _bpf(command: int, request: bytes) -> int:
+    from lull_workers.system.linux import syscalls  # which loads libc; Windows imports this file
+
     if (number := _BPF_CALLS.get(os.uname().machine)) is None:
         raise OSError(errno.ENOSYS, "bpf: unknown on this architecture")
     return syscalls.call("syscall", number, command, request, len(request))
