@@ -34,9 +34,10 @@ logger = logging.getLogger(__name__)
 
 
 class _Login(NamedTuple):
-    """Stands in for a Principal, since the site's user has no role in the pool."""
+    """Stands in for a Principal, since the site's user is no member of the pool."""
 
     name: str
+    role: str = "server"  # so that the connection looks for no standby
 
     def __str__(self) -> str:
         return self.name
