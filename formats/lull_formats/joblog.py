@@ -33,6 +33,7 @@ class Place(NamedTuple):
     slot: int
     cpus: int
     memory_mb: int
+    gpus: tuple[str, ...] = ()
 
 
 class Used(NamedTuple):
@@ -60,6 +61,7 @@ class Writer(NamedTuple):
             f"Job executing on host: {_address(place.machine)}",
             f"SlotName: slot{place.slot}@{place.machine}",
             f"Cpus = {place.cpus}",
+            *[f"GPUs = {len(place.gpus)}"] * bool(place.gpus),
             f"Memory = {place.memory_mb}",
         )
 
@@ -200,13 +202,15 @@ def _bytes_moved(span: str, used: Used) -> Iterator[str]:
 
 
 def _resources(place: Place, used: Used) -> Iterator[str]:
-    yield "Partitionable Resources :    Usage  Request Allocated "
-    for name, *figures in (
-        ("Cpus", "", place.cpus, place.cpus),
-        ("Memory (MB)", used.memory_mb, place.memory_mb, place.memory_mb),
-        ("TimeExecute (s)", used.wall_s, "", ""),
-    ):
-        yield "   {:<20} : {:>8} {:>8} {:>9} ".format(name, *figures)
+    def row(name: str, used: object = "", given: object = "") -> str:
+        return f"   {name:<20} : {used:>8} {given:>8} {given:>9} "
+
+    yield "Partitionable Resources :    Usage  Request Allocated " + "Assigned" * bool(place.gpus)
+    yield row("Cpus", "", place.cpus)
+    if place.gpus:
+        yield row("GPUs", "", len(place.gpus)) + f'"{_one_line(",".join(place.gpus))}"'
+    yield row("Memory (MB)", used.memory_mb, place.memory_mb)
+    yield row("TimeExecute (s)", used.wall_s)
 
 
 class Event(NamedTuple):

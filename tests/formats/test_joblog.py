@@ -81,3 +81,13 @@ def test_a_log_is_read_in_whatever_pieces_it_arrives(reason):
 def test_one_event_stands_for_a_whole_clusters():
     each = [joblog.Writer(7, proc, 0).submitted("a.000.000)") for proc in range(1200)]
     assert joblog.for_each_job(each[0], 1200) == "".join(each)
+
+
+def test_htcondor_reads_a_jobs_gpus(tmp_path):
+    htcondor = require_module("htcondor2")
+    write, place = joblog.Writer(1, 0, 1_800_000_000), PLACE._replace(gpus=("GPU-a", "GPU-b"))
+    text = write.executing(place) + write.terminated(0, None, place, USED, USED)
+    (tmp_path / "log").write_text(text)
+    began, ended = htcondor.JobEventLog(str(tmp_path / "log")).events(0)
+    assert began["ExecuteProps"]["GPUs"] == ended["GPUs"] == ended["RequestGPUs"] == 2
+    assert (ended["AssignedGPUs"], ended["Memory"]) == ("GPU-a,GPU-b", 128)

@@ -27,7 +27,7 @@ def demand_in_parts(
     session: Session, request_for: Callable[[list[str]], requests.Request], targets: Sequence[str]
 ) -> int:
     """Like `change`. A long list goes in parts, since nobody is served while a request is read."""
-    changed, refusal, warned = 0, None, set[str]()
+    changed, refusal, has_warned = 0, None, False
     for start in range(0, len(targets), TARGETS_PER_REQUEST):
         try:
             answer, _ = session.demand(request_for([*targets[start : start + TARGETS_PER_REQUEST]]))
@@ -38,8 +38,9 @@ def demand_in_parts(
                 raise
             refusal = refused if refusal is None or refusal.problem == "not_found" else refusal
             continue
-        session.warn(text for text in answer.warnings if text not in warned)
-        warned.update(answer.warnings)
+        if not has_warned:  # the later parts would say the same of their own jobs
+            session.warn(answer.warnings)
+        has_warned |= bool(answer.warnings)
         changed += answer.jobs or 0
     if refusal and not changed:
         raise refusal

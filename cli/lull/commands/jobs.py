@@ -115,10 +115,10 @@ def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
         print("You have no jobs to wait for.")
     if failed:
         shown = ", ".join(f"{job.id} ({_outcome(job)})" for job in failed[:10])
-        advice = f"See 'lull logs --both {failed[0].id}'."
+        advice = f"See 'lull logs --both {failed[0].id}'." if failed[0]["NumJobStarts"] else ""
         if FILE in failed[0] and failed[0].reason:
             advice = f"{printable(failed[0].reason)}. Submit it again to run what is left."
-        notify_on_stderr(f"failed: {shown}{', ...' * (len(failed) > 10)}. {advice}")
+        notify_on_stderr(f"failed: {shown}{', ...' * (len(failed) > 10)}. {advice}".rstrip())
     return 1 if failed else 0
 
 

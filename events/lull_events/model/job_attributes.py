@@ -159,10 +159,6 @@ def _placement(job: JobRecord) -> dict[str, str]:
         ad["RemoteHost"] = quote(slot_name(attempt.machine, attempt.slot))
         ad["RemoteSlotID"], ad["CurrentHosts"] = str(attempt.slot), "1"
         ad["ShadowBday"] = _seconds(attempt.matched_ms)
-        if attempt.gpus:
-            ad["AssignedGPUs"] = quote(",".join(attempt.gpus))
-        for name, units in resources.units_by_resource(attempt.resources).items():
-            ad[f"Assigned{name}"] = quote(units)
         ad |= {f"{service}_HostPort": str(port) for service, port in attempt.ports}
         if attempt.paused_since_ms:
             ad["LastSuspensionTime"] = _seconds(attempt.paused_since_ms)
@@ -189,6 +185,10 @@ def _of_attempt(attempt: Attempt) -> dict[str, str]:
     if attempt.started_ms:
         ad["JobCurrentStartExecutingDate"] = _seconds(attempt.started_ms)
         ad["ActivationSetupDuration"] = _seconds(attempt.started_ms - attempt.matched_ms)
+    if attempt.gpus:
+        ad["AssignedGPUs"] = quote(",".join(attempt.gpus))
+    for name, units in resources.units_by_resource(attempt.resources).items():
+        ad[f"Assigned{name}"] = quote(units)
     return ad
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from lull_formats import classad, policy
 from lull_formats.classad import tree
 from lull_formats.config import mail, queue_sizes, upkeep
-from lull_formats.config.checked import origin_of
+from lull_formats.config.checked import expression_of, origin_of, value_of
 from lull_formats.config.reader import Config
 from lull_formats.config.settings import DesktopSettings
-from lull_formats.config.shares import PREEMPTION_SETTINGS
+from lull_formats.config.shares import PREEMPTION_ATTRIBUTES, PREEMPTION_SETTINGS
 from lull_formats.errors import did_you_mean
 
 _POLICY = ("START", "SUSPEND", "CONTINUE", "PREEMPT", "RELOCATE", "WANT_SUSPEND", "RANK")
@@ -79,6 +79,11 @@ def advice_on(config: Config, settings: DesktopSettings) -> Iterator[str]:
     for name in _POLICY:
         if expr := machine.get(name.lower()):
             for cause in _mistakes(expr, machine, known):
+                yield f"{origin_of(config, name)}: {name} {cause}"
+    for name in PREEMPTION_SETTINGS[1:]:
+        if value_of(config, name):
+            names = [*known, *PREEMPTION_ATTRIBUTES]
+            for cause in _mistakes(expression_of(config, name), machine, names):
                 yield f"{origin_of(config, name)}: {name} {cause}"
     for kind, path in ((source.kind, Path(source.argument)) for source in settings.owner_sources):
         folder = {"terminal": path.parent, "evdev": path}.get(kind)

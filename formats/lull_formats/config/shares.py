@@ -21,6 +21,11 @@ from lull_formats.errors import InputError, excerpt
 DAY_S = 86_400.0
 _DELAY = "CHECKPOINT_PREEMPTION_DELAY"
 PREEMPTION_SETTINGS = (_DELAY, "PREEMPTION_REQUIREMENTS", "PREEMPTION_RANK")
+_OF_EACH_SIDE = "UserPrio UserResourcesInUse Group GroupQuota GroupResourcesInUse NegotiatingGroup"
+PREEMPTION_ATTRIBUTES = (
+    *(side + name for side in ("Remote", "Submitter") for name in _OF_EACH_SIDE.split()),
+    *("RemoteUser", "RemoteOwner", "SubmittorPrio", "TotalJobRunTime", "NiceUser"),
+)
 GROUP_NAME = re.compile(r"[\w-]{1,100}(\.[\w-]{1,100}){0,9}", re.ASCII)
 
 

@@ -295,7 +295,9 @@ def _about_fate(writer: joblog.Writer, step: Step, change: Change) -> str:
 
 
 def _place(attempt: Attempt) -> joblog.Place:
-    return joblog.Place(attempt.machine, attempt.slot, attempt.cpus, attempt.memory_mb)
+    return joblog.Place(
+        attempt.machine, attempt.slot, attempt.cpus, attempt.memory_mb, attempt.gpus
+    )
 
 
 def _used(usage: Usage) -> joblog.Used:

@@ -52,3 +52,9 @@ def test_htcondors_own_defaults_are_read_without_a_warning(tmp_path):
 def test_a_bad_value_is_refused_with_its_line(tmp_path, line):
     with pytest.raises(InputError, match=r"pool\.conf, line 1"):
         PoolSettings.of(read(tmp_path, line))
+
+
+def test_a_misspelt_attribute_is_warned_of(tmp_path):
+    config = read(tmp_path, "PREEMPTION_REQUIREMENTS = RemoteUsrPrio > SubmitterUserPrio")
+    (warning,) = advice_on(config, DesktopSettings.of(config))
+    assert "reads RemoteUsrPrio" in warning and "RemoteUserPrio" in warning

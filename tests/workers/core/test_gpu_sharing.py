@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from lull_events.model.measures import Sample
-from lull_events.model.requests import Declined, Ended
+from lull_events.model.requests import Declined, Ended, Stopped
 from lull_formats import classad
 from lull_workers.base.gpu import Gpu, GpuReading, GpuUse
 from lull_workers.core import gpu_sharing, gpus
@@ -82,3 +82,14 @@ def test_a_job_is_denied_the_files_that_only_others_need():
     assert gpus.denied_devices([A, "MIG-2"], FOUND + shared) == ((195, 1), (240, 1))
     unknown = gpus.uuids(classad.parse_attributes({"DetectedGPUs": '"1"'}))
     assert gpus.denied_devices([*unknown.values()], FOUND) == ()
+
+
+def test_the_scheduler_hears_that_the_owner_has_a_gpu_before_it_is_freed():
+    state = desktop()
+    begin(state, "1.0", A)
+    state.tick(at(0))
+    state.gpus_read([GpuReading(A, owner_uses_it=True)], at(1))
+    heartbeat, end = state.handle_update(
+        evicted := Ended("1.0", 1, Stopped("for the owner")), at(1)
+    )
+    assert (heartbeat.sample.owners_gpus, heartbeat.attempts, end) == ((A,), [("1.0", 1)], evicted)

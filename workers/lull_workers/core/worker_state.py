@@ -114,8 +114,11 @@ class WorkerState(MachineState):
         if key not in self.attempts:
             return []
         if isinstance(update, requests.Ended):
+            # Or the scheduler would give the freed GPU away although the owner has it.
+            is_due = self.attempts[key].assignment.gpus and self.heartbeat_is_due(now)
+            beat = [self._heartbeat(now)] if is_due else []
             self._ended[key] = now.steady_ms
-            return self._end(self.attempts.pop(key), update, now)
+            return [*beat, *self._end(self.attempts.pop(key), update, now)]
         elif not self.attempts[key].is_matched:
             return []
         elif isinstance(update, requests.Started):

@@ -47,6 +47,7 @@ class QueueLimits(Part):
         )
         for name, most, queued, more, what in limits:
             if queued + more > most:
-                advice = "Wait until some have ended, or ask the administrator to raise it."
+                remedy = "Wait until some have ended" if more <= most else "Submit fewer"
+                advice = f"{remedy}, or ask the administrator to raise it."
                 text = f"{cause} {name} ({most:,}): the queue has {queued:,} {what}. {advice}"
                 raise Refusal("forbidden", text)

@@ -49,6 +49,9 @@ def test_a_job_gets_the_smallest_gpu_that_suits_it(pool, demand, gpu):
     pool.join("desk", **TWO_GPUS)
     pool.submit(RequestGPUs="1", **demand)
     assert attribute(pool, "1.0", "AssignedGPUs") == f'"{gpu}"'
+    pool.send("user:ada", requests.Hold(["1.0"]))
+    pool.report("1.0", requests.Started), pool.finish("1.0")
+    assert attribute(pool, "1.0", "AssignedGPUs") == f'"{gpu}"'  # as in HTCondor's history
 
 
 def test_a_free_gpu_that_does_not_suit_is_left_for_others(pool):
