@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import threading
-from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -118,14 +117,14 @@ def accounting_panel(title, range_s=600):
 def test_an_alert_arrives_and_every_panel_has_data(site, monkeypatch, tmp_path, cleanup):
     policy = f"OWNER_SOURCES = terminal:{site.folder}/tty*\nSUSPEND = KeyboardIdle < 1"
     terminal = cleanup.enter_context(contextlib.closing(Terminal(site.folder / "tty1")))
-    site.up(good=f"NUM_CPUS = 2\n{policy}", bad="NUM_CPUS = 1")
+    site.up(good=f"NUM_CPUS = 2\nMACHINE_RESOURCE_GPUs = 1\n{policy}", bad="NUM_CPUS = 1")
     pool = site.connect(monkeypatch)
     watching = Monitoring(tmp_path, site.json("info")["metrics_url"], cleanup)
     sleeper = {"executable": "/bin/sleep", "requirements": 'Machine == "good"'}
     pool.submit(sleeper | {"arguments": 0}).wait(60)
     wait_until(lambda: watching.values("lull_usage_jobs_total"))
 
-    pool.submit(sleeper | {"arguments": 1, "accounting_group": "new"}).wait(60)
+    pool.submit(sleeper | {"arguments": 1, "accounting_group": "new", "request_gpus": 1}).wait(60)
     billed_s = sum(row["wall_x_cpus_s"] for row in site.json("acct"))
     wait_until(lambda: watching.values(accounting_panel("Jobs billed")) == [2])
     by_group = watching.values(accounting_panel("Core hours by group"))
@@ -145,8 +144,15 @@ def test_an_alert_arrives_and_every_panel_has_data(site, monkeypatch, tmp_path, 
     wait_until(lambda: watching.values('lull_owner_pauses_total{cause="input"} > 0'))
     names = set(re.findall(r"lull_\w+", (DEPLOY / "alerts.yml").read_text()))
     names.remove("lull_certificate_end_time_seconds")  # a personal pool has no certificate
-    for query in (*panel_queries(), *names):
-        wait_until(partial(watching.values, query))  # Prometheus is up to a scrape behind
+    lacking = [*panel_queries(), *names]
+
+    def all_have_data():  # Prometheus is up to a scrape behind
+        lacking[:] = [query for query in lacking if not watching.values(query)]
+        return not lacking
+
+    with contextlib.suppress(AssertionError):
+        wait_until(all_have_data)
+    assert lacking == []
 
 
 def test_counters_agree_with_the_accounts_and_outlive_restarts(site, monkeypatch):
