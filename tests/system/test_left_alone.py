@@ -37,7 +37,7 @@ def root(site):
 def run_with(site, root, settings=""):
     with (root / "pool.conf").open("a") as file:
         print(settings, file=file)
-    site.run("lull", "server", "run", "--detach")
+    return site.run("lull", "server", "run", "--detach")
 
 
 def metrics_of(site, root):
@@ -69,7 +69,9 @@ def test_backups_are_made_checked_and_thinned_out(site, root):
         89 < (shown['lull_certificate_end_time_seconds{certificate="server"}'] - now) / 86400 < 91
     )
 
-    run_with(site, root, "BACKUP_DIR = /no/such/disk")
+    warning = "BACKUP_DIR /no/such/disk is no folder"
+    assert warning in run_with(site, root, "BACKUP_DIR = /no/such/disk").stderr
+    assert warning in site.run("lull", "doctor", status=1).stdout
     wait_until(lambda: "no folder /no/such/disk" in (root / "logs/backup.log").read_text())
 
 
@@ -96,6 +98,8 @@ def test_a_trimmed_log_is_replayed_and_restored(site, root):
     run_with(site, root, "LOG_RETENTION_DAYS = 0.000001")
     wait_until(lambda: len(snapshots.archive.segments()) == 1)
     wait_until(lambda: site.events()[0]["id"] == snapshots.archive.start() + 1 > 1)
+    gone = site.run("lull", "events", "--job", "2.0")
+    assert not gone.stdout and "LOG_RETENTION_DAYS has deleted" in gone.stderr
     site.run("lull", "replay")
     assert shown() == before and all(before)
     site.run("lull", "backup", file := site.folder / "backup.tar")

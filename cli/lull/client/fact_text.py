@@ -17,8 +17,15 @@ _BLOCK_S = 1.0
 def read_facts(session: Session, job: str | None, follow: bool) -> Iterator[Logged]:
     """Yields the whole log for an administrator, and the user's own feed for anybody else."""
     target = ids.split_target(job) if job else None
+    first, is_found = 0, False
     for page in _pages(session, follow):
-        yield from (one for one in page if target is None or facts.concerns(one.fact, *target))
+        first = first or (page[0].position if page else 0)
+        found = [one for one in page if target is None or facts.concerns(one.fact, *target)]
+        is_found |= bool(found)
+        yield from found
+    if job and not is_found and first > 1 and session.token.principal.role == "admin":
+        cause = f"LOG_RETENTION_DAYS has deleted the facts before number {first}"
+        session.notify(f"the log has no fact about {job}: {cause}. Try 'condor_history {job}'.")
 
 
 def _pages(session: Session, follow: bool) -> Iterator[list[Logged]]:

@@ -1,5 +1,6 @@
 """How often the pool is backed up, and how long its backups and its log are kept."""
 
+import os
 from typing import Self
 
 from msgspec import Struct
@@ -16,6 +17,17 @@ class Upkeep(Struct, frozen=True):
     backup_interval_s: float = 0  # or 0 for no timed backups
     backup_keep_days: float = 35
     retention_days: float = 0  # or 0 to keep the whole log
+
+    def folder_trouble(self) -> str | None:
+        """Why this account could not put timed backups into BACKUP_DIR now."""
+        if not (self.backup_interval_s and (folder := self.backup_folder)):
+            return None
+        if not os.path.isdir(folder):
+            return f"BACKUP_DIR {folder} is no folder, so timed backups fail. Create or mount it."
+        if not os.access(folder, os.W_OK | os.X_OK):
+            advice = "Give it to the pool's account."
+            return f"BACKUP_DIR {folder} cannot be written, so timed backups fail. {advice}"
+        return None
 
     @classmethod
     def of(cls, config: Config) -> Self:

@@ -42,7 +42,18 @@ class _Membership(NamedTuple):
 
 
 def run_checks(desktop: str | None) -> list[Finding]:
-    return [*_of_workers(desktop), *_of_shared_pools()]
+    return [*_of_workers(desktop), *_of_shared_pools(), *_of_backups()]
+
+
+def _of_backups() -> Iterator[Finding]:
+    """Checks the pools whose server is this account."""
+    for root in filter(os.path.isdir, UserFolder.default().local_pools()):
+        from lull.admin.pool.layout import Folders
+        from lull_services.storage.folder import ServerFolder
+
+        with suppress(OSError):  # a witness has no settings
+            if trouble := ServerFolder(Folders(root).server).settings().upkeep.folder_trouble():
+                yield Finding(this_machine.name(), f"backups ({root.name})", "broken", trouble)
 
 
 def _of_workers(name: str | None) -> Iterator[Finding]:

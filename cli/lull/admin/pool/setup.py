@@ -114,6 +114,8 @@ def read_settings(layout: PoolLayout, only: Collection[str] = ()) -> Settings:
         advice += advice_on(config, DesktopSettings.of(config))
     policies = {group: published.flattened(files) for group, files in layers.items()}
     pool = PoolSettings.of(config_of(layout, None))
+    if trouble := pool.upkeep.folder_trouble():
+        advice.append(trouble)
     return Settings(pool, desktops, list(dict.fromkeys(advice)), policies)
 
 
