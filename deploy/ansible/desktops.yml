@@ -2,7 +2,7 @@
 #
 #   ansible-playbook -i hosts desktops.yml -e package=$PWD/lull.deb -e token=$PWD/token
 #
-# An upgrade needs no token.
+# An upgrade needs no token. A desktop that has joined before joins again only with -e rejoin=true.
 - name: Add desktops to the Lull pool
   hosts: desktops
   become: true
@@ -22,7 +22,9 @@
       ansible.builtin.command:
         cmd: lull join -
         stdin: "{{ lookup('ansible.builtin.file', token) }}"
-        creates: /etc/systemd/system/multi-user.target.wants/lull-worker@*.service
+        creates: "{{ omit if rejoin | default(false) | bool else enabled_worker }}"
+      vars:
+        enabled_worker: /etc/systemd/system/multi-user.target.wants/lull-worker@*.service
       when: token is defined
       no_log: true # the invitation is a secret
       register: joining
