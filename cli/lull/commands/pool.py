@@ -77,6 +77,12 @@ def run_pool(pool: "LocalPool", detach: bool, bring_up: Callable[[], None]) -> N
     for number in ending_signals():
         signal.signal(number, signal.default_int_handler)
     bring_up()
+    if pool.is_closed and pool.should_serve:  # it stays up, since the others may be starting too
+        cause = f"this server of pool '{pool.name}' runs, but serves nothing yet"
+        problem = f"{cause}. 'lull server status' says what it is waiting for."
+        if detach:
+            raise LullError(problem)
+        notify_on_stderr(problem)
     if detach:
         return _announce(pool, f"'lull down{pool_flag(pool.name)}'")
     # An exception could strike while the pool's lock is being released, and `down` would wait.
@@ -91,7 +97,7 @@ def run_pool(pool: "LocalPool", detach: bool, bring_up: Callable[[], None]) -> N
 
 
 def _announce(pool: "LocalPool", how_to_stop: str) -> None:
-    if pool.folders.is_replicated and not pool.folders.active_marker.exists():
+    if pool.is_closed:
         print(f"This machine's part of pool '{pool.name}' is up. See 'lull server status'.")
         return print(f"Stop it with {how_to_stop}.", flush=True)
     info = pool.info()
@@ -119,12 +125,16 @@ def down() -> None:
 def info(as_json: bool) -> None:
     """Show the local pool's addresses and processes."""
     name = UserFolder.default().token().pool  # raises if the pool is down
-    web_url, metrics_url, pids = local_pool(name).info()
+    web_url, metrics_url, pids = (pool := local_pool(name)).info()
+    is_closed = pool.is_closed
     if as_json:
         processes = [{**service._asdict(), "pid": pid} for service, pid in pids.items()]
         addresses = {"web_url": web_url, "metrics_url": metrics_url}
-        print_json({"pool": name, **addresses, "processes": processes})
+        shown = dict.fromkeys(addresses) if is_closed else addresses
+        print_json({"pool": name, **shown, "processes": processes})
     else:
+        if is_closed:
+            web_url = metrics_url = "only on the active server. See 'lull server status'."
         print(f"Pool:        {name}\nStatus page: {web_url}\nMetrics:     {metrics_url}\n")
         print_table(("ROLE", "NAME", "PID"), [(*service, pid) for service, pid in pids.items()])
 

@@ -23,6 +23,9 @@ _ENABLE = "'systemctl enable --now lull-server', or 'lull server run'"
 _listen_option = click.option(
     "--listen", metavar="ADDRESS", help="Where to listen. Default: all addresses."
 )
+_nat_option = click.option(
+    "--behind-nat", is_flag=True, help="Accept a name whose address is not one of this machine's."
+)
 
 
 @click.group()
@@ -134,30 +137,32 @@ def invite(kind: "Kind", host: str) -> None:
 @server.command()
 @click.argument("invitation", type=click.File(errors="replace"))
 @_listen_option
-def standby(invitation: TextIO, listen: str | None) -> None:
+@_nat_option
+def standby(invitation: TextIO, listen: str | None, behind_nat: bool) -> None:
     """Make this machine the standby, which takes over when the active server is lost.
 
     INVITATION is a file from 'lull server invite standby'; with -, it is read from standard input.
     """
-    _accept(invitation, "standby", listen)
+    _accept(invitation, "standby", listen, behind_nat)
 
 
 @server.command()
 @click.argument("invitation", type=click.File(errors="replace"))
 @_listen_option
-def witness(invitation: TextIO, listen: str | None) -> None:
+@_nat_option
+def witness(invitation: TextIO, listen: str | None, behind_nat: bool) -> None:
     """Make this machine the witness, which decides between the two servers.
 
     INVITATION is a file from 'lull server invite witness'; with -, it is read from standard input.
     """
-    _accept(invitation, "witness", listen)
+    _accept(invitation, "witness", listen, behind_nat)
 
 
-def _accept(file: TextIO, kind: "Kind", listen: str | None) -> None:
+def _accept(file: TextIO, kind: "Kind", listen: str | None, is_behind_nat: bool) -> None:
     from lull.admin.failover import enrolment
 
     invitation = enrolment.Invitation.decode(file.read(10**7))
-    layout = enrolment.accept(UserFolder.default(), invitation, kind, listen)
+    layout = enrolment.accept(UserFolder.default(), invitation, kind, listen, is_behind_nat)
     print(f"This machine is the {kind} of pool '{layout.name}'. Start it with {_ENABLE}.")
 
 
@@ -167,42 +172,38 @@ def _accept(file: TextIO, kind: "Kind", listen: str | None) -> None:
 def status(as_json: bool) -> None:
     """Show which server is active, and whether the standby could take over.
 
-    It exits with 1 unless all three machines answer and the standby is in sync.
+    It exits with 1 unless the pool is served, all three answer, and the standby is in sync.
     """
-    from lull.admin.failover import enrolment
+    from lull.admin.failover import enrolment, verdicts
 
-    record, answering = enrolment.survey(_replicated_pool())
+    record, answering, is_serving = survey = enrolment.survey(_replicated_pool())
     hosts = {"active": record.active, "standby": record.standby, "witness": record.witness}
-    is_ready = record.in_sync and answering >= {*hosts.values()}
     if as_json:
-        print_json(hosts | {"in_sync": record.in_sync, "answering": sorted(answering)})
+        state = {"serving": is_serving, "in_sync": record.in_sync, "answering": sorted(answering)}
+        print_json(hosts | state)
     else:
         rows = [
             (role, host or "none", "yes" if host in answering else "no")
             for role, host in hosts.items()
         ]
         print_table(("ROLE", "HOST", "ANSWERS"), rows)
-        if not (record.standby and record.witness):
-            print("\nNo server can take over yet. Add the rest with 'lull server invite'.")
-        elif not record.in_sync:
-            print("\nThe standby is behind, and cannot take over until it has caught up.")
-        elif is_ready:
-            print("\nThe standby is in sync, and can take over.")
-        else:
-            print("\nThe standby is in sync, but the pool would not survive another loss.")
-    sys.exit(0 if is_ready else 1)
+        print(f"\n{verdicts.status(survey)}")
+    sys.exit(0 if survey.is_ready else 1)
 
 
 @server.command()
-@click.option("--force", is_flag=True, help="Also if the other server may have gone on without it.")
+@click.option("--force", is_flag=True, help="Also without the witness's consent.")
 @pool_option
 def alone(force: bool) -> None:
-    """Make this stopped server the pool's only one, without a standby or a witness."""
+    """Make this stopped server the pool's only one, without a standby or a witness.
+
+    Stop the other server first, but leave the witness running.
+    """
     from lull.admin.failover import enrolment
 
     enrolment.go_alone(pool := _replicated_pool(), force)
     print(f"Pool '{pool.name}' has one server now. Start it with {START_SERVER}.")
-    print("Never start the other two again: move their folders away.")
+    print("Stop the witness. Never start it or the other server again: move their folders away.")
 
 
 @server.command("change-authority")

@@ -50,6 +50,9 @@ def _reconfigure(line: CommandLine) -> None:
         )
     home.token(pool.name)  # raises if the pool is down
     pool.info()
+    if pool.is_closed:
+        advice = "Change settings on the active one, which 'lull server status' names."
+        raise LullError(f"this server is not serving the pool. {advice}")
     known = list(layout.desktops)
     named = [desktop_called(word, known, daemon) for word in (*line.all("name"), *line.words)]
     targets = known if line.has("all") else list(dict.fromkeys(named))

@@ -3,15 +3,20 @@
 import base64
 import secrets
 import shutil
+import socket
+import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lull.admin.failover import verdicts
 from lull.admin.pool import private_redis, processes, redis_server, setup
 from lull.admin.pool.layout import GUARD, ONLY_WHILE_ACTIVE, REDIS, SERVER, Folders, PoolLayout
 from lull.admin.pool.lifecycle import LocalPool
@@ -33,6 +38,7 @@ from lull_services.storage.standby.standing import Links
 Kind = Literal["standby", "witness"]
 
 VALID_S = 3600  # the record in an old invitation could mislead a new witness
+_TRIES = 3  # since a busy server may miss one call
 _PREFIX = "lull-server1_"
 _STOP = "'systemctl stop lull-server', or 'lull down'"
 _NEWER_REDIS = (
@@ -162,7 +168,9 @@ def _with_witness(folder: ServerFolder, own: Standing, host: str) -> Record:
     return record
 
 
-def accept(home: UserFolder, invitation: Invitation, kind: Kind, listen: str | None) -> PoolLayout:
+def accept(
+    home: UserFolder, invitation: Invitation, kind: Kind, listen: str | None, is_behind_nat: bool
+) -> PoolLayout:
     """Makes the folder from which `lull server run` runs a standby or a witness."""
     layout, me = invitation.layout, invitation.standing.me
     if invitation.kind != kind:
@@ -171,6 +179,8 @@ def accept(home: UserFolder, invitation: Invitation, kind: Kind, listen: str | N
     if time.time() > invitation.expires_s:
         advice = "Get a new one with 'lull server invite', and check this machine's clock."
         raise InputError("this invitation has expired", advice)
+    if not is_behind_nat:
+        check_is_this_machine(me)
     folders = Folders(home.folder(checked_name(layout.name)))
     if folders.root.exists():
         advice = f"If it is no longer needed, stop it with {_STOP}, and move that folder away."
@@ -185,12 +195,51 @@ def accept(home: UserFolder, invitation: Invitation, kind: Kind, listen: str | N
     _check_ports(layout, invitation.links)
     if kind == "standby":
         _check_for_standby(invitation)
+    _check_with_servers(invitation)
     try:
         _write_folder(home, folders, invitation)
     except BaseException:
         shutil.rmtree(folders.root, ignore_errors=True)
         raise
     return layout
+
+
+def check_is_this_machine(host: str) -> None:
+    advice = f"Run this on {host}. If this is {host}, correct its address, or add --behind-nat."
+    try:
+        named = {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+    except (OSError, UnicodeError):
+        raise InputError(f"this invitation is for {host}, which has no address", advice) from None
+    own = {one.address for card in psutil.net_if_addrs().values() for one in card}
+    # Debian gives a machine's own name the address 127.0.1.1, which no interface lists.
+    if not any(address in own or address.startswith("127.") for address in named):
+        cause = f"this invitation is for {host} ({', '.join(sorted(named))}), not for this machine"
+        raise InputError(cause, advice)
+
+
+def _check_with_servers(invitation: Invitation) -> None:
+    """Only the servers know whether the invitation still holds."""
+    invited, port = invitation.standing, invitation.links.peer_port
+    active, servers = (
+        invited.record.active,
+        {invited.record.active, *invited.record.servers} - {invited.me},
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_identity(folder := ServerFolder(Path(scratch)), invitation)
+        for _ in range(_TRIES):
+            if active in (answers := _answers_of(folder, servers)):
+                break
+    cause = verdicts.outdated(invitation.kind, invited, [one.record for one in answers.values()])
+    if not cause and active not in answers:
+        refusing = [host for host in servers - answers.keys() if peers.is_listening(host, port)]
+        if not refusing:
+            advice = "Start it, or open that port to this machine, and run this again."
+            raise LullError(f"{active} does not answer on port {port}. {advice}")
+        cause = (
+            f"{min(refusing)} refuses this invitation's certificate, as after 'change-authority'"
+        )
+    if cause:
+        raise InputError(cause, "Get a new one with 'lull server invite' on the active server.")
 
 
 def _check_for_standby(invitation: Invitation) -> None:
@@ -206,13 +255,17 @@ def _check_for_standby(invitation: Invitation) -> None:
     setup.check_ports(layout)
 
 
-def _write_folder(home: UserFolder, folders: Folders, invitation: Invitation) -> None:
-    layout, folder = invitation.layout, ServerFolder(folders.server)
-    assert layout.sharing
-    folders.root.mkdir(mode=0o700, parents=True)
-    write_private(folder.authority, layout.sharing.authority.encode())
+def _write_identity(folder: ServerFolder, invitation: Invitation) -> None:
+    assert invitation.layout.sharing
+    write_private(folder.authority, invitation.layout.sharing.authority.encode())
     write_private(folder.peer_certificate, invitation.peer_certificate)
     standing.write(folder, invitation.standing, invitation.links)
+
+
+def _write_folder(home: UserFolder, folders: Folders, invitation: Invitation) -> None:
+    layout, folder = invitation.layout, ServerFolder(folders.server)
+    folders.root.mkdir(mode=0o700, parents=True)
+    _write_identity(folder, invitation)
     if invitation.kind == "witness":
         layout.config_file = None
         home.stopped_marker(layout.name).parent.mkdir(mode=0o700, exist_ok=True)
@@ -227,53 +280,73 @@ def _write_folder(home: UserFolder, folders: Folders, invitation: Invitation) ->
     return None
 
 
-def _answers_of_others(folder: ServerFolder) -> dict[str, Record | None]:
-    """The record that each of the other machines holds, or None if it does not answer."""
-    own = standing.read(folder)
-    found: dict[str, Record | None] = {}
-    for host in (own.record.active, own.record.standby, own.record.witness):
+def _answers_of(folder: ServerFolder, hosts: Iterable[str]) -> dict[str, peers.Held]:
+    """The answers of those other machines that give one."""
+    own, found = standing.read(folder), {}
+    for host in hosts:
         if host and host != own.me:
-            found[host] = None
             with suppress(peers.PeerFailed):
-                found[host] = peers.offer(folder, host, own.record).record
+                found[host] = peers.offer(folder, host, own.record)
     return found
 
 
-def survey(pool: LocalPool) -> tuple[Record, set[str]]:
-    """The latest record that any machine holds, and the machines that answer."""
+def survey(pool: LocalPool) -> verdicts.Survey:
     own = standing.read(folder := ServerFolder(pool.folders.server))
-    held = {host: record for host, record in _answers_of_others(folder).items() if record}
-    latest = max([own.record, *held.values()], key=lambda record: record.version)
-    return latest, {*held, *[own.me] * (GUARD in processes.running(pool.folders))}
+    answers = _answers_of(folder, (own.record.active, own.record.standby, own.record.witness))
+    records = [own.record, *(held.record for held in answers.values())]
+    latest = max(records, key=lambda record: record.version)
+    serves = {host: held.is_serving for host, held in answers.items()}
+    if GUARD in processes.running(pool.folders):
+        serves[own.me] = not pool.is_closed
+    return verdicts.Survey(latest, {*serves}, serves.get(latest.active, False))
 
 
 def check_others_are_stopped(folder: ServerFolder) -> None:
-    if running := [host for host, record in _answers_of_others(folder).items() if record]:
+    record = standing.read(folder).record
+    _check_are_stopped(folder, (record.active, record.standby, record.witness))
+
+
+def _check_are_stopped(folder: ServerFolder, hosts: Iterable[str]) -> None:
+    if running := _answers_of(folder, hosts):
         cause = f"the pool still runs on {' and '.join(running)}, and would be split in two"
         raise LullError(f"{cause}. Stop it there first, with {_STOP}.")
 
 
+def _ask_witness(folder: ServerFolder, own: Standing, record: Record) -> Standing:
+    """This server's standing after it has offered that record, if the witness answers."""
+    if own.record.witness:
+        with suppress(peers.PeerFailed):
+            held = peers.offer(folder, own.record.witness, record)
+            return standing.write(folder, own.after(held.record))
+    return own
+
+
 def go_alone(pool: LocalPool, is_forced: bool) -> None:
-    """Makes a stopped server the pool's only one."""
+    """Makes a stopped server the pool's only one.
+
+    The witness decides by its usual rule, so the other server cannot have gone on as well.
+    """
     folders, folder = pool.folders, ServerFolder(pool.folders.server)
     if standing.is_witness(folder):
         raise LullError("this is the witness, which has none of the pool's data.")
     if processes.running(folders):
         raise LullError(f"pool '{pool.name}' is running here. Stop it first, with {_STOP}.")
-    check_others_are_stopped(folder)
     own, layout = standing.read(folder), PoolLayout.read(folders)
+    own = _ask_witness(folder, own, own.record)
+    _check_are_stopped(folder, own.record.servers)
     record = own.record
     if not (own.is_complete and (own.is_active or (own.is_standby and record.in_sync))):
         advice = f"Bring {record.active} back, or restore a backup."
         raise LullError(f"this server is behind, and lacks what was acknowledged. {advice}")
-    if (own.waits or not own.is_active) and not is_forced:
-        other = record.standby if own.is_active else record.active
-        cause = f"{other} may have gone on without this server"
-        raise LullError(f"{cause}. If it has not, or is lost for good, add --force.")
     settings = setup.read_settings(layout)
     with private_redis.started(layout, folders.redis) as redis:
         staging.append_staged(redis)
-        high_water.checked_head(folder, redis)
+        high_water.checked_head(
+            folder, redis
+        )  # first, since a broken server must not bar the other
+        claim = verdicts.claim(own)
+        if claim and _ask_witness(folder, own, claim).record != claim and not is_forced:
+            raise LullError(verdicts.unconfirmed(own))
         redis.call("DEL", keys.STANDBYS, keys.STANDBY_STATUS, keys.MEMBERS, keys.BARRIER)
     for file in (folder.standing, folder.peer_certificate, folders.active_marker):
         file.unlink(missing_ok=True)

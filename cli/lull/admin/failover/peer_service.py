@@ -120,7 +120,8 @@ class _Call(BaseHTTPRequestHandler):
                 if rules.accepts(own.record, proposed, sender):
                     own = standing.write(folder, own.after(proposed))
                     logger.info("from %s: %s", sender, proposed)
-        return peers.Held(own.record, own.is_complete, self.server.takes_files.is_set())
+        is_serving = Folders(folder.path.parent).active_marker.exists()
+        return peers.Held(own.record, own.is_complete, self.server.takes_files.is_set(), is_serving)
 
     def _take_keys(self, keys: authority_change.Keys | None) -> bool:
         if not self._is_from(active := standing.read(self.server.folder).record.active):

@@ -47,6 +47,19 @@ class LocalPool:
         self._keeper: psutil.Process | None = None
         self._keeper_command = command_for("lull.admin.pool.keeper", str(self.folders.root))
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether this is a machine of a pool with a standby that lets no client in now."""
+        return self.folders.is_replicated and not self.folders.active_marker.exists()
+
+    @property
+    def should_serve(self) -> bool:
+        """False on a standby or a witness."""
+        from lull_services.storage.standby import standing
+
+        server = ServerFolder(self.folders.server)
+        return not self.folders.is_replicated or standing.read(server).is_active
+
     def up(
         self,
         config_file: Path | None,
@@ -139,7 +152,7 @@ class LocalPool:
         began_ms = time.time_ns() // 10**6
         before = self._start_keeper(layout)
         if self.folders.is_replicated and not self._wait_for_guard(layout):
-            if KEEPER in before:
+            if KEEPER in before and not self.should_serve:
                 self._notify("this server is not the active one, so change settings on the other.")
             return
         self._wait_until(layout, lambda: self._enrol(layout, settings))

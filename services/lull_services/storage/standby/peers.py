@@ -32,6 +32,7 @@ class Held(Struct, frozen=True):
     record: Record
     is_complete: bool
     takes_files: bool
+    is_serving: bool
 
 
 def keys_of(folder: ServerFolder) -> bytes:
