@@ -53,9 +53,9 @@ def _follow(folder: ServerFolder, redis: Connection) -> None:
     ]
     high_water.checked_head(folder, redis)
     reader = LogReader(Snapshots.of(folder))
+    reader.load(redis)  # first, so that a view that is behind the snapshot catches up by itself
     with ExitStack() as stack:
         followers = [stack.enter_context(closing(Follower(one, redis, reader))) for one in views]
-        reader.load(redis)
         while True:
             if reader.advance(redis, 0) < log.PAGE and not any(f.is_catching_up for f in followers):
                 time.sleep(_GATHER_S)
