@@ -45,6 +45,7 @@ POLICY = {
     "TakesJobsAhead": "true",
     **CAN_RESTORE,
 }
+TROUBLES = ("owner", "deaf", "mute", "sleep", "crash", "power cut")
 ADA, BOB = Principal("user", "ada"), Principal("user", "bob")
 SHORT_WORK_MS = 8 * STEP_MS  # as a step is long, so is the work that may be queued for a slot
 
@@ -59,13 +60,9 @@ class Desktop:
         self.outbox, self.sending = [], []
         self.worker = None
         self.boots = self.awake_ms = 0
+        self.now = None
         self.clocks = Clocks(lambda: self.now.steady_ms * 1000, lambda: self.awake_ms)
-        self.until = Counter()  # the step at which each kind of trouble ends
-
-    @property
-    def now(self):
-        world = self.world
-        return attempt.Now(world.now.wall_ms // 1000, world.clock_ms + self.ahead_ms)
+        self.until = dict.fromkeys(TROUBLES, 0)  # the step at which each ends
 
     def suffers(self, trouble):
         return self.world.steps < self.until[trouble]
@@ -154,13 +151,11 @@ class World:
         self.scheduler = None
         self.desktops = {name: Desktop(self, name) for name in ("a", "b", "c")}
 
-    @property
-    def clock_ms(self):
-        return self.steps * STEP_MS
-
-    @property
-    def now(self):
-        return Now(EPOCH_MS + self.clock_ms + self.wall_jump_ms, self.clock_ms)
+    def set_clocks(self):
+        clock_ms = self.steps * STEP_MS
+        self.now = Now(EPOCH_MS + clock_ms + self.wall_jump_ms, clock_ms)
+        for desktop in self.desktops.values():
+            desktop.now = attempt.Now(self.now.wall_ms // 1000, clock_ms + desktop.ahead_ms)
 
     def happens(self, chance):
         return self.steps < STORM_STEPS and self.random.random() < chance
@@ -186,8 +181,8 @@ class World:
             assert self.steps < STORM_STEPS + CALM_STEPS, f"{self.unfinished()} never end"
             self.steps += 1
             self.make_trouble()
-            ran = Counter(job for desktop in self.desktops.values() for job in desktop.step())
-            assert max(ran.values(), default=0) <= 1, f"{ran.most_common(1)} runs in two places"
+            ran = [job for desktop in self.desktops.values() for job in desktop.step()]
+            assert len(ran) == len(set(ran)), f"one of {ran} runs in two places"
             if self.steps >= self.down_until:
                 self.schedule()
         self.check_results()
@@ -210,8 +205,9 @@ class World:
             self.change(*pick(self.acknowledged[-2 * MANY :]))
         if self.happens(0.01):
             self.wall_jump_ms = pick((-1, 0, 1)) * 3_600_000
+        self.set_clocks()
         for desktop in self.desktops.values():
-            for trouble in ("owner", "deaf", "mute", "sleep", "crash", "power cut"):
+            for trouble in TROUBLES:
                 if self.happens(0.008):
                     desktop.suffer(trouble, pick((1, 4, 14, 40)))
 
