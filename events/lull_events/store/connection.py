@@ -28,6 +28,7 @@ Command = Sequence[Argument]
 StreamEntry = tuple[bytes, list[bytes]]  # the id, then names and values in turn
 
 TIMEOUT_S = 2.0
+_MOST_READS = 1000  # in one call, since messages may come faster than they are read
 LOCAL_POOL = "local"  # the one that `lull up` starts when it is given no name
 
 
@@ -115,9 +116,13 @@ class Connection:
         if self._socket is None:
             raise self._down(ConnectionError("the subscription has ended"))
         messages = list(iter(self._reader.gets, False))
+        timeout_s = 0 if messages else timeout_s
         try:
-            if select.select([self._socket], [], [], 0 if messages else timeout_s)[0]:
+            for _ in range(_MOST_READS):  # under TLS, each gives only one of Redis's writes
+                if not select.select([self._socket], [], [], timeout_s)[0]:
+                    break
                 self._fill_if_data(self._socket)
+                timeout_s = 0
         except OSError as error:
             self.close()
             raise self._down(error) from None

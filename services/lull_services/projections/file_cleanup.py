@@ -117,8 +117,7 @@ def _checkpoints_of(job: JobRecord) -> set[str]:
 def _inputs_of(
     clusters: Iterable[ClusterRecord], named_in: tuple[str, ...] = (plans.MANIFEST, software.DIGEST)
 ) -> set[str]:
-    cells = (cell for cluster in clusters for cell in cluster.ads.samples())
-    manifests = (text for name, text in cells if name in named_in)
+    manifests = (text for cluster in clusters for _, text in cluster.ads.samples(named_in))
     return {digest for text in manifests for digest in plans.DIGEST.findall(text)}
 
 

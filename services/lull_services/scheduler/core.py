@@ -53,7 +53,8 @@ from lull_services.scheduler.workflows.engine import WorkflowEngine
 from lull_services.state.apply import Step, apply
 from lull_services.state.notification import asks_for_mail
 
-MATCHES_PER_BATCH = NODE_STARTS_PER_BATCH = 500
+MATCHES_PER_BATCH = 100  # Redis serves nobody while it hands out their orders
+NODE_STARTS_PER_BATCH = 500
 _EDITS_CHECKED = 5  # this many clusters of an edit are checked for jobs that can no longer start
 
 _NO_MAIL = "no mail will be sent: this pool has no SMTP_SERVER. Its administrator can set one."

@@ -60,4 +60,4 @@ class ServerFolder:
 
 def collect_garbage_seldom() -> None:
     """Run the cycle collector less often. In a large pool it otherwise takes half the time."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(25_000, 3, 100)  # the younger generations stay small, so pauses are short

@@ -7,7 +7,7 @@ from lull_formats import classad
 from lull_formats.classad import Ad, Expr, Value, tree
 from lull_formats.clauses import shortened
 from lull_formats.errors import did_you_mean
-from lull_services.scheduler.matching.clauses import Clause
+from lull_services.scheduler.matching.clauses import Clause, text_of
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
 _TAKES_A_PATTERN = re.compile("regexp|replace", re.IGNORECASE)
@@ -36,7 +36,7 @@ class Exclusion:
             self._offered.append(classad.evaluate(theirs, self._job, machine, self._now_s))
 
     def in_words(self, total: int) -> str:
-        written = shortened(classad.unparse(self.clause.expr.tree))
+        written = shortened(text_of(self.clause.expr))
         text = f"{written} excludes {self.machines} of {total} machine{'s' * (total != 1)}"
         return f"{text}: {detail}" if (detail := self.detail()) else text
 
@@ -55,7 +55,7 @@ class Exclusion:
     def _missing(self) -> str:
         expr = self.clause.expr
         absent = classad.names_in(expr) - {*self._job, *self._attributes, *_NOT_ATTRIBUTES}
-        for node in tree.walk(expr.tree):
+        for node in tree.walk(expr.tree) if absent else ():
             if isinstance(node, tree.Name | tree.Select) and node.name.lower() in absent:
                 if node.name.lower() == "gpus":
                     return "none of them has a GPU"
@@ -70,6 +70,8 @@ class Exclusion:
         return classad.evaluate(classad.compile_tree(node), self._job, self._example, self._now_s)
 
     def _bad_request(self) -> str:
+        if not any(name.startswith("request") for name in classad.names_in(self.clause.expr)):
+            return ""
         for node in tree.walk(self.clause.expr.tree):
             if not (isinstance(node, tree.Name) and node.name.lower().startswith("request")):
                 continue

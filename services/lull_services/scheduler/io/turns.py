@@ -18,7 +18,7 @@ from lull_services.scheduler.rules.checks import MAX_PARSED_CHARACTERS
 
 SURE_S = 0.015  # the time that slow work gets even if a user is waiting
 POLL_S = 0.002
-DESKTOPS_PER_TURN = 50
+DESKTOPS_PER_TURN = 25
 _LONG_BYTES = 16_384  # of a request; one this long may take 20 ms to parse
 _LONG_CHARACTERS = 1000  # of an expression
 

@@ -17,7 +17,7 @@ from lull_services.scheduler.part import TimeIsUp
 # The lookahead queues the runnable jobs that the window would hide.
 WINDOW = 2000
 _WINDOW_CHARACTERS = 200_000  # of expressions to parse for one window
-_WORK_PER_TURN = 1000  # in queued ranges; the rest of a window is queued in later turns
+_WORK_PER_TURN = 400  # in queued ranges; the rest of a window is queued in later turns
 _WORK_PER_CLASS = 10
 _MOST_GROUPED = 1000  # ranges between two checks of the deadline
 _SLOT_ATTRIBUTES = ("*", "slotid", "name")
@@ -64,6 +64,7 @@ class Waiting:
         self._behind: dict[int, bytearray] = {}  # by cluster and proc: 1 while not yet queued
         self._classes_of: dict[int, set[JobClass]] = {}  # by cluster: where its jobs were queued
         self._significant: dict[int, _Significant] = {}  # by cluster
+        self._tried: dict[int, ids.Ranges] = {}  # by cluster: jobs that waited after an attempt
         # For each windowed cluster: its further windows, a range for each queued distinct job, and
         # the number of those at which the next window is queued.
         self._backlog: list[tuple[_Windows, list[JobRange], int]] = []
@@ -99,8 +100,8 @@ class Waiting:
             )
         self.changes += 1
         self.add_cluster(cluster)
-        for job in self._state.records_of(cluster.id):
-            if job.attempts and job.status == "idle":
+        for job in self._state.jobs_of(cluster.id, self._tried.pop(cluster.id, [])):
+            if job.status == "idle":
                 self.add_again(job)
 
     def is_held_back(self, cluster: int, proc: int) -> bool:
@@ -259,6 +260,7 @@ class Waiting:
 
     def add_again(self, job: JobRecord) -> None:
         cluster, proc = ids.split_id(job.id)
+        ids.add(self._tried.setdefault(cluster, []), proc)
         if ids.contains(self._withheld.get(cluster, []), proc):
             return
         job_class, priority = self._classify(self._state.clusters[cluster], job)
@@ -287,7 +289,7 @@ class Waiting:
         self._unparked = {one: None for one in self._unparked if one.ranges}
         self._parked = {one: None for one in self._parked if one.ranges}
         self.slotless = [one for one in self.slotless if one.ranges]
-        for by_cluster in (self._behind, self._significant, self._classes_of):
+        for by_cluster in (self._behind, self._significant, self._classes_of, self._tried):
             for cluster in by_cluster.keys() - self._state.clusters.keys():
                 del by_cluster[cluster]
 

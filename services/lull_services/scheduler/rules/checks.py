@@ -161,12 +161,11 @@ def _names_what_was_sent(name: str, ads: Table, proc: int) -> bool:
 def _check_honoured(ads: Table) -> None:
     """Refuses what Lull cannot honour. The client checks too, but `lull publish` does not."""
     checked = {name for name in (*ads.common, *ads.varying()) if unhonoured.is_checked(name)}
-    for name, text in ads.samples():
-        if name in checked:
-            try:
-                unhonoured.check_attribute(name, text)
-            except InputError as error:
-                raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
+    for name, text in ads.samples(checked):
+        try:
+            unhonoured.check_attribute(name, text)
+        except InputError as error:
+            raise Refusal("invalid", f"attribute {excerpt(name)}: {error}") from None
 
 
 def _check_local(ads: Table) -> None:
@@ -185,7 +184,7 @@ def _check_local(ads: Table) -> None:
 
 def charges_others(sender: Principal, ads: Table) -> bool:
     """Whether the jobs count for their accounting_group_user, as only an administrator's do."""
-    named = {classad.string_in(text) for name, text in ads.samples() if name == "AcctGroupUser"}
+    named = {classad.string_in(text) for _, text in ads.samples({"AcctGroupUser"})}
     if sender.role != "admin" or named <= {sender.name, ""}:
         return False
     for name in (name for name in named if name and not NAME.fullmatch(name)):

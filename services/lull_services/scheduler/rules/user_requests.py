@@ -114,8 +114,8 @@ def _holds_at_submission(cluster: int, ads: Table) -> list[Fact]:
 
 
 def groups_charged(ads: Table) -> set[str]:
-    for name, text in ads.samples():
-        if name in _GROUP_ATTRIBUTES and not classad.is_plain_string(text):
+    for name, text in ads.samples(_GROUP_ATTRIBUTES):
+        if not classad.is_plain_string(text):
             raise Refusal("invalid", f"{name} must be a name in double quotes.")
     varies = not {*ads.varying()}.isdisjoint(_GROUP_ATTRIBUTES)
     return {accounting_group(ads, proc) for proc in range(ads.count if varies else 1)} - {""}
