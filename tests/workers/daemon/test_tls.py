@@ -94,3 +94,12 @@ def test_celery_refuses_what_the_client_refuses_and_says_why(token, tmp_path, fa
         Connection(wrong).call("PING")
     trusted_by_the_system = {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}
     assert "certificate verify failed" in first_word_of_celery(wrong, **trusted_by_the_system)
+
+
+def test_a_subscriber_gets_all_the_messages_that_have_arrived_at_once(token):
+    with Connection(token) as subscriber, Connection(token) as sender:
+        subscriber.call("SUBSCRIBE", "news")
+        for number in range(20):
+            sender.call("PUBLISH", "news", number)
+        sender.call("PING")  # Redis has then written them all
+        assert [int(message[-1]) for message in subscriber.pushed(0)] == list(range(20))
