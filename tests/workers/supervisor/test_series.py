@@ -51,6 +51,39 @@ def test_one_process_starts_job_after_job(desktop):
     desktop.until(parents)  # on a busy machine a job may last, and its parent then leaves
 
 
+def relay_of(supervisor):
+    """Its only child that has no session of its own."""
+    children = psutil.Process(int(supervisor)).children()
+    (relay,) = (one for one in children if os.getsid(one.pid) != one.pid)
+    return relay
+
+
+def test_one_process_relays_the_output_of_job_after_job(desktop):
+    def relays():
+        found = []
+        for word in ("one", "two"):
+            script = f"echo $CONDOR_STARTER_PID; echo {word} > /dev/stderr; seq 30000"
+            supervisor, *rest = shell(desktop, script)[1]
+            assert rest == [word, *map(str, range(1, 30001))]
+            if psutil.Process(int(supervisor)).children():  # or else the job has lasted
+                found.append(relay := relay_of(supervisor))
+                desktop.until(lambda relay=relay: relay.num_fds() <= 4)
+        return len(found) == 2 and found[0] == found[1]
+
+    desktop.until(relays)
+
+
+def test_a_relay_that_has_died_between_two_jobs_is_replaced(desktop):
+    def relay():
+        (supervisor,) = shell(desktop, "echo $CONDOR_STARTER_PID")[1]
+        return psutil.Process(int(supervisor)).children() and relay_of(supervisor)
+
+    (first := desktop.until(relay)).kill()
+    desktop.until(lambda: not is_alive(first))
+    end, output = shell(desktop, "echo again")
+    assert (end.outcome, output) == (Exited(0), ["again"])
+
+
 def test_a_job_finds_the_same_surroundings_as_a_forked_one(desktop):
     def surroundings(is_short):
         said = shell(desktop, SURROUNDINGS, is_short)[1]

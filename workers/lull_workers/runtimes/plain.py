@@ -11,7 +11,6 @@ from functools import partial
 from typing import NoReturn
 
 import msgspec
-from msgspec.structs import replace
 
 from lull_events.model import requests
 from lull_events.model.measures import Usage
@@ -45,6 +44,7 @@ class PlainRuntime(Runtime):
         self.processes = self.cgroups.process_tree()
         self.helpers = HelperProcesses(lambda: self.pids() | {self.relay.pid if self.relay else 0})
         self.leader = 0  # the job's first process, until it has been reaped
+        self.is_alone = False  # the leader is known to have left no process behind
         self.relay: Relay | None = None
         self._failures: int | None = None  # a pipe that closes when the program has started
         self._paging = _thread.allocate_lock()
@@ -74,9 +74,12 @@ class PlainRuntime(Runtime):
             os.close(failures)
 
     def prepare(self) -> None:
-        if output := Relay.if_needed(self.spec):
+        if output := self.start_relay():
             self.relay, self.cgroups.spared = output, output.pid
             self.processes = self.cgroups.process_tree()
+
+    def start_relay(self) -> Relay | None:
+        return Relay.if_needed(self.spec)
 
     def fork(self) -> int:
         return os.fork()
@@ -125,8 +128,8 @@ class PlainRuntime(Runtime):
         """Reaps a process and counts its usage. False if none has ended."""
         pid, status, used = os.wait4(pid, options)
         if pid:
-            usage, is_relay = cpu_time.usage_in(used), self.relay and pid == self.relay.pid
-            self.reaped += replace(usage, peak_memory_kb=0) if is_relay else usage
+            if not (self.relay and pid == self.relay.pid):  # which tells what it has used
+                self.reaped += cpu_time.usage_in(used)
             if pid == self.leader:
                 self.leader = 0
                 self.observer.note_end(self.outcome_of(os.waitstatus_to_exitcode(status)))
@@ -269,10 +272,15 @@ class PlainRuntime(Runtime):
             may_wait = wait(output.fileno())
             if select.select([output], [], [], 0)[0]:
                 break
-            self.processes.kill()  # what the job has left behind is not watched meanwhile
+            if not self.is_alone:
+                self.processes.kill()  # what the job has left behind is not watched meanwhile
             if not may_wait:
                 send(output.pid, signal.SIGKILL)
         failure = output.failure()
+        self.reaped += output.usage
+        self.release_relay(output, has_failed=failure is not None)
+        return failure
+
+    def release_relay(self, output: Relay, has_failed: bool) -> None:
         with contextlib.suppress(ChildProcessError):
             self.reap(0, output.pid)
-        return failure

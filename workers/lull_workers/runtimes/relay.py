@@ -9,12 +9,18 @@ import contextlib
 import errno
 import fcntl
 import os
+import resource
 import select
 import signal
 import socket
 import stat
-from typing import NoReturn
+from collections.abc import Callable
+from functools import partial
 
+import msgspec
+from msgspec import Struct
+
+from lull_events.model.measures import Usage
 from lull_events.model.requests import Unstartable
 from lull_workers.base import protocol
 from lull_workers.base.protocol import CANNOT_OPEN_OUTPUT, LaunchSpec
@@ -22,31 +28,42 @@ from lull_workers.system import accounts
 from lull_workers.system.linux import priority
 
 _STREAMS = (1, 2)
-_ALL_WRITTEN = b"written"
 LEADER = b"cat\0-\0"  # the command line of the process above a movable job
+
+
+class _Result(Struct, frozen=True):
+    usage: Usage  # of the copying
+    failure: tuple[int, int] | None  # the stream and errno of the first one
+
+
+_results = msgspec.json.Decoder(_Result)
 
 
 class Relay:
     """The relay as its parent sees it. The job sends its files through the socket `job_end`."""
 
-    def __init__(self, spec: LaunchSpec) -> None:
+    def __init__(self, spec: LaunchSpec, hand_over: Callable[[socket.socket], int] | None = None):
+        """`hand_over` gives the other end to a process that relays, and returns its id."""
+        self.usage = Usage()  # known after `failure`
         self._paths = {1: spec.stdout, 2: spec.stderr}
         self.job_end, own_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        kept = self._paths if spec.transfer else {}
         with own_end:
             try:
-                self.pid = os.fork()
+                if hand_over:
+                    self.pid = hand_over(own_end)
+                else:
+                    self.pid = fork(own_end, spec.account, partial(serve, kept=kept))
             except OSError:
                 self.job_end.close()
                 raise
-            if self.pid == 0:
-                _run(own_end, spec.account, self._paths if spec.transfer else {})
 
     @classmethod
     def if_needed(cls, spec: LaunchSpec) -> "Relay | None":
         return cls(spec) if is_needed(spec) else None
 
     def fileno(self) -> int:
-        """Readable once the relay has ended."""
+        """Readable once the relay has finished."""
         return self.job_end.fileno()
 
     def ask_to_end(self) -> None:
@@ -54,16 +71,15 @@ class Relay:
         self.job_end.shutdown(socket.SHUT_WR)
 
     def failure(self) -> Unstartable | None:
-        """Waits for the relay to end. None if all that the job printed is in its files."""
+        """Waits for the relay to finish. None if all that the job printed is in its files."""
         with self.job_end:
             try:
                 answer = self.job_end.recv(protocol.MAX_MESSAGE_BYTES)
             except OSError:
                 answer = b""
-        if answer == _ALL_WRITTEN:
-            return None
-        stream, number = map(int, answer.split()) if answer else (1, errno.EINTR)
-        return lost(self._paths[stream], number)
+        result = _results.decode(answer) if answer else _Result(Usage(), (1, errno.EINTR))
+        self.usage = result.usage
+        return result.failure and lost(self._paths[result.failure[0]], result.failure[1])
 
 
 def is_needed(spec: LaunchSpec) -> bool:
@@ -122,27 +138,39 @@ def _swap_for_pipes() -> list[tuple[int, int, int]]:
     return swapped
 
 
-def _run(control: socket.socket, account: str | None, kept: dict[int, str]) -> NoReturn:
+def fork(link: socket.socket, account: str | None, work: Callable[[socket.socket], None]) -> int:
+    """Starts a process that has only `link`, and works on that at idle priority."""
+    if pid := os.fork():
+        return pid
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        os.closerange(3, control.fileno())  # the journal's lock among them
-        os.closerange(control.fileno() + 1, 2**16)
+        os.closerange(3, link.fileno())  # the journal's lock among them
+        os.closerange(link.fileno() + 1, 2**16)
         priority.lower()
         if account is not None:
             with contextlib.suppress(LookupError):  # then the job does not start either
                 accounts.become(account, is_admitted=True)  # so that the user's disk quota holds
-        control.send(_copy_until_told(control, kept))
+        work(link)
     finally:
         os._exit(0)
 
 
-def _copy_until_told(control: socket.socket, kept: dict[int, str]) -> bytes:
-    """Returns the answer for the parent: the stream and errno of the first failure, if any.
+def serve(control: socket.socket, kept: dict[int, str]) -> None:
+    """Relays one job's output.
 
     `kept` has the paths, by stream, of files that the job must not lose by tidying its folder.
     """
+    before = resource.getrusage(resource.RUSAGE_SELF)
+    failure = _copy_until_told(control, kept)
+    after = resource.getrusage(resource.RUSAGE_SELF)
+    user_s, system_s = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
+    usage = Usage(0, round(user_s * 1000), round(system_s * 1000))
+    control.send(protocol.encode(_Result(usage, failure)))
+
+
+def _copy_until_told(control: socket.socket, kept: dict[int, str]) -> tuple[int, int] | None:
     files: dict[int, tuple[int, int]] = {}  # stream and file, by the reading end of their pipe
-    failures: list[bytes] = []
+    failures: list[tuple[int, int]] = []
 
     def copy(pipe: int, is_last: bool = False) -> None:
         stream, file = files[pipe]
@@ -153,7 +181,7 @@ def _copy_until_told(control: socket.socket, kept: dict[int, str]) -> bytes:
                 _put_back(file, kept[stream])
             os.close(file)  # NFS reports a full disk only now
         except OSError as error:
-            failures.append(b"%d %d" % (stream, error.errno or errno.EIO))
+            failures.append((stream, error.errno or errno.EIO))
         del files[pipe]
         os.close(pipe)  # a program that prints more gets SIGPIPE
 
@@ -170,7 +198,7 @@ def _copy_until_told(control: socket.socket, kept: dict[int, str]) -> bytes:
     # A process outside the job may hold a pipe open, so the end of the pipes is not awaited.
     for pipe in list(files):
         copy(pipe, is_last=True)
-    return failures[0] if failures else _ALL_WRITTEN
+    return failures[0] if failures else None
 
 
 def _put_back(file: int, path: str) -> None:

@@ -4,23 +4,47 @@ import os
 import signal
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 from lull_events.model import requests
 from lull_workers.base import protocol
+from lull_workers.runtimes import relay
 from lull_workers.runtimes.interface import Context
 from lull_workers.runtimes.plain import PlainRuntime
+from lull_workers.runtimes.relay import Relay
 from lull_workers.runtimes.series_parent import MOST_SPEC_BYTES, Reaped, Running, SeriesParent
+from lull_workers.runtimes.series_relay import SeriesRelay
 from lull_workers.system.linux.process_tree import send
 
 _LOST = requests.Stopped("the process that started it was killed")
 
 
+class Series(NamedTuple):
+    """The processes that stay from one short job to the next."""
+
+    parent: SeriesParent
+    output: SeriesRelay
+
+    def stop(self) -> None:
+        self.parent.stop()
+        self.output.stop()
+
+
 class SeriesRuntime(PlainRuntime):
-    def __init__(self, context: Context, parent: SeriesParent) -> None:
+    def __init__(self, context: Context, series: Series) -> None:
         super().__init__(context)
-        self._parent = parent
+        self._parent, self._output = series
         self._is_asked = False  # the parent has the job, and has not told of its end
-        self._is_alone = False
+
+    def start_relay(self) -> Relay | None:
+        if relay.is_needed(self.spec):
+            return Relay(self.spec, self._output.take)
+        self._output.stop()  # or it would be taken for one of this job's processes
+        return None
+
+    def release_relay(self, output: Relay, has_failed: bool) -> None:
+        if has_failed:
+            self._output.stop()
 
     def create_process(self) -> None:
         if len(spec := protocol.encode(self.spec)) > MOST_SPEC_BYTES:
@@ -43,7 +67,7 @@ class SeriesRuntime(PlainRuntime):
             self.leader = message.pid if isinstance(message, Running) else 0
             if isinstance(message, Reaped):
                 self.reaped += message.usage
-                self._is_alone = message.is_alone
+                self.is_alone = message.is_alone
                 self.observer.note_end(self.outcome_of(message.code))
             if not isinstance(message, Running | Reaped):
                 self.observer.note_end(self.observer.stopped_as or message)
@@ -79,9 +103,10 @@ class SeriesRuntime(PlainRuntime):
         super().kill()
 
     def kill_leftovers(self) -> None:
-        if not self._is_alone:
+        if not self.is_alone:
             self.processes.thaw()  # under version 1 of cgroups, the frozen do not die
             self._parent.stop()
+            self._output.stop()
             super().kill_leftovers()
 
     def dispose_cgroups(self) -> None:

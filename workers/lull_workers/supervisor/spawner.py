@@ -19,8 +19,9 @@ from lull_workers import hooks, runtimes
 from lull_workers.base import protocol
 from lull_workers.base.protocol import LaunchSpec, Link
 from lull_workers.runtimes.interface import Context, Runtime
-from lull_workers.runtimes.series import SeriesRuntime
+from lull_workers.runtimes.series import Series, SeriesRuntime
 from lull_workers.runtimes.series_parent import SeriesParent
+from lull_workers.runtimes.series_relay import SeriesRelay
 from lull_workers.supervisor.loop import Supervisor
 from lull_workers.supervisor.signals import Signals
 from lull_workers.supervisor.worker_link import WorkerLink
@@ -62,7 +63,7 @@ def _supervise(first_link: socket.socket) -> None:
     first_link.settimeout(1)
     link: socket.socket | None = first_link
     job_cgroups = JobCgroups(None)
-    series = SeriesParent(partial(hooks.for_job, table=hooks.LINUX))
+    series = Series(SeriesParent(partial(hooks.for_job, table=hooks.LINUX)), SeriesRelay())
     while link and (assigned := _next_attempt(link, signals)):
         spec, journal = assigned
         if not job_cgroups.are(spec.cgroup_paths, spec.denied_devices):
@@ -84,12 +85,12 @@ def _connect() -> Link:
 def _run(
     spec: LaunchSpec,
     cgroups: JobCgroups,
-    series: SeriesParent,
+    series: Series,
     worker: WorkerLink,
     signals: Signals,
 ) -> None:
     its_hooks = hooks.for_job(spec, hooks.LINUX)
-    runtime: Callable[[Context], Runtime] = partial(SeriesRuntime, parent=series)
+    runtime: Callable[[Context], Runtime] = partial(SeriesRuntime, series=series)
     if not (its_hooks.leaves_process_alone and _suits_a_series(spec)):
         series.stop()
         runtime = runtimes.for_job(spec, runtimes.LINUX)
