@@ -50,7 +50,7 @@ def token(tmp_path):
         port = probe.getsockname()[1]
     settings = (
         f"bind 127.0.0.1\nport 0\ntls-port {port}\ntls-auth-clients no\ntls-cert-file server.pem\n"
-        "tls-key-file server.key\nuser desktop:desk1 on >secret ~* +@all\n"
+        "tls-key-file server.key\nuser desktop:desk1 on >secret ~* &* +@all\n"
     )
     (tmp_path / "redis.conf").write_text(settings)
     token = Token("p", "127.0.0.1", port, Principal("desktop", "desk1"), "secret", authority)
