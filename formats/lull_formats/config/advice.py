@@ -58,7 +58,6 @@ _IGNORED = {
     r"RESERVED_SWAP|EXECUTE|USER_JOB_WRAPPER|STARTER_\w+|MOUNT_UNDER_SCRATCH|HIBERNATE\w*"
     r"|WANT_HOLD\w*|CLAIM_WORKLIFE|KILLING_TIMEOUT|STARTD_(JOB|SLOT)_ATTRS"
     r"|MODIFY_REQUEST_EXPR_\w+": "Lull has no such setting.",
-    r"MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER": "MAX_JOBS_PER_OWNER counts workflows too.",
 }
 _IDLE_RANK = (
     "RANK evicts no running job under this policy. "

@@ -13,6 +13,7 @@ NAMES = (
     "MAX_JOBS_SUBMITTED",
     "MAX_CLUSTERS_PER_OWNER",
     "MAX_JOBS_RUNNING",
+    "MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER",
 )
 _ANY = 2**40
 
@@ -23,6 +24,7 @@ class QueueSizes(Struct, frozen=True):
     submitted: int = _ANY
     clusters: int = _ANY  # of one owner
     running: int = _ANY
+    scheduler_jobs: int = _ANY  # that one owner may run, with their workflows
 
     @classmethod
     def of(cls, config: Config) -> Self:

@@ -82,7 +82,8 @@ class Scheduler:
         self._memory = MemoryRequests(state, self._matchmaker)
         self._evictions = Evictions(state, self._matchmaker)
         self._fallbacks = checkpoint_fallback.Fallbacks(state, self._matchmaker)
-        self._engine = WorkflowEngine(state, environments, self._submit_node)
+        universe = self._matchmaker.scheduler_universe
+        self._engine = WorkflowEngine(state, environments, self._submit_node, universe)
         self._dependents = Dependents(state)
         self._dispatcher = Dispatcher(state, self._matchmaker, environments, settings.lease_ms, now)
         self._ahead = QueueAhead(state, self._matchmaker, self._dispatcher, now)

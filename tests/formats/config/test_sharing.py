@@ -16,7 +16,7 @@ def read(folder, text, memory_mb=16_000):
 @pytest.mark.parametrize(("memory_mb", "most"), [(16_000, 8_000_000), (1000, 1_100_000)])
 def test_the_defaults_admit_a_million_and_follow_the_servers_memory(tmp_path, memory_mb, most):
     settings = PoolSettings.of(read(tmp_path, "", memory_mb))
-    assert settings.sizes == QueueSizes(1_000_000, 2_000_000, most, 100_000, 2**31 - 1)
+    assert settings.sizes == QueueSizes(1_000_000, 2_000_000, most, 100_000, 2**31 - 1, 2**31 - 1)
     assert (settings.shares.preemption_delay_s, settings.shares.preemption_requirements) == (
         120,
         "",

@@ -8,6 +8,7 @@ import pytest
 from lull_events.model import facts, keys, requests
 from lull_events.model.records import PoolState
 from lull_events.model.workflows import CancelChore, Chore, HomeWanted
+from lull_formats.config.queue_sizes import QueueSizes
 from lull_formats.dag.graph import Graph, Limits, Rules
 from lull_formats.table import Table
 from lull_services.scheduler.workflows.homes import SILENCE_MS
@@ -26,9 +27,9 @@ def chain(count):
     return [([n], [n + 1]) for n in range(count - 1)]
 
 
-def begin(pool, graph, attributes=(), **more):
+def begin(pool, graph, attributes=(), file='"/x.dag"', **more):
     plan = requests.WorkflowSpec(graph, ['{"file": "hunter2.sub"}'] * len(graph.names))
-    ads = jobs(FileSystemDomain='"nfs"', DAGFile='"/x.dag"', Out='"x.out"', **dict(attributes))
+    ads = jobs(FileSystemDomain='"nfs"', DAGFile=file, Out='"x.out"', **dict(attributes))
     pool.send("user:ada", requests.Submit(ads, SECRET, plan=plan, **more))
 
 
@@ -134,6 +135,51 @@ def test_hold_and_release_act_on_the_whole_graph(pool):
     pool.send("user:ada", requests.Release(["1"]))
     assert [pool.state.job(n, 0).status for n in (3, 4)] == ["held", "idle"]
     assert chores(pool) == ["1.3.0.submit"]
+
+
+def begun(pool):
+    return [number for number, workflow in pool.state.workflows.items() if workflow.nodes]
+
+
+def test_a_user_runs_only_so_many_workflows_and_scheduler_jobs(pool):
+    pool.sizes = QueueSizes(scheduler_jobs=1)
+    pool.restart()
+    pool.join("desk", LocalUniverseHost='"desk"')
+    own = {"JobUniverse": "7", "SubmitHost": '"desk"'}
+    assert pool.submit(**own) == [("1.0", "desk")]
+    begin(pool, graph_of(2, chain(2))), begin(pool, graph_of(1), file='"/y.dag"')
+    assert begun(pool) == []
+    assert "MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER (1)" in pool.why("2.0").causes[0].text
+    assert pool.submit(1, "bob", **own) == [("4.0", "desk")]
+    pool.finish("4.0"), pool.finish("1.0"), pool.wait(1000)
+    assert begun(pool) == [2]
+
+    read(pool, *at_home(pool))
+    pool.restart(), pool.beat("desk", ("5.0", 1))
+    pool.finish("5.0")
+    assert begun(pool) == [2]
+    read(pool, *chores(pool))
+    pool.finish("6.0")
+    assert begun(pool) == [3]
+    assert pool.submit(**own) == []
+    assert "MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER (1)" in pool.why("8.0").summary
+    pool.send("user:ada", requests.Hold(["3"]))
+    assert pool.matches == [("8.0", "desk")]
+
+
+def test_that_limit_never_keeps_a_workflows_own_node_waiting(pool):
+    pool.sizes = QueueSizes(scheduler_jobs=1)
+    pool.restart()
+    pool.join("desk", LocalUniverseHost='"desk"')
+    begin(pool, graph_of(2))
+    inner = requests.WorkflowSpec(graph_of(1), ['{"file": "a.sub"}'])
+    nodes = (
+        requests.Submit(jobs(JobUniverse="7", SubmitHost='"desk"')),
+        requests.Submit(jobs(FileSystemDomain='"nfs"', DAGFile='"/y.dag"'), plan=inner),
+    )
+    for chore, node in zip(at_home(pool), nodes, strict=True):
+        pool.send("desktop:home", requests.ChoreDone(chore, jobs=node))
+    assert (begun(pool), list(pool.running())) == ([1, 3], ["2.0"])
 
 
 def test_a_removal_runs_the_final_node_and_a_second_one_waits_only_for_the_rescue_file(pool):

@@ -189,7 +189,8 @@ class Explainer:
             return Explanation(job.id, "idle", "is waiting for its start time.", [early])
         if self._matchmaker.waiting.is_held_back(cluster.id, job.proc):
             return Explanation(job.id, "idle", "is held back by max_idle or max_materialize.")
-        place = self._matchmaker.local_place(job_class, self._now_ms)
+        limit = self._matchmaker.scheduler_universe.reason_for(cluster.id, job.proc)
+        place = limit or self._matchmaker.local_place(job_class, self._now_ms)
         if isinstance(place, str) and not job_class.is_skipped:
             return Explanation(job.id, "idle", f"is waiting: {place}.")
         return Explanation(job.id, "idle", "is about to start.")

@@ -26,6 +26,7 @@ from lull_services.scheduler.matching.limits import (
 from lull_services.scheduler.matching.lookahead import Lookahead
 from lull_services.scheduler.matching.offer_index import OfferIndex, OutOfTime
 from lull_services.scheduler.matching.offers import MachineSlots, Resources
+from lull_services.scheduler.matching.scheduler_universe import SchedulerUniverse
 from lull_services.scheduler.matching.search import Candidate, Search, fits
 from lull_services.scheduler.matching.shares import Shares
 from lull_services.scheduler.matching.start_delays import StartDelays
@@ -72,6 +73,8 @@ class Matchmaker(Part):
         self._searches: dict[JobClass, Search] = {}
         self._overruns: Counter[str] = Counter()  # timeouts by user, since the last full search
         self.running: dict[int, set[str]] = {}  # by cluster
+        most = settings.sizes.scheduler_jobs
+        self.scheduler_universe = SchedulerUniverse(state, self.running, most)
         read = frozenset[str]().union(*(desktop.named for desktop in self.desktops.values()))
         for job in state.jobs.values():
             if job.attempt:
@@ -313,7 +316,9 @@ class Matchmaker(Part):
         for jobs, job_class in sorted(firsts, key=lambda first: first[0]):
             if job_class.is_skipped:
                 proposal: _Proposal = slotless_jobs.skipped(state, job_class, jobs)
-            elif isinstance(place := self.local_place(job_class, now_ms), str):
+            elif self.scheduler_universe.reason_for(jobs.cluster, jobs.first) or isinstance(
+                place := self.local_place(job_class, now_ms), str
+            ):
                 continue
             else:
                 number = max(jobs.attempts, state.last_attempt) + 1

@@ -28,7 +28,7 @@ READ_BY_NAME = (
     *("JobPrio", "JobSuccessExitCode", "JobNotification", "NotifyUser"),
     *_GROUP_ATTRIBUTES,
     *THROTTLES,
-    *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "UserLog"),
+    *("Cmd", "FileSystemDomain", "JobBatchName", "JobStatus", "JobUniverse", "UserLog"),
     limits.ATTRIBUTE,
     PIN_FLAGS,
     STAGED,

@@ -15,6 +15,7 @@ from lull_events.model.facts import Fact
 from lull_events.model.records import JobRecord, PoolState
 from lull_events.model.workflows import REMOVED, STATUS_REMOVED, Chore, Node, Stop
 from lull_formats.table import Table
+from lull_services.scheduler.matching.scheduler_universe import SchedulerUniverse
 from lull_services.scheduler.part import Now, Part
 from lull_services.scheduler.rules.checks import Refusal
 from lull_services.scheduler.workflows import chores, ending, node_jobs, rules
@@ -30,7 +31,14 @@ Queue = Callable[[Principal, requests.Submit, int], list[Fact]]  # as that user,
 
 
 class WorkflowEngine(Part):
-    def __init__(self, state: PoolState, environments: dict[int, Table], queue: Queue) -> None:
+    def __init__(
+        self,
+        state: PoolState,
+        environments: dict[int, Table],
+        queue: Queue,
+        universe: SchedulerUniverse,
+    ) -> None:
+        self.universe = universe
         self.homes = Homes(state, self._chore)
         self.ready_nodes: dict[int, ReadyNodes] = {}
         self._state = state
@@ -41,6 +49,7 @@ class WorkflowEngine(Part):
         self._to_check: dict[int, None] = {}  # nodes' clusters that may have ended
         self._new_fates: deque[tuple[int, JobRecord, JobRecord]] = deque()
         self._runnable: dict[int, None] = {}  # workflows that may be able to go on
+        self._over_limit: dict[str, set[int]] = {}  # by owner: workflows that may not begin yet
         for number in state.workflows:
             self._track(number)
 
@@ -95,6 +104,7 @@ class WorkflowEngine(Part):
             case facts.WorkflowEnded(number):
                 del self.ready_nodes[number]
                 self._runnable.pop(number, None)
+                self._admit_waiting()
         if not (cluster and step.changes):
             return
         if cluster.id in self.ready_nodes and isinstance(fact, facts.AboutJobs):
@@ -110,6 +120,15 @@ class WorkflowEngine(Part):
                 self._failures.append((job.id, REMOVED if was_removed else result))
             if any(after.is_final for _, after in step.changes):
                 self._to_check[cluster.id] = None
+
+    def _admit_waiting(self) -> None:
+        for owner, waiting in list(self._over_limit.items()):
+            oldest = sorted(waiting & self.ready_nodes.keys())
+            room = max(self.universe.room_for(owner), 0)
+            self._runnable |= dict.fromkeys(oldest[:room])
+            self._over_limit[owner] = {*oldest[room:]}
+            if len(oldest) <= room:
+                del self._over_limit[owner]
 
     def propose(self, starts: int) -> Iterator[Fact]:
         """Yields the facts that follow. Record each before taking the next."""
@@ -201,6 +220,9 @@ class WorkflowEngine(Part):
             return
         if workflow.stop:
             ready_nodes.keep_only_final()  # a node that has just finished has freed others
+        elif self.universe.reason_for(number):
+            self._over_limit.setdefault(self._state.clusters[number].owner, set()).add(number)
+            return
         if taken := ready_nodes.take():
             index, phase = taken
             node = replace(workflow.nodes.get(index, Node()), phase=phase)
@@ -256,6 +278,7 @@ class WorkflowEngine(Part):
 
     def tick(self, now: Now) -> list[Fact]:
         """Takes workflows away from silent homes, and gives homeless ones the best offer."""
+        self._admit_waiting()
         lost = [(number, "") for number in self.homes.tick(now.steady_ms)]
         chosen = self.homes.chosen(now.steady_ms)
         return [facts.WorkflowHomed(*change) for change in (*lost, *chosen)]

@@ -67,6 +67,8 @@ def explain(
             causes.insert(0, Cause("files", waits))
         if cluster in state.awaited:
             causes = _awaited(state, cluster)
+        elif job.fate == "queued" and (limit := engine.universe.reason_for(cluster)):
+            causes = [Cause("concurrency_limit", limit)]
         summary = _summary(job, engine.homes.can_write_rescue(cluster))
         return Explanation(job.id, job.status, summary, causes)
     if node:
