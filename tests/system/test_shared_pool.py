@@ -19,6 +19,7 @@ from lull_workers.base.guest_names import name_for
 from lull_workers.base.setup import Setup
 from tests.programs import SCRIPTS, require
 from tests.system.institute import LAB, SERVER_ADDRESS, USERS, institute, redis_cli
+from tests.system.site import command_line
 from tests.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -331,6 +332,28 @@ def test_a_guest_vouches_for_nobody_and_gets_only_jobs_that_opt_in(site):
     guest.run("lull", "leave")
     assert "lull-job" not in (guest.folder / "etc/passwd").read_text()
     assert "guest" not in site.server.run("lull", "machine", "list").stdout.split("(any)")[0]
+
+
+def test_leaving_while_a_result_cannot_be_sent_leaves_no_process(site):
+    leaver, gate = site.plug_in("leaver"), site.write("ada", "gate", "")
+    worker = leaver.join(site.invite("leaver"))
+    site.wait_for(leaver)
+    site.write("ada", "gated.sh", f"#!/bin/sh\nwhile [ -e {gate} ]; do sleep 0.1; done\n")
+    there = 'should_transfer_files = YES\nrequirements = Machine == "leaver"'
+    job = submit(site, "ada", f"executable = gated.sh\nrequest_disk = 0\n{there}")
+
+    def is_running(words):
+        return any(words in " ".join(command_line(one)) for one in leaver.processes())
+
+    wait_until(lambda: is_running("sleep 0.1"))
+    leaver.run("ip", "link", "set", "dev", "eth0", "down")
+    gate.unlink()
+    wait_until(lambda: is_running("transfer out"))
+    worker.kill()  # it would wait half a minute for the files
+    assert "lull machine revoke leaver" in leaver.run("lull", "leave").stderr
+    wait_until(lambda: [one.pid for one in leaver.processes()] == [leaver.pid])
+    site.server.run("lull", "machine", "revoke", "leaver")
+    site.server.run("condor_rm", job)
 
 
 def test_a_uid_domain_of_its_own_makes_the_account_for_jobs(site):

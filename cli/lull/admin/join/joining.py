@@ -23,6 +23,7 @@ from lull_events.store.connection import Connection, NotAllowed, PoolDown
 from lull_formats.config import DesktopSettings
 from lull_formats.errors import InputError, LullError
 from lull_workers.base.control_messages import WorkerSignal
+from lull_workers.base.protocol import SPAWNER
 from lull_workers.base.setup import FILE_NAME, LEAVING_S, LOCK_NAME, Joined, Setup
 from lull_workers.membership import pool_policy
 from lull_workers.supervisor.journal import Journal
@@ -219,12 +220,24 @@ def _stop_worker_and_jobs(machine: JoinedMachine) -> None:
         if sys.platform == "win32":
             machine.signal_worker("leave")
         processes.end([worker], LEAVING_S)
-    if sys.platform != "linux":  # supervisors would keep their frozen jobs for the next worker
-        from lull_workers.system.generic import starter
-
-        processes.end(starter.supervisors_in(machine.desktop), grace_s=0)
+    # Supervisors would keep their frozen jobs for the next worker, and their helpers would go on
+    # offering files to a server that is away.
+    supervisors, descendants = _supervisors_in(machine.desktop), []
+    for supervisor in supervisors:
+        with suppress(psutil.Error):
+            descendants += supervisor.children(recursive=True)
+    processes.end(supervisors, grace_s=0)
     for journal in Journal.all_in(machine.desktop):
         journal.kill_leftovers()
+    processes.end(descendants, grace_s=0)  # last, since a frozen process may not die until thawed
+
+
+def _supervisors_in(desktop: Path) -> list[psutil.Process]:
+    from lull_workers.system.generic import starter
+
+    if sys.platform == "linux":
+        return starter.supervisors_in(desktop, module=SPAWNER)  # they are its forks
+    return starter.supervisors_in(desktop)
 
 
 def leave(machine: JoinedMachine, warn: Callable[[str], None]) -> None:

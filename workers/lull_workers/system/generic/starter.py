@@ -47,11 +47,11 @@ class Starter:
     end_idle = stop_idle
 
 
-def supervisors_in(folder: Path) -> list[psutil.Process]:
+def supervisors_in(folder: Path, module: str = _SUPERVISOR) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if _SUPERVISOR in process.cmdline() and folder.samefile(process.cwd()):
+            if module in process.cmdline() and folder.samefile(process.cwd()):
                 found.append(process)
     return found
 
