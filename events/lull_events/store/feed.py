@@ -157,9 +157,11 @@ class _PendingRequest:
         is_gone = taken_back == len(self.entries) and not servers.has_standby(self.connection.token)
         if not is_gone or self.connection.has_subscriber(keys.SCHEDULER_CHANNEL):
             raise self.uncertain(f"the scheduler of pool '{pool}' did not answer in time.")
+        advice = f"Start it with {how_to_start(pool)}."
+        if self.connection.token.authority:  # a shared pool's server restarts it
+            advice = "Try again, and tell the pool's admin if this lasts."
         raise PoolDown(
-            f"the scheduler of pool '{pool}' is not running, so nothing was done. "
-            f"Start it with {how_to_start(pool)}."
+            f"the scheduler of pool '{pool}' is not running, so nothing was done. {advice}"
         )
 
     def uncertain(self, cause: str) -> PoolDown:
