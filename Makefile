@@ -36,6 +36,7 @@ deb:
 	debian/make-deb
 
 test-vm: .venv/test.installed deb
+	@$(COMPILE)
 	$(BIN)/pytest --verbose --exitfirst tests/vm/test_package.py
 	tests/vm/run
 

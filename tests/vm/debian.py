@@ -9,7 +9,7 @@ from tests.programs import PUBLIC, fetching, require
 from tests.waiting import wait_until
 
 IMAGE = PUBLIC / "debian"
-PATIENCE_S = 300
+PATIENCE_S = 600  # on a busy host, the pool is back 200 s after a reboot
 
 
 class Debian:

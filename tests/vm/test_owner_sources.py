@@ -73,7 +73,7 @@ def test_an_accelerometer_and_a_resting_gamepad_are_not_input_but_a_button_is(wa
     ):
         loop = watch(EVDEV)
         loop.until_quiet()
-        assert (loop.report_of, "tilt" in loop.status(EVDEV)[1]) == ([], False)
+        assert (loop.heard, "tilt" in loop.status(EVDEV)[1]) == ([], False)
         assert loop.hears(lambda: pad.send(KEY, BUTTON_SOUTH, 1, 0)) == {"evdev"}
         loop.until(lambda: loop.status(EVDEV)[1].endswith("last input from gamepad"))
 

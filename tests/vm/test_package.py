@@ -19,7 +19,7 @@ CHECKOUT = Path(__file__).parents[2]
 WORKER = "lull-worker@lull"
 WORKERS_GROUP = f"/sys/fs/cgroup/system.slice/system-lull*/{WORKER}.service"
 INSTALL = "DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qy"
-NEW_HELPER = "/var/tmp/a-new-helper-has-run"
+NEW_HELPERS = "/var/tmp/new-helpers"  # each of version 99's leaves its task here
 # It notes each of its starts, and ends when it is told to.
 JOB = """#!/bin/sh
 echo $$ >> /home/ada/$1.starts
@@ -42,7 +42,7 @@ systemctl list-units --all --plain --no-legend 'lull*'
 pgrep --list-full --full '[/]lul[l]' || true
 """
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(1800)
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +83,12 @@ def main_pid(desk, unit):
     return desk.run(f"systemctl show --value -p MainPID {unit}")
 
 
+def wait_for_server(desk):
+    """Until its latest start is complete. Redis answers queries long before the scheduler runs."""
+    start = "$(systemctl show --value -p InvocationID lull-server)"
+    desk.until(f"journalctl _SYSTEMD_INVOCATION_ID={start} | grep 'is up'")
+
+
 def play(desk, package, tmp_path, token=None):
     """Runs the play, and returns what it printed."""
     (hosts := tmp_path / "hosts").write_text("[desktops]\ndesk\n")
@@ -117,7 +123,7 @@ def test_the_server_starts_with_its_config_in_a_home_folder(desk, packages):
     desk.write("/tmp/more.conf", "RESERVED_DISK = 10\n")
     desk.run("sudo -u lull lull server init --host 127.0.0.1 --config /home/admin/pool.conf")
     desk.run("systemctl enable --now lull-server")
-    desk.until("journalctl -u lull-server | grep 'is up'")
+    wait_for_server(desk)
     desk.write("/home/admin/pool.conf", "use POLICY : Dedicated\nRESERVED_DISK = 10\n")
     web = desk.run(f"ps -o uid= -p {main_pid(desk, 'lull-web')}")
     assert web not in ("0", desk.run("id -u lull"))
@@ -183,9 +189,8 @@ def next_version(package, folder):
     for file in tree.glob("usr/lib/lull/packages/lull_workers/**/*.py"):
         file.write_text(f"{file.read_text()}# version 99\n")
     for file in tree.glob("usr/lib/lull/packages/lull_workers/helper.py"):
-        file.write_text(
-            f"import os; os.makedirs('{NEW_HELPER}', exist_ok=True)\n{file.read_text()}"
-        )
+        note = f"os.makedirs('{NEW_HELPERS}/' + '-'.join(sys.argv[1:3]), exist_ok=True)"
+        file.write_text(f"import os, sys; {note}\n{file.read_text()}")
         next(file.parent.glob("__pycache__/helper.*")).unlink()
     subprocess.run(["dpkg-deb", "-Znone", "--build", tree, folder / package.name], check=True)
     return folder / package.name
@@ -212,7 +217,8 @@ def test_an_upgrade_keeps_the_jobs_and_their_supervisors_files(desk, packages, t
     desk.run("/usr/lib/lull/switch-release")  # as a further upgrade does
     assert desk.run(f"ls -d {old}") == release_of(supervisor)
     assert finish_job(desk, "upgraded") == [job]
-    desk.run(f"test ! -e {NEW_HELPER}")  # though a helper has sent the result
+    # The old supervisor's helper has sent the result, and the new worker's has written it.
+    assert desk.run(f"ls {NEW_HELPERS}") == "transfer-home"
     desk.old_release = old
 
 
@@ -221,7 +227,7 @@ def test_after_a_reboot_the_pool_is_back_and_the_job_runs_again(desk):
     desk.reboot()
     desk.until("test $(wc -l < /home/ada/rebooted.starts) = 2")
     assert len(finish_job(desk, "rebooted")) == 2
-    desk.run(f"test -e {NEW_HELPER}")
+    desk.run(f"test -e {NEW_HELPERS}/transfer-out")
     assert desk.run("systemctl list-units --failed --plain --no-legend") == ""
     desk.run(f"/usr/lib/lull/switch-release; test ! -e {desk.old_release}")
 
@@ -231,9 +237,11 @@ def test_lull_down_stops_the_server_and_a_crash_does_not(desk):
     for unit in ("lull-server", "lull-web"):
         desk.until(f"systemctl show -p ActiveState {unit} | grep =inactive")
     desk.run("systemctl start lull-server")
-    desk.until("sudo -u lull lull status")
+    wait_for_server(desk)
     desk.run(f"kill -KILL {main_pid(desk, 'lull-server')}")
-    desk.until("systemctl show -p NRestarts lull-server | grep =1; sudo -u lull lull status")
+    desk.until("systemctl show -p NRestarts lull-server | grep =1")
+    wait_for_server(desk)
+    desk.run("sudo -u lull lull status")
 
 
 def test_htcondors_package_takes_its_commands_and_gives_them_back(desk):
@@ -247,7 +255,7 @@ def test_htcondors_package_takes_its_commands_and_gives_them_back(desk):
     desk.run("dpkg-deb --build /tmp/other; dpkg --install /tmp/other.deb")
     assert (lulls_commands(), desk.run("cat /usr/bin/condor_q")) == ([], "HTCondor's")
     assert "HTCondor" not in desk.run(as_ada("head -1 /usr/lib/lull/bin/condor_q"))
-    desk.run("dpkg --purge condor")
+    desk.run("dpkg --purge condor; rm -r /tmp/other /tmp/other.deb")
     assert "/usr/bin/condor_q" in before and lulls_commands() == before
 
 
