@@ -142,7 +142,8 @@ class Desktop:
 class World:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.steps = self.wall_jump_ms = self.down_until = 0
+        self.steps = self.down_until = 0
+        self.wall_jump_ms = self.logged_jump_ms = 0
         self.log, self.inbox, self.acknowledged = [], [], []
         self.begun, self.work_ms = {}, {}
         self.unanswered = {}  # by key: what clients would send again to a new scheduler
@@ -231,6 +232,8 @@ class World:
             self.scheduler = Scheduler(replayed(self.log), {}, settings, self.now, lambda _: ())
             again = [entry for entry in self.unanswered.values() if entry not in self.inbox]
             self.inbox = again + self.inbox
+        if by_ms := self.wall_jump_ms - self.logged_jump_ms:  # as the service's ClockWatch finds
+            self.scheduler.clock_was_set(by_ms, self.now)
         for sender, request in self.inbox:
             answer = self.scheduler.handle(sender, request, self.now)
             if request.key:
@@ -247,7 +250,7 @@ class World:
 
     def commit(self, batch, sent):
         self.log += [appended.logged for appended in batch.facts]
-        self.inbox = []
+        self.inbox, self.logged_jump_ms = [], self.wall_jump_ms
         for user, answer in batch.answers:
             del self.unanswered[answer.key]
             if answer.cluster:
