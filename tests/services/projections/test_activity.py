@@ -49,8 +49,8 @@ def projected(logged_facts, batch=100):
 
 
 def cpu_minutes(database, now):
-    job_cgroups = utilisation.read(database, at(0), at(now))[1]
-    return [(q.busy_ms / MINUTE, q.online_ms / MINUTE) for q in job_cgroups]
+    quarters = utilisation.read(database, at(0), at(now))[1]
+    return [(q.busy_ms / MINUTE, q.online_ms / MINUTE) for q in quarters]
 
 
 @pytest.mark.parametrize("batch", [1, 3, 100])
@@ -61,8 +61,8 @@ def test_only_running_cpus_count_however_the_log_is_read(batch):
 
 def test_a_job_counts_up_to_now_without_a_further_fact():
     database, _ = projected(FACTS[:4])
-    job_cgroups = utilisation.read(database, at(0), at(70))[1]
-    chart = charts.chart(charts.DAY, job_cgroups, at(70), UTC)
+    quarters = utilisation.read(database, at(0), at(70))[1]
+    chart = charts.chart(charts.DAY, quarters, at(70), UTC)
     assert (chart.busy_ms, chart.online_ms, chart.top) == (120 * MINUTE, 280 * MINUTE, 4)
     assert chart.busy.endswith("V100.0h1V83.3h1" + "V50.0h1" * 4 + "V100")
 
