@@ -30,7 +30,9 @@ check: .venv/test.installed .venv/lint.installed
 
 test: .venv/test.installed
 	@$(COMPILE)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+	  -m 'not cgroups'
+	$(BIN)/pytest -m cgroups
 
 deb:
 	debian/make-deb

@@ -1,11 +1,25 @@
+import os
+
 import pytest
 
 from tests import real_redis
 
 # These files take a minute or more. They start first, so that none is left to run alone at the end.
-_LONGEST = ("windows", "chaos", "moving", "faults", "transfer", "packaging", "shared_pool")
+_LONGEST = ("windows", "chaos", "failover", "faults", "transfer", "packaging", "shared_pool")
 # A file's first test also pays for its fixtures, which may start machines and fetch programs.
 _SYSTEM_TIMEOUT_S = 300
+_SIDE_BY_SIDE = "PYTEST_XDIST_WORKER" in os.environ
+
+
+def pytest_configure():
+    # Several pools with CPU cgroups at once have brought a kernel down: see docs/contributing.md.
+    if _SIDE_BY_SIDE:
+        os.environ["_CONDOR_BASE_CGROUP"] = ""
+
+
+def pytest_runtest_setup(item):
+    if _SIDE_BY_SIDE and item.get_closest_marker("cgroups"):
+        pytest.fail("This test needs cgroups. Run it without --numprocesses.", pytrace=False)
 
 
 def pytest_collection_modifyitems(items):

@@ -117,6 +117,7 @@ def test_a_burst_of_submissions_survives_the_death_of_each_part(up):
     assert_one_result_each(jobs, acknowledged)
 
 
+@pytest.mark.cgroups
 @FREEZERS
 def test_a_dead_workers_job_freezes_until_a_new_worker_adopts_it(up, config):
     jobs = up(config, desk1="NUM_CPUS = 1", desk2="NUM_CPUS = 1")
@@ -137,6 +138,7 @@ def test_a_dead_workers_job_freezes_until_a_new_worker_adopts_it(up, config):
     assert not any(map(is_alive, family))
 
 
+@pytest.mark.cgroups
 @FREEZERS
 def test_a_dead_supervisors_job_is_killed_with_its_descendants_and_runs_again(up, config):
     jobs = up(config)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.waiting import wait_until
 
+pytestmark = pytest.mark.cgroups
+
 # HTCondor's recorded answers for two frozen jobs, each with what Lull says instead, on purpose.
 OVERRULED = {
     " S  0 ": " R  0 ",

@@ -17,6 +17,8 @@ from tests import gpus, real_htcondor
 from tests.system.web import scraped
 from tests.waiting import wait_until
 
+pytestmark = pytest.mark.cgroups
+
 DESK = """
 use POLICY : OwnerFirst
 MACHINE_RESOURCE_GPUs = GPU-1111

@@ -94,6 +94,7 @@ def test_a_job_whose_output_does_not_fit_on_the_disk_has_not_succeeded(shared, p
         subprocess.run(["umount", "--lazy", small], check=True)
 
 
+@pytest.mark.cgroups
 @pytest.mark.parametrize("config", ["", "BASE_CGROUP ="], ids=["cgroups", "polling"])
 def test_a_job_that_named_no_memory_grows_where_it_runs(site, monkeypatch, config):
     site.up(config, desk1="NUM_CPUS = 1\nMEMORY = 900")
@@ -110,6 +111,7 @@ def test_a_job_that_named_no_memory_grows_where_it_runs(site, monkeypatch, confi
     assert (first["RequestMemory"], second["RequestMemory"]) == (128, 384)
 
 
+@pytest.mark.cgroups
 @pytest.mark.parametrize("config", ["", "BASE_CGROUP ="], ids=["cgroups", "polling"])
 def test_a_job_restarts_on_a_larger_machine_and_takes_none_of_the_reserve(
     site, monkeypatch, config

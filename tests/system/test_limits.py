@@ -8,6 +8,8 @@ import pytest
 from tests.system.gated import Jobs, is_alive
 from tests.waiting import wait_until
 
+pytestmark = pytest.mark.cgroups
+
 
 @pytest.mark.parametrize("config", ["", "BASE_CGROUP ="], ids=["cgroups", "polling"])
 def test_a_job_over_its_memory_is_held_with_the_figure(site, monkeypatch, config):

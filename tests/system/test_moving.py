@@ -21,6 +21,8 @@ from tests.system.test_owner import typing
 from tests.waiting import wait_until
 from tests.workers.terminal import Terminal
 
+pytestmark = pytest.mark.cgroups
+
 POLICY = """
 use POLICY : OwnerFirst
 NUM_CPUS = 8

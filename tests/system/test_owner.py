@@ -12,6 +12,8 @@ from tests.system.site import contents
 from tests.waiting import wait_until
 from tests.workers.terminal import Terminal
 
+pytestmark = pytest.mark.cgroups
+
 GIVING_WAY = """
 START = KeyboardIdle >= 2
 SUSPEND = KeyboardIdle < 2

@@ -26,7 +26,10 @@ CPUS = [cpu.number for cpu in MACHINE.cpus]
 SWAPPED = f"map_cpu:{CPUS[-1]},{CPUS[0]}"
 STRAY = f"taskset -c {CPUS[0]} true"  # it is over within a millisecond or two
 
-pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="a second CPU is missing")
+pytestmark = [
+    pytest.mark.cgroups,
+    pytest.mark.skipif(len(CPUS) < 2, reason="a second CPU is missing"),
+]
 
 
 def verify(site, *words, status):

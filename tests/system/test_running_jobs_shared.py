@@ -16,6 +16,8 @@ from tests.system.institute import institute
 from tests.system.test_other_users import with_shadow_line
 from tests.waiting import wait_until
 
+pytestmark = pytest.mark.cgroups
+
 # It prints its process id, and goes on once its folder has a file `go`.
 SCRIPT = "#!/bin/sh\necho mine > /tmp/note\necho $$\nuntil rm go; do sleep 0.1; done 2> /dev/null\n"
 CALL = """

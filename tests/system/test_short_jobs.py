@@ -8,6 +8,8 @@ from lull_events.model import facts
 from tests.system.gated import Jobs
 from tests.waiting import wait_until
 
+pytestmark = pytest.mark.cgroups
+
 DESKTOPS = {"desk": "NUM_CPUS = 2"}
 SCRIPT = """#!/bin/sh
 echo "$LULL_JOB" >> "${LULL_JOB%.*}.ran"

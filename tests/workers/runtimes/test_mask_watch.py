@@ -3,6 +3,7 @@
 import signal
 
 import psutil
+import pytest
 
 from lull_events.model.pinning import Seen
 from lull_events.model.requests import Exited, Paused, Pinned, Resumed, Started
@@ -12,7 +13,7 @@ from tests.workers.supervisor.test_limits import CPUS, SEVERAL_CPUS, affinities,
 FIRST, LAST = CPUS[0], CPUS[-1]
 MASKS = [[FIRST], [LAST]]
 
-pytestmark = SEVERAL_CPUS
+pytestmark = [pytest.mark.cgroups, SEVERAL_CPUS]
 
 
 def test_every_task_is_confined_frozen_and_ended(desktop):  # noqa: F811

@@ -15,6 +15,8 @@ from tests import gpus
 from tests.system.gated import is_alive
 from tests.workers.supervised import Supervised
 
+pytestmark = pytest.mark.cgroups
+
 NEEDED = GpuUse(is_held=True, need="the owner needs it")
 BOTH_WAYS = ["lock", "checkpoint", "restore", "unlock"]
 IN_BOTH_VERSIONS = pytest.mark.parametrize("desktop", [1, 2], indirect=True)

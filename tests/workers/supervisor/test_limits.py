@@ -18,6 +18,8 @@ from lull_workers.system.linux.kernel import read_counters
 from tests.system.gated import is_alive
 from tests.workers.supervised import Supervised
 
+pytestmark = pytest.mark.cgroups
+
 CPUS = sorted(os.sched_getaffinity(0))
 WAIT = "print(os.getpid())\ntime.sleep(600)"
 SEVERAL_CPUS = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")

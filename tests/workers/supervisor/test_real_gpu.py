@@ -5,6 +5,8 @@ import pytest
 from lull_events.model.requests import Exited
 from tests import real_gpu
 
+pytestmark = pytest.mark.cgroups
+
 
 def test_a_cuda_job_gives_its_memory_back_and_gets_the_same_result(tmp_path):
     if reason := real_gpu.why_not():

@@ -11,6 +11,8 @@ from lull_workers.system.linux import confinement
 from tests.system.gated import is_alive
 from tests.workers.supervised import Supervised
 
+pytestmark = pytest.mark.cgroups
+
 WAIT = "print(os.getpid())\ntime.sleep(600)"
 SURROUNDINGS = """
 grep -E '^(Umask|Sig(Blk|Ign)|[UG]id|Cap|Cpus_allowed:)' /proc/self/status
