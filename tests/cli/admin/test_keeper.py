@@ -38,7 +38,7 @@ def test_a_signal_does_not_cut_short_what_holds_the_pools_lock(monkeypatch):
         return True
 
     info = SimpleNamespace(pids={})
-    pool = SimpleNamespace(name="lull", info=lambda: info, keep_alive=keep_alive)
+    pool = SimpleNamespace(name="lull", is_closed=False, info=lambda: info, keep_alive=keep_alive)
     pool.folders = SimpleNamespace(is_replicated=False)
     pool.down = lambda: steps.append("down")
     run_pool(pool, False, lambda: None)
