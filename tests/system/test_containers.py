@@ -255,6 +255,7 @@ def test_the_image_cannot_be_edited(lab):
     assert "cannot be changed" in refused.stderr
 
 
+@pytest.mark.cgroups
 def test_a_container_is_frozen_billed_signalled_once_and_leaves_nothing(lab):
     script = "trap 'echo term >> got' TERM; setsid sleep 900 & echo > /tmp/left-by-a-container\n"
     script += "echo > started; while [ ! -s got ]; do :; done; sleep 1; exit 85\n"
@@ -295,9 +296,10 @@ def test_the_unpacking_of_an_image_is_not_taken_for_the_jobs_memory(lab):
     assert ad["ResidentSetSize"] < 100 * 1024
 
 
+@pytest.mark.cgroups
 def test_a_container_is_held_to_its_memory(lab):
     lines = "container_image = image.sif\nrequest_memory = 64\n"
-    lines += "shell = x=y; for i in `seq 28`; do x=$x$x; done; sleep 60"
+    lines += "shell = x=y; for i in `seq 28`; do x=$x$x; done; sleep 60; echo ${#x}"
     assert "memory" in hold_reason(lab, submit(lab, lines))
 
 

@@ -236,6 +236,7 @@ def test_the_machines_rank_preempts_under_htcondors_policy(site, up):
     assert "RANK" in jobs.facts(facts.JobPreempted, guest)[0].reason
 
 
+@pytest.mark.cgroups
 def test_falling_capacity_confines_running_jobs_and_admits_no_other(site, up, terminal):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("it takes two CPUs to see jobs confined to one")
@@ -257,6 +258,7 @@ def test_falling_capacity_confines_running_jobs_and_admits_no_other(site, up, te
     assert not jobs.facts(facts.JobPreempted) and not any(reasons(jobs, job) for job in both)
 
 
+@pytest.mark.cgroups
 def test_the_doctor_says_what_is_weaker_without_cgroups(site, up):
     up(desk1="BASE_CGROUP =")
     weaker = [finding for finding in site.json("doctor") if finding["state"] == "weaker"]

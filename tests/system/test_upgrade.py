@@ -88,6 +88,7 @@ def reload_worker(desktop):
         wait_until(lambda c=command, u=user: desktop.run(*c, user=u, status=None).returncode == 0)
 
 
+@pytest.mark.cgroups
 @pytest.mark.timeout(600)
 def test_every_job_and_workflow_of_the_release_gives_its_result_once(tmp_path, monkeypatch):
     criu = require_criu()
