@@ -61,7 +61,7 @@ class Server:
     def drain(self):
         def is_drained():
             self.loop.turn()
-            return not self.redis.raw.keys(keys.inbox("*"))
+            return not (self.redis.raw.keys(keys.inbox("*")) or self.loop._more_to_match)
 
         wait_until(is_drained)
 

@@ -179,10 +179,10 @@ class Loop:
         self._unread.add(read - Counter(entry.sender for entry in entries[:taken]))
         return entries[:taken]
 
-    def _budget(self, most_s: float) -> TimeIsUp:
+    def _budget(self, most_s: float, delays_an_answer: bool) -> TimeIsUp:
         def a_user_waits() -> bool:
             self._unread.add(self._store.wait_for_senders(0))
-            return bool(self._unread.people.keys() - self._parsing.senders)
+            return delays_an_answer or bool(self._unread.people.keys() - self._parsing.senders)
 
         return turns.budget(most_s, a_user_waits)
 
@@ -193,13 +193,15 @@ class Loop:
                 self.scheduler.clock_was_set(by_ms, now)
             case ServerRebooted(gap_ms):
                 self.scheduler.machine_has_rebooted(gap_ms, now)
-        self._handle(entries, now, self._budget(EXPLAINING_S))
+        # Those in this batch wait for its commit. One who is alone may wait for an explanation.
+        people = len({entry.sender for entry in entries if entry.sender.role != "desktop"})
+        self._handle(entries, now, self._budget(EXPLAINING_S, people > 1))
         if time.monotonic() >= self._tick_at:
             self.scheduler.tick(now)
             self._tick_at = time.monotonic() + TICK_S
             self._show_alive()
-        self._more_to_match = self.scheduler.match(now, self._budget(MATCHING_S))
-        self.scheduler.warn_submitters(now, self._budget(EXPLAINING_S))
+        self._more_to_match = self.scheduler.match(now, self._budget(MATCHING_S, people > 0))
+        self.scheduler.warn_submitters(now, self._budget(EXPLAINING_S, people > 1))
         batch, orders = self.scheduler.take_output()
         about_members = any(isinstance(one.logged.fact, AboutMembers) for one in batch.facts)
         if self._acl_sync and about_members:

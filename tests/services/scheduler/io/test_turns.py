@@ -1,12 +1,13 @@
 from threading import Event
 
 import msgspec
+import pytest
 
 from lull_events.model import requests
 from lull_events.model.access import Principal
 from lull_events.store.commit import InboxEntry
 from lull_formats import classad
-from lull_services.scheduler.io import turns
+from lull_services.scheduler.io import service, turns
 from tests.services.in_memory_pool import jobs
 from tests.waiting import wait_until
 
@@ -43,6 +44,35 @@ def test_slow_work_gives_way_only_to_a_waiting_user(monkeypatch):
     clock_s[0] = 0.6
     assert time_is_up()
     assert not turns.budget(1, lambda: True)()
+
+
+@pytest.mark.parametrize(
+    ("senders", "giving_way"),
+    [
+        ([], []),
+        (["user:ada", "user:ada"], [service.MATCHING_S]),
+        (
+            ["user:ada", "user:bob"],
+            [service.EXPLAINING_S, service.MATCHING_S, service.EXPLAINING_S],
+        ),
+    ],
+)
+def test_slow_work_gives_way_to_the_users_of_its_own_batch(
+    server, monkeypatch, senders, giving_way
+):
+    given, budget = [], turns.budget
+
+    def noting(most_s, a_user_waits):
+        given.extend([most_s] * a_user_waits())
+        return budget(most_s, a_user_waits)
+
+    server.drain()
+    for sender in senders:
+        server.post(sender, requests.Reserve())
+    server.redis.raw.ping()  # by now Redis has sent every notification
+    monkeypatch.setattr(turns, "budget", noting)
+    server.drain()
+    assert given == giving_way
 
 
 def test_users_are_read_in_every_turn_and_desktops_take_turns():
