@@ -392,7 +392,8 @@ class Matchmaker(Part):
             self._matched.clear()
 
     def _renew(self, names: Iterable[str], now_ms: int, after_match: bool = False) -> None:
-        newest = self._offer_index.by_machine.newest
+        log, parking = self._offer_index.by_machine, self.waiting.parking
+        newest = log.newest
         for name in names:
             desktop = self.desktops[name]
             # What a match leaves is as old as the offer was, so that what is known of it holds.
@@ -401,8 +402,10 @@ class Matchmaker(Part):
             desktop.renew_offer(old.now_s * 1000 if old else now_ms)
             self._pool_cpus += desktop.cpus
             self._offer_index.put(name, desktop.offer, after_match=old is not None)
-        if self._offer_index.by_machine.newest != newest:
-            self.waiting.unpark_all()
+        if log.newest != newest and parking.unpark_all(newest):
+            self.waiting.changes += 1
+        elif parking.park_again(log.newest_open):
+            self._order = None
 
     def _search_of(self, job_class: JobClass, now_ms: int) -> Search:
         if job_class not in self._searches:
@@ -429,7 +432,7 @@ class Matchmaker(Part):
             if not wanted:
                 order.skip(job_class, jobs)
                 if search.is_exhausted:
-                    self.waiting.park(job_class)
+                    self.waiting.parking.park(job_class)
                 continue
             if not (best or self.limits.allow_computed(wanted.match.limits)):
                 continue

@@ -41,6 +41,10 @@ class OfferLog:
         if offer:
             self.offers[machine], self.newest = offer, max(self.newest, self._age_of(offer))
 
+    @property
+    def newest_open(self) -> int:
+        return next(map(self._age_of, reversed(self.offers.values())), 0)
+
     def current(self, offer: Offer) -> Offer | None:
         """The open offer that has this one's place, if any."""
         now = self.offers.get(offer.machine.name)

@@ -10,6 +10,7 @@ from lull_formats import classad, policy, resources
 from lull_formats.table import Table
 from lull_services.scheduler.matching import throttles
 from lull_services.scheduler.matching.job_classes import ROOTS, JobClass, JobRange, Submitter
+from lull_services.scheduler.matching.parking import Parking
 from lull_services.scheduler.part import TimeIsUp
 
 # Jobs that all differ, as with `requirements = ... $(Process)`, cost time and memory one by one.
@@ -52,9 +53,7 @@ class Waiting:
         self.named_by_machines = named_by_machines
         self.machines_read = named_by_machines | {*policy.MACHINE_ROOTS}
         self.changes = 0  # counts every change but the leaving of a class's first job
-        # A class that suits no open offer is parked, and costs nothing until there is a new one.
-        self._unparked: dict[JobClass, None] = {}
-        self._parked: dict[JobClass, None] = {}
+        self.parking = Parking()
         self.slotless: list[JobClass] = []  # which are not matched, and have no place in the order
         self.classes: dict[object, JobClass] = {}
         self._state = state
@@ -269,25 +268,16 @@ class Waiting:
     def by_user(self, with_parked: bool = True) -> dict[Submitter, list[JobClass]]:
         """The classes by submitter. One may turn out to have no job left."""
         found: dict[Submitter, list[JobClass]] = {}
-        for job_class in self._unparked | self._parked if with_parked else self._unparked:
+        for job_class in self.parking.classes(with_parked):
             if job_class.ranges:
                 found.setdefault(job_class.submitter, []).append(job_class)
         return found
-
-    def park(self, job_class: JobClass) -> None:
-        self._parked[job_class] = self._unparked.pop(job_class, None)
-
-    def unpark_all(self) -> None:
-        if self._parked:
-            self._unparked, self._parked = self._unparked | self._parked, {}
-            self.changes += 1
 
     def drop_empty_classes(self) -> None:
         if self._paused:
             return  # such a window still adds to its classes
         self.classes = {key: one for key, one in self.classes.items() if one.first(self._state)}
-        self._unparked = {one: None for one in self._unparked if one.ranges}
-        self._parked = {one: None for one in self._parked if one.ranges}
+        self.parking.drop_empty_classes()
         self.slotless = [one for one in self.slotless if one.ranges]
         for by_cluster in (self._behind, self._significant, self._classes_of, self._tried):
             for cluster in by_cluster.keys() - self._state.clusters.keys():
@@ -345,7 +335,7 @@ class Waiting:
             if job_class.is_skipped or job_class.is_local:
                 self.slotless.append(job_class)
             else:
-                self._unparked[job_class] = None
+                self.parking.add(job_class)
         return self.classes[key], cluster.number("JobPrio", job.proc) or 0
 
 

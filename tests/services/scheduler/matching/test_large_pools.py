@@ -11,6 +11,7 @@ from lull_services.scheduler.matching import offer_index
 from lull_services.scheduler.matching.job_classes import JobClass
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.matching.offers import Offer
+from lull_services.scheduler.matching.search import Search
 from tests.services.in_memory_pool import InMemoryPool, jobs
 from tests.services.work import calls_in
 
@@ -76,6 +77,18 @@ def test_clusters_that_suit_no_machine_add_nothing_to_a_submission(requirements)
         return calls_in(lambda: pool.submit(Requirements=requirements))
 
     assert work_beside(300) < work_beside(3) * 1.1
+
+
+def test_a_freed_slot_that_is_taken_again_starts_no_search_of_the_parked_clusters(monkeypatch):
+    pool, searched, best = InMemoryPool(), set(), Search.best
+    pool.join("desk", Memory="8000"), pool.join("of-no-use", Memory="100")
+    for number in range(30):
+        pool.submit(2, Requirements=f"Memory > {1000 + number}")
+    monkeypatch.setattr(Search, "best", lambda one, *rest: searched.add(one) or best(one, *rest))
+    for expected in ("1.1", "2.0", "2.1"):
+        searched.clear()
+        pool.finish(*pool.running())
+        assert (pool.running(), len(searched)) == ([expected], 1)
 
 
 def test_a_parked_cluster_starts_on_a_machine_that_joins(pool):
