@@ -84,7 +84,10 @@ def test_memory_counts_for_the_whole_tree_and_the_next_job_is_not_blamed(desktop
 
 def test_pages_that_forks_share_count_once_and_the_peak_is_the_trees(desktop):
     code = "shared = b'x' * (40 << 20)\nos.fork(); os.fork()\nown = b'y' * (10 << 20)\n"
-    job = desktop.python(code + "time.sleep(2.5)", memory_mb=128)
+    code += "while not os.path.exists('gate'): time.sleep(0.05)"
+    job, measured = desktop.python(code, memory_mb=128), desktop.supervisors.usage
+    desktop.until(lambda: any(used.peak_memory_kb >= 80 * 1024 for *_, used in measured()))
+    (desktop.folder / "gate").touch()
     ended = desktop.end(job)
     assert ended.outcome == Exited(exit_code=0)
     assert 80 <= ended.usage.peak_memory_kb / 1024 < 110
