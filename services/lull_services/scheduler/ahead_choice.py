@@ -6,7 +6,7 @@ question for fair share is whether that user would have got the slot again.
 """
 
 from bisect import bisect
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import NamedTuple
 
 from lull_events.model import ads, facts, ids, queue_ahead
@@ -25,7 +25,7 @@ WORK_MS = 200  # queued for each slot. A job that takes longer gains too little,
 MOST_JOBS = 160  # of one cluster on one desktop
 _START_MS = 3  # what a job costs its slot besides its own run time
 _MOST_CHARACTERS = 2**20  # of the ads and environments in one order
-_MOST_RIVALS = 50  # classes ahead in the fair order that are tried on a desktop
+_MOST_TRIALS = 5000  # between two ticks, of a class that is ahead in the fair order on a desktop
 _RULES_FOR_WAITING_JOBS = (*job_policy.PERIODIC, "NextJobStartDelay", "DAGManJobId")
 _WHO_PAYS = ("AcctGroup", "AcctGroupUser", "AccountingGroup", "NiceUser")
 
@@ -123,13 +123,15 @@ class AheadChoice:
         if not (attempts := self._attempts_at(place)):
             return None
         holder = self._submitter_of(place.cluster)
-        order = iter(self._matchmaker.order_after_freeing(holder, attempts[0].cpus, now_ms))
+        order = self._matchmaker.order_after_freeing(holder, attempts[0].cpus, now_ms)
         desktop = self._matchmaker.desktops[place.machine]
         if not (offer := desktop.last_offer) or desktop.job_limit is not None:
             return None
         found = []
-        for job_class, jobs in islice(order, _MOST_RIVALS):
+        for job_class, jobs in order:
             if (key := (job_class, place.machine)) not in self._suits:
+                if len(self._suits) >= _MOST_TRIALS:
+                    return None
                 if time_is_up():
                     raise OutOfTime
                 self._suits[key] = offer.match_when_empty(job_class) is not None
@@ -137,7 +139,7 @@ class AheadChoice:
                 found.append(Claim(job_class, jobs))
                 if not desktop.ranks_jobs:  # or else any later one may be its choice
                     return found
-        return None if len(found) > 1 or next(order, None) else found
+        return None if len(found) > 1 else found
 
     def _submitter_of(self, number: int) -> Submitter:
         if number not in self._submitters:

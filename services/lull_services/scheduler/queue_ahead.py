@@ -59,15 +59,18 @@ class QueueAhead(Part):
         reason = batch.reason or report.reason
         return [facts.JobsReturned(batch.place.cluster, procs, machine, report.batch, reason)]
 
-    def recall(self, cluster: int, procs: ids.Ranges) -> bool:
-        """Recalls those of the jobs that are queued ahead. True until they are all back."""
-        touched = [
-            number
+    def recall(self, cluster: int, procs: ids.Ranges) -> ids.Ranges:
+        """Recalls those of the jobs that are queued ahead, and returns them."""
+        batch_of = {
+            proc: number
             for number, batch in self._batches.items()
-            if batch.place.cluster == cluster and any(ids.contains(procs, p) for p in batch.procs)
-        ]
+            if batch.place.cluster == cluster
+            for proc in batch.procs
+            if ids.contains(procs, proc)
+        }
+        touched = sorted({*batch_of.values()})
         self._recall(touched, "they are being held, removed or edited", is_needed=True)
-        return bool(touched)
+        return ids.ranges_of(sorted(batch_of))
 
     def follow(self, step: Step, now: Now) -> None:
         match fact := step.logged.fact:

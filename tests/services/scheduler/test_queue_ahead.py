@@ -171,11 +171,12 @@ def test_a_user_above_a_new_ceiling_gets_no_more():
 def test_a_job_that_starts_just_before_a_hold_is_stopped_like_any_other(queued):
     assert ask(queued, requests.Hold(["1"], key="k")) == []
     (recall,) = sent(queued, orders.Recall)
+    assert [order.job for order in sent(queued, orders.StopJob)] == ["1.1"]
     hand_on(queued, "1.1", "1.2")
-    queued.send("desktop:desk", Started("1.2", 1), Returned(recall.batch))
-    assert [answer.jobs for _, answer in queued.batch.answers if answer.key == "k"] == [98]
     assert [(order.job, order.attempt) for order in sent(queued, orders.StopJob)] == [("1.2", 1)]
-    assert queued.state.tallies()[1]["held"] == 98
+    queued.send("desktop:desk", Started("1.2", 1), Returned(recall.batch))
+    assert [answer.jobs for _, answer in queued.batch.answers if answer.key == "k"] == [99]
+    assert queued.state.tallies()[1]["held"] == 99
     assert (queued.state.job(1, 2).starts, queued.state.job(1, 3).attempts) == (1, 0)
 
 
@@ -199,6 +200,31 @@ def test_a_silent_desktop_keeps_them_until_the_lease_has_ended(queued):
     assert (queued.state.ahead, queued.state.job(1, 5)) == ({}, None)
     hand_on(queued, "1.1", "1.2")  # too late: the job gets a new attempt
     assert queued.state.jobs["1.2"].attempt.number == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        requests.Hold(["1", "2"], key="k"),
+        requests.Remove(["1", "2"], key="k"),
+        requests.Edit(["1", "2"], {"Requirements": "false"}, key="k"),
+    ],
+)
+def test_a_silent_desktop_delays_a_request_only_for_the_jobs_queued_on_it(queued, change):
+    queued.submit(5)
+    assert ask(queued, change) == []
+    assert queued.join("other", Cpus="4") == []
+    give_back(queued)
+    assert [answer.jobs for _, answer in queued.batch.answers if answer.key == "k"] == [104]
+    assert queued.running("other") == []
+
+
+def test_clusters_that_suit_no_desktop_do_not_keep_others_from_being_queued(pool):
+    for number in range(400):
+        pool.submit(Requirements=f"TARGET.Kind =?= {number}")
+    pool.submit(100)
+    finish(pool, "401.0")
+    assert len(pool.state.ahead) == 10
 
 
 def test_a_pause_of_the_scheduler_does_not_end_their_lease(queued):

@@ -28,9 +28,9 @@ _MOST_RANGES = 4096  # of alike jobs in a cluster, roughly; the view writes them
 
 FateRequest = requests.Remove | requests.Hold | requests.Release | requests.Preempt
 JobsRequest = FateRequest | requests.Edit
-# Recalls a cluster's jobs that are queued ahead, and says whether any is still away. A request
+# Recalls a cluster's jobs that are queued ahead, and returns those still away. A request
 # waits for them, since one that has started meanwhile must be stopped like any running job.
-Recall = Callable[[int, ids.Ranges], bool]
+Recall = Callable[[int, ids.Ranges], ids.Ranges]
 _Groups = list[tuple[JobRecord, int]]
 
 
@@ -54,8 +54,12 @@ def _fewest_alike(cluster: ClusterRecord) -> int:
     return max(_FEWEST_ALIKE, cluster.ads.count // _MOST_RANGES)
 
 
+def _no_recall(cluster: int, procs: ids.Ranges) -> ids.Ranges:
+    return []
+
+
 def slices(
-    state: PoolState, sender: Principal, request: JobsRequest, recall: Recall = lambda *_: False
+    state: PoolState, sender: Principal, request: JobsRequest, recall: Recall = _no_recall
 ) -> Iterator[Slice]:
     """Record each slice before taking the next. A Refusal comes only before the first fact."""
     named = _named_jobs(state, sender, request.jobs)
@@ -63,7 +67,31 @@ def slices(
         yield from _edit(state, named, request, recall)
     else:
         reason = f"{request.reason} (by user {sender.name})"
-        yield from _change_fate(state, named, request, reason, recall)
+        stops_jobs = isinstance(request, requests.Hold | requests.Remove)
+        yield from _change_fate(state, named, request, reason, recall if stops_jobs else _no_recall)
+
+
+def _in_slices(
+    state: PoolState,
+    named: dict[int, ids.Ranges],
+    recall: Recall,
+    first_slice: Callable[[int, ids.Ranges], tuple[Slice, ids.Ranges]],
+) -> Iterator[Slice]:
+    """Takes the jobs that are queued ahead last, so that a silent desktop delays only its own."""
+    while named:
+        away: dict[int, ids.Ranges] = {}
+        for number, procs in named.items():
+            while procs and number in state.clusters:
+                if recalled := recall(number, procs):
+                    for proc in ids.members(recalled):
+                        ids.add(away.setdefault(number, []), proc)
+                    procs = ids.without(procs, recalled)
+                else:
+                    one, procs = first_slice(number, procs)
+                    yield one
+        if away == named:
+            yield WAIT
+        named = away
 
 
 def _edit(
@@ -74,11 +102,13 @@ def _edit(
         if number in state.clusters:
             checked[number] = _checked_edit(state, number, procs, request.attributes)
             yield Slice([], _WORK_PER_EDIT)
-    for number, attributes in checked.items():
-        while recall(number, named[number]):
-            yield WAIT
-        if procs := ids.common(named[number], state.procs.get(number, [])):
-            yield Slice([facts.JobsEdited(number, procs, attributes)], _WORK_PER_EDIT)
+
+    def edit_all(number: int, procs: ids.Ranges) -> tuple[Slice, ids.Ranges]:
+        procs = ids.common(procs, state.procs[number])
+        edits: list[Fact] = [facts.JobsEdited(number, procs, checked[number])] if procs else []
+        return Slice(edits, _WORK_PER_EDIT), []
+
+    yield from _in_slices(state, named, recall, edit_all)
 
 
 def _checked_edit(
@@ -130,16 +160,16 @@ def _change_fate(
     """Acts on the named jobs to which the request applies. Refuses if there are none."""
     applies, otherwise = _APPLIES_TO[type(request)]
     has_acted, all_linger = False, True
-    for number, procs in named.items():
-        while procs and number in state.clusters:
-            if isinstance(request, requests.Hold | requests.Remove) and recall(number, procs):
-                yield WAIT
-                continue
-            groups, work, procs = _next_groups(state, number, procs)
-            chosen = [(job, count) for job, count in groups if applies(job)]
-            has_acted |= bool(chosen)
-            all_linger &= all(job.lingers for job, _ in groups)
-            yield Slice(list(_facts_for(request, number, chosen, reason)), work)
+
+    def change_some(number: int, procs: ids.Ranges) -> tuple[Slice, ids.Ranges]:
+        nonlocal has_acted, all_linger
+        groups, work, rest = _next_groups(state, number, procs)
+        chosen = [(job, count) for job, count in groups if applies(job)]
+        has_acted |= bool(chosen)
+        all_linger &= all(job.lingers for job, _ in groups)
+        return Slice(list(_facts_for(request, number, chosen, reason)), work), rest
+
+    yield from _in_slices(state, named, recall, change_some)
     if not has_acted:
         otherwise = "already completed" if all_linger else otherwise
         raise Refusal("wrong_state", f"{_subject(request.jobs)} {otherwise}.")
