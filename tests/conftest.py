@@ -1,5 +1,6 @@
 import os
 
+import psutil
 import pytest
 
 from tests import real_redis
@@ -35,6 +36,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "system" and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(_SYSTEM_TIMEOUT_S))
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_processes():
+    """Process ids come round again within a run, and psutil would take them for the old ones."""
+    psutil.process_iter.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import os
 import pwd
+import signal
+import subprocess
 from types import SimpleNamespace
 
 import psutil
@@ -13,6 +15,7 @@ from lull_workers.supervisor import journal
 from lull_workers.system.generic import job_marker
 from lull_workers.system.generic.starter import Starter, supervisors_in
 from lull_workers.system.posix.program import Job
+from tests.waiting import wait_until
 from tests.workers.supervised import Supervised
 
 # One write for each process. Unbuffered, print makes two, and the numbers may run together.
@@ -58,6 +61,15 @@ def test_the_job_of_a_dead_supervisor_is_killed(desktop):
     supervisor.kill()
     desktop.until(lambda: desktop.supervisors.reap_dead() or are_gone(processes))
     assert desktop.end(key).outcome == requests.Stopped("its supervisor died")
+
+
+def test_a_leftover_is_killed_though_an_earlier_process_had_its_id():
+    with subprocess.Popen(["sleep", "60"], env={job_marker.VARIABLE: "7"}) as leftover:
+        wait_until(lambda: job_marker.has_mark(leftover.pid, 7))
+        known = next(one for one in psutil.process_iter() if one.pid == leftover.pid)
+        known._ident = (known.pid, 1.0)  # as psutil remembers a process that started earlier
+        job_marker.kill_marked(7)
+    assert leftover.returncode == -signal.SIGKILL
 
 
 def test_results(desktop):

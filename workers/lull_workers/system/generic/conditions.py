@@ -10,6 +10,7 @@ import psutil
 
 from lull_workers.base.thresholds import LOW_MEMORY_SHARE
 from lull_workers.system.generic.job_marker import is_job
+from lull_workers.system.generic.process_list import all_processes
 
 
 def on_battery() -> bool:
@@ -23,7 +24,7 @@ def running_program(names: Sequence[str]) -> str | None:
     """The name of a process that matches one of these patterns, with or without its .exe."""
     patterns = (fnmatch.translate(os.path.basename(name)) for name in names)
     wanted = re.compile("|".join(patterns), re.IGNORECASE)
-    for process in psutil.process_iter() if names else ():
+    for process in all_processes() if names else ():
         with contextlib.suppress(psutil.Error, OSError):
             name = _name_of(process)
             is_wanted = wanted.match(name) or wanted.match(name.lower().removesuffix(".exe"))

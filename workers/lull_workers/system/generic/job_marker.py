@@ -8,6 +8,7 @@ import sys
 import psutil
 
 from lull_workers.base.guest_names import is_guest_account
+from lull_workers.system.generic.process_list import all_processes
 
 VARIABLE = "LULL_MARK"
 
@@ -49,7 +50,7 @@ def kill_marked(mark: int) -> None:
 
 def _marked(mark: int) -> set[psutil.Process]:
     found = set()
-    for process in psutil.process_iter():
+    for process in all_processes():
         with contextlib.suppress(psutil.Error, OSError):
             if process.environ().get(VARIABLE) == str(mark):
                 found.add(process)

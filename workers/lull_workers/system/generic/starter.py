@@ -14,6 +14,7 @@ import psutil
 from lull_workers.base.protocol import CgroupPaths, Link
 from lull_workers.system import local_socket, python
 from lull_workers.system.generic.callers import Callers
+from lull_workers.system.generic.process_list import all_processes
 
 _SUPERVISOR = "lull_workers.supervisor.standalone"
 
@@ -49,7 +50,7 @@ class Starter:
 
 def supervisors_in(folder: Path, module: str = _SUPERVISOR) -> list[psutil.Process]:
     found = []
-    for process in psutil.process_iter():
+    for process in all_processes():
         with contextlib.suppress(psutil.Error, OSError):
             if module in process.cmdline() and folder.samefile(process.cwd()):
                 found.append(process)
