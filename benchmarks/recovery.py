@@ -155,9 +155,9 @@ def shared_pool() -> Iterator[Server]:
             init = ["init", "--host", LOOPBACK, "--listen", LOOPBACK, *ports]
             for words in (init, ["run", "--detach"]):
                 subprocess.run([*command, "server", *words], check=True, stdout=subprocess.DEVNULL)
-            yield Server("lull")
+            yield Server(stand_in.POOL)
         finally:
-            subprocess.run([*command, "--pool", "lull", "down"], stdout=subprocess.DEVNULL)
+            subprocess.run([*command, "--pool", stand_in.POOL, "down"], stdout=subprocess.DEVNULL)
 
 
 def report(title: str, figures: list[float], most_s: float) -> bool:

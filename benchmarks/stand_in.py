@@ -21,17 +21,19 @@ import hiredis
 import msgspec
 from msgspec.structs import replace
 
+from lull.client.agent_folder import AgentFolder
 from lull_events.host import this_machine
 from lull_events.model import keys, orders, requests
 from lull_events.model.access import Principal, Token
 from lull_events.model.measures import Sample, Usage
 from lull_events.model.members import PROTOCOL, digest_of
+from lull_events.model.queue_ahead import TAKES_JOBS_AHEAD
 from lull_events.store import feed
 from lull_events.store.connection import Command, Connection, tls_context
 from lull_formats.config import DesktopSettings, desktop_config
-from lull_formats.transfer import plans
 from lull_workers.system import machine
 
+POOL = "lull"
 _SAMPLE = Sample(disk_kb=2**30)
 _CONNECTING_AT_ONCE = 50  # or this one process would let the handshakes time out
 _RETRY_S = 0.2  # as a worker's
@@ -64,10 +66,10 @@ def plain_ad(cpus: int) -> dict[str, str]:
     """What a worker on this machine would advertise if it always took jobs."""
     settings = DesktopSettings.of(desktop_config("Dedicated", [], {}, this_machine.detected()))
     size = {"Cpus": str(cpus), "Memory": str(cpus * 2048)}
-    filesystem = plans.unmanaged_domain(
-        this_machine.name()
-    )  # that of jobs which are submitted here
-    return machine.fixed_attributes(filesystem) | settings.ad | size
+    filesystem = AgentFolder(POOL).domain()  # that of jobs which are submitted here
+    ad = machine.fixed_attributes(filesystem) | settings.ad | size
+    del ad[TAKES_JOBS_AHEAD]  # a stand-in would leave them waiting until their lease ends
+    return ad
 
 
 @contextlib.contextmanager
