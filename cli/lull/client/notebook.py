@@ -11,6 +11,7 @@ from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import Session
 from lull.client.watch import Watch
+from lull_events.model import job_status
 from lull_formats.errors import LullError, printable
 
 _MOST_JOBS, _MOST_ITEM_COLUMNS, _LONGEST_CELL = 30, 10, 200
@@ -29,7 +30,7 @@ def table_of(session: Session, number: int, watch: Watch) -> str:
     for proc, job in watch.ended.items():
         if queued := state.job(number, proc):
             tally[queued.status] -= 1
-        tally["failed" if job.status == "completed" and not job.succeeded else job.status] += 1
+        tally[job_status.state_of(job._cluster, job._record)] += 1
         jobs[proc] = job
     shown = [jobs[proc] for proc in sorted(jobs)[:_MOST_JOBS]]
 
@@ -54,7 +55,7 @@ def table_of(session: Session, number: int, watch: Watch) -> str:
 
 def _cells(job: Job) -> list[object]:
     status = f"{job.status}: {job.reason}" if job.reason else job.status
-    end = f"signal {job.signal}" if job.signal else job.exit_code
+    end = job_status.ending(None, job.signal) if job.signal else job.exit_code
     return [job.id, status, end, job.machine, duration(job.run_time_s), job.command]
 
 

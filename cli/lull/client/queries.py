@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from lull.client.records import Job, parsed_ad
 from lull.client.selection import Selection
 from lull.client.session import Refused, Session
-from lull_events.model import keys, requests
+from lull_events.model import job_status, keys, requests
 from lull_events.model.answers import Cause, Explanation
+from lull_events.model.job_advice import advice_for
 from lull_events.model.records import PoolState
 from lull_events.model.workflows import PHASES
 from lull_formats import classad, policy, start_times
@@ -121,14 +122,9 @@ def _explain_cluster(session: Session, state: PoolState, jobs: list[Job]) -> lis
 
 
 def _ended(job: Job) -> Explanation:
-    if job.status == "removed":
-        return Explanation(job.id, "removed", f"was removed: {job.reason}")
-    if job._record.nodes:
-        why = f": {job.reason}" if job.reason else ""
-        summary = f"is a workflow that has ended with exit code {job.exit_code}{why}."
-        return Explanation(job.id, "completed", summary)
-    outcome = f"signal {job.signal}" if job.signal else f"exit code {job.exit_code}"
-    return Explanation(job.id, "completed", f"has completed on {job.machine}, with {outcome}.")
+    cluster, record = job._cluster, job._record
+    summary, advice = job_status.summary(cluster, record), advice_for(cluster, record)
+    return Explanation(job.id, record.status, summary, advice=advice)
 
 
 def as_text(explanation: Explanation) -> str:
@@ -136,9 +132,7 @@ def as_text(explanation: Explanation) -> str:
     lines += (f"  - {cause.text}" for cause in explanation.causes)
     if explanation.estimate:
         lines.append(f"  {explanation.estimate}")
-    if explanation.status == "held":
-        job = explanation.job
-        lines.append(f"  Fix the cause ('lull edit {job} ...'), then run 'lull release {job}'.")
+    lines += (f"  {advice}" for advice in explanation.advice)
     if others := explanation.stands_for - 1:
         lines.append(f"  The same holds for {others:,} more job{'s' * (others > 1)} like it.")
     if explanation.not_shown:

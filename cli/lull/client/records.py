@@ -4,7 +4,7 @@ import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lull_events.model import ads, ids, outcomes
+from lull_events.model import ads, ids, job_status, outcomes
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_formats import classad, paths, words
 from lull_formats.errors import InputError, LullError
@@ -111,8 +111,7 @@ class Job(Advertised):
     @property
     def machine(self) -> str | None:
         """The machine that the job is on, or last was on."""
-        attempt, last = self._record.attempt, self._record.last_place
-        return attempt.machine if attempt else last[0] if last else None
+        return job_status.machine_of(self._record)
 
     @property
     def submitted_at(self) -> float:
@@ -121,12 +120,7 @@ class Job(Advertised):
     @property
     def run_time_s(self) -> float:
         """Time on a machine, frozen or not, over all its attempts."""
-        if self._record.nodes:
-            until_s = self._record.changed_ms / 1000 if self._record.is_over else time.time()
-            return max(until_s - self.submitted_at, 0)
-        attempt = self._record.attempt
-        current_s = max(time.time() - attempt.matched_ms / 1000, 0) if attempt else 0
-        return self._record.occupied_ms / 1000 + current_s
+        return job_status.run_time_ms(self._cluster, self._record, time.time_ns() // 10**6) / 1000
 
     @property
     def command(self) -> str:

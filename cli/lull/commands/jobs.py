@@ -22,7 +22,7 @@ from lull.commands.common import (
 )
 from lull.commands.progress import progress_bar
 from lull.condor.ad_formats import ad_as_json
-from lull_events.model import outcomes, requests
+from lull_events.model import job_status, outcomes, requests
 from lull_events.model.workflows import FILE
 from lull_formats.errors import printable
 
@@ -42,7 +42,7 @@ def _outcome(job: Job) -> str:
     if job.status != "completed":
         return job.status
     if job.signal:
-        return f"signal {job.signal}"
+        return job_status.ending(None, job.signal)
     is_as_usual = job.succeeded == (not job.exit_code)
     note = "" if is_as_usual else ", succeeded" if job.succeeded else ", failed"
     return f"exit {job.exit_code}{note}"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from lull.executor import pickles, runner
 from lull.executor.pickles import Classes
 from lull_events.model import ids
+from lull_events.model.job_status import ending
 from lull_events.model.records import JobRecord
 from lull_formats.errors import LullError
 
@@ -127,7 +128,7 @@ class Batch:
         elif record.fate in ("held", "removed"):
             cause = f"was {record.fate}: {record.reason}"
         else:
-            end = f"signal {record.signal}" if record.signal else f"exit code {record.exit_code}"
+            end = ending(record.exit_code, record.signal)
             machine = f" on {record.last_place[0]}" if record.last_place else ""
             cause = f"ended with {end}{machine} before the call had returned"
         errors = self._printed("err")[-_ERROR_TAIL:].strip()

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from lull_events.model.job_advice import Advice
 from lull_events.model.members import Terms
 from lull_events.model.records import Status
 
@@ -70,6 +71,7 @@ class Explanation(Struct, frozen=True, tag="explanation"):
     stands_for: int = 1  # jobs of its cluster, itself included
     not_shown: int = 0  # further jobs of its cluster, which may wait for other reasons
     estimate: Estimate | None = None  # if it waits only for its turn
+    advice: list[Advice] = []
 
 
 class UserShare(Struct, frozen=True):

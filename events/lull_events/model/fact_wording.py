@@ -8,6 +8,7 @@ import msgspec
 
 from lull_events.model import facts, ids
 from lull_events.model.facts import Fact
+from lull_events.model.job_status import ending
 from lull_events.model.measures import Usage
 from lull_formats import classad
 
@@ -90,8 +91,7 @@ def details(fact: Fact) -> str:
         case facts.MachineBusy():
             return "the owner is at the machine"
         case facts.JobsSkipped(signal=signal):
-            ending = f"signal {signal}" if signal else f"exit code {fact.exit_code}"
-            return f"{fact.reason}, and completes with {ending}"
+            return f"{fact.reason}, and completes with {ending(fact.exit_code, signal)}"
         case facts.JobsQueuedAhead():
             return "to follow the short jobs that run there"
         case facts.AboutJobs() | facts.AboutMachine() | facts.JobsReturned():
@@ -171,7 +171,7 @@ def _attempt_details(fact: facts.AttemptFact) -> str:
         case facts.JobPreempted():
             return f"{fact.reason} ({_usage(fact.usage)})"
         case facts.JobExited() | facts.JobCompleted():
-            outcome = f"signal {fact.signal}" if fact.signal else f"exit {fact.exit_code or 0}"
+            outcome = ending(None, fact.signal) if fact.signal else f"exit {fact.exit_code or 0}"
             stays = f", and stays: {fact.reason}" if isinstance(fact, facts.JobExited) else ""
             return f"{outcome} ({_usage(fact.usage)}){stays}"
     return fact.reason

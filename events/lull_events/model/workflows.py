@@ -118,3 +118,8 @@ class Lease(Struct, frozen=True, tag="lease"):
 
 
 HomeMessage: TypeAlias = Chore | CancelChore | HomeWanted
+
+
+def hold_reason(workflow: int) -> str:
+    """The reason of the nodes' jobs that are held together with their workflow."""
+    return f"its workflow {workflow} is held"

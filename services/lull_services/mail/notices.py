@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import signal
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import zip_longest
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from lull_events.model import ads, facts, ids, outcomes
 from lull_events.model.access import Principal
+from lull_events.model.job_status import ending
 from lull_events.model.reason_codes import HELD_BY_USER
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_formats import classad, errors, mail, words
@@ -79,7 +79,7 @@ def _outcome_of(
             code, number = fact.exit_code, fact.signal
             if outcomes.outcome_of(cluster, job) == "succeeded":
                 return "succeeded", f"completed with exit code {code or 0}", ""
-            return "failed", f"failed with {_ending(code, number)}", ""
+            return "failed", f"failed with {ending(code, number)}", ""
         case facts.WorkflowEnded(exit_code=code) if job.fate == "completed":
             if outcomes.outcome_of(cluster, job) == "failed":
                 return "failed", f"failed with exit code {code}", fact.reason
@@ -89,7 +89,7 @@ def _outcome_of(
         case facts.JobsHeld(code=hold) if hold in (HELD_BY_USER, HOLD_CODE):
             return None if by_its_user else ("held", "held", fact.reason)
         case facts.JobExited(exit_code=code, signal=number):
-            return "retried", f"to run again after {_ending(code, number)}", fact.reason
+            return "retried", f"to run again after {ending(code, number)}", fact.reason
         case facts.JobPreempted() if job.fate == "queued":
             return "evicted", "evicted", fact.reason
     # Report a policy's hold only after the job has stopped, when its stderr is known.
@@ -103,15 +103,6 @@ def _is_hold_of(step: Step | None, job: JobRecord) -> bool:
         case Step(facts.Logged(fact=facts.JobsHeld(code=code)), _, [only]):
             return only.after.id == job.id and code != HELD_BY_USER
     return False
-
-
-def _ending(code: int | None, number: int | None) -> str:
-    if not number:
-        return f"exit code {code or 0}"
-    try:
-        return f"signal {number} ({signal.Signals(number).name})"
-    except ValueError:
-        return f"signal {number}"
 
 
 def _described(

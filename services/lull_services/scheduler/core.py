@@ -14,6 +14,7 @@ from lull_events.model import facts, ids, requests
 from lull_events.model.access import Principal
 from lull_events.model.answers import Report
 from lull_events.model.facts import Fact, Logged
+from lull_events.model.job_advice import advice_for
 from lull_events.model.orders import Order
 from lull_events.model.records import PoolState
 from lull_events.store.commit import Appended, Batch
@@ -288,7 +289,8 @@ class Scheduler:
         if not (job := self.state.job(cluster, proc)):
             raise Refusal("not_found", f"job {question.job} is not in the queue.")
         found = wait_reason.explain(self.state, self._engine, cluster, job, question.node)
-        return found or explainer.explain(self.state.clusters[cluster], job)
+        record = self.state.clusters[cluster]
+        return replace(found or explainer.explain(record, job), advice=advice_for(record, job))
 
     def _decide(
         self,

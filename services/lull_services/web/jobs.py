@@ -9,7 +9,7 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from lull_events.model import ids, keys, outcomes
+from lull_events.model import ids, job_status, keys
 from lull_events.model.records import ClusterRecord, JobRecord, Status
 from lull_events.store import views
 from lull_formats import classad, paths
@@ -38,15 +38,12 @@ class Listed(NamedTuple):
 
     @property
     def state(self) -> str:
-        has_failed = outcomes.outcome_of(self.cluster, self.record) == "failed"
-        return "failed" if has_failed else self.record.status
+        return job_status.state_of(self.cluster, self.record)
 
     @property
     def machine(self) -> str | None:
         job = self.record
-        if job.attempt:
-            return job.attempt.machine
-        return job.last_place[0] if job.last_place and job.is_over else None
+        return job_status.machine_of(job) if job.attempt or job.is_over else None
 
 
 def listing(call: Call) -> Response:

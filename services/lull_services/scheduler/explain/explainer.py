@@ -6,20 +6,20 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from lull_events.model import ads, ids
+from lull_events.model import ads, ids, job_status
 from lull_events.model.answers import Cause, Explanation
 from lull_events.model.records import ClusterRecord, JobRecord, PoolState
 from lull_formats import policy
 from lull_formats.config.shares import ShareSettings, lineage
 from lull_formats.start_times import has_start_time
 from lull_formats.transfer.plans import can_reach
+from lull_services.scheduler.explain.checkpoints import about_checkpoints
 from lull_services.scheduler.explain.cluster_scan import Precedent, spread
 from lull_services.scheduler.explain.exclusions import Exclusion
 from lull_services.scheduler.explain.forecast import Forecast
 from lull_services.scheduler.explain.machine_groups import MachineKeys, MachineView
 from lull_services.scheduler.explain.obstacles import Obstacle, obstacle
 from lull_services.scheduler.explain.shortfalls import shortfall
-from lull_services.scheduler.explain.wait_reason import about_checkpoints, status_in_words
 from lull_services.scheduler.matching import clauses, start_times
 from lull_services.scheduler.matching.job_classes import JobClass
 from lull_services.scheduler.matching.matchmaker import Matchmaker
@@ -154,7 +154,8 @@ class Explainer:
 
     def _explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
         if job.status != "idle":
-            return Explanation(job.id, job.status, status_in_words(job, self._freezing_rule(job)))
+            summary = job_status.summary(cluster, job, self._freezing_rule(job))
+            return Explanation(job.id, job.status, summary)
         if ahead := self._state.ahead.get(job.id):
             return Explanation(job.id, "idle", f"is queued ahead on {ahead.machine}.")
         job_class = JobClass.of(cluster, job)

@@ -2,6 +2,7 @@
 
 from lull_events.model import ids
 from lull_events.model.answers import Code
+from lull_events.model.job_status import PAUSES
 from lull_events.model.records import JobRecord
 from lull_formats import classad, policy
 from lull_formats.clauses import first_failing, shortened
@@ -11,7 +12,6 @@ from lull_services.scheduler.explain import owner_limits
 from lull_services.scheduler.explain.exclusions import size
 from lull_services.scheduler.explain.machine_groups import MachineView
 from lull_services.scheduler.explain.shortfalls import in_words, shortfall
-from lull_services.scheduler.explain.wait_reason import PAUSES
 from lull_services.scheduler.matching.clauses import clauses_of
 from lull_services.scheduler.matching.job_classes import JobClass
 from lull_services.scheduler.matching.limits import needs_in

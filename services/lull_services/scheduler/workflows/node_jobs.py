@@ -34,19 +34,15 @@ def submission(
     return Principal("admin" if is_admin else "user", cluster.owner), jobs
 
 
-def _hold_reason(workflow: int) -> str:
-    return f"its workflow {workflow} is held"
-
-
 def held(state: PoolState, workflow: int, clusters: Iterable[int]) -> Iterator[Fact]:
     for cluster in clusters:
         if procs := state.procs_where(cluster, lambda job: job.fate == "queued"):
-            yield facts.JobsHeld(cluster, procs, _hold_reason(workflow), HELD_BY_USER)
+            yield facts.JobsHeld(cluster, procs, workflows.hold_reason(workflow), HELD_BY_USER)
 
 
 def released(state: PoolState, workflow: int, clusters: Iterable[int]) -> Iterator[Fact]:
     """Releases the nodes' jobs, but not one that was held for a reason of its own."""
-    why = _hold_reason(workflow)
+    why = workflows.hold_reason(workflow)
     for cluster in clusters:
         if procs := state.procs_where(
             cluster, lambda job: job.fate == "held" and job.reason == why
