@@ -44,3 +44,17 @@ def browser():
 
     with chromium() as started:
         yield started
+
+
+@pytest.fixture
+def link(shared):
+    return shared.json("web")["url"]
+
+
+@pytest.fixture
+def page(browser, link):
+    """A tab for the shared pool, not yet signed in."""
+    from tests.browser import tab
+
+    with tab(browser, link) as opened:
+        yield opened

@@ -6,16 +6,14 @@ import hashlib
 import os
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psutil
-import pytest
 from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 
 from lull_events.model import requests
 from lull_formats.classad import quote
-from tests.browser import PHONE
+from tests.browser import assert_fits_a_phone, column
 from tests.screenshot import simulated_pool
 from tests.services.in_memory_pool import jobs, machine
 from tests.system.crowd import Crowd
@@ -23,38 +21,6 @@ from tests.waiting import wait_until
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'{{7*7}}" + "W" * 40
 DESKTOPS = {"desk1": f"NUM_CPUS = 2\nMotto = {quote(HOSTILE)}\nSTARTD_ATTRS = Motto"}
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def link(shared):
-    return shared.json("web")["url"]
-
-
-@pytest.fixture
-def page(browser, link):
-    """Not yet signed in. It must break no rule of the policy, and ask no other host."""
-    host, hosts, faults = urlsplit(link).netloc, set(), []
-    with browser.new_context(base_url=f"http://{host}") as context:
-        page = context.new_page()
-        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        yield page
-    assert (hosts, faults) == ({host}, [])
-
-
-def column(page, number):
-    return page.locator(f"tbody td:nth-child({number})")
-
-
-def assert_fits_a_phone(page, *paths):
-    page.set_viewport_size(PHONE)
-    for path in paths:
-        assert page.goto(path).ok
-        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
 
 
 def test_signing_in_and_out(shared, page, link):
