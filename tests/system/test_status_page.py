@@ -97,12 +97,12 @@ def test_it_follows_the_pool_without_disturbing_its_reader(shared, pool, page, l
     cluster = pool.submit({"executable": "/bin/true", "hold": True}, count=40)
     page.goto(link)
     page.goto("/jobs")
-    page.get_by_label("User").fill("half-typ")
+    page.get_by_role("searchbox").fill("half-typ")
     page.evaluate("window.isTheSamePage = true; scrollTo(0, 300)")
     pool.submit({"executable": "/bin/false", "hold": True})
     expect(column(page, 2).last).to_have_text("false")
-    expect(page.get_by_label("User")).to_be_focused()
-    expect(page.get_by_label("User")).to_have_value("half-typ")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.get_by_role("searchbox")).to_have_value("half-typ")
     assert page.evaluate("[window.isTheSamePage, scrollY]") == [True, 300]
 
     page.context.set_offline(True)
@@ -167,10 +167,11 @@ def test_users_text_stays_text_and_fits_a_phone(pool, page, link):
     page.goto("/jobs")
     pool.submit(named)  # this one comes by a refresh
     expect(column(page, 2)).to_have_text([HOSTILE] * 2)
-    page.get_by_label("User").fill(HOSTILE)
+    page.get_by_role("searchbox").fill(HOSTILE)
     page.keyboard.press("Enter")
-    expect(page.locator(".empty")).to_be_visible()
-    expect(page.get_by_label("User")).to_have_value(HOSTILE)
+    expect(page.locator("#filter-q")).to_contain_text(HOSTILE[:60])
+    expect(column(page, 2)).to_have_text([HOSTILE] * 2)
+    expect(page.get_by_role("searchbox")).to_have_value(HOSTILE)
     for path, text in ((job, HOSTILE), ("/machines/desk1", quote(HOSTILE))):
         page.goto(path)
         expect(page.locator("main")).to_contain_text(text)
@@ -188,7 +189,7 @@ def test_a_wrong_address_gets_a_page_that_says_so(page, link):
         ("/jobs/777.0", 404, "no job 777.0"),
         ("/jobs/x", 404, "12.0"),
         ("/jobs?page=-1", 400, "whole number"),
-        ("/jobs?state=lost", 400, "one of running"),
+        ("/jobs?state=lost", 400, "one of all, queue, running"),
         ("/machines/desk2", 404, "desk1"),
         ("/accounting?month=2024-13", 400, "2024-03"),
     ):

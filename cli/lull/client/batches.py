@@ -3,11 +3,11 @@
 from collections import Counter
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from lull.client.selection import Selection
 from lull_events.model import ids
-from lull_events.model.records import THROTTLES, JobRecord, PoolState
+from lull_events.model.queue_counts import materialized
+from lull_events.model.records import PoolState
 from lull_events.model.workflows import PARENT
 
 
@@ -26,25 +26,6 @@ class Batch(Struct):
         if self.first[0] != self.last[0]:
             return f"{ids.job_id(*self.first)} ... {ids.job_id(*self.last)}"
         return ids.job_id(*self.first) + f"-{self.last[1]}" * (self.first != self.last)
-
-
-def materialized(state: PoolState) -> PoolState:
-    """The queue without the jobs that `max_idle` and `max_materialize` hold back."""
-    procs, listed = dict(state.procs), dict(state.jobs)
-    touched: dict[int, list[JobRecord]] = {}
-    for job in state.jobs.values():
-        touched.setdefault(ids.split_id(job.id)[0], []).append(job)
-    for number, cluster in state.clusters.items():
-        if any(map(cluster.ads.has, THROTTLES)):
-            jobs = touched.get(number, [])
-            stop = state.first_held_back(number, sum(job.attempt is not None for job in jobs))
-            tried = (ids.split_id(job.id)[1] + 1 for job in jobs if job.attempts)
-            stop = max([stop, *tried])
-            procs[number] = ids.between(procs[number], 0, stop)
-            for job in jobs:
-                if ids.split_id(job.id)[1] >= stop:
-                    del listed[job.id]
-    return replace(state, procs=procs, jobs=listed)
 
 
 def in_queue(queue: PoolState, selection: Selection) -> list[Batch]:
@@ -87,11 +68,3 @@ def in_queue(queue: PoolState, selection: Selection) -> list[Batch]:
         batch.total += cluster.ads.count
         batch.done += cluster.ads.count - ids.size(queue.procs[number]) + tally["completed"]
     return list(batches.values())
-
-
-def tallies_by_user(state: PoolState) -> dict[str, Counter[str]]:
-    """The number of jobs in each status, for each user in the order of their names."""
-    users: dict[str, Counter[str]] = {}
-    for number, tally in state.tallies().items():
-        users.setdefault(state.clusters[number].owner, Counter()).update(tally)
-    return dict(sorted(users.items()))

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import click
 
-from lull.client.batches import tallies_by_user
 from lull.client.console import duration, ending_signals, is_terminal
 from lull.client.records import Job, Machine
 from lull.client.session import Session, open_session
 from lull.commands.common import json_option, pool_option, print_json, table_lines
-from lull_events.model import ids
+from lull_events.model import ids, queue_counts
 from lull_events.store.connection import PoolDown
 from lull_formats.errors import printable
 
@@ -37,7 +36,7 @@ class Frame(NamedTuple):
 def _read(session: Session) -> Frame:
     """Reads the pool. Waiting jobs are counted by cluster, so a long queue costs little."""
     view = session.view()
-    users = tallies_by_user(view.state)
+    users = queue_counts.by_user(view.state)
     placed = [
         Job(view.state.clusters[ids.split_id(record.id)[0]], record)
         for record in view.state.jobs.values()

@@ -17,6 +17,7 @@ from lull.condor import flags, output, userlog
 from lull.condor.flags import CommandLine, Flag
 from lull_events.host import this_machine
 from lull_events.model import keys
+from lull_events.model.queue_counts import materialized
 from lull_events.model.records import PoolState
 from lull_events.model.workflows import FILE, NODE, PARENT
 from lull_events.store import cluster_views, views
@@ -98,7 +99,7 @@ def _show(line: CommandLine) -> None:
     if selection.targets and any(one.ads.has(FILE) for one in queue.clusters.values()):
         queue = session.view().state  # which has the workflow's nodes
     queue = with_frozen_as_running(queue)
-    state = batches.materialized(queue)
+    state = materialized(queue)
     if line.has("dag"):
         selection = selection.with_nodes(queue)
     only, jobs = _only(line), _filtered(line, selection.in_queue(state))
@@ -166,12 +167,12 @@ def _counts(of: Counter[str]) -> str:
 def _totals(session: Session, users: Collection[str] = ()) -> Counter[str]:
     """Counts these users' jobs, or all, but for those that a throttle holds back."""
     if not (totals := session.read(partial(cluster_views.totals, users=users))):
-        return _tally(batches.materialized(with_frozen_as_running(session.view().state)), users)
+        return _tally(materialized(with_frozen_as_running(session.view().state)), users)
     jobs = Counter[str]({**totals.jobs})
     jobs["running"] += jobs.pop("suspended", 0)
     if totals.throttled:
         throttled = with_frozen_as_running(session.state_for(Selection.of(totals.throttled)))
-        jobs -= _tally(throttled, users) - _tally(batches.materialized(throttled), users)
+        jobs -= _tally(throttled, users) - _tally(materialized(throttled), users)
     return jobs
 
 

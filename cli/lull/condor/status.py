@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from lull.client.batches import tallies_by_user
 from lull.client.expressions import condition
 from lull.client.records import Machine, parsed_ad
 from lull.condor import flags, output, status_tables
 from lull.condor.flags import CommandLine, Flag
 from lull_events.host import this_machine
-from lull_events.model.records import PoolState
+from lull_events.model import queue_counts
+from lull_events.model.records import PoolState, Status
 from lull_formats import classad
 from lull_formats.errors import printable
 
@@ -95,7 +95,7 @@ def _sort_key(value: classad.Value) -> tuple[int, float, str]:
     return (1, 0, value.lower()) if isinstance(value, str) else (2, 0, "")
 
 
-def _counting_ad(kind: str, name: str, tally: Counter[str], prefix: str = "") -> dict[str, str]:
+def _counting_ad(kind: str, name: str, tally: Counter[Status], prefix: str = "") -> dict[str, str]:
     texts = {
         "MyType": kind,
         "Name": name,
@@ -110,10 +110,11 @@ def _counting_ad(kind: str, name: str, tally: Counter[str], prefix: str = "") ->
 
 
 def submitter_ads(state: PoolState) -> list[dict[str, str]]:
-    return [_counting_ad("Submitter", *user) for user in tallies_by_user(state).items()]
+    users = queue_counts.by_user(state, with_workflows=True)
+    return [_counting_ad("Submitter", *user) for user in users.items()]
 
 
 def schedd_ad(state: PoolState) -> dict[str, str]:
-    tally = sum(map(Counter[str], state.tallies().values()), Counter[str]())
+    tally = sum(queue_counts.by_user(state, with_workflows=True).values(), Counter[Status]())
     ad = _counting_ad("Scheduler", this_machine.name(), tally, prefix="Total")
     return ad | {"TotalJobAds": str(tally.total())}

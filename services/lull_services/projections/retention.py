@@ -33,7 +33,7 @@ from lull_services.storage import base
 from lull_services.storage.archive import Archive
 from lull_services.storage.folder import ServerFolder
 from lull_services.storage.process import start_service
-from lull_services.storage.sqlite import fill_from, is_complete, reading
+from lull_services.storage.sqlite import is_complete, reading
 
 _VIEWS = (History, Accounting, Statistics, Activity, Pinning)
 _DRAWS_WORKFLOW = (facts.WorkflowBegan, facts.NodeAdvanced, facts.WorkflowEnded)
@@ -80,7 +80,7 @@ def _build(archive: Archive, position: int, scratch: Path) -> None:
         databases = {n: stack.enter_context(closing(sqlite3.connect(f))) for n, f in files.items()}
         for view in views:
             databases[view.name].executescript(view.schema)
-            fill_from(databases[view.name], old, view.name, scratch)
+            view.fill(databases[view.name], old, scratch)
         while state.position < position:
             page = log.decode_page(archive.entries(state.position), state.position)
             steps = [apply(state, logged) for logged in page]

@@ -112,6 +112,10 @@ class SqliteProjection(ABC):
     def record(self, database: sqlite3.Connection, steps: list[Step]) -> None:
         """Write the steps' rows, inside the transaction that stores the position."""
 
+    def fill(self, database: sqlite3.Connection, base: Base, scratch: Path) -> None:
+        """Write the base's rows into an empty view, in a transaction that the caller commits."""
+        fill_from(database, base, self.name, scratch)
+
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
             database = sqlite3.connect(self._path)
@@ -172,7 +176,7 @@ class SqliteProjection(ABC):
 
     def load_base(self, connection: Connection, base: Base) -> None:
         with self._open() as database:
-            fill_from(database, base, self.name, self._path.parent)
+            self.fill(database, base, self._path.parent)
             database.execute("UPDATE progress SET position = ?", (base.position,))
         self._last_status = self._status()
         connection.call(*views.mark_progress(self._progress, base.position))

@@ -15,6 +15,7 @@ from lull_formats.errors import LullError
 from lull_services.web import (
     accounts,
     api,
+    cluster,
     files,
     job,
     jobs,
@@ -28,7 +29,7 @@ from lull_services.web import (
 )
 from lull_services.web.calls import Site, route
 
-_AUTHENTICATED = (overview, jobs, job, machines, accounts, pinning, metrics, api)
+_AUTHENTICATED = (overview, jobs, job, cluster, machines, accounts, pinning, metrics, api)
 
 
 def create_app(site: Site) -> Starlette:

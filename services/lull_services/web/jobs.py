@@ -1,8 +1,12 @@
-"""The list of jobs: those in the queue, or those that have left it."""
+"""The list of jobs: those that fit a search, in the queue and in the history."""
 
 import re
+import sqlite3
+import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,16 +14,28 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from lull_events.model import ids, job_status, keys
-from lull_events.model.records import ClusterRecord, JobRecord, Status
+from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.store import views
-from lull_formats import classad, paths
-from lull_services.projections.history import read_history
-from lull_services.web import pages, pool_snapshot
+from lull_formats import classad
+from lull_services.projections import history, history_search, job_kinds
+from lull_services.projections.history_search import Search
+from lull_services.storage.sqlite import is_complete, reading
+from lull_services.web import pages, pool_snapshot, search
 from lull_services.web.calls import Call
+from lull_services.web.pool_snapshot import PoolSnapshot
 
-_STATES: tuple[Status, ...] = ("running", "suspended", "idle", "held")
-_FINISHED = "finished"
+_UNDER_WAY = ("running", "suspended", "idle", "held")
+_ENDED = ("failed", "completed", "removed")
+# Each tab's states in the queue, and in the history. A job that has ended may still be queued.
+_TABS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "all": (_UNDER_WAY + _ENDED, _ENDED),
+    "queue": (_UNDER_WAY + _ENDED, ()),
+    **{state: ((state,), ()) for state in _UNDER_WAY},
+    "finished": (_ENDED, _ENDED),
+    **{state: ((state,), (state,)) for state in _ENDED},
+}
 _TARGET = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
+_FROM_SLOT = re.compile(r"\AError from slot\S+: ")
 
 
 class Listed(NamedTuple):
@@ -34,7 +50,7 @@ class Listed(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.text("JobBatchName") or paths.name_of(self.text("Cmd"))
+        return job_kinds.name_of(self.cluster, self.record.proc)
 
     @property
     def state(self) -> str:
@@ -42,65 +58,132 @@ class Listed(NamedTuple):
 
     @property
     def machine(self) -> str | None:
-        job = self.record
-        return job_status.machine_of(job) if job.attempt or job.is_over else None
+        return job_kinds.place_of(self.record)[0] or None
+
+    @property
+    def trouble(self) -> str:
+        """Why it has failed, is held or was removed. Every member may see that."""
+        is_trouble = self.state in ("failed", "held", "removed")
+        return job_status.cause_of(self.record) if is_trouble else ""
+
+    @property
+    def brief_trouble(self) -> str:
+        """Without the slot in front, which would fill the room that a list has for it."""
+        return _FROM_SLOT.sub("", self.trouble)
+
+
+@contextmanager
+def history_now(call: Call) -> Iterator[sqlite3.Connection]:
+    """The history with all that was acknowledged, which stays the same while it is read."""
+    views.catch_up(call.connection, keys.HISTORY_VIEW)
+    with reading(call.site.folder.history) as database:
+        database.execute("BEGIN")
+        yield database
 
 
 def listing(call: Call) -> Response:
-    state = call.choice("state", (*_STATES, _FINISHED))
-    user, target = (call.request.query_params.get(name, "").strip() for name in ("user", "id"))
+    began_s, asked = time.monotonic(), call.request.query_params
+    typed, user, target = (asked.get(name, "").strip() for name in ("q", "user", "id"))
     if target and not _TARGET.fullmatch(target):
         raise HTTPException(400, "Give a cluster's number, such as 12, or a job's, such as 12.0.\n")
-    cluster, proc = ids.split_target(target) if target else (None, None)
-    if proc is not None:
-        return RedirectResponse(f"/jobs/{cluster}.{proc}", 303)
+    tab = call.choice("state", _TABS) or ("all" if "q" in asked or target else "queue")
     now = pool_snapshot.take(call)
-    clusters = [
-        number
-        for number, record in sorted(now.state.clusters.items())
-        if cluster in (None, number) and user in ("", record.owner)
-    ]
-    tally = sum((now.tallies[number] for number in clusters), Counter[Status]())
-    counts = {"": tally.total()} | {name: tally[name] for name in _STATES}
-    paging = older = None
-    if state == _FINISHED:
-        views.catch_up(call.connection, keys.HISTORY_VIEW)
-        before = call.number("before")
-        past = read_history(call.site.folder.history, cluster, user or None, before, pages.PER_PAGE)
-        rows = [Listed(past.clusters[ids.split_id(job.id)[0]], job) for job in past.jobs]
-        older = past.before
-    else:
-        paging = pages.Paging.of(call, counts[state])
-        rows = list(islice(_queued(now, clusters, state, paging.start), pages.PER_PAGE))
+    if job := _job_named(call, now, target, typed):
+        return RedirectResponse(f"/jobs/{job}", 303)
+    in_queue, in_history = _TABS[tab]
+    with ExitStack() as stack:
+        # The queue can be shown while the history is being rebuilt, as after an upgrade.
+        is_read = in_history or _has_whole_history(call)
+        past = stack.enter_context(history_now(call)) if is_read else None
+        wanted = _parse(typed, now, past)._replace(user=user, cause=call.number("cause"))
+        if target:
+            only = frozenset([int(target)])
+            wanted = wanted._replace(clusters=only & (wanted.clusters or only))
+        left = history_search.left_after(past, now.state.position) if past else {}
+        queued = search.QueueSearch(now, wanted, left)
+        jobs, workflows = queued.count(of_workflows=False), queued.count(of_workflows=True)
+        ended = history_search.counts(past, wanted) if past else Counter()
+        first_ended = _sum(jobs + workflows, in_queue)
+        paging = pages.Paging.of(call, first_ended + _sum(ended, in_history))
+        rows = [Listed(*one) for one in islice(queued.jobs(in_queue, paging.start), pages.PER_PAGE)]
+        if past and (room := paging.stop - paging.start - len(rows)):
+            rows += _from_history(past, wanted, in_history, paging.start - first_ended, room)
+        numbers = [n for n in sorted(wanted.clusters or ()) if _is_cluster(now, past, n)]
     return pages.page(
         call,
         "jobs.html",
         rows=rows,
-        counts=counts,
         paging=paging,
-        older=older,
-        state=state,
-        user=user,
+        tab=tab,
+        counts={
+            name: _sum(jobs, queue) + _sum(ended, gone) if past or not gone else None
+            for name, (queue, gone) in _TABS.items()
+        },
+        workflows={name: _sum(workflows, queue) for name, (queue, _) in _TABS.items()},
+        held_back=queued.held_back() if "idle" in in_queue else 0,
+        typed=typed,
         target=target,
-        users=sorted(now.by_user),
+        wanted=wanted,
+        clusters=numbers,
+        machines=_machines(wanted, now),
+        refresh_s=pages.refresh_s(began_s),
     )
 
 
-def _queued(
-    now: pool_snapshot.PoolSnapshot, clusters: list[int], state: str, skip: int
+def _has_whole_history(call: Call) -> bool:
+    try:
+        with reading(call.site.folder.history) as database:
+            database.execute("SELECT 1 FROM kinds LIMIT 1")  # which an earlier release's lacks
+            return is_complete(database)
+    except sqlite3.DatabaseError:
+        return False
+
+
+def _job_named(call: Call, now: PoolSnapshot, target: str, typed: str) -> str | None:
+    """What was typed is taken for a name, such as 3.11, if there is no such job."""
+    if "." not in (text := target or typed) or not _TARGET.fullmatch(text):
+        return None
+    cluster, proc = ids.split_id(text)
+    if not (target or now.state.job(cluster, proc)):
+        views.catch_up(call.connection, keys.HISTORY_VIEW)
+        if not history.read_job(call.site.folder.history, cluster, proc):
+            return None
+    return ids.job_id(cluster, proc)
+
+
+def _parse(typed: str, now: PoolSnapshot, past: sqlite3.Connection | None) -> Search:
+    if not typed:
+        return Search()
+    users, machines = set(now.by_user), set(now.desktops)
+    if past:
+        users |= history_search.known(past, "user")
+        machines |= history_search.known(past, "machine")
+    return search.parse(typed, users, machines, partial(_is_cluster, now, past))
+
+
+def _is_cluster(now: PoolSnapshot, past: sqlite3.Connection | None, number: int) -> bool:
+    return number in now.state.clusters or bool(past and history.has_cluster(past, number))
+
+
+def _sum(tally: Counter[str], states: tuple[str, ...]) -> int:
+    return sum(tally[state] for state in states)
+
+
+def _from_history(
+    past: sqlite3.Connection, wanted: Search, states: tuple[str, ...], skip: int, room: int
 ) -> Iterator[Listed]:
-    """A page of the queue. Whole clusters are skipped by their counts, and get no records."""
-    for cluster in clusters:
-        size = sum(count for name, count in now.tallies[cluster].items() if state in ("", name))
-        if skip < size:
-            for proc in islice(_procs(now, cluster, state), skip, None):
-                if job := now.state.job(cluster, proc):
-                    yield Listed(now.state.clusters[cluster], job)
-        skip = max(skip - size, 0)
+    cluster_of = cache(partial(history.read_cluster, past))
+    for serial in islice(
+        history_search.latest_first(past, wanted, states, max(skip, 0), room), room
+    ):
+        job = history.read_serial(past, serial)
+        if cluster := cluster_of(ids.split_id(job.id)[0]):
+            yield Listed(cluster, job)
 
 
-def _procs(now: pool_snapshot.PoolSnapshot, cluster: int, state: str) -> Iterable[int]:
-    return ids.members(now.state.procs_where(cluster, lambda job: state in ("", job.status)))
+def _machines(wanted: Search, now: PoolSnapshot) -> list[pool_snapshot.Desktop]:
+    names = sorted({name for word in wanted.words for name in word.machines} & now.desktops.keys())
+    return [now.desktops[name] for name in names]
 
 
 ROUTES = {"/jobs": listing}

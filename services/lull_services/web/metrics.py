@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from starlette.responses import Response
 
-from lull_events.model import keys, metrics
+from lull_events.model import keys, metrics, queue_counts
 from lull_events.model.records import PoolState, Status
 from lull_events.store import log, replication, views
 from lull_events.store.connection import Connection
@@ -29,7 +29,6 @@ from lull_services.projections import accounting, pinning, statistics
 from lull_services.storage.condition import Condition
 from lull_services.storage.sqlite import is_complete, reading
 from lull_services.web.calls import Call
-from lull_services.web.pool_snapshot import tallies_by_user
 
 _JOB_STATES: tuple[Status, ...] = ("idle", "running", "suspended", "held", "removed", "completed")
 _MACHINE_STATES = ("owner", "unclaimed", "claimed", "preempting", "drained", "asleep", "offline")
@@ -140,7 +139,7 @@ def _condition(server: Condition) -> Iterator[Metric]:
 
 
 def _queue(state: PoolState, now_ms: int) -> Iterator[Metric]:
-    by_user = tallies_by_user(state, state.tallies())
+    by_user = queue_counts.by_user(state, with_workflows=True)
     overall = {str(s): sum(tally[s] for tally in by_user.values()) for s in _JOB_STATES}
     yield _gauge(metrics.JOBS, "Jobs in the queue", "state", overall)
     users = GaugeMetricFamily(

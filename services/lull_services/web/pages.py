@@ -1,5 +1,7 @@
 """What all the pages share: the templates, the headers, and lists that come in pages."""
 
+import math
+import time
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,8 @@ NAVIGATION = {
 }
 STATIC = Path(__file__).with_name("static")
 PER_PAGE = 50
+_REFRESH_S, _LONGEST_REFRESH_S = 2, 30
+_REFRESHING_SHARE = 0.05  # of this service's time, for one open page
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -54,14 +58,21 @@ def page(call: Call, template: str, **values: object) -> Response:
     return render(call.site, call.request, template, 200, **values)
 
 
+def refresh_s(began_s: float) -> int:
+    """How often to refresh a page that has taken since that monotonic time to look up."""
+    fair_s = math.ceil((time.monotonic() - began_s) / _REFRESHING_SHARE)
+    return min(max(fair_s, _REFRESH_S), _LONGEST_REFRESH_S)
+
+
+def _parameters(request: Request, **changes: object) -> dict[str, object]:
+    """The page's parameters, with changes. One that is empty is left out."""
+    query = {**request.query_params, **changes}
+    return {name: text for name, text in query.items() if text and name not in sign_in.IN_ADDRESS}
+
+
 def render(site: Site, request: Request, template: str, status: int, **values: object) -> Response:
     def link(**changes: object) -> str:
-        """This page with other parameters. One that is empty is left out."""
-        query = {**request.query_params, **changes}
-        kept = {
-            name: text for name, text in query.items() if text and name not in sign_in.IN_ADDRESS
-        }
-        return f"?{urlencode(kept)}"
+        return f"?{urlencode(_parameters(request, **changes))}"
 
     zone_name = site.folder.settings().time_zone
     html = _TEMPLATES.get_template(template).render(
@@ -87,11 +98,17 @@ def without_a_pool(template: str, name: str, **values: object) -> Response:
 class Paging(NamedTuple):
     number: int  # from 1
     total: int  # rows
+    parameters: dict[str, object]  # that all its pages share
 
     @classmethod
     def of(cls, call: Call, total: int) -> "Paging":
         """The page to show. If the list has shrunk under its reader, that is the last one."""
-        return cls(max(min(call.number("page") or 1, -(-total // PER_PAGE)), 1), total)
+        number = max(min(call.number("page") or 1, -(-total // PER_PAGE)), 1)
+        return cls(number, total, _parameters(call.request, page=None))
+
+    @property
+    def last(self) -> int:
+        return -(-self.total // PER_PAGE)
 
     @property
     def start(self) -> int:

@@ -6,9 +6,9 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
-from lull_events.model import ads, keys
+from lull_events.model import ads, ids, keys, queue_counts
 from lull_events.model.measures import Sample
-from lull_events.model.records import JobRecord, MachineRecord, PoolState, Status
+from lull_events.model.records import JobRecord, MachineRecord, Status
 from lull_events.store import log, views
 from lull_events.store.connection import PoolDown
 from lull_formats import classad
@@ -41,7 +41,8 @@ class Desktop(NamedTuple):
 class PoolSnapshot:
     def __init__(self, view: views.PoolView, began: float) -> None:
         self.state = view.state
-        self.tallies = view.state.tallies()
+        self.listed = queue_counts.materialized(view.state)  # as `condor_q` lists it
+        self.tallies = self.listed.tallies()
         jobs, now_ms = view.state.jobs_by_machine(), time.time_ns() // 10**6
         self.desktops = {
             name: _desktop(machine, view.samples.get(name, Sample()), jobs[name], now_ms)
@@ -57,21 +58,21 @@ class PoolSnapshot:
 
     @cached_property
     def by_user(self) -> dict[str, Counter[Status]]:
-        return tallies_by_user(self.state, self.tallies)
+        return queue_counts.by_user(self.state)
+
+    @cached_property
+    def held_back(self) -> dict[int, int]:
+        """How many of a cluster's jobs its throttle keeps from being listed."""
+        return {
+            number: ids.size(procs) - ids.size(self.listed.procs[number])
+            for number, procs in self.state.procs.items()
+            if procs is not self.listed.procs[number]
+        }
 
     @cached_property
     def machine_counts(self) -> dict[str, int]:
         counts = Counter(desktop.state for desktop in self.desktops.values())
         return {state: counts[state] for state in MACHINE_STATES}
-
-
-def tallies_by_user(
-    state: PoolState, by_cluster: dict[int, Counter[Status]]
-) -> dict[str, Counter[Status]]:
-    found: dict[str, Counter[Status]] = {}
-    for cluster, tally in by_cluster.items():
-        found.setdefault(state.clusters[cluster].owner, Counter()).update(tally)
-    return found
 
 
 def _desktop(machine: MachineRecord, sample: Sample, jobs: list[JobRecord], now_ms: int) -> Desktop:

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
-from lull.client import batches, outputs
+from lull.client import outputs
 from lull.client.constraints import named_by
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import Session
 from lull.htcondor2.engine.pool import projected, session_of
+from lull_events.model import queue_counts
 from lull_formats import classad
 
 _COUNTED = ("idle", "running", "held", "removed", "completed", "suspended")
@@ -35,7 +36,7 @@ def matching(session: Session, constraint: str, is_own: bool = False) -> Iterato
 def _in_queue(session: Session, constraint: str, is_own: bool, as_listed: bool) -> Iterator[Job]:
     if selection := selection_for(constraint):
         state = session.state_for(selection)
-        for job in selection.in_queue(batches.materialized(state) if as_listed else state):
+        for job in selection.in_queue(queue_counts.materialized(state) if as_listed else state):
             if not is_own or job.owner == session.token.principal.name:
                 yield job
 
@@ -52,7 +53,7 @@ def summary(pool: str, constraint: str, is_own: bool) -> dict[str, str]:
     session = session_of(pool)
     counts = {"": Counter(job.status for job in _in_queue(session, constraint, is_own, True))}
     counts["Allusers"], counts["My"] = Counter(), Counter()
-    for user, tally in batches.tallies_by_user(session.view().state).items():
+    for user, tally in queue_counts.by_user(session.view().state, with_workflows=True).items():
         tally["running"] += tally.pop("suspended", 0)
         counts["Allusers"] += tally
         counts["My"] += tally if user == session.token.principal.name else Counter()

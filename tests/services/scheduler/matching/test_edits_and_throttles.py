@@ -2,8 +2,7 @@
 
 import pytest
 
-from lull.client import batches
-from lull_events.model import ads, facts, orders, requests
+from lull_events.model import ads, facts, orders, queue_counts, requests
 from tests.services.in_memory_pool import replayed
 
 
@@ -134,4 +133,4 @@ def test_each_gpu_goes_to_one_job(pool):
 def test_a_hold_and_a_release_list_no_more_of_a_throttled_cluster(pool):
     pool.submit(50, JobMaterializeLimit="3")
     pool.send("user:ada", requests.Hold(["1"]), requests.Release(["1"]))
-    assert batches.materialized(pool.state).tallies()[1].total() == 3
+    assert queue_counts.materialized(pool.state).tallies()[1].total() == 3
