@@ -129,6 +129,7 @@ def test_a_desktop_whose_file_is_gone_is_named_and_can_be_forgotten(site):
     site.run("lull", "up", "--detach", "--forget", "desk2")
     assert not is_alive(worker)
     wait_until(lambda: site.run("condor_status", "-af", "Machine").stdout == "desk1\n")
+    assert list(site.session().view().state.machines) == ["desk1"]
 
 
 def test_condor_run_names_the_job_that_it_could_not_remove(site):

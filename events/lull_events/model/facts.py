@@ -324,6 +324,7 @@ class MachineBusy(AboutMachine, frozen=True, tag="machine.busy"):
 class MachineGone(AboutMachine, frozen=True, tag="machine.gone"):
     reason: str
     silent: bool = False  # it did not say that it was leaving
+    forgotten: bool = False  # it is not expected back, and so is listed no more
 
 
 class MachineAsleep(AboutMachine, frozen=True, tag="machine.asleep"):

@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from lull_events.model import outcomes
+from lull_events.model.access import Principal
 from lull_events.model.records import ClusterRecord, JobRecord, Status
 
 State: TypeAlias = Status | Literal["failed"]
@@ -32,6 +33,11 @@ def state_of(cluster: ClusterRecord, job: JobRecord) -> State:
     return "failed" if outcomes.outcome_of(cluster, job) == "failed" else job.status
 
 
+def sees_in_full(reader: Principal, cluster: ClusterRecord) -> bool:
+    """Whether they may know when and why its jobs gave way, which tells of desktops' owners."""
+    return reader.role == "admin" or reader == ("user", cluster.owner)
+
+
 def signal_name(number: int) -> str:
     """Such as SIGSEGV. Empty for a signal that has no name."""
     return f"SIG{_SIGNALS[number - 1]}" if 0 < number <= len(_SIGNALS) else ""
@@ -44,22 +50,24 @@ def ending(code: int | None, signal: int | None) -> str:
 
 
 def cause_of(job: JobRecord) -> str:
-    """In a few words: how the job ended, or why it is held, removed or frozen. May be empty."""
+    """In a few words: how the job ended, or why it is held or was removed. May be empty."""
     if job.fate == "completed" and not (job.nodes and job.reason):
         return ending(job.exit_code, job.signal)
-    return why_frozen(job) if job.status == "suspended" else job.reason or ""
+    return job.reason or ""
 
 
-def why_frozen(job: JobRecord, rule: str = "") -> str:
-    """`rule` is the policy's clause that keeps it frozen, which only the scheduler can tell."""
+def _why_frozen(job: JobRecord, rule: str) -> str:
     reason = job.attempt and job.attempt.pause_reason
     if reason in ("policy", None):
         return rule or "the machine's SUSPEND held when it froze the job"
     return PAUSES.get(reason or "", "the owner is at the machine")
 
 
-def summary(cluster: ClusterRecord, job: JobRecord, rule: str = "") -> str:
-    """The rest of a sentence that begins with the job. The scheduler says more of an idle one."""
+def summary(cluster: ClusterRecord, job: JobRecord, in_full: bool = True, rule: str = "") -> str:
+    """The rest of a sentence that begins with the job.
+
+    Only the scheduler can tell why a job is idle, and the `rule` of a policy that keeps it frozen.
+    """
     if job.is_over:
         return _ended(cluster, job) + _still_queued(job)
     if job.fate == "held":
@@ -67,9 +75,11 @@ def summary(cluster: ClusterRecord, job: JobRecord, rule: str = "") -> str:
     if not (attempt := job.attempt):
         return "is a workflow." if job.nodes else "is waiting."
     if attempt.stop_reason is not None:
-        return f"is being stopped on {attempt.machine}: {attempt.stop_reason}"
+        return f"is being stopped on {attempt.machine}" + (
+            f": {attempt.stop_reason}" if in_full else "."
+        )
     if attempt.paused:
-        return f"is frozen on {attempt.machine}: {why_frozen(job, rule)}."
+        return f"is frozen on {attempt.machine}{f': {_why_frozen(job, rule)}' * in_full}."
     return f"is {'running' if attempt.started else 'starting'} on {attempt.machine}."
 
 

@@ -113,6 +113,10 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     no_orders: Annotated[str, Meta(max_length=500)] = ""  # why its worker cannot receive any
     # What each attempt has used so far, by job and attempt number.
     attempts: Annotated[tuple[tuple[str, Count, Usage], ...], Meta(max_length=10_000)] = ()
+    # The attempts that the desktop has asked to end, each with the reason.
+    stopping: Annotated[
+        tuple[tuple[str, Count, Annotated[str, Meta(max_length=200)]], ...], Meta(max_length=10_000)
+    ] = ()
     # The scheduler sets these for a shared pool: the first for members, the second for admins.
     availability: Availability | None = None
     away_since_ms: int | None = None

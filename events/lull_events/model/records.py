@@ -163,11 +163,17 @@ class JobRecord(Struct, frozen=True, omit_defaults=True):
         return self.is_final and not self.lingers
 
     def measured(self, sample: Sample | None) -> "JobRecord":
-        """A copy with the live attempt's usage from its machine's sample. Never store it."""
-        for job, number, usage in sample.attempts if sample and self.attempt else ():
-            if job == self.id and self.attempt and number == self.attempt.number:
-                return self.with_usage(usage)
-        return self
+        """A copy with what its machine's sample says of the live attempt. Never store it."""
+        if not (sample and (attempt := self.attempt)):
+            return self
+        found = self
+        for job, number, usage in sample.attempts:
+            if (job, number) == (self.id, attempt.number):
+                found = found.with_usage(usage)
+        for job, number, reason in sample.stopping if attempt.stop_reason is None else ():
+            if (job, number) == (self.id, attempt.number):
+                found = replace(found, attempt=replace(attempt, stop_reason=reason))
+        return found
 
     def with_usage(self, live: Usage) -> "JobRecord":
         return replace(self, usage=self.usage + live)
@@ -247,6 +253,7 @@ class MachineRecord(Struct, frozen=True):
     silent: bool = False  # offline, without having said so
     drain: Drain | None = None
     asleep: Asleep | None = None  # it is not online meanwhile
+    forgotten: bool = False
 
     @property
     def is_in_pool(self) -> bool:

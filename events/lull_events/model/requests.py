@@ -155,6 +155,14 @@ class CancelDrain(Message, frozen=True, tag="cancel-drain"):
     sent_by = "admin"
 
 
+class Forget(Message, frozen=True, tag="forget"):
+    """List a machine no more, until it advertises itself again."""
+
+    machine: Name
+
+    sent_by = "admin"
+
+
 class Wake(Message, frozen=True, tag="wake"):
     """Wake a desktop that the pool has let sleep."""
 
@@ -516,7 +524,7 @@ class ChoreDone(Message, frozen=True, tag="chore-done"):
 UserRequest: TypeAlias = (
     Submit | Reserve | Remove | Hold | Release | Preempt | Edit | SetShare | PublishPinning
 )
-DrainRequest: TypeAlias = Drain | CancelDrain
+DrainRequest: TypeAlias = Drain | CancelDrain | Forget
 AttemptUpdate: TypeAlias = (
     Started
     | Paused

@@ -120,15 +120,23 @@ def read_stored_pool(connection: Connection) -> PoolView | None:
     )
     for number, stored in zip(map(int, edits[::2]), edits[1::2], strict=True):
         state.clusters[number] = with_edits(state.clusters[number], stored)
+    _leave_out_forgotten(state)
     view = PoolView(state, _decode_hash(samples, Sample))
     for machine, sample in view.samples.items():
-        for job_id, _, _ in sample.attempts:
+        for job_id in {job_id for job_id, _, _ in (*sample.attempts, *sample.stopping)}:
             if (job := state.jobs.get(job_id)) and job.attempt and job.attempt.machine == machine:
                 state.jobs[job_id] = job.measured(sample)
     is_coarse = any(sample.availability for sample in view.samples.values())
     if is_coarse and connection.token.principal.role == "admin":
         _make_exact(view, connection)
     return view
+
+
+def _leave_out_forgotten(state: PoolState) -> None:
+    """A forgotten machine stays listed until the lease of its last job has run out."""
+    if forgotten := {name for name, machine in state.machines.items() if machine.forgotten}:
+        for name in forgotten - {job.attempt.machine for job in state.jobs.values() if job.attempt}:
+            del state.machines[name]
 
 
 def with_edits(cluster: ClusterRecord, stored: bytes | None) -> ClusterRecord:

@@ -15,6 +15,7 @@ from lull_events.model.access import Principal
 from lull_events.model.answers import Report
 from lull_events.model.facts import Fact, Logged
 from lull_events.model.job_advice import advice_for
+from lull_events.model.job_status import sees_in_full
 from lull_events.model.orders import Order
 from lull_events.model.records import PoolState
 from lull_events.store.commit import Appended, Batch
@@ -163,7 +164,7 @@ class Scheduler:
                 self._record(self._ahead.decide(sender.name, request), now, str(sender))
                 return Answer(request.key, True, self.state.position)
             if isinstance(request, requests.Question):
-                report = self._report(request, explainer, now)
+                report = self._report(sender, request, explainer, now)
                 return Answer(request.key, True, self.state.position, report=report)
             if isinstance(request, requests.ChoreDone):
                 self._record(self._engine.chore_done(sender, request), now, str(sender))
@@ -280,7 +281,9 @@ class Scheduler:
         is_missed = not self._settings.mail and asks_for_mail(self.state.clusters[cluster])
         return [_NO_MAIL] if is_missed else []
 
-    def _report(self, question: requests.Question, explainer: Explainer, now: Now) -> Report:
+    def _report(
+        self, sender: Principal, question: requests.Question, explainer: Explainer, now: Now
+    ) -> Report:
         if isinstance(question, requests.ShowMembers):
             return membership.report(self.state.members)
         if not isinstance(question, requests.Why):
@@ -290,7 +293,8 @@ class Scheduler:
             raise Refusal("not_found", f"job {question.job} is not in the queue.")
         found = wait_reason.explain(self.state, self._engine, cluster, job, question.node)
         record = self.state.clusters[cluster]
-        return replace(found or explainer.explain(record, job), advice=advice_for(record, job))
+        found = found or explainer.explain(record, job, sees_in_full(sender, record))
+        return replace(found, advice=advice_for(record, job))
 
     def _decide(
         self,

@@ -257,7 +257,11 @@ def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -
         machine = known  # keep changed_ms, which would show members when the owner came or left
     match fact:
         case facts.MachineAdvertised():
-            return replace(machine, ad=fact.ad, online=True, silent=False, asleep=None)
+            return replace(
+                machine, ad=fact.ad, online=True, silent=False, asleep=None, forgotten=False
+            )
+        case facts.MachineGone(forgotten=True):
+            return MachineRecord(fact.machine, machine.ad, at_ms, online=False, forgotten=True)
         case facts.MachineIdle():
             return replace(machine, away_since_ms=fact.since_ms)
         case facts.MachineBusy():

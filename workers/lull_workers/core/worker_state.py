@@ -403,7 +403,9 @@ class WorkerState(MachineState):
 
     def _heartbeat(self, now: Now) -> requests.Heartbeat:
         attempts = [attempt.assignment.key for attempt in self._matched()]
+        stopping = ((*a.assignment.key, a.stop.reason[:200]) for a in self._matched() if a.stop)
+        sample = replace(self.sample, stopping=tuple(stopping))
         self._last_heartbeat = requests.Heartbeat(
-            self._boot, now.steady_ms, self.sample, attempts, self._relocatable()
+            self._boot, now.steady_ms, sample, attempts, self._relocatable()
         )
         return self._last_heartbeat

@@ -15,7 +15,7 @@ from lull.client.selection import Selection
 from lull.client.session import Session
 from lull.client.user_folder import UserFolder
 from lull_events.host import this_machine
-from lull_events.model import keys
+from lull_events.model import keys, requests
 from lull_events.model.access import Principal, Token, enrol_command
 from lull_events.store import log
 from lull_events.store.connection import LOCAL_POOL, Connection, PoolDown, how_to_start
@@ -105,7 +105,9 @@ class LocalPool:
                 if not running:
                     self._stop()
                 raise
-            self._stop_desktops([name for name in forget if name not in layout.desktops])
+            self._stop_desktops(dropped := [name for name in forget if name not in layout.desktops])
+            if self.should_serve and (dropped or not layout.sharing):
+                self._forget_desktops(layout, dropped)
 
     def _up_as_witness(self, layout: PoolLayout) -> None:
         layout.redis_program = str(redis_server.find_for_standby())
@@ -137,6 +139,14 @@ class LocalPool:
         running = processes.running(self.folders)
         workers = running.keys() & {Service("worker", name) for name in desktops}
         processes.end([running[service] for service in workers], LEAVING_S)
+
+    def _forget_desktops(self, layout: PoolLayout, dropped: list[str]) -> None:
+        """Has those listed no more. A personal pool also forgets any others that it has lost."""
+        session = Session(layout.token(setup.administrator()))
+        for name, machine in session.view().state.machines.items():
+            is_lost = not (layout.sharing or machine.is_in_pool or name in layout.desktops)
+            if (name in dropped or is_lost) and not machine.forgotten:
+                session.demand(requests.Forget(name))
 
     def _start_keeper(self, layout: PoolLayout) -> Collection[Service]:
         """Returns the services that were running before."""

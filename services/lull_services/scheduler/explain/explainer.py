@@ -1,6 +1,7 @@
 """Explains why a job waits, from the offers, limits and order that the matchmaker uses."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice, takewhile
 from typing import TypeVar
 
@@ -55,6 +56,11 @@ class Explainer:
         self._now_ms = now_ms
         self._time_is_up = time_is_up
 
+    @cached_property
+    def _desktops(self) -> dict[str, MachineSlots]:
+        every = self._matchmaker.desktops
+        return {name: one for name, one in every.items() if not one.record.forgotten}
+
     def warnings_on(self, number: int, procs: ids.Ranges) -> list[str]:
         """Warnings about new or edited jobs that can never start, one for each reason."""
         cluster = self._state.clusters[number]
@@ -94,7 +100,7 @@ class Explainer:
                 yield proc, why
 
     def _any_suitable_offer(self, job_class: JobClass) -> Offer | None:
-        for desktop in self._until_deadline(self._matchmaker.desktops.values()):
+        for desktop in self._until_deadline(self._desktops.values()):
             offer = desktop.best_offer(self._now_ms)
             if offer.match_when_empty(job_class):
                 return offer
@@ -112,7 +118,7 @@ class Explainer:
             return None
         causes = self._about_machines(job, job_class)[0]
         worst = max((cause.machines or 0 for cause in causes), default=0)
-        decisive = worst == len(self._matchmaker.desktops)
+        decisive = worst == len(self._desktops)
         texts = [cause.text for cause in causes if not decisive or cause.machines == worst]
         return "no known machine can ever run", "; ".join(texts[:3])
 
@@ -125,7 +131,7 @@ class Explainer:
         ad = job_class.ad
         permanent = [clause for clause in clauses.clauses_of(ad) if clause.is_permanent]
         machine_keys, seen = MachineKeys(job_class, self._now_ms), set()
-        for count, desktop in enumerate(self._matchmaker.desktops.values(), 1):
+        for count, desktop in enumerate(self._desktops.values(), 1):
             if count % _GROUPED_AT_ONCE == 0 and self._time_is_up():
                 return False
             if (key := machine_keys.of(desktop)) in seen:
@@ -137,7 +143,7 @@ class Explainer:
             suits = suits and desktop.can_pin(job_class) and not shortfall(ad, view.at_best)
             if self._time_is_up() or (suits and not view.start_refuses(ad)):
                 return False
-        return bool(self._matchmaker.desktops)
+        return bool(self._desktops)
 
     def _start_time(self, cluster: ClusterRecord, job: JobRecord) -> Cause | None:
         if not has_start_time(cluster.ads):
@@ -148,14 +154,17 @@ class Explainer:
             return Cause("start_time", f"it is due at {start_times.as_text(verdict.until_s, zone)}")
         return Cause("start_time", verdict.reason) if verdict.reason else None
 
-    def explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
-        found = self._explain(cluster, job)
+    def explain(self, cluster: ClusterRecord, job: JobRecord, in_full: bool) -> Explanation:
+        if job.status == "idle":
+            found = self._explain_idle(cluster, job)
+        else:
+            sample = self._matchmaker.desktops[job.attempt.machine].sample if job.attempt else None
+            rule = self._freezing_rule(job)
+            summary = job_status.summary(cluster, job.measured(sample), in_full, rule)
+            found = Explanation(job.id, job.status, summary)
         return replace(found, causes=[*about_checkpoints(job), *found.causes])
 
-    def _explain(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
-        if job.status != "idle":
-            summary = job_status.summary(cluster, job, self._freezing_rule(job))
-            return Explanation(job.id, job.status, summary)
+    def _explain_idle(self, cluster: ClusterRecord, job: JobRecord) -> Explanation:
         if ahead := self._state.ahead.get(job.id):
             return Explanation(job.id, "idle", f"is queued ahead on {ahead.machine}.")
         job_class = JobClass.of(cluster, job)
@@ -166,7 +175,7 @@ class Explainer:
             return Explanation(job.id, "idle", summary, permanent)
         if (early := self._start_time(cluster, job)) and not self._can_never_run(job_class):
             return Explanation(job.id, "idle", "is waiting for its start time.", [early])
-        if not self._matchmaker.desktops:
+        if not self._desktops:
             return Explanation(job.id, "idle", "is waiting: no machine has joined the pool yet.")
         causes, eligible, desktops = self._about_machines(job, job_class)
         if not eligible and self._can_never_run(job_class):
@@ -213,7 +222,7 @@ class Explainer:
         apart = {*matchmaker.avoided.by_job.get(job.id, ()), *matchmaker.reserved}
         apart.update(matchmaker.avoided.by_cluster.get(ids.split_id(job.id)[0], ()))
         groups: dict[object, list[MachineSlots]] = {}
-        for count, (name, desktop) in enumerate(matchmaker.desktops.items(), 1):
+        for count, (name, desktop) in enumerate(self._desktops.items(), 1):
             if count % _GROUPED_AT_ONCE == 0 and self._time_is_up():
                 break
             key = name if name in apart else machine_keys.of(desktop)
@@ -258,7 +267,7 @@ class Explainer:
                 which += f" ({_a_few([desktop.record.name for desktop in desktops], 3)})"
             causes.append(Cause(code, f"{which}: {text}", len(desktops)))
         causes.sort(key=lambda cause: -(cause.machines or 0))
-        if seen < (total := len(self._matchmaker.desktops)):
+        if seen < (total := len(self._desktops)):
             text = f"there was time for only {seen} of {total} machines"
             causes.append(Cause("incomplete", text))
         return causes, eligible, each

@@ -22,9 +22,11 @@ def decide(
     now_ms: int,
 ) -> list[Fact]:
     name, by = request.machine, f"(by user {sender.name})"
-    if name not in state.machines:
+    if name not in state.machines or state.machines[name].forgotten:
         advice = did_you_mean(name, state.machines, "See 'lull status'.")
         raise Refusal("not_found", f"there is no machine '{name}'. {advice}")
+    if isinstance(request, requests.Forget):
+        return [facts.MachineGone(name, f"forgotten {by}", forgotten=True)]
     if isinstance(request, requests.CancelDrain):
         if not state.machines[name].drain:
             raise Refusal("wrong_state", f"{name} is not being drained.")

@@ -87,7 +87,7 @@ def _revoke(state: PoolState, name: str, reason: str, barred: bool) -> list[Fact
         decided += invitations_open_to(members, name) if barred else []
         decided.append(facts.MachineRevoked(name, reason, barred))
         if name in state.machines:
-            decided.append(facts.MachineGone(name, reason))
+            decided.append(facts.MachineGone(name, reason, forgotten=True))
     if not decided:
         advice = did_you_mean(name, members.machines, "See 'lull machine list'.")
         raise Refusal("not_found", f"there is no machine or invitation '{name}'. {advice}")
