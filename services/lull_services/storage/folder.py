@@ -38,6 +38,7 @@ class ServerFolder:
         self.accounting = path / "accounting.sqlite"
         self.statistics = path / "statistics.sqlite"
         self.activity = path / "activity.sqlite"
+        self.activity_seen = path / "activity.seen"  # touched while that view follows a live pool
         self.pinning = path / "pinning.sqlite"
         self.ticket_key = path / "tickets.key"
         self.authority = path / "authority.crt"

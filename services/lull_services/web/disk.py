@@ -59,6 +59,12 @@ class Disk:
     def condition(self) -> Condition:
         return condition.of(self._folder)
 
+    def activity_seen_s(self) -> float:
+        """When the utilisation was last known to be current, or 0."""
+        with suppress(FileNotFoundError):
+            return self._folder.activity_seen.stat().st_mtime
+        return 0.0
+
     def certificate(self) -> bytes:
         return self._folder.certificate.read_bytes()
 

@@ -1,4 +1,4 @@
-"""One job's page: its state, why it waits, and its timeline."""
+"""One job's page: its state, the reason, what to do, and its timeline."""
 
 import re
 import time
@@ -6,7 +6,7 @@ import time
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from lull_events.model import keys, requests
+from lull_events.model import job_advice, job_status, keys, requests
 from lull_events.model.answers import Explanation
 from lull_events.model.records import JobRecord
 from lull_events.store import feed, views
@@ -34,11 +34,9 @@ def job_page(call: Call) -> Response:
     views.catch_up(call.connection, keys.ACTIVITY_VIEW)
     with reading(call.site.folder.activity) as database:
         logged = timelines.read(database, cluster, proc)
-    caller = call.connection.token.principal
-    in_full = caller.role == "admin" or caller == ("user", job.cluster.owner)
+    in_full = job_status.sees_in_full(call.connection.token.principal, job.cluster)
     entries = list(timeline.entries(job.cluster, logged, in_full))
-    nodes = job.record.nodes
-    is_asked = job.state == "idle" or (nodes and job.state == "running")
+    now_ms = time.time_ns() // 10**6
     return pages.page(
         call,
         "job.html",
@@ -46,8 +44,11 @@ def job_page(call: Call) -> Response:
         entries=entries[-_MOST_ENTRIES:],
         earlier=len(entries[:-_MOST_ENTRIES]),
         in_full=in_full,
-        why=_why(call, job.record) if is_asked and call.has_scheduler() else None,
-        picture=workflow.picture_of(call.connection, cluster) if nodes else None,
+        why=_why(call, job, in_full),
+        now_ms=now_ms,
+        run_time_ms=job_status.run_time_ms(job.cluster, job.record, now_ms),
+        given_mb=job_advice.given_memory_mb(job.cluster, job.record),
+        picture=workflow.picture_of(call.connection, cluster) if job.record.nodes else None,
     )
 
 
@@ -61,8 +62,19 @@ def _find(call: Call, cluster: int, proc: int) -> Listed:
     raise HTTPException(404, f"There is no job {cluster}.{proc}, in the queue or the history.\n")
 
 
-def _why(call: Call, job: JobRecord) -> Explanation | None:
-    now, question = time.monotonic(), (call.site, job.id, (job.position, job.nodes))
+def _why(call: Call, listed: Listed, in_full: bool) -> Explanation:
+    """What `lull why` says. The scheduler is asked only where it knows more than the record."""
+    cluster, job = listed.cluster, listed.record
+    knows_more = job.status in ("idle", "suspended") or job.nodes or job.checkpoints
+    is_asked = (knows_more or job.checkpoint_error) and not job.is_over and call.has_scheduler()
+    if is_asked and (answer := _ask_why(call, job, in_full)):
+        return answer
+    summary = job_status.summary(cluster, job, in_full)
+    return Explanation(job.id, job.status, summary, advice=job_advice.advice_for(cluster, job))
+
+
+def _ask_why(call: Call, job: JobRecord, in_full: bool) -> Explanation | None:
+    now, question = time.monotonic(), (call.site, job.id, (job.position, job.nodes, in_full))
     for known, (kept_until, _) in _answers.copy().items():
         if kept_until < now:
             _answers.pop(known, None)

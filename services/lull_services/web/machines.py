@@ -3,7 +3,7 @@
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from lull_events.model import ids
+from lull_events.model import ids, job_status
 from lull_formats.errors import did_you_mean, excerpt
 from lull_services.web import pages, pool_snapshot
 from lull_services.web.calls import Call
@@ -28,6 +28,7 @@ def listing(call: Call) -> Response:
         paging=paging,
         state=state,
         name=name,
+        is_shared=bool(call.site.authority),
     )
 
 
@@ -39,7 +40,13 @@ def machine_page(call: Call) -> Response:
         raise HTTPException(404, f"There is no machine {excerpt(name)}. {advice}\n")
     jobs = sorted(desktop.jobs, key=lambda job: ids.split_id(job.id))
     rows = [Listed(now.state.cluster_of(job), job) for job in jobs]
-    return pages.page(call, "machine.html", desktop=desktop, rows=rows)
+    caller = call.connection.token.principal
+    giving_way = {
+        job.id: job_status.summary(cluster, job, job_status.sees_in_full(caller, cluster))
+        for cluster, job in rows
+        if job.attempt and (job.attempt.paused or job.attempt.stop_reason is not None)
+    }
+    return pages.page(call, "machine.html", desktop=desktop, rows=rows, giving_way=giving_way)
 
 
 ROUTES = {"/machines": listing, "/machines/{name}": machine_page}

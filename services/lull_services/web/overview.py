@@ -15,6 +15,7 @@ from lull_services.web import charts, pages, pool_snapshot
 from lull_services.web.calls import Call, Site
 
 _MOST_USERS = 12
+_STALE_S = 10
 
 
 def overview(call: Call) -> Response:
@@ -33,6 +34,7 @@ def overview(call: Call) -> Response:
         more_users=len(users[_MOST_USERS:]),
         busy_cpus=sum(utilisation.busy_cpus(job) for desktop in desktops for job in desktop.jobs),
         cpus=sum(desktop.amount("Cpus") for desktop in desktops),
+        is_shared=bool(call.site.authority),
         charts=_utilisation(call.site)[1],
     )
 
@@ -42,6 +44,8 @@ def public(site: Site, request: Request) -> Response:
     if not site.folder.settings().public_utilisation:
         advice = "Its administrator can set PUBLIC_UTILISATION = True."
         raise HTTPException(404, f"This pool has no public view. {advice}\n")
+    if abs(time.time() - site.disk.activity_seen_s()) > _STALE_S:
+        raise HTTPException(503, "The pool's figures are not being kept up to date.\n")
     level, drawn = _utilisation(site)
     return pages.render(site, request, "public.html", 200, level=level, charts=drawn)
 

@@ -14,12 +14,13 @@ from lull_events.store.connection import PoolDown
 from lull_formats import classad
 from lull_services.web.calls import Call, Site
 
-MACHINE_STATES = ("working", "yielding", "free", "owner", "aside", "asleep", "offline")
+MACHINE_STATES = ("working", "yielding", "draining", "free", "owner", "aside", "asleep", "offline")
 
 _FRESH_S = 1.5
 _QUIET_S = 10.0  # with no new fact, only the load and the clock change
 _READING_SHARE = 0.1  # the most of this service's time that refreshes may spend on reading
 _BY_AD = {"Owner": "owner", "Unclaimed": "free", "Drained": "aside", "Preempting": "yielding"}
+_BY_ACTIVITY = {"Suspended": "yielding", "Retiring": "draining"}
 
 
 class Desktop(NamedTuple):
@@ -81,7 +82,7 @@ def _desktop(machine: MachineRecord, sample: Sample, jobs: list[JobRecord], now_
     ad = ads.machine_ad(machine, sample, jobs, now_ms)
     if machine.asleep:
         return Desktop(machine.name, "asleep", ad, jobs, machine)
-    claimed = "yielding" if classad.string_in(ad["Activity"]) == "Suspended" else "working"
+    claimed = _BY_ACTIVITY.get(classad.string_in(ad["Activity"]), "working")
     state = _BY_AD.get(classad.string_in(ad["State"]), claimed)
     return Desktop(machine.name, state, ad, jobs, machine)
 

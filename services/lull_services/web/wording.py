@@ -21,6 +21,7 @@ LABELS = {
     # Machines
     "working": "Working",
     "yielding": "Giving way",
+    "draining": "Draining",
     "owner": "Kept for owner",
     "free": "Free",
     "aside": "Set aside",

@@ -3,6 +3,11 @@
 "use strict";
 
 const PATIENCE_MS = 15000;
+const REFRESH_HEADERS = { "Lull-Refresh": "1", Accept: "text/html" };
+const FILTERS = "form[role=search], main[data-live] form:not([method=post])";
+const ROWS = "main :is(tbody tr, li, .desks a, .map a, svg a)";
+const [LIVE, GONE, PAUSED] = ["Live", "", "Paused under the pointer"];
+const [SILENT, LOST] = ["The pool is not answering", "Connection lost"];
 const main = document.querySelector("main");
 const indicator = document.getElementById("live");
 const everyMs = 1000 * (main.dataset.live || 2);
@@ -36,19 +41,41 @@ if (document.getElementById("sign-out")) {
   addEventListener("focus", clearIfSignedOut);
 }
 
+// After Back, a browser shows what was typed last, and not what the list was made for.
+addEventListener("pageshow", (event) => {
+  if (event.persisted || performance.getEntriesByType("navigation")[0].type === "back_forward") {
+    setTimeout(() => document.querySelectorAll(FILTERS).forEach((form) => form.reset()));
+  }
+});
+
+// Forms hold what is being typed, and data-keep marks what a script fills.
 function morph(old, fresh) {
-  if (old.isEqualNode(fresh) || (old.nodeName === "FORM" && fresh.nodeName === "FORM")) return;
+  if (old.isEqualNode(fresh)) return;
   if (old.nodeName !== fresh.nodeName || !(old instanceof Element)) return old.replaceWith(fresh);
+  if ([old, fresh].every((one) => one.matches("form, [data-keep]"))) return;
+  if (old.matches("details, dialog")) fresh.toggleAttribute("open", old.open);
   for (const { name } of [...old.attributes]) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const olds = [...old.childNodes];
-  const freshes = [...fresh.childNodes];
-  freshes.forEach((child, index) => (olds[index] ? morph(olds[index], child) : old.append(child)));
-  olds.slice(freshes.length).forEach((child) => child.remove());
+  morphChildren(old, fresh);
+}
+
+// Children are paired by their ids, and those without one by their order among their like.
+function morphChildren(old, fresh) {
+  const kindOf = (node) => `${node.nodeName} ${node.id ?? ""}`;
+  const unpaired = new Map([...old.childNodes].map((child) => [kindOf(child), []]));
+  [...old.childNodes].reverse().forEach((child) => unpaired.get(kindOf(child)).push(child));
+  const pairs = [...fresh.childNodes].map((child) => [unpaired.get(kindOf(child))?.pop(), child]);
+  [...unpaired.values()].flat().forEach((child) => child.remove());
+  let next = old.firstChild;
+  for (const [kept, child] of pairs) {
+    if (kept && kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? child, next);
+    if (kept) morph(kept, child);
+  }
 }
 
 // A row may move, and the focus goes with its link.
@@ -61,32 +88,57 @@ function update(fresh) {
   }
 }
 
-function show(trouble) {
-  const time = updatedAt.toLocaleTimeString([], { timeStyle: "long" });
-  const text = trouble ? `${trouble}. As of ${time}` : "Live";
-  if (indicator.textContent !== text) indicator.textContent = text;
-  document.body.classList.toggle("stale", Boolean(trouble));
+let pointer = null;
+addEventListener("pointermove", (event) => (pointer = [event.clientX, event.clientY]));
+document.documentElement.addEventListener("pointerleave", () => (pointer = null));
+
+// Where the row or the tile under the pointer leads.
+function aimedAt() {
+  const row = pointer && document.elementFromPoint(...pointer)?.closest(ROWS);
+  return (row?.matches("a") ? row : row?.querySelector("a"))?.getAttribute("href");
 }
 
-// Returns what went wrong, if anything did.
+// Undoes an update that takes a row from under the pointer. Nothing is drawn in between.
+function updateUnlessAimedAt(fresh) {
+  const aim = aimedAt();
+  const [before, scrolled, focused] = [aim && main.cloneNode(true), scrollY, document.activeElement];
+  update(fresh);
+  if (!aim || aimedAt() === aim) return true;
+  update(before);
+  scrollTo(scrollX, scrolled);
+  if (focused.isConnected) focused.focus({ preventScroll: true });
+  return false;
+}
+
+function show(state) {
+  const time = updatedAt.toLocaleTimeString([], { timeStyle: "long" });
+  const text = state === LIVE || state === GONE ? state : `${state}. As of ${time}`;
+  if (indicator.textContent !== text) indicator.textContent = text;
+  document.body.classList.toggle("paused", state === PAUSED);
+  document.body.classList.toggle("stale", state === SILENT || state === LOST);
+}
+
 async function refresh() {
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
-    const response = await fetch(address, { headers: { "Lull-Refresh": "1" }, signal });
+    const response = await fetch(address, { headers: REFRESH_HEADERS, signal });
     if (response.status === 401) clear();
-    if (!response.ok) return "The pool is not answering";
+    // What the server has taken away must not stay on the screen. It may come back, though.
+    const isGone = response.status === 403 || response.status === 404;
+    if (!response.ok && !isGone) return SILENT;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    update(page.querySelector("main"));
+    if (isGone) update(page.querySelector("main"));
+    else if (!updateUnlessAimedAt(page.querySelector("main"))) return PAUSED;
     document.title = page.title;
     updatedAt = new Date();
-    return null;
+    return isGone ? GONE : LIVE;
   } catch {
-    return "Connection lost";
+    return LOST;
   }
 }
 
 async function keepUp() {
-  show(startedAsError && "The pool is not answering");
+  show(startedAsError ? SILENT : LIVE);
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, everyMs));
     while (document.hidden) {
@@ -94,10 +146,10 @@ async function keepUp() {
         document.addEventListener("visibilitychange", resolve, { once: true }),
       );
     }
-    const trouble = await refresh();
+    const state = await refresh();
     // An error page may have come without the navigation.
-    if (!trouble && startedAsError) return location.reload();
-    show(trouble);
+    if (state === LIVE && startedAsError) return location.reload();
+    show(state);
   }
 }
 
