@@ -154,6 +154,6 @@ class InMemoryPool:
             self.wait(1000)
         return [logged.fact for logged in self.log[before:]]
 
-    def why(self, job):
-        self.send("viewer:web", requests.Why(job))
+    def why(self, job, asker="viewer:web"):
+        self.send(asker, requests.Why(job))
         return self.answer.report

@@ -58,7 +58,9 @@ class Crowd:
             connection.transaction(entries)
 
     def _beat(self):
-        self.send((name, requests.Heartbeat("boot", 0, Sample())) for name in self._desktops)
+        self.send(
+            (name, requests.Heartbeat("boot", 0, Sample(disk_kb=2**20))) for name in self._desktops
+        )
 
     def _beat_until_over(self):
         while not self._is_over.wait(5):

@@ -174,7 +174,8 @@ def test_a_job_that_does_not_wait(pool):
     pool.report("1.0", requests.Started)
     assert pool.why("1.0").summary == "is running on a."
     pool.report("1.0", requests.Paused, 1, "policy", 1, 500, "x11")
-    assert pool.why("1.0").summary == "is frozen on a: the owner is at the machine."
+    assert pool.why("1.0", "user:ada").summary == "is frozen on a: the owner is at the machine."
+    assert pool.why("1.0", "user:bob").summary == "is frozen on a."
     pool.send("user:ada", requests.Hold(["1.1"], "later"))
     assert pool.why("1.1").summary == "is held: later (by user ada)"
     assert pool.why("9.0") is None and pool.answer.problem == "not_found"
@@ -319,7 +320,7 @@ def test_the_clause_that_keeps_a_job_frozen_is_named(pool):
     for load, rule in ((4, "SUSPEND holds by LoadAvg > 3"), (2, "CONTINUE demands LoadAvg < 1")):
         pool.sample = Sample(load=load)
         pool.beat("a", ("1.0", 1))
-        assert pool.why("1.0").summary == f"is frozen on a: {rule}."
+        assert pool.why("1.0", "user:ada").summary == f"is frozen on a: {rule}."
 
 
 def test_a_job_behind_a_large_one_that_waits_for_its_ceiling_is_not_about_to_start(pool):
