@@ -179,7 +179,7 @@ def test_users_text_stays_text_and_fits_a_phone(pool, page, link):
     expect(page.locator("main")).to_contain_text("<img src=x>")
     assert_fits_a_phone(page, "/", "/jobs", job, "/machines", "/machines/desk1", "/accounting")
     page.goto(f"/jobs?id={pool.submit(named | {'+JobBatchName': quote('x' * 200)}).id}")
-    assert column(page, 2).bounding_box()["height"] < 70  # two lines
+    assert column(page, 2).locator("span").bounding_box()["height"] < 50  # two lines
 
 
 def test_a_wrong_address_gets_a_page_that_says_so(page, link):
