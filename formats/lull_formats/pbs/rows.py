@@ -26,6 +26,13 @@ _RUN_KEYS = (
     *("memory_bytes", "requested_bytes", "proc", "moves", "saved_s"),
     *("gpu_busy_s", "gpu_memory_bytes", *_ENERGY_KEYS),
 )
+_CONVERTED = {
+    "core_hours": ("wall_x_cpus_s", 3600),
+    "lost_hours": ("lost_s", 3600),
+    "saved_hours": ("saved_s", 3600),
+    "gpu_hours": ("wall_x_gpus_s", 3600),
+    "mean_wait_min": ("mean_wait_s", 60),
+}
 _OWN_WORDS = ("day", "month", "energy_sources", "lost_energy_sources")
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _POOL_ID = re.compile(r"[0-9]+\.[0-9]+")
@@ -62,24 +69,41 @@ def closing_row(rows: Sequence[Row], overall: Total, price: float | None) -> Row
 
 def of_runs(runs: Iterable[Run], price: float | None) -> Iterator[Row]:
     """A row for each run, by day and job. A job's runs stay in their order."""
-    for run in sorted(runs, key=_place):
-        held_s, proc = run.wall_s * run.cpus, _PROC.match(run.job)
-        derived: Row = {
-            "wall_x_cpus_s": held_s,
-            "wall_x_gpus_s": run.wall_s * run.gpus,
-            "proc": int(proc[1]) if proc else None,
-        }
-        yield _row(run, _RUN_KEYS, derived) | _cost(held_s, price)
+    return (of_run(run, price) for run in sorted(runs, key=_place))
+
+
+def of_run(run: Run, price: float | None) -> Row:
+    held_s, proc = run.wall_s * run.cpus, _PROC.match(run.job)
+    derived: Row = {
+        "wall_x_cpus_s": held_s,
+        "wall_x_gpus_s": run.wall_s * run.gpus,
+        "proc": int(proc[1]) if proc else None,
+    }
+    return _row(run, _RUN_KEYS, derived) | _cost(held_s, price)
 
 
 def _place(run: Run) -> tuple[str, list[int], str, int]:
     return run.day, list(map(int, _NUMBER.findall(run.job))), run.job, run.created or 0
 
 
+def with_hours(row: Row) -> Row:
+    """Adds figures in the status page's units. Four decimals of an hour tell seconds apart."""
+    added: Row = {
+        name: None if (seconds := row[key]) is None else round(float(seconds) / unit, 4)
+        for name, (key, unit) in _CONVERTED.items()
+        if key in row
+    }
+    busy_s, held_s = float(row["gpu_busy_s"] or 0), float(row["wall_x_gpus_s"] or 0)
+    return row | added | {"gpu_use": round(busy_s / held_s, 4) if held_s else None}
+
+
 def write_csv(keys: Sequence[str], rows: Iterable[Row], file: TextIO) -> None:
-    writer = csv.DictWriter(file, keys, lineterminator="\n")
+    """Writes those keys, and after them the figures of `with_hours`."""
+    added = [name for name, (key, _) in _CONVERTED.items() if key in keys]
+    writer = csv.DictWriter(file, [*keys, *added, "gpu_use"], lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _cell(key, value) for key, value in row.items()} for row in rows)
+    for row in map(with_hours, rows):
+        writer.writerow({key: _cell(key, value) for key, value in row.items()})
 
 
 def _cell(key: str, value: str | float | None) -> str | float | None:

@@ -44,6 +44,9 @@ _SUMMARIES = {
     "daily": (("user", "group", "machine"), _DAY),
 }
 
+# Named, so that a file with an older schema is not misread before its rebuild.
+_OF_A_RUN = ", ".join(f'attempts."{name}"' for name in Run.__struct_fields__)
+
 _Remainders = dict[tuple[str, str, int], tuple[int, ...]]  # the rows that a write changes
 
 
@@ -306,14 +309,34 @@ def attempts(
 ) -> list[tuple[int, Filing, Run]]:
     """Read a page of billed attempts, in the order of their serial numbers."""
     where, values = _where(query)
-    # Name the columns, so that a file with an older schema is not misread before its rebuild.
-    names = ("serial", "stamp", "ctime", "start", *Run.__struct_fields__)
-    columns = ", ".join(f'attempts."{name}"' for name in names)
+    columns = f"serial, stamp, ctime, start, {_OF_A_RUN}"
     sql = f"SELECT {columns} FROM attempts WHERE serial > ? AND {where} ORDER BY serial LIMIT ?"
     return [
         (serial, Filing(stamp, ctime, start), _run_of(*run))
         for serial, stamp, ctime, start, *run in database.execute(sql, (after, *values, limit))
     ]
+
+
+def latest_attempts(database: sqlite3.Connection, query: Query, skip: int, limit: int) -> list[Run]:
+    where, values = _where(query)
+    order = "ORDER BY day DESC, serial DESC LIMIT ? OFFSET ?"
+    sql = f"SELECT {_OF_A_RUN} FROM attempts WHERE {where} {order}"
+    return [_run_of(*run) for run in database.execute(sql, (*values, limit, skip))]
+
+
+def count_attempts(database: sqlite3.Connection, query: Query) -> tuple[int, int]:
+    """How many there are, and the seconds of the shortest that took any."""
+    where, values = _where(query)
+    shortest = "min(coalesce(nullif(wall_s, 0), nullif(lost_s, 0)))"
+    sql = f"SELECT count(*), {shortest} FROM attempts WHERE {where}"
+    count, shortest_s = database.execute(sql, values).fetchone()
+    return count, shortest_s or 0
+
+
+def days(database: sqlite3.Connection, query: Query) -> list[str]:
+    """The query's days on which anybody was billed."""
+    sql = "SELECT DISTINCT day FROM attempts WHERE day BETWEEN ? AND ? ORDER BY day"
+    return [day for (day,) in database.execute(sql, (query.first, query.last))]
 
 
 def _run_of(*columns: Any) -> Run:

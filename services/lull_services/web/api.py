@@ -1,18 +1,17 @@
 """The JSON that the commands read: the history, the accounts, and a sign-in link."""
 
-from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from lull_events.model import keys
-from lull_events.model.access import Principal
 from lull_events.store import log, views
 from lull_events.store.connection import position_of
-from lull_formats.pbs.usage import DIMENSIONS, Query, Run
+from lull_formats.pbs.usage import DIMENSIONS, Query
 from lull_services.projections import accounting, pinning
 from lull_services.projections.history import read_description, read_history
 from lull_services.storage.sqlite import reading
 from lull_services.web import sign_in
+from lull_services.web.accounts import as_seen_by
 from lull_services.web.calls import Call, as_json
 
 MAX_PAGE = 10_000
@@ -52,14 +51,7 @@ def attempts(call: Call) -> Response:
     with reading(call.site.folder.accounting) as database:
         page = accounting.attempts(database, _query(call), call.number("after") or 0, MAX_PAGE)
     caller = call.connection.token.principal
-    return as_json([(serial, _as_seen_by(caller, run)) for serial, _, run in page])
-
-
-def _as_seen_by(caller: Principal, run: Run) -> Run:
-    """Hides an evicted attempt's times from other users, since they show when the owner came."""
-    is_theirs = caller.role == "admin" or (caller.role == "user" and caller.name == run.user)
-    was_evicted = run.lost_s or run.saved_s
-    return run if is_theirs or not was_evicted else replace(run, started=None, wait_s=None)
+    return as_json([(serial, as_seen_by(caller, run)) for serial, _, run in page])
 
 
 def archived(call: Call) -> Response:

@@ -39,10 +39,6 @@ def counted(number: float, noun: str) -> str:
     return f"{count(number)} {noun}{'s' * (round(number) != 1)}"
 
 
-def hours(seconds: float) -> str:
-    return f"{seconds / 3600:,.{4 if 0 < seconds < 36 else 2}f}"
-
-
 def core_time(ms: float) -> str:
     """A CPU time in the largest unit of which there is at least one."""
     units = (("core hour", 3_600_000), ("core minute", 60_000))
@@ -79,7 +75,7 @@ def month(year_and_month: str) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     write.__name__: write
     for write in (
-        *(count, counted, hours, core_time, percent, memory, duration, moment, month),
+        *(count, counted, core_time, percent, memory, duration, moment, month),
         *(energy_of, billed_energy, lost_energy, watt_hours, energy_origin),
     )
 }

@@ -16,7 +16,7 @@ from lull_services.projections import accounting
 from lull_services.projections.pbs_files import PbsFiles
 from lull_services.state.apply import apply
 from lull_services.storage.epoch import Epoch
-from lull_services.web import api
+from lull_services.web.accounts import as_seen_by
 from tests.services.in_memory_pool import EPOCH_MS
 
 EVICTED = requests.Stopped("the owner stayed")
@@ -152,7 +152,7 @@ def test_what_a_checkpoint_holds_is_billed_and_the_move_is_counted(billed_pool, 
     assert (total.jobs, total.failed, total.moves, total.saved_s) == (1, 0, 1, 70)
     PbsFiles(tmp_path / "accounts", tmp_path / "pbs", "local").write_some()
     assert FileUsage(files.read([str(tmp_path / "pbs")], print), Query()).totals([]) == {(): total}
-    assert api._as_seen_by(Principal("user", "bob"), runs(billed_pool)[0]).started is None
+    assert as_seen_by(Principal("user", "bob"), runs(billed_pool)[0]).started is None
 
 
 @pytest.mark.parametrize(
@@ -376,7 +376,7 @@ def test_who_learns_when_an_attempt_was_evicted(billed_pool, caller, is_told):
     billed_pool.send("user:ada", requests.Preempt(["1"]))
     run_for(billed_pool, "1.0", 100, EVICTED)
     billed_pool.finish("1.0")
-    lost, billed = (api._as_seen_by(Principal.parse(caller), run) for run in runs(billed_pool))
+    lost, billed = (as_seen_by(Principal.parse(caller), run) for run in runs(billed_pool))
     assert (bool(lost.started), lost.lost_s, bool(billed.started)) == (is_told, 100, True)
 
 
