@@ -55,6 +55,7 @@ MACHINE_ROOTS = (
     "preempt",
     "want_suspend",
     "ownerpaused",
+    "hasfatdrive",
     "memoryislow",
     "is_owner",
     "inallowedhours",
@@ -77,11 +78,12 @@ _CLOSED_REASONS = {
     "owner pause": "its owner has paused it",
     "allowed hours": "it is outside its ALLOWED_HOURS",
     "owner hours": "it is outside the hours that its owner has chosen",
+    "fat drive": "it has a FAT drive, on which a job could write anywhere",
     "low memory": "it is low on memory",
 }
 
 Step = Literal["suspend", "continue", "preempt"]
-Closure = Literal["owner pause", "owner hours", "allowed hours"]
+Closure = Literal["owner pause", "fat drive", "owner hours", "allowed hours"]
 
 
 def next_step(machine: Ad, job: Ad, suspended: bool, now_s: int) -> Step | None:
@@ -102,6 +104,8 @@ def closed_by(machine: Ad, now_s: int) -> Closure | None:
     """What keeps every job from running, whatever the policy says."""
     if classad.lookup("ownerpaused", machine) is True:
         return "owner pause"
+    if "hasfatdrive" in machine:
+        return "fat drive"
     if "inownerhours" in machine and classad.lookup("inownerhours", machine, None, now_s) is False:
         return "owner hours"
     is_outside = classad.lookup("inallowedhours", machine, None, now_s) is False

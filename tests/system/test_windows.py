@@ -90,6 +90,20 @@ try:
 except OSError as error:
     print(error)
 """
+FAT_DRIVE = """
+import pathlib, win32api
+from lull_formats.config import DesktopSettings
+from lull_workers.owner.sampler import Sampler
+from lull_workers.system.windows.api import kernel32
+def is_seen(*allowed):
+    settings = DesktopSettings({}, (), False, allowed_fat_drives=allowed)
+    return Sampler(pathlib.Path(), pathlib.Path()).sample(settings, None).has_fat_drive
+kernel32.GetLogicalDrives = lambda: 1 << 2 | 1 << 25  # without its mount manager, Wine lists none
+print(is_seen())
+real = win32api.GetVolumeInformation
+win32api.GetVolumeInformation = lambda root: ("", 1, 255, 6, "FAT32") if "Z" in root else real(root)
+print(is_seen(), is_seen("Z:"))
+"""
 CALLS = """
 import os, sys, lull, local
 def fit(n):
@@ -417,6 +431,10 @@ def test_the_calls_that_put_it_to_sleep_are_accepted(office):
         "print(repr(power.obstacle('S3')), power.sleep('S3'))"
     )
     assert office.desktop.run("-c", code).stdout.split() == ["''", "None"]
+
+
+def test_a_drive_without_access_lists_is_noticed_unless_it_is_allowed(office):
+    assert office.desktop.run("-c", FAT_DRIVE).stdout.split() == ["False", "True", "False"]
 
 
 def test_a_process_that_cannot_be_suspended_does_not_pass_for_frozen(office):

@@ -16,6 +16,7 @@ PAUSES = {
     "gpu": "the owner is using the GPU",
     "program": "a program of the owner's is running",
     "owner pause": "the owner has paused the machine",
+    "fat drive": "the machine has a FAT drive, on which a job could write anywhere",
     "allowed hours": "it is outside the machine's allowed hours",
     "owner hours": "it is outside the hours that the machine's owner has chosen",
     "unseen": "the owner counts as present, because no source can see whether they are",

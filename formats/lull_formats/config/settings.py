@@ -65,6 +65,7 @@ class DesktopSettings(Struct, frozen=True):
     frees_video_memory: bool = False  # of frozen jobs
     owner_bounds: OwnerBounds = OwnerBounds()
     sleep: SleepSettings | None = None
+    allowed_fat_drives: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -136,7 +137,17 @@ class DesktopSettings(Struct, frozen=True):
             owner_bounds=OwnerBounds.of(config),
             sleep=sleep_settings(config),
             frees_video_memory=flag_of(config, "FREE_GPU_MEMORY"),
+            allowed_fat_drives=_drives(config, "ALLOWED_FAT_DRIVES"),
         )
+
+
+def _drives(config: Config, name: str) -> tuple[str, ...]:
+    words = words_of(config, name)
+    for word in words:
+        if not re.fullmatch(r"[A-Za-z](:[/\\]?)?", word):
+            cause = f"{name} lists {excerpt(word)}, which is not a drive"
+            raise InputError(cause, "Give letters, such as E: G:", origin_of(config, name))
+    return tuple(f"{word[0].upper()}:" for word in words)
 
 
 def _program(config: Config, name: str) -> str:

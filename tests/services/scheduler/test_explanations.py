@@ -372,3 +372,12 @@ def test_an_administrators_typos_are_warned_of(pool):
     assert pool.answer.warnings[0].endswith("Did you mean physics?")
     pool.send("admin:root", requests.SetShare("user", "rooot", Share(factor=5)))
     assert pool.answer.warnings == ["the pool knows no user 'rooot'. Did you mean root?"]
+
+
+def test_a_desktop_with_a_fat_drive_gets_no_job(pool):
+    pool.sample = Sample(has_fat_drive=True)
+    pool.join("a")
+    pool.submit()
+    assert texts(pool, "1.0") == [
+        "1 of 1 machine: the machine has a FAT drive, on which a job could write anywhere"
+    ]

@@ -186,6 +186,18 @@ def test_the_owners_pause_overrides_any_policy(scenario):
     assert state.wait(paused=False).frozen == [False]
 
 
+def test_a_fat_drive_freezes_jobs_and_evicts_them_if_it_stays(scenario):
+    state = scenario("use POLICY : Dedicated")
+    assert state.starts()
+    assert state.wait(has_fat_drive=True).frozen == [True]
+    assert (state.reason(), state.starts()) == ("fat drive", False)
+    assert "FAT drive" in explain.why_no_jobs(state.state, state.now)
+    assert state.wait(590, has_fat_drive=False).frozen == [False]
+    assert not state.wait(has_fat_drive=True).wait(590).told(Stop)
+    [stop] = state.wait(20).told(Stop)
+    assert (stop.grace_ms, stop.thaw) == (0, False)
+
+
 def test_jobs_run_only_in_the_allowed_hours(scenario):
     state = scenario("ALLOWED_HOURS = Mon-Fri 18:00-8, Sat-Sun")
     assert not state.starts()

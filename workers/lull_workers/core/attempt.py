@@ -70,6 +70,7 @@ class Attempt(Struct):
     lease_until_ms: int = 0
     why_frozen: str | None = None  # by the policy, the owner's pause or the hours
     paged_out_ms: int | None = None
+    fat_drive_since_ms: int | None = None
     relocatable: bool = False
     stop: Stop | None = None
     save_request: Save | None = None  # asked for, and not yet answered
@@ -130,7 +131,8 @@ class Attempt(Struct):
         elif step in ("suspend", "continue"):
             self.timers = self.timers.switched(step == "suspend", now.steady_ms)
         closed = policy.closed_by(machine, now.wall_s)
-        if self.stop and (closed == "owner pause" or holds("kill")):
+        self._judge_fat_drive(closed == "fat drive", now)
+        if self.stop and (closed in ("owner pause", "fat drive") or holds("kill")):
             self.stop = Stop(self.stop.reason, grace_ms=0)
         by_policy = (self.why_frozen or sign_of_owner) if self.timers.suspended else None
         self.why_frozen = closed or by_policy
@@ -148,6 +150,15 @@ class Attempt(Struct):
         is_settled = self.timers.suspended and step is None and not self.save_request
         self.relocatable = is_settled and holds("relocate")
         return before != (self.why_frozen, self.stop, self.save_request)
+
+    def _judge_fat_drive(self, is_present: bool, now: Now) -> None:
+        """A stick is soon pulled out. A disk that stays would keep the job frozen for ever."""
+        if not is_present:
+            self.fat_drive_since_ms = None
+        elif self.fat_drive_since_ms is None:
+            self.fat_drive_since_ms = now.steady_ms
+        elif now.steady_ms - self.fat_drive_since_ms >= _STAYING_MS and not self.stop:
+            self.stop = Stop("a FAT drive has stayed plugged in", grace_ms=0)
 
     def _may_save(self, closed: str | None, now: Now) -> bool:
         is_free = not (self.save_request or self.stop or closed == "owner pause")

@@ -299,7 +299,7 @@ class Worker:
     def _take_sample(self) -> None:
         state, sources = self._state, self._sources
         unseen = sources.unseen() or (sources.blind() if state.reads_presence else None)
-        sample = self._sampler.sample(self._setup.settings.owner_programs, unseen)
+        sample = self._sampler.sample(self._setup.settings, unseen)
         state.spare_memory_mb = self._sampler.spare_memory_mb
         disk_kb = {key: one.peak_disk_kb for key, one in state.attempts.items() if one.is_matched}
         attempts = tuple(

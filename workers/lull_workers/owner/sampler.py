@@ -2,15 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from lull_events.model.measures import Sample
+from lull_formats.config import DesktopSettings
 from lull_workers.base.disk_limit import reserve_kb
 from lull_workers.core.disk_guard import Disk
-from lull_workers.system import conditions, disk, load
+from lull_workers.system import conditions, disk, drives, load
 
 _LOAD_EVERY_S = 1.0
 _THE_REST_EVERY_S = 2.0
@@ -52,8 +52,8 @@ class Sampler:
                 return Disk(free // 1024, reserve_kb(size // 1024, self.reserved_disk_mb))
         return Disk(0, 0)
 
-    def sample(self, programs: Sequence[str], unseen: str | None) -> Sample:
-        now = time.monotonic()
+    def sample(self, settings: DesktopSettings, unseen: str | None) -> Sample:
+        now, programs = time.monotonic(), settings.owner_programs
         if now >= self._load_at:
             self._load_at = now + _LOAD_EVERY_S - 0.1
             total, jobs = (round(cpus, 2) for cpus in self._meter.measure())
@@ -66,6 +66,7 @@ class Sampler:
                 utc_offset_s=time.localtime().tm_gmtoff,
                 on_battery=conditions.on_battery(),
                 owner_program=bool(programs and conditions.running_program(programs)),
+                has_fat_drive=bool({*drives.fat_drives()} - {*settings.allowed_fat_drives}),
             )
         paused = self.paused_until_s is not None
         self.spare_memory_mb = conditions.spare_memory_kb() // 1024

@@ -17,6 +17,7 @@ __all__ = [
     "accounts",  # taking a user's rights
     "conditions",  # the battery, running programs and free memory
     "confinement",  # control groups, Job Objects or signals
+    "drives",  # drives on which a job could write anywhere
     "guest_accounts",  # making and removing the accounts of a guest's jobs
     "idle",  # the time of the last input (Windows and macOS)
     "input_sources",  # the owner's input
@@ -58,6 +59,7 @@ elif sys.platform == "win32":
     from .generic import conditions, confinement, input_sources, job_marker, load, starter
     from .windows import (
         accounts,
+        drives,
         guest_accounts,
         idle,
         local_socket,
@@ -73,6 +75,7 @@ else:
     from .macos import idle
     from .posix import (
         accounts,
+        drives,
         guest_accounts,
         local_socket,
         locks,

@@ -159,7 +159,7 @@ def _owner_obstacle(desktop: MachineSlots, offer: Offer, now_ms: int) -> Obstacl
     sample = desktop.sample
     assert sample, "a machine without a sample is out of service"
     if closed := policy.closed_by(offer.ad, offer.now_s):
-        return ("owner" if closed == "owner pause" else "hours"), PAUSES[closed]
+        return ("hours" if closed.endswith("hours") else "owner"), PAUSES[closed]
     if sample.memory_is_low:
         return "load", "the machine is low on memory"
     reads, away_since_ms = desktop.reads, desktop.record.away_since_ms
