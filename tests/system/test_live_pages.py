@@ -3,7 +3,8 @@
 import psutil
 from playwright.sync_api import expect
 
-from tests.browser import PHONE, assert_accessible, column
+from tests.browser import PHONE, assert_accessible, column, tab
+from tests.isolation import free_port
 
 PUBLIC = "PUBLIC_UTILISATION = True"
 DESKTOPS = {"desk1": "NUM_CPUS = 1", "desk2": "NUM_CPUS = 1"}
@@ -107,3 +108,16 @@ def test_a_forgotten_desktop_is_gone(shared, pool, page, link):
     assert " 1 machine" in shared.run("lull", "why", str(job)).stdout
     shared.up(**DESKTOPS)
     expect(page.locator(".desks strong")).to_have_text(["desk1", "desk2"])
+
+
+def test_a_shared_pool_without_desktops_says_how_one_joins(site, browser):
+    where = ("--host", "127.0.0.1", "--listen", "127.0.0.1")
+    site.run("lull", "server", "init", *where, "--port", free_port(), "--web-port", free_port())
+    site.run("lull", "server", "run", "--detach")
+    with tab(browser, link := site.json("--pool", "lull", "web")["url"]) as page:
+        page.goto(link)
+        for path in ("/", "/machines"):
+            page.goto(path)
+            commands = page.locator(".empty").first.locator("code")
+            expect(commands).to_have_text(["lull machine add > token", "sudo lull join - < token"])
+            assert_accessible(page)
