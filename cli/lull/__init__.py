@@ -28,6 +28,7 @@ from lull.client.records import Job, Machine
 from lull.client.session import Refused
 from lull.client.watch import WaitTimeout
 from lull.submit.cluster import Cluster
+from lull_events.model.node_status import NodeStatus, NodeTry
 from lull_events.store.connection import NotAllowed, PoolDown
 from lull_formats.classad import ERROR, UNDEFINED
 from lull_formats.errors import InputError, LullError
@@ -45,6 +46,8 @@ __all__ = [
     "Job",
     "LullError",
     "Machine",
+    "NodeStatus",
+    "NodeTry",
     "NotAllowed",
     "Pool",
     "PoolDown",

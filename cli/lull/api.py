@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from lull.client import nodes
 from lull.client.actions import JobsRequest
 from lull.client.expressions import condition
 from lull.client.records import Job, Machine, parsed_ad
 from lull.client.selection import Selection, checked_target
 from lull.client.session import Session, open_session
 from lull.submit.cluster import Cluster
-from lull_events.model import requests
+from lull_events.model import ids, requests
+from lull_events.model.node_status import NodeStatus
 from lull_formats.errors import InputError
 
 # Every command imports this module, so the code that reads submit files is imported late.
@@ -96,6 +98,11 @@ class Pool:
             raise InputError(f"{limit!r} is not a limit", "Give a number of jobs, or None.")
         limit = limit and min(limit, sys.maxsize)
         return list(islice(self._session.history(Selection.of(_ids(which), constraint)), limit))
+
+    def nodes(self, workflow: object) -> list[NodeStatus]:
+        """A workflow's nodes with their states and tries, also after it has ended."""
+        (target,) = _ids([workflow])
+        return list(nodes.every(self._session, ids.split_target(checked_target(target))[0]))
 
     def machines(self, constraint: str | None = None) -> list[Machine]:
         holds = condition(constraint or "true")

@@ -79,7 +79,7 @@ def test_it_is_shown_and_explained_and_outlives_its_scheduler(gated):
     address = gated.json("info")["web_url"].replace("/?", f"/jobs/{number}.0?")
     page = requests.get(address, timeout=30).text
     assert "0 of 6 done" in page
-    assert "&lt;b&gt;…" in page
+    assert "&lt;b&gt;0 … &lt;b&gt;5" in page
 
     gated.write("first.go", "")
     wait_until(lambda: began(gated) == ["first", "last"])

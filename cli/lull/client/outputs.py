@@ -39,7 +39,7 @@ def find_job(session: Session, target: str) -> Job:
 
 def has_started(job: Job) -> bool:
     """Whether the job has started. Until then, a file of its output's name is an earlier job's."""
-    return bool(job["NumJobStarts"])
+    return bool(job["NumJobStarts"] or job._record.nodes)
 
 
 def is_here(job: Job) -> bool:

@@ -1,19 +1,20 @@
 """Asks the scheduler why jobs wait, and explains those that have ended."""
 
-import msgspec
+from contextlib import suppress
+
 from msgspec.structs import replace
 
+from lull.client import nodes
 from lull.client.records import Job, parsed_ad
 from lull.client.selection import Selection
 from lull.client.session import Refused, Session
-from lull_events.model import job_status, keys, requests
+from lull_events.model import job_status, node_status, requests
 from lull_events.model.answers import Cause, Explanation
-from lull_events.model.job_advice import advice_for
+from lull_events.model.job_advice import Advice, advice_for
+from lull_events.model.node_status import NodeTry
 from lull_events.model.records import PoolState
-from lull_events.model.workflows import PHASES
 from lull_formats import classad, policy, start_times
-from lull_formats.dag.graph import Graph
-from lull_formats.errors import did_you_mean, excerpt, printable
+from lull_formats.errors import printable
 
 MOST_EXPLAINED = 20  # clusters and named jobs
 _ANY = Selection()
@@ -21,7 +22,25 @@ _MOST_ASKED, _MOST_SHOWN = 12, 5  # of one cluster
 _MATCH_ATTRIBUTES = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "pinflags")
 
 
-def about_node(session: Session, workflow: int, node: str) -> Explanation:
+def about_node(session: Session, workflow: int, name: str) -> Explanation:
+    """The node, with each of its tries. Only the scheduler knows of a limit that holds it back."""
+    found = _about_workflow(session, workflow, name)
+    node = nodes.named(session, workflow, name)
+    causes = found.causes or [Cause("node", str(node))]
+    if len(node.tries) > 1 or any(one.job for one in node.tries):
+        causes = [*causes, *(Cause("node", _try_in_words(one)) for one in node.tries)]
+    printed = Advice("See what it printed", node_status.logs_command(workflow, name))
+    advice = [printed] if node.state == "failed" else found.advice
+    return replace(found, causes=causes, advice=advice)
+
+
+def about_all_nodes(session: Session, workflow: int) -> Explanation:
+    found = _about_workflow(session, workflow, None)
+    every = sorted(nodes.every(session, workflow), key=lambda n: node_status.STATES.index(n.state))
+    return replace(found, causes=[Cause("node", str(node)) for node in every])
+
+
+def _about_workflow(session: Session, workflow: int, node: str | None) -> Explanation:
     try:
         return session.report(requests.Why(f"{workflow}.0", node), Explanation)
     except Refused as refusal:
@@ -30,21 +49,14 @@ def about_node(session: Session, workflow: int, node: str) -> Explanation:
             raise
     if not job._record.nodes:
         raise Refused(f"job {job.id} is not a workflow, so it has no nodes.", "invalid")
-    return replace(_ended(job), causes=[Cause("node", _ended_node(session, workflow, node))])
+    return replace(_ended(session, job), causes=[])
 
 
-def _ended_node(session: Session, workflow: int, node: str) -> str:
-    kept = [("GET", keys.graph(workflow)), ("GET", keys.marks(workflow))]
-    graph, marks = (session.connection.call(*command) for command in kept)
-    logs = f"'lull logs {workflow}'"
-    if not (graph and marks):
-        return f"a workflow's nodes are kept for only a day. See {logs} for those that failed"
-    names = msgspec.json.decode(graph, type=Graph).names
-    if node not in names:
-        advice = did_you_mean(node, names[:5000])
-        raise Refused(f"the workflow has no node {excerpt(node)}. {advice}".strip(), "not_found")
-    endings = {"done": "is done", "failed": f"has failed. See {logs}"}
-    return f"node {node} {endings.get(PHASES[marks[names.index(node)]], 'did not get its turn')}"
+def _try_in_words(one: NodeTry) -> str:
+    jobs = f", as cluster {one.cluster}" * bool(one.cluster)
+    outcome = {"running": "is under way", "stopped": "was stopped", "done": "succeeded"}
+    cause = f": {one.cause}" * bool(one.cause)
+    return f"try {one.number}{jobs}{',' * bool(jobs)} {outcome.get(one.state, 'failed')}{cause}"
 
 
 def explanations(session: Session, selection: Selection) -> list[Explanation]:
@@ -72,7 +84,7 @@ def _explain_finished(
     if len(left) > MOST_EXPLAINED:
         session.notify(f"of the jobs that have ended, only {MOST_EXPLAINED} are explained here.")
     jobs = {target: _last_finished(session, target, selection) for target in left[:MOST_EXPLAINED]}
-    ended = {job.id: _ended(job) for job in jobs.values() if job}
+    ended = {job.id: _ended(session, job) for job in jobs.values() if job}
     for cluster, proc in (target for target, job in jobs.items() if not job):
         if (found or ended) and not selection.constraint:  # otherwise the caller reports it
             name = cluster if proc is None else f"{cluster}.{proc}"
@@ -121,10 +133,27 @@ def _explain_cluster(session: Session, state: PoolState, jobs: list[Job]) -> lis
     return shown
 
 
-def _ended(job: Job) -> Explanation:
+def _ended(session: Session, job: Job) -> Explanation:
     cluster, record = job._cluster, job._record
     summary, advice = job_status.summary(cluster, record), advice_for(cluster, record)
-    return Explanation(job.id, record.status, summary, advice=advice)
+    found = Explanation(job.id, record.status, summary, advice=advice)
+    if record.nodes and record.nodes.done < record.nodes.total:
+        with suppress(Refused):  # retention may have deleted its nodes
+            return _with_failed_nodes(session, job, found)
+    return found
+
+
+def _with_failed_nodes(session: Session, job: Job, found: Explanation) -> Explanation:
+    failed = nodes.page(session, job.cluster, state="failed", limit=node_status.MOST_FAILURES_TOLD)
+    if not failed.total:
+        return found
+    texts = [str(node) for node in failed.nodes]
+    if more := failed.total - len(texts):
+        texts.append(node_status.the_rest(job.cluster, more))
+    printed = Advice("See what the failed nodes printed", f"lull logs {job.cluster}")
+    causes = [Cause("node", text) for text in texts]
+    summary = job_status.summary(job._cluster, node_status.in_brief(job._record), in_full=True)
+    return replace(found, summary=summary, causes=causes, advice=[*found.advice, printed])
 
 
 def as_text(explanation: Explanation) -> str:

@@ -6,7 +6,7 @@ import os
 import click
 
 from lull.client import logs as job_logs
-from lull.client import notices, outputs
+from lull.client import notices, outputs, workflow_logs
 from lull.client.selection import Selection, checked_target
 from lull.client.session import open_session
 from lull.commands import completion
@@ -18,14 +18,24 @@ from lull.commands.common import json_option, pool_option, print_json, print_tab
 @click.option("--follow", "-f", is_flag=True, help="Keep showing output until the job ends.")
 @click.option("--stderr", "errors", is_flag=True, help="Show standard error instead.")
 @click.option("--both", is_flag=True, help="Also show the job's standard error.")
+@click.option("--node", metavar="NAME", help="Show the output of this node of the workflow.")
 @json_option
 @pool_option
-def logs(target: str, follow: bool, errors: bool, both: bool, as_json: bool) -> None:
-    """Show a job's output. A cluster stands for its first job."""
+def logs(
+    target: str, follow: bool, errors: bool, both: bool, node: str | None, as_json: bool
+) -> None:
+    """Show a job's output. A cluster stands for its first job.
+
+    For a workflow, show its scripts' output and that of its failed nodes.
+    """
     if as_json and follow:
         raise click.UsageError("--json cannot be combined with --follow.")
     session = open_session()
-    job = outputs.find_job(session, target)
+    asked = (job := outputs.find_job(session, target)).id
+    if node is not None:
+        job = workflow_logs.job_of(session, job, node[:2000])
+    if job._record.nodes and not as_json:
+        return workflow_logs.show(session, job, follow, with_nodes=node is None or job.id != asked)
     streams: tuple[outputs.Stream, ...] = (
         ("output", "error") if both else ("error",) if errors else ("output",)
     )

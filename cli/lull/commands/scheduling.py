@@ -23,19 +23,23 @@ _AMOUNT = click.FloatRange(0, 1e12)
 @click.command()
 @click.argument("which", nargs=-1, metavar="[CLUSTER|JOB|USER]...")
 @click.option("--node", metavar="NAME", help="Explain only this node of the workflow.")
+@click.option("--all-nodes", is_flag=True, help="List every node of the workflow.")
 @json_option
 @pool_option
-def why(which: tuple[str, ...], node: str | None, as_json: bool) -> None:
+def why(which: tuple[str, ...], node: str | None, all_nodes: bool, as_json: bool) -> None:
     """Explain why jobs are waiting (default: yours). Similar jobs are shown as one."""
     session = open_session()
     notices.warn_of_job_logs(session)
     selection = Selection.of(which or [session.token.principal.name])
-    if node is None:
+    if node is None and not all_nodes:
         found = queries.explanations(session, selection)
-    elif len(selection.targets) == len(which) == 1:
-        found = [queries.about_node(session, min(selection.targets)[0], node[:2000])]
+    elif not len(selection.targets) == len(which) == 1:
+        option = "--all-nodes" if node is None else "--node"
+        raise click.UsageError(f"{option} needs exactly one workflow's cluster number.")
+    elif node is None:
+        found = [queries.about_all_nodes(session, min(selection.targets)[0])]
     else:
-        raise click.UsageError("--node needs exactly one workflow's cluster number.")
+        found = [queries.about_node(session, min(selection.targets)[0], node[:2000])]
     if which and not found:
         raise Refused(f"there is no job for {' '.join(which)}. See 'lull q'.", "not_found")
     if as_json:

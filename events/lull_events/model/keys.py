@@ -41,6 +41,7 @@ ACCOUNTING_VIEW = "accounting"
 STATISTICS_VIEW = "statistics"
 ACTIVITY_VIEW = "activity"
 PINNING_VIEW = "pinning"
+WORKFLOWS_VIEW = "workflows"
 REPLAYABLE_VIEWS = (
     QUEUE_VIEW,
     HISTORY_VIEW,
@@ -48,6 +49,7 @@ REPLAYABLE_VIEWS = (
     STATISTICS_VIEW,
     ACTIVITY_VIEW,
     PINNING_VIEW,
+    WORKFLOWS_VIEW,
 )
 
 
@@ -119,15 +121,6 @@ def home_wanted(filesystem: str) -> str:
 def chores(desktop: str) -> str:
     """A list of workflows' chores for that desktop. It holds environments, so it expires soon."""
     return f"lull:chores:{desktop}"
-
-
-def graph(workflow: int) -> str:
-    return f"{VIEWS}graph:{workflow}"
-
-
-def marks(workflow: int) -> str:
-    """One byte for each node's phase."""
-    return f"{VIEWS}marks:{workflow}"
 
 
 def home_progress(filesystem: str) -> str:

@@ -71,9 +71,15 @@ class WorkflowRecord(Struct):
     nodes: dict[int, Node] = field(default_factory=dict)  # begun, and not done
     home: str = ""  # the desktop that does its chores
     stop: Stop | None = None
+    stopped: list[int] = field(default_factory=list)  # the failed nodes that `stop` has cut short
 
     def phase(self, node: int) -> Phase:
         return PHASES[self.marks[node]]
+
+
+def is_stopped(node: Node, stop: Stop | None) -> bool:
+    """Whether the node's new phase is a failure only because its workflow is stopping."""
+    return stop is not None and node.phase == "failed" and node.result == REMOVED
 
 
 def initial_marks(graph: Graph) -> bytearray:

@@ -15,6 +15,7 @@ from lull_services.projections.pbs_files import PbsFiles
 from lull_services.projections.pinning import Pinning
 from lull_services.projections.queue import QueueView
 from lull_services.projections.statistics import Statistics
+from lull_services.projections.workflows import Workflows
 from lull_services.storage import epoch, process
 from lull_services.storage.follower import Projection, follow_all_forever
 from lull_services.storage.process import start_service
@@ -29,6 +30,7 @@ projections: list[Projection[Any]] = [
     Statistics(folder.statistics),
     Activity(folder.activity),
     Pinning(folder.pinning),
+    Workflows(folder.workflows),
     JobLogs(),
     FileCleanup(folder.files, folder.checkpoints),
 ]

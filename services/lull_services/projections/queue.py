@@ -16,7 +16,7 @@ from lull_events.model.records import (
     PoolState,
     Status,
 )
-from lull_events.model.workflows import FILE, MARKS, initial_marks
+from lull_events.model.workflows import FILE
 from lull_events.store import views
 from lull_events.store.cluster_views import Totals
 from lull_events.store.connection import Argument, Command, Connection, PoolDown
@@ -24,7 +24,6 @@ from lull_formats.table import Span
 from lull_services.state.apply import Step
 from lull_services.storage.base import Base
 
-GRAPH_KEPT_MS = 86_400_000  # after its workflow has ended
 _MOST_CELLS_REWRITTEN = 10_000  # for an edit
 
 _Key = TypeVar("_Key", int, str)
@@ -117,7 +116,7 @@ class QueueView:
             tally.of_users(cluster.owner for cluster in state.clusters.values()),
             tally.totals(state),
         )
-        self.write(connection, state.position, [*map(Step, base.workflow_facts())], everything)
+        self.write(connection, state.position, [], everything)
 
     def select(self, state: PoolState, steps: list[Step]) -> _Changed:
         jobs = {job.id for step in steps for (_, job), count in step.counted() if count == 1}
@@ -165,24 +164,11 @@ class QueueView:
             *_update_hash(keys.EDITS, selected.edits),
             *_update_hash(keys.USER_TOTALS, selected.user_totals),
             ("SET", keys.TOTALS, msgspec.json.encode(selected.totals)),
-            *(command for step in steps for command in _graph(step.logged)),
             views.mark_progress(self._progress, position),
         ]
         if not connection.transaction(commands)[0]:
             self.clear(connection)
             raise PoolDown("the view was deleted, and is being rebuilt")
-
-
-def _graph(logged: facts.Logged) -> Iterator[Command]:
-    match logged.fact:
-        case facts.WorkflowBegan(number, graph):
-            yield ("SET", keys.graph(number), msgspec.json.encode(graph))
-            yield ("SET", keys.marks(number), bytes(initial_marks(graph)))
-        case facts.NodeAdvanced(number, node, _, now):
-            yield ("SETRANGE", keys.marks(number), node, bytes([MARKS[now.phase]]))
-        case facts.WorkflowEnded(number):
-            for key in (keys.graph(number), keys.marks(number)):
-                yield ("PEXPIREAT", key, logged.at_ms + GRAPH_KEPT_MS)
 
 
 def _update_hash(key: str, records: Mapping[_Key, object]) -> Iterator[Command]:

@@ -17,7 +17,6 @@ from itertools import takewhile
 from pathlib import Path
 
 from lull_events.model import facts
-from lull_events.model.facts import Logged
 from lull_events.store import log
 from lull_formats.config.upkeep import DAY_S
 from lull_formats.durability import sync_folder
@@ -28,6 +27,7 @@ from lull_services.projections.activity import Activity
 from lull_services.projections.history import History
 from lull_services.projections.pinning import Pinning
 from lull_services.projections.statistics import Statistics
+from lull_services.projections.workflows import Workflows
 from lull_services.state.apply import apply
 from lull_services.storage import base
 from lull_services.storage.archive import Archive
@@ -35,8 +35,7 @@ from lull_services.storage.folder import ServerFolder
 from lull_services.storage.process import start_service
 from lull_services.storage.sqlite import is_complete, reading
 
-_VIEWS = (History, Accounting, Statistics, Activity, Pinning)
-_DRAWS_WORKFLOW = (facts.WorkflowBegan, facts.NodeAdvanced, facts.WorkflowEnded)
+_VIEWS = (History, Accounting, Statistics, Activity, Pinning, Workflows)
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +75,7 @@ def _build(archive: Archive, position: int, scratch: Path) -> None:
     files = {kind.name: scratch / f"{kind.name}.sqlite" for kind in _VIEWS}
     views = [kind(files[kind.name]) for kind in _VIEWS]
     with ExitStack() as stack, archive.base() as old:
-        state, workflows = old.state(), old.workflow_facts()
+        state = old.state()
         databases = {n: stack.enter_context(closing(sqlite3.connect(f))) for n, f in files.items()}
         for view in views:
             databases[view.name].executescript(view.schema)
@@ -86,23 +85,16 @@ def _build(archive: Archive, position: int, scratch: Path) -> None:
             steps = [apply(state, logged) for logged in page]
             for view in views:
                 view.record(databases[view.name], steps)
-            workflows += (one for one in page if isinstance(one.fact, _DRAWS_WORKFLOW))
         for database in databases.values():
             database.commit()
         with databases[Activity.name] as activity:
             timelines.forget(activity, position)
-    queued = [one for one in workflows if _cluster_of(one) in state.clusters]
-    base.write(scratch / base.NAME, state, queued, files)
+    base.write(scratch / base.NAME, state, files)
     with (scratch / base.NAME).open("rb") as file:
         os.fsync(file.fileno())
     with base.Base.opened(scratch) as made:
         made.check()
         made.state()
-
-
-def _cluster_of(logged: Logged) -> int:
-    assert isinstance(logged.fact, _DRAWS_WORKFLOW)
-    return logged.fact.cluster
 
 
 def main() -> None:

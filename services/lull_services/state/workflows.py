@@ -13,6 +13,7 @@ from lull_events.model.workflows import (
     Progress,
     WorkflowRecord,
     initial_marks,
+    is_stopped,
 )
 
 _Changes = Iterable[tuple[JobRecord, JobRecord]]
@@ -36,6 +37,8 @@ def apply(state: PoolState, fact: facts.WorkflowFact, job: JobRecord) -> JobReco
             workflow.marks[index] = MARKS[now.phase]
             if now.phase != "done":
                 workflow.nodes[index] = now
+            if is_stopped(now, workflow.stop):
+                workflow.stopped.append(index)
             state.last_cluster = max(state.last_cluster, now.cluster)
             counts = {
                 phase: getattr(job.nodes, phase) + (now.phase == phase) - (before.phase == phase)

@@ -54,8 +54,8 @@ class Base:
         return msgspec.json.decode(self._file.read(_STATE), type=PoolState)
 
     def workflow_facts(self) -> list[Logged]:
-        """What the queue's view needs to draw the workflows that are still queued."""
-        if not self._file:
+        """The facts of the workflows that were queued, in a base that has no view of them."""
+        if not self._file or _WORKFLOWS not in self._file.namelist():
             return []
         return msgspec.json.decode(self._file.read(_WORKFLOWS), type=list[Logged])
 
@@ -68,11 +68,10 @@ class Base:
         return True
 
 
-def write(path: Path, state: PoolState, workflows: list[Logged], views: Mapping[str, Path]) -> None:
+def write(path: Path, state: PoolState, views: Mapping[str, Path]) -> None:
     path.touch(mode=0o600)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as file:
         file.writestr(_POSITION, str(state.position))
         file.writestr(_STATE, msgspec.json.encode(state))
-        file.writestr(_WORKFLOWS, msgspec.json.encode(workflows))
         for name, view in views.items():
             file.write(view, f"{name}.sqlite")

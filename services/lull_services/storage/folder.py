@@ -40,6 +40,7 @@ class ServerFolder:
         self.activity = path / "activity.sqlite"
         self.activity_seen = path / "activity.seen"  # touched while that view follows a live pool
         self.pinning = path / "pinning.sqlite"
+        self.workflows = path / "workflows.sqlite"
         self.ticket_key = path / "tickets.key"
         self.authority = path / "authority.crt"
         self.authority_key = path / "authority.key"

@@ -26,10 +26,11 @@ from lull_services.web import (
     pinning,
     sign_in,
     tunnels,
+    workflow,
 )
 from lull_services.web.calls import Site, route
 
-_AUTHENTICATED = (overview, jobs, job, cluster, machines, accounts, pinning, metrics, api)
+_AUTHENTICATED = (overview, jobs, job, cluster, workflow, machines, accounts, pinning, metrics, api)
 
 
 def create_app(site: Site) -> Starlette:

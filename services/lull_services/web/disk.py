@@ -91,7 +91,7 @@ class Disk:
         if view not in self._views:
             folder = self._folder
             known = (folder.history, folder.accounting, folder.statistics, folder.activity)
-            if (path := folder.path / view) not in (*known, folder.pinning):
+            if (path := folder.path / view) not in (*known, folder.pinning, folder.workflows):
                 raise InputError(f"{excerpt(view)} is not a view")
             self._views[view] = open_read_only(path)
             self._views[view].set_authorizer(_only_this_view)

@@ -1,31 +1,28 @@
 """Lays out a workflow's graph as rows of boxes. Many nodes with the same parents share a box."""
 
-from collections import Counter
-from itertools import takewhile
 from typing import NamedTuple
 
-from lull_events.model.workflows import PHASES, Phase
 from lull_formats.dag.graph import Graph, Links
+from lull_services.web.labels import columns, labels_of
 
 FAN = 4  # more nodes than this between the same boxes are folded
 MOST_IN_A_ROW = 7
-MOST_ROWS = 24  # beyond these, neighbouring rows share a box
-WIDTH, HEIGHT, GAP, DROP = 148, 46, 14, 34
-_LABEL_CHARACTERS = 19
-_STATES: dict[Phase, str] = {"waiting": "idle", "done": "completed", "failed": "failed"}
+MOST_ROWS = 60  # beyond these, neighbouring rows share a box
+LEAST_WIDTH, HEIGHT, GAP, DROP = 132, 46, 14, 28
+_COLUMN, _PADDING = 7.5, 10  # the pixels of a label's letter, and those on each side of it
+_NOTE_WIDTH = 104  # of a box for many nodes, without the digits of its two counts
 
 
 class Box(NamedTuple):
     x: int
     y: int
     label: str
+    title: str  # the label, with nothing left out
     nodes: list[int]
 
-    def tally(self, marks: bytes) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        for mark, count in Counter(map(marks.__getitem__, self.nodes)).items():
-            counts[_STATES.get(PHASES[mark], "running")] += count
-        return counts
+    @property
+    def label_width(self) -> float:
+        return columns(self.label) * _COLUMN
 
 
 class Edge(NamedTuple):
@@ -38,11 +35,12 @@ class Drawing(NamedTuple):
     height: int
     boxes: list[Box]
     edges: list[Edge]
+    box_width: int
+    box_height: int = HEIGHT
 
 
-def drawing_of(graph: Graph) -> Drawing:
+def drawing_of(graph: Graph, links: Links) -> Drawing:
     """Lays out the graph, in linear time and with a bounded number of boxes."""
-    links = Links.of(graph)
     rows = _rows(graph, links)
     box_of: dict[int, int] = {}
     groups: list[list[list[int]]] = []
@@ -51,24 +49,32 @@ def drawing_of(graph: Graph) -> Drawing:
         groups.append(_folded(row, links, box_of))
         for number, group in enumerate(groups[-1], first):
             box_of |= dict.fromkeys(group, number)
-    widest = max(map(len, groups))
-    boxes = [
-        Box(
-            (widest - len(row) + 2 * column) * (WIDTH + GAP) // 2,
-            level * (HEIGHT + DROP),
-            _label([graph.names[node] for node in group]),
-            group,
-        )
+    widest, every = max(map(len, groups)), [group for row in groups for group in row]
+    ends = [(graph.names[group[0]], graph.names[group[-1]]) for group in every]
+    labels = labels_of(ends)
+    width = max(
+        LEAST_WIDTH,
+        round(max(map(columns, labels)) * _COLUMN) + 2 * _PADDING,
+        _NOTE_WIDTH + round(2 * len(f"{max(map(len, every)):,}") * _COLUMN) + _PADDING,
+    )
+    places = [
+        ((widest - len(row) + 2 * column) * (width + GAP) // 2, level * (HEIGHT + DROP))
         for level, row in enumerate(groups)
-        for column, group in enumerate(row)
+        for column in range(len(row))
+    ]
+    boxes = [
+        Box(*place, label, " to ".join(dict.fromkeys(names)), group)
+        for place, label, names, group in zip(places, labels, ends, every, strict=True)
     ]
     sides = {
         (frozenset(box_of[n] for n in above), frozenset(box_of[n] for n in below))
         for above, below in graph.joins
     }
     pairs = {(a, b) for above, below in sides for a in above for b in below}
-    edges = [_edge(boxes[a], boxes[b]) for a, b in sorted(pairs) if boxes[a].y < boxes[b].y]
-    return Drawing(widest * (WIDTH + GAP) - GAP, len(rows) * (HEIGHT + DROP) - DROP, boxes, edges)
+    downwards = [(boxes[a], boxes[b]) for a, b in sorted(pairs) if boxes[a].y < boxes[b].y]
+    edges = [_edge(above, below, width) for above, below in downwards]
+    height = len(rows) * (HEIGHT + DROP) - DROP
+    return Drawing(widest * (width + GAP) - GAP, height, boxes, edges, width)
 
 
 def _rows(graph: Graph, links: Links) -> list[list[int]]:
@@ -78,7 +84,7 @@ def _rows(graph: Graph, links: Links) -> list[list[int]]:
     for node in range(len(graph.names)):
         row = MOST_ROWS if node == graph.final else depths.get(node, 0) // step
         rows.setdefault(row, []).append(node)
-    return [rows[row] for row in sorted(rows)]
+    return [sorted(rows[row], key=lambda node: depths.get(node, 0)) for row in sorted(rows)]
 
 
 def _folded(row: list[int], links: Links, box_of: dict[int, int]) -> list[list[int]]:
@@ -99,20 +105,9 @@ def _folded(row: list[int], links: Links, box_of: dict[int, int]) -> list[list[i
     return groups if len(groups) <= MOST_IN_A_ROW else [row]
 
 
-def _label(names: list[str]) -> str:
-    label = names[0]
-    if len(names) > 1:
-        pairs = takewhile(
-            lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False)
-        )
-        shared = "".join(letter for letter, _ in pairs).rstrip("0123456789")
-        label = f"{shared}…" if shared else f"{label}, …"
-    return label if len(label) <= _LABEL_CHARACTERS else f"…{label[1 - _LABEL_CHARACTERS :]}"
-
-
-def _edge(above: Box, below: Box) -> Edge:
-    x1, x2, y1, y2 = above.x + WIDTH // 2, below.x + WIDTH // 2, above.y + HEIGHT, below.y
+def _edge(above: Box, below: Box, width: int) -> Edge:
+    x1, x2, y1, y2 = above.x + width // 2, below.x + width // 2, above.y + HEIGHT, below.y
     skips_rows = y2 - y1 > DROP
-    aside, down = WIDTH * (skips_rows and x1 == x2), DROP // 2
+    aside, down = width * (skips_rows and x1 == x2), DROP // 2
     path = f"M{x1} {y1}C{x1 + aside} {y1 + down} {x2 + aside} {y2 - down} {x2} {y2}"
     return Edge(path, skips_rows)

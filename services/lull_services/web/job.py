@@ -6,7 +6,7 @@ import time
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from lull_events.model import job_advice, job_status, keys, requests
+from lull_events.model import job_advice, job_status, keys, node_status, requests
 from lull_events.model.answers import Explanation
 from lull_events.model.records import JobRecord
 from lull_events.store import feed, views
@@ -48,7 +48,7 @@ def job_page(call: Call) -> Response:
         now_ms=now_ms,
         run_time_ms=job_status.run_time_ms(job.cluster, job.record, now_ms),
         given_mb=job_advice.given_memory_mb(job.cluster, job.record),
-        picture=workflow.picture_of(call.connection, cluster) if job.record.nodes else None,
+        picture=workflow.picture_of(call, cluster) if job.record.nodes else None,
     )
 
 
@@ -68,8 +68,8 @@ def _why(call: Call, listed: Listed, in_full: bool) -> Explanation:
     knows_more = job.status in ("idle", "suspended") or job.nodes or job.checkpoints
     is_asked = (knows_more or job.checkpoint_error) and not job.is_over and call.has_scheduler()
     if is_asked and (answer := _ask_why(call, job, in_full)):
-        return answer
-    summary = job_status.summary(cluster, job, in_full)
+        return workflow.beyond_the_picture(answer) if job.nodes else answer
+    summary = job_status.summary(cluster, node_status.in_brief(job), in_full)
     return Explanation(job.id, job.status, summary, advice=job_advice.advice_for(cluster, job))
 
 

@@ -118,7 +118,7 @@ def test_a_base_from_before_energy_was_billed_counts_as_unknown(desk, tmp_path):
     for name in ("attempts", *accounting._SUMMARIES):
         old.executescript("".join(f"ALTER TABLE {name} DROP {one};" for one in ENERGY_FIELDS))
     old.close()
-    base.write(tmp_path / base.NAME, PoolState(), [], {"accounting": tmp_path / "old"})
+    base.write(tmp_path / base.NAME, PoolState(), {"accounting": tmp_path / "old"})
     run(desk, "1.1", used(100, stated=2))
     new, state = sqlite3.connect(":memory:"), PoolState()
     new.executescript(accounting.Accounting.schema)

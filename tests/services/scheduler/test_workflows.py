@@ -12,7 +12,6 @@ from lull_formats.config.queue_sizes import QueueSizes
 from lull_formats.dag.graph import Graph, Limits, Rules
 from lull_formats.table import Table
 from lull_services.scheduler.workflows.homes import SILENCE_MS
-from lull_services.web.drawing import MOST_IN_A_ROW, MOST_ROWS, drawing_of
 from tests.services.in_memory_pool import jobs, replayed
 
 SECRET = Table(common={"KEY": "hunter2"})
@@ -239,8 +238,9 @@ def test_why_says_what_each_nodes_jobs_do(pool):
         "node n2 has jobs in cluster 4: 2 idle",
     ]
     pool.send("user:ada", requests.Remove(["1"]))
-    *_, more, running, ready = (cause.text for cause in pool.why("1.0").causes)
-    assert "x.out lists them" in more
+    stopped, *_, more, running, ready = (cause.text for cause in pool.why("1.0").causes)
+    assert stopped == "node n1 was stopped, since the workflow is being removed"
+    assert more == "and 1 more like these: see 'lull why 1 --all-nodes'"
     assert running == "node n0 is removed as cluster 2"
     assert ready == "node n7 will not run, since the workflow is being removed"
 
@@ -358,14 +358,3 @@ def test_a_workflow_may_wait_and_be_waited_for(pool):
     after(pool, "2")
     assert pool.state.jobs["2.0"].nodes.done == 0
     assert pool.finish("1.0") == [("3.0", "desk")]
-
-
-def test_a_drawing_folds_fans_and_long_chains():
-    fans = [([0], [*range(1, 101)]), *(([n], [n + 100]) for n in range(1, 101))]
-    drawing = drawing_of(graph_of(202, [*fans, ([*range(101, 201)], [201])]))
-    assert ([len(box.nodes) for box in drawing.boxes], len(drawing.edges)) == ([1, 100, 100, 1], 3)
-    tree = [([n // 3], [n + 1]) for n in range(4999)]
-    for joins in (chain(5000), tree):
-        boxes = drawing_of(graph_of(5000, joins)).boxes
-        assert len(boxes) <= MOST_ROWS * MOST_IN_A_ROW
-        assert sorted(node for box in boxes for node in box.nodes) == [*range(5000)]

@@ -18,6 +18,7 @@ from lull_services.projections.activity import Activity
 from lull_services.projections.history import History
 from lull_services.projections.pinning import Pinning
 from lull_services.projections.statistics import Statistics
+from lull_services.projections.workflows import Workflows
 from lull_services.storage import high_water
 from lull_services.storage.error_log import ErrorLog
 from lull_services.storage.folder import ServerFolder
@@ -50,6 +51,7 @@ def _follow(folder: ServerFolder, redis: Connection) -> None:
         Statistics(folder.statistics),
         Activity(folder.activity),
         Pinning(folder.pinning),
+        Workflows(folder.workflows),
     ]
     high_water.checked_head(folder, redis)
     reader = LogReader(Snapshots.of(folder))

@@ -46,7 +46,8 @@ def chore(name: str, cluster: ClusterRecord, ready_nodes: ReadyNodes, kept: Tabl
     if index is None and not ending.needs_rescue(ready_nodes.workflow):
         return Chore(name, cluster.id, "retire", ad, cluster.owner, {})
     if index is None:
-        nodes = ready_nodes.workflow.nodes.items()
+        stopped = {*ready_nodes.workflow.stopped}
+        nodes = (pair for pair in ready_nodes.workflow.nodes.items() if pair[0] not in stopped)
         failed = ((graph.names[i], node.reason) for i, node in nodes if node.phase == "failed")
         text, noted = _rescue(ready_nodes), dict(islice(failed, _FAILURES_NOTED))
         return Chore(name, cluster.id, "rescue", ad, cluster.owner, {}, text=text, failures=noted)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from lull_events.model import agents, facts, ids, requests, workflows
+from lull_events.model import agents, facts, ids, node_status, requests, workflows
 from lull_events.model.access import Principal
 from lull_events.model.facts import Fact
 from lull_events.model.records import JobRecord, PoolState
@@ -27,6 +27,7 @@ from lull_services.state.workflows import failed_by
 
 _CHORE_PHASES = ("pre", "submit", "post")
 _SETTLED = ("done", "failed")
+_MOST_OF_A_REASON = 1000  # characters, since those of nested workflows hold each other
 
 Queue = Callable[[Principal, requests.Submit, int], list[Fact]]  # as that user, in that cluster
 
@@ -50,7 +51,7 @@ class WorkflowEngine(Part):
         self._environments = environments
         self._queue = queue
         self._nodes: dict[int, tuple[int, int]] = {}  # workflow and node, by their jobs' cluster
-        self._failures: deque[tuple[str, int]] = deque()  # jobs, with their results
+        self._failures: deque[tuple[JobRecord, int]] = deque()  # jobs, with their results
         self._to_check: dict[int, None] = {}  # nodes' clusters that may have ended
         self._new_fates: deque[tuple[int, JobRecord, JobRecord]] = deque()
         self._runnable: dict[int, None] = {}  # workflows that may be able to go on
@@ -122,7 +123,7 @@ class WorkflowEngine(Part):
                 job = next(job for _, job in step.changes if job.proc == failed[0][0])
                 result = -(job.signal or 0) or job.exit_code or 0
                 was_removed = isinstance(fact, facts.Removal)
-                self._failures.append((job.id, REMOVED if was_removed else result))
+                self._failures.append((job, REMOVED if was_removed else result))
             if any(after.is_final for _, after in step.changes):
                 self._to_check[cluster.id] = None
 
@@ -186,14 +187,16 @@ class WorkflowEngine(Part):
         if final_too and final is not None and ready_nodes.workflow.phase(final) not in _SETTLED:
             yield self._advanced(number, final, rules.stopped(Node()))
 
-    def _job_failed(self, job: str, result: int) -> Iterator[Fact]:
+    def _job_failed(self, job: JobRecord, result: int) -> Iterator[Fact]:
         """Makes a job's failure its node's result, and ends the node's other jobs."""
-        if (cluster := ids.split_id(job)[0]) not in self._nodes:
+        if (cluster := ids.split_id(job.id)[0]) not in self._nodes:
             return
         number, index = self._nodes[cluster]
         if (node := self.ready_nodes[number].active[index]).result:
             return
-        reason = f"job {job} {rules.in_words(result)}"
+        reason = node_status.failure_of(job.id, rules.in_words(result))
+        if job.reason and (result == REMOVED or job.nodes):
+            reason += f": {job.reason[:_MOST_OF_A_REASON]}"
         result = result or 1  # 0 is a failure too, where success_exit_code names another
         yield self._advanced(number, index, replace(node, result=result, reason=reason))
         yield from node_jobs.removed(self._state, cluster, f"its node has failed: {reason}")
@@ -208,7 +211,10 @@ class WorkflowEngine(Part):
     def _move(self, number: int, index: int, move: rules.Move) -> Iterator[Fact]:
         ready_nodes = self.ready_nodes[number]
         if ready_nodes.workflow.stop and index != ready_nodes.graph.final:
-            move = rules.Move(move.to if move.to.phase in _SETTLED else rules.stopped(move.to))
+            to = move.to
+            if to.phase == "waiting":  # for a retry that will never be made
+                to = replace(ready_nodes.active[index], reason=to.reason)
+            move = rules.Move(to if to.phase in _SETTLED else rules.stopped(to))
         yield self._advanced(number, index, move.to)
         if move.abort:
             yield from self._stop(number, move.abort)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from lull_events.model import job_status
 from lull_events.model.workflows import (
     NOT_SUBMITTED,
     PRE_FAILED,
@@ -26,7 +27,9 @@ class Move(NamedTuple):
 def in_words(result: int) -> str:
     if result == REMOVED:
         return "was removed"
-    return f"was killed by signal {-result}" if result < 0 else f"exited with {result}"
+    if result < 0:
+        return f"was killed by {job_status.ending(None, -result)}"
+    return f"exited with {result}"
 
 
 def after_pre(graph: Graph, index: int, node: Node, result: int, trouble: str) -> Move:
