@@ -5,11 +5,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from lull_events.model import requests
+from lull_events.model import keys, requests
 from lull_events.model.measures import Usage
 from lull_events.model.requests import Exited, OverMemory
 from lull_formats.classad import quote
-from tests.browser import PHONE, assert_accessible, assert_fits_a_phone, column
+from tests.browser import PHONE, assert_accessible, assert_fits_a_phone, column, tab
+from tests.screenshot import simulated_pool
 from tests.services.in_memory_pool import jobs, machine
 from tests.system.crowd import Crowd
 from tests.waiting import wait_until
@@ -39,6 +40,8 @@ def play(crowd, user, outcomes, machines=("lab1",), **attributes):
         usage = Usage(60_000, 50_000, peak_memory_kb=1024 * (20 + proc))
         reports = requests.Started(job, 1), requests.Ended(job, 1, outcome, usage)
         crowd.send((place, report) for report in reports)
+        if len(machines) > 1:  # or the order of their ends would be the scheduler's choice
+            wait_until(lambda ended=proc + 1: running() == len(names) - ended)
     wait_until(lambda: not running())
     return number
 
@@ -177,7 +180,7 @@ def test_every_page_counts_as_condor_q_does(shared, crowd, page):
     throttled = jobs(20, JobMaterializeLimit="3", **NOWHERE)
     number = crowd.ada.demand(requests.Submit(throttled))[0].cluster
     kept = play(crowd, crowd.ada, [FINE, Exited(3)], LeaveJobInQueue="true")
-    shared.write("flow.dag", "JOB a {\nexecutable = /bin/true\nhold = true\nqueue\n}\n")
+    shared.write("flow.dag", "JOB Second {\nexecutable = /bin/true\nhold = true\nqueue\n}\n")
     shared.run("condor_submit_dag", "flow.dag")
     totals = "6 jobs; 2 completed, 0 removed, 3 idle, 0 running, 1 held"
     wait_until(lambda: totals in shared.run("condor_q", "-allusers", "-totals").stdout)
@@ -201,3 +204,19 @@ def test_every_page_counts_as_condor_q_does(shared, crowd, page):
     assert page.goto(f"/jobs/{number}.19").ok
     page.goto(f"/clusters/{kept + 1}")
     expect(page).to_have_url(f"/jobs/{kept + 1}.0")
+    find(page, "flow.dag true second")
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+
+def test_odd_searches_find_nothing_and_fail_nothing(page):
+    for query in ("q=%00", "q=%ff%22", "q=slot99999999999@", "user=%00", f"cause={'9' * 15}"):
+        assert page.goto(f"/jobs?state=all&{query}").ok
+        expect(page.locator(".empty")).to_contain_text("No such jobs")
+
+
+def test_the_queue_is_listed_while_the_history_is_rebuilt(browser):
+    with simulated_pool(desktops=3) as (server, link), tab(browser, link) as page:
+        server.redis.raw.delete(keys.progress(keys.HISTORY_VIEW))
+        assert page.goto(link.replace("/?", "/jobs?")).ok
+        expect(column(page, 3).last).to_have_text("Waiting")
+        expect(page.locator("#tab-finished")).to_have_text("Finished")

@@ -46,6 +46,7 @@ SECRETS = (
 )
 PAGES = (
     *("", "jobs", "jobs/1.0", "machines", "machines/desk", "accounting", "accounting.csv"),
+    *("clusters/1", "jobs?q=ada+desk", "accounting?by=job", "accounting.csv?by=job"),
     *("pinning", "metrics", "static/live.js"),
     *("api/history", "api/attempts", "api/pinning", "api/archive/damage"),
 )
@@ -112,7 +113,8 @@ def test_the_web_service_works_and_can_open_none_of_the_servers_secrets(way):
         link = say("web").strip()
         trust = ("--cacert", home / "named/lull/server/authority.crt", "--noproxy", "*", "-Ssf")
         for path in PAGES:
-            got = server.run("curl", *trust, link.replace("/?", f"/{path}?"), status=None)
+            address = link.replace("/?", f"/{path}{'&' if '?' in path else '?'}")
+            got = server.run("curl", *trust, address, status=None)
             assert got.returncode == 0, got.stderr + log.read_text()
         say("down")
         wait_until(lambda: not listening())

@@ -16,10 +16,11 @@ from lull.client.records import Job, Machine
 from lull.client.session import Session, open_session
 from lull.commands.common import json_option, pool_option, print_json, table_lines
 from lull_events.model import ids, queue_counts
+from lull_events.model.records import Status
 from lull_events.store.connection import PoolDown
 from lull_formats.errors import printable
 
-_STATES = ("running", "suspended", "idle", "held")
+_STATES: tuple[Status, ...] = ("running", "suspended", "idle", "held")
 _MACHINE = ("Machine", "State", "Activity", "NumJobs", "FreeCpus", "Cpus", "LoadAvg")
 _MOST_JOBS = 100
 _BAR_WIDTH = 10

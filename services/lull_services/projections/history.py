@@ -84,11 +84,12 @@ def read_history(
     with reading(path) as database:
         jobs = _latest_first(database, cluster, owner, before, limit + 1)
         found = list(islice(jobs, limit))
+        has_more = next(jobs, None) is not None
         numbers = {ids.split_id(job.id)[0] for _, job in found}
         return HistoryPage(
             jobs=[job for _, job in found],
             clusters={n: record for n in numbers if (record := read_cluster(database, n))},
-            before=found[-1][0] if found and next(jobs, None) else None,
+            before=found[-1][0] if found and has_more else None,
         )
 
 

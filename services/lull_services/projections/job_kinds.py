@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from lull_events.model import job_status
 from lull_events.model.records import ClusterRecord, JobRecord
+from lull_events.model.workflows import NODE
 from lull_formats import paths
 
-NAMED_BY = ("JobBatchName", "Cmd")
+NAMED_BY = ("JobBatchName", "Cmd", NODE)
 
 _LONGEST_NAME = 200  # what the pages show of it
 _SLOT = re.compile(r"slot[0-9_]+@[^\s:]+")
@@ -18,8 +19,12 @@ _NUMBERS = re.compile(r"#(?: #)+")  # as in "1 h 5 min"
 
 
 def name_of(cluster: ClusterRecord, proc: int) -> str:
-    batch, program = NAMED_BY
-    return cluster.string(batch, proc) or paths.name_of(cluster.string(program, proc))
+    return next(filter(None, _names(cluster, proc)), "")
+
+
+def _names(cluster: ClusterRecord, proc: int) -> tuple[str, str, str]:
+    batch, program, node = (cluster.string(name, proc) for name in NAMED_BY)
+    return batch, paths.name_of(program), node
 
 
 def storable(text: str) -> str:
@@ -27,11 +32,12 @@ def storable(text: str) -> str:
 
 
 def names_of(cluster: ClusterRecord, first: int, count: int) -> Iterator[tuple[str, int, int]]:
-    """Splits neighbouring jobs by name. Yields it as it is searched, a first proc and a count."""
+    """Splits neighbouring jobs by their names. Yields the text to search, a proc and a count."""
     proc, stop = first, first + count
     while proc < stop:
         end = stop if count == 1 else min(cluster.ads.changes_at(NAMED_BY, proc), stop)
-        yield storable(name_of(cluster, proc)[:_LONGEST_NAME]).casefold(), proc, end - proc
+        text = "\n".join(name[:_LONGEST_NAME] for name in _names(cluster, proc) if name)
+        yield storable(text).casefold(), proc, end - proc
         proc = end
 
 
@@ -43,7 +49,7 @@ def cause_key(job: JobRecord) -> int:
     if job.fate != "completed":  # each exit code and signal is a cause of its own
         cause = _SLOT.sub("@", cause)
         last = job.attempt or job.stats.last_attempt
-        for machine in filter(None, (last and last.machine, *job.failed_on)):
+        for machine in filter(None, (last.machine if last else "", *job.failed_on)):
             if machine in cause:
                 cause = re.sub(rf"(?<![\w/-]){re.escape(machine)}(?![\w/-])", "@", cause)
         cause = _NUMBERS.sub("#", _NUMBER.sub("#", cause))

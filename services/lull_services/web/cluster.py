@@ -16,7 +16,7 @@ from lull_services.projections import history, history_index, history_search, jo
 from lull_services.projections.history_search import Search
 from lull_services.web import pages, pool_snapshot
 from lull_services.web.calls import Call
-from lull_services.web.jobs import Listed, history_now
+from lull_services.web.jobs import Listed, history_at
 
 _NUMBER = re.compile(r"[0-9]{1,12}")
 _STATES = ("completed", "failed", "removed", "running", "suspended", "held", "idle")
@@ -42,7 +42,7 @@ def cluster_page(call: Call) -> Response:
         raise HTTPException(404, "A cluster's number looks like 12.\n")
     began_s, number = time.monotonic(), int(call.request.path_params["id"])
     now = pool_snapshot.take(call)
-    with history_now(call) as past:
+    with history_at(call, now) as past:
         if not (cluster := now.state.clusters.get(number) or history.read_cluster(past, number)):
             raise HTTPException(404, f"There is no cluster {number}.\n")
         if cluster.ads.has(FILE):

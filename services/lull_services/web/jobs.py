@@ -19,7 +19,7 @@ from lull_events.store import views
 from lull_formats import classad
 from lull_services.projections import history, history_search, job_kinds
 from lull_services.projections.history_search import Search
-from lull_services.storage.sqlite import is_complete, reading
+from lull_services.storage.sqlite import reading
 from lull_services.web import pages, pool_snapshot, search
 from lull_services.web.calls import Call
 from lull_services.web.pool_snapshot import PoolSnapshot
@@ -35,6 +35,7 @@ _TABS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     **{state: ((state,), (state,)) for state in _ENDED},
 }
 _TARGET = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
+_PATIENCE_S = 1
 _FROM_SLOT = re.compile(r"\AError from slot\S+: ")
 
 
@@ -73,9 +74,10 @@ class Listed(NamedTuple):
 
 
 @contextmanager
-def history_now(call: Call) -> Iterator[sqlite3.Connection]:
-    """The history with all that was acknowledged, which stays the same while it is read."""
-    views.catch_up(call.connection, keys.HISTORY_VIEW)
+def history_at(call: Call, now: PoolSnapshot) -> Iterator[sqlite3.Connection]:
+    """The history, no older than the snapshot. It stays the same while it is read."""
+    if not _is_history_current(call, now):
+        views.catch_up(call.connection, keys.HISTORY_VIEW)
     with reading(call.site.folder.history) as database:
         database.execute("BEGIN")
         yield database
@@ -93,8 +95,8 @@ def listing(call: Call) -> Response:
     in_queue, in_history = _TABS[tab]
     with ExitStack() as stack:
         # The queue can be shown while the history is being rebuilt, as after an upgrade.
-        is_read = in_history or _has_whole_history(call)
-        past = stack.enter_context(history_now(call)) if is_read else None
+        is_read = in_history or _is_history_current(call, now)
+        past = stack.enter_context(history_at(call, now)) if is_read else None
         wanted = _parse(typed, now, past)._replace(user=user, cause=call.number("cause"))
         if target:
             only = frozenset([int(target)])
@@ -130,13 +132,9 @@ def listing(call: Call) -> Response:
     )
 
 
-def _has_whole_history(call: Call) -> bool:
-    try:
-        with reading(call.site.folder.history) as database:
-            database.execute("SELECT 1 FROM kinds LIMIT 1")  # which an earlier release's lacks
-            return is_complete(database)
-    except sqlite3.DatabaseError:
-        return False
+def _is_history_current(call: Call, now: PoolSnapshot) -> bool:
+    progress = keys.progress(keys.HISTORY_VIEW)
+    return views.reaches(call.connection, progress, now.state.position, _PATIENCE_S)
 
 
 def _job_named(call: Call, now: PoolSnapshot, target: str, typed: str) -> str | None:

@@ -77,13 +77,14 @@ class QueueSearch:
     ) -> Iterator[tuple[str, int, int]]:
         listed, cause = self._now.listed, self._search.cause
         procs = ids.without(listed.procs[cluster.id], self._left.get(cluster.id, []))
+        possible = set() if has_one_name else _maybe_in_names(cluster, words)
         for job, count in listed.groups_of(cluster.id, procs):
             if cause is not None and cause != job_kinds.cause_key(job):
                 continue
             state = job_status.state_of(cluster, job)
             if not (texts := [word.text for word in words if not _is_its_place(word, job)]):
                 yield state, job.proc, count
-            elif not has_one_name:
+            elif possible.issuperset(texts):
                 for name, first, named in job_kinds.names_of(cluster, job.proc, count):
                     if all(text in name for text in texts):
                         yield state, first, named
@@ -117,6 +118,18 @@ class QueueSearch:
 
     def _all_of(self, cluster: ClusterRecord) -> Iterator[tuple[str, int, int]]:
         return self._fitting_jobs(cluster, [], has_one_name=True)
+
+
+def _maybe_in_names(cluster: ClusterRecord, words: list[Word]) -> set[str]:
+    """Rules words out without making each job's name. Samples lack only the jobs' numbers."""
+    if not words:
+        return set()
+    written = "\n".join(text for _, text in cluster.ads.samples(job_kinds.NAMED_BY)).casefold()
+    return {
+        word.text
+        for word in words
+        if "\\" in written or all(part in written for part in _NUMBER.split(word.text))
+    }
 
 
 def _is_its_place(word: Word, job: JobRecord) -> bool:

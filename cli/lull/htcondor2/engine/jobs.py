@@ -53,7 +53,8 @@ def summary(pool: str, constraint: str, is_own: bool) -> dict[str, str]:
     session = session_of(pool)
     counts = {"": Counter(job.status for job in _in_queue(session, constraint, is_own, True))}
     counts["Allusers"], counts["My"] = Counter(), Counter()
-    for user, tally in queue_counts.by_user(session.view().state, with_workflows=True).items():
+    for user, of_user in queue_counts.by_user(session.view().state, with_workflows=True).items():
+        tally = Counter[str]({**of_user})
         tally["running"] += tally.pop("suspended", 0)
         counts["Allusers"] += tally
         counts["My"] += tally if user == session.token.principal.name else Counter()
