@@ -8,7 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 COMPILE := $(BIN)/python -m compileall -q cli dashboards events formats pinning services workers
 BENCHMARKS := side_by_side stalls memory unlike_clusters large_pool \
   scheduler_core recovery owner windows moving workflows software \
-  executor one_cluster accounting "accounting --ends-only" monthly_report office_month gpu_memory
+  executor one_cluster accounting "accounting --ends-only" monthly_report large_pages \
+  office_month gpu_memory
 
 # Tests that start no pool, job or display.
 QUICK := tests/formats tests/pinning tests/dashboards tests/events tests/services tests/simulation \
