@@ -15,8 +15,13 @@ expect.set_options(timeout=30_000)
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(machine=None):
+    """Given a machine of an institute, the browser uses that one's network."""
     program = require("chromium")
+    if machine:
+        script = f'#!/bin/sh\nexec nsenter --target={machine.pid} --net {program} "$@"\n'
+        (program := machine.folder / "chromium").write_text(script)
+        program.chmod(0o755)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_KEEP_TO_ITSELF)
         with contextlib.closing(browser):

@@ -13,6 +13,7 @@ for job in cluster.wait(timeout=600):
 #   htcondor2/        HTCondor's Python bindings
 #   condor/, pbs/     the commands that imitate HTCondor's, and the PBS accounting reports
 #   admin/            starting, backing up, joining and checking a pool
+#   rerun_helper.py   the process that reruns a cluster's failures for a page, as its user
 #   workflow_runner/  the process that runs a workflow's scripts and submit files as its user
 #   executor/         `Executor`, which runs Python functions
 #   api.py            `connect` and `Pool`

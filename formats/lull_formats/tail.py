@@ -1,11 +1,14 @@
 """Reading what is new in a growing file, which its job may also begin again."""
 
+import errno
 import os
+import stat
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 _CHUNK_BYTES = 2**16
 _REMEMBERED_BYTES = 256
+_CAREFULLY = sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 
 
 class Position(NamedTuple):
@@ -18,6 +21,13 @@ class Position(NamedTuple):
     def after(self, offset: int, data: bytes) -> "Position":
         before = self.before if offset == self.offset else b""
         return Position(offset + len(data), (before + data)[-_REMEMBERED_BYTES:])
+
+
+def open_plain(path: str) -> BinaryIO:
+    """Opens a file that a job has named, and never waits for a FIFO."""
+    if not stat.S_ISREG(os.stat(path).st_mode):  # merely opening a device can have effects
+        raise OSError(errno.EINVAL, "It is not a plain file")
+    return os.fdopen(os.open(path, os.O_RDONLY | _CAREFULLY), "rb", buffering=0)
 
 
 def unread(file: BinaryIO, position: Position) -> Iterator[tuple[int, bytes]]:

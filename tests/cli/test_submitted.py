@@ -52,7 +52,7 @@ def test_a_workflow_keeps_to_its_own_scripts_environment_and_folder(submitted, t
         assert record.as_submitted(replace(own, **change)) is None
 
 
-def test_a_record_is_kept_while_its_cluster_is_queued_or_may_be_on_its_way(submitted, tmp_path):
+def test_a_record_is_kept_while_its_cluster_is_queued_or_recent(submitted, tmp_path):
     for cluster in (1, 2):
         submitted.add(cluster, requests.Submit(JOBS))
     for file in tmp_path.glob("**/submitted/*"):

@@ -34,14 +34,15 @@ def serve(folder: AgentFolder, running: BinaryIO) -> None:
     writer = _Writer(Connection(token, timeout_s=10), name, folder)
     start_essential(writer.write_forever)
     host = AgentHost(folder.pool, submitted)
-    start_essential(partial(chores.do_forever, token, [keys.chores(name)], domain, False, host))
+    lists = [keys.chores(name)], keys.home_calls(name)
+    start_essential(partial(chores.do_forever, token, *lists, domain, False, host))
     work, idle_checks = _Work(token, name, domain, submitted), 0
     while True:
         time.sleep(_CHECK_S)
         if home.token(folder.pool).secret != token.secret:  # the user has logged in again
             running.close()
             return folder.resume()
-        wanted, left = folder.last_wanted(), work.left()
+        wanted, left = folder.last_wanted(), "jobs" if folder.serves_pages() else work.left()
         idle_checks = 0 if left == "jobs" or writer.is_busy else idle_checks + 1
         if idle_checks >= _IDLE_CHECKS and folder.end(running, wanted, left == "nothing"):
             return submitted.prune(work.queued) if left == "nothing" else None

@@ -6,6 +6,7 @@ A file says that it is wanted. It outlasts a shutdown, and the agent removes it 
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -38,6 +39,7 @@ class AgentFolder:
         self.path = UserFolder.default().path / "agent" / pool / machine
         self.log = self.path / "agent.log"
         self._wanted, self._troubles = self.path / "wanted", self.path / "troubles.json"
+        self._pages_until = self.path / "pages-until"
 
     def lock(self, name: str) -> BinaryIO:
         self.path.parents[sys.platform == "linux"].mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,6 +76,20 @@ class AgentFolder:
             self._wanted.write_text(os.urandom(8).hex())
             if not is_home_chosen():
                 agent_start.add_to_logon(self.pool)
+
+    def want_for_pages(self, for_s: int) -> None:
+        """Keeps the agent for that long, to show and rerun the jobs that have ended."""
+        with self.changing():
+            self._pages_until.write_text(str(max(time.time() + for_s, self._pages_end())))
+        self.want()
+
+    def serves_pages(self) -> bool:
+        return time.time() < self._pages_end()
+
+    def _pages_end(self) -> float:
+        with suppress(OSError, ValueError):
+            return float(self._pages_until.read_text())
+        return 0
 
     def last_wanted(self) -> str | None:
         """Changes with each submission. None if the agent has no work."""

@@ -113,6 +113,12 @@ def _with_columns(
     return replace(statement, items=items)
 
 
+def fetch(session: "Session", cluster: int) -> str:
+    """The cluster's description as it was packed. Empty if none was kept."""
+    body = session.get("/api/description", {"cluster": cluster}, _TIMEOUT_S)
+    return msgspec.json.decode(body, type=str)
+
+
 class Stored:
     """A cluster's kept description, which is fetched when it is first needed."""
 
@@ -123,10 +129,7 @@ class Stored:
 
     @cached_property
     def _unpacked(self) -> "tuple[Kept, set[str]] | None":
-        packed = self._packed
-        if packed is None:
-            body = self.session.get("/api/description", {"cluster": self._cluster}, _TIMEOUT_S)
-            packed = msgspec.json.decode(body, type=str)
+        packed = fetch(self.session, self._cluster) if self._packed is None else self._packed
         return unpack(packed) if packed else None
 
     def read(self) -> "Kept | None":

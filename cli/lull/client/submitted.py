@@ -7,7 +7,7 @@ each submission leaves a record here, under a cluster number that is reserved be
 import hashlib
 import os
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +18,8 @@ from msgspec.structs import astuple, replace
 
 from lull.client.agent_folder import AgentFolder
 from lull_events.host.files import write_private
-from lull_events.model import ids, requests, workflows
+from lull_events.model import agents, ids, requests, workflows
+from lull_events.model.job_files import Paths
 from lull_events.model.workflows import Chore
 from lull_formats import classad
 from lull_formats.errors import InputError
@@ -30,7 +31,7 @@ _PLACES = frozenset(
     {"err", "outputdirectory", "preserverelativepaths", "transferoutput", "transferoutputremaps"}
     | {"transferout", "transfererr", *map(str.lower, _OF_A_WORKFLOW)}
 )
-_ON_ITS_WAY_S = 86_400  # a newer record may be of a cluster that is yet to reach the queue
+_KEPT_S = agents.KEPT_DAYS * 86_400  # so that the pages of ended jobs can still show their files
 
 
 class _Edit(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     umask: int
     digests: frozenset[str] = frozenset()  # of a workflow's parts, which may hold secrets
     edits: list[_Edit] = []  # that were asked for here. The pool may have refused some
+    description_digest: str = ""
 
     def _versions(self, proc: int) -> list[dict[str, str]]:
         """The job's ad as it was submitted, and after each edit, with names in lower case."""
@@ -56,12 +58,20 @@ class Record(Struct, frozen=True, omit_defaults=True):
         return proc < self.ads.count and classad.string_in(self.ads.cell("UserLog", proc)) == path
 
     def has_destination(self, proc: int, to: Destination) -> bool:
-        """Whether each part of it was chosen here."""
+        return self._was_chosen(proc, to, lambda row: Destination.of(classad.LazyAd(row)))
+
+    def has_paths(self, proc: int, paths: Paths) -> bool:
+        return self._was_chosen(proc, paths, Paths.of)
+
+    def _was_chosen(
+        self, proc: int, given: Struct, read: Callable[[dict[str, str]], Struct]
+    ) -> bool:
+        """Whether each part of what is given was chosen here."""
         chosen = []
         for row in self._versions(proc) if proc < self.ads.count else ():
             with suppress(InputError):
-                chosen.append(astuple(Destination.of(classad.LazyAd(row))))
-        return all(any(one[i] == part for one in chosen) for i, part in enumerate(astuple(to)))
+                chosen.append(astuple(read(row)))
+        return all(any(one[i] == part for one in chosen) for i, part in enumerate(astuple(given)))
 
     def as_submitted(self, chore: Chore) -> Chore | None:
         """The chore with the paths that were chosen here. None if it is not this workflow's."""
@@ -72,10 +82,10 @@ class Record(Struct, frozen=True, omit_defaults=True):
             return replace(chore, ad=ad, environment={}) if self.digests else None
         parts: list[object] = [chore.environment, (chore.macros.get("JOB"), chore.recipe)]
         parts += [] if chore.description is None else [chore.description]
-        return replace(chore, ad=ad) if self.digests.issuperset(map(_digest, parts)) else None
+        return replace(chore, ad=ad) if self.digests.issuperset(map(digest_of, parts)) else None
 
 
-def _digest(part: object) -> str:
+def digest_of(part: object) -> str:
     return hashlib.sha256(msgspec.json.encode(part, order="sorted")).hexdigest()[:32]
 
 
@@ -84,7 +94,7 @@ def _digests(request: requests.Submit) -> frozenset[str]:
         return frozenset()
     environment = request.environments.row(0) if request.environments else {}
     nodes = zip(plan.graph.names, plan.recipes, strict=True)
-    return frozenset(map(_digest, (environment, *nodes, *plan.descriptions.values())))
+    return frozenset(map(digest_of, (environment, *nodes, *plan.descriptions.values())))
 
 
 class Submitted:
@@ -96,7 +106,8 @@ class Submitted:
         with self._agent.changing():
             if umask is None:
                 os.umask(umask := os.umask(0o077))
-            record = Record(request.ads.respelt(["UserLog"]), umask, _digests(request))
+            ads, description = request.ads.respelt(["UserLog"]), digest_of(request.description)
+            record = Record(ads, umask, _digests(request), description_digest=description)
             write_private(self._folder / str(cluster), msgspec.json.encode(record))
 
     def add_edit(self, targets: Iterable[str], attributes: dict[str, str]) -> None:
@@ -134,11 +145,11 @@ class Submitted:
         return record if record and record.has_destination(proc, to) else None
 
     def prune(self, queued: Container[int]) -> None:
-        """Deletes the other clusters' records. No event of theirs may still wait for its log."""
+        """Deletes the other clusters' old records. No event of theirs may wait for its log."""
         with suppress(OSError):
             for file in self._folder.iterdir():
                 is_queued = file.name.isdecimal() and int(file.name) in queued
-                if not is_queued and file.stat().st_mtime < time.time() - _ON_ITS_WAY_S:
+                if not is_queued and file.stat().st_mtime < time.time() - _KEPT_S:
                     file.unlink()
 
 

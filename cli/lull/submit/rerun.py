@@ -1,7 +1,7 @@
 """Submits a cluster's jobs again, from the description that was kept with it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +13,32 @@ from lull.submit import software, submission
 from lull.submit.cluster import Cluster
 from lull_events.model import workflows
 from lull_formats.errors import InputError, LullError, excerpt
+from lull_formats.slotless import SUBMIT_HOST
 from lull_formats.software import DIGEST
-from lull_formats.submit import Description, Options
+from lull_formats.submit import Description, Options, Submission, Submitter
+from lull_formats.submit.kept import Kept
+from lull_formats.table import Table
 
 _NAME = re.compile(r"\+?\w[\w.]*", re.ASCII)
+_PLATFORM = re.compile(r'\b(?:Arch|OpSys) *== *"(\w+)"')
+_NO_SHELL = "A page has no such shell, so rerun them there."
+
+
+class WrongMachine(LullError):
+    """The jobs may be rerun as they were from another machine."""
+
+
+class _NoEnvironment(Mapping[str, str]):
+    """It has no variables, and refuses `getenv`, which goes through them."""
+
+    def __getitem__(self, name: str) -> str:
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        raise LullError(f"with getenv, the jobs take variables from your shell. {_NO_SHELL}")
+
+    def __len__(self) -> int:
+        return 0
 
 
 class Rerun(NamedTuple):
@@ -28,9 +50,41 @@ def rerun(session: Session, number: int, only_failed: bool, changes: Mapping[str
     for name in changes:
         if not _NAME.fullmatch(name):
             raise InputError(f"{excerpt(name)} is not a submit command", "Write NAME=VALUE.")
-    jobs = _jobs_of(session, number)
-    _check_repeatable(session, jobs[0])
-    if not (kept := Stored(session, number).read()):
+    jobs, kept = _kept(Stored(session, number), number)
+    chosen = _chosen(session, jobs, only_failed)
+    description = _description(kept, chosen, changes, submission.here())
+    return _submit(session, description, description.expand(cluster=1), chosen)
+
+
+def rerun_unattended(
+    session: Session, number: int, changes: Mapping[str, str], packed: str
+) -> Rerun:
+    """Reruns the failures away from the user's shell. Refuses jobs that might then differ."""
+    jobs, kept = _kept(Stored(session, number, packed), number)
+    chosen, ads = _chosen(session, jobs, only_failed=True), jobs[0]._cluster.ads
+    if taken := sorted({*kept.read, *kept.inherited}):
+        raise LullError(f"the jobs take {', '.join(taken)} from your shell. {_NO_SHELL}")
+    if ads.has(DIGEST):
+        raise LullError(f"the jobs' software is built with your shell's settings. {_NO_SHELL}")
+    if ads.has(SUBMIT_HOST):
+        raise LullError("the jobs run on the machine that submits them, so rerun them there.")
+    here = submission.here()._replace(environ=_NoEnvironment())
+    description = _description(kept, chosen, changes, here)
+    checked = description.expand(cluster=1)
+    if _platform(checked.ads, 0) != _platform(ads, chosen[0].proc):
+        raise WrongMachine("the jobs would ask for another kind of machine than before")
+    return _submit(session, description, checked, chosen)
+
+
+def _platform(ads: Table, proc: int) -> set[str]:
+    """The job's demands for an architecture or a system, which default to its submitter's."""
+    return set(_PLATFORM.findall(ads.cell("Requirements", proc) or ""))
+
+
+def _kept(stored: Stored, number: int) -> tuple[list[Job], Kept]:
+    jobs = _jobs_of(stored.session, number)
+    _check_repeatable(stored.session, jobs[0])
+    if not (kept := stored.read()):
         raise LullError(
             f"no description was kept for cluster {number}, as for jobs from an earlier version "
             "of Lull, from 'lull run' or from an Executor. Submit them again as you did before."
@@ -40,11 +94,20 @@ def rerun(session: Session, number: int, only_failed: bool, changes: Mapping[str
             f"cluster {number} was submitted from {kept.folder}, which is not here. "
             "Run this on a machine that has that folder."
         )
-    chosen = _chosen(session, jobs, only_failed)
+    return jobs, kept
+
+
+def _description(
+    kept: Kept, chosen: list[Job], changes: Mapping[str, str], here: Submitter
+) -> Description:
     options = Options(commands=changes, repeated=kept.only(job.proc for job in chosen))
-    submitter = submission.here()._replace(folder=Path(kept.folder))
-    description = Description("", kept.file, submitter, options)
-    checked = description.expand(cluster=1)
+    return Description("", kept.file, here._replace(folder=Path(kept.folder)), options)
+
+
+def _submit(
+    session: Session, description: Description, checked: Submission, chosen: list[Job]
+) -> Rerun:
+    number = chosen[0].cluster
     session.warn(checked.warnings)
     known: software.Known = {}
     cluster = submission.submit(session, description, checked, known=known)

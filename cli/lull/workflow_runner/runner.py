@@ -12,7 +12,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
-from importlib import import_module
 from typing import BinaryIO, NoReturn
 
 import msgspec
@@ -20,7 +19,7 @@ import msgspec
 from lull.client.session import Session
 from lull.client.user_folder import NoPool, UserFolder
 from lull.submit import dag_files
-from lull.workflow_runner import nodes
+from lull.workflow_runner import nodes, startup
 from lull_events.model import requests, workflows
 from lull_events.model.access import Token
 from lull_events.model.requests import ChoreDone
@@ -30,7 +29,6 @@ from lull_formats import classad
 from lull_formats.dag.recipes import Recipe, script_words
 from lull_formats.errors import LullError
 from lull_workers.base.clock import steady_ms
-from lull_workers.core.home_work import IMPOSED
 from lull_workers.submit_host import hosts
 
 if sys.platform == "win32":
@@ -46,12 +44,6 @@ _FAILED = {
     "rescue": "its rescue file could not be written, so this run's nodes will run again",
     "retire": "its old rescue files could not be retired, so give -force next time",
 }
-# Loaded first, since the user may not be able to read Python's files.
-_NEEDED_LATER = (
-    *("charset_normalizer", "difflib", "hashlib", "platformdirs", "shlex", "ssl"),
-    *(f"encodings.{name}" for name in ("cp1252", "idna", "latin_1", "utf_8_sig", "utf_16")),
-    "lull_events.store.web",
-)
 
 
 class _OwnSession(Session):
@@ -192,39 +184,12 @@ def _log_file(chore: Chore) -> str:
     return classad.string_in(chore.ad.get("Out"))
 
 
-def _prepare_supervised(account: str) -> dict[str, str]:
-    """Under a supervisor, gives TMPDIR to the user and returns the desktop's variables."""
-    if sys.platform == "win32" or IMPOSED not in os.environ:
-        return {}
-    import pwd
-
-    with suppress(KeyError):  # an unknown account is reported later
-        entry = pwd.getpwnam(account)
-        os.chmod(temporary := os.environ["TMPDIR"], 0o700)
-        os.chown(temporary, entry.pw_uid, entry.pw_gid)
-        os.chmod(os.path.dirname(temporary), 0o711)
-    names = (*os.environ[IMPOSED].split(), "TMPDIR", "TMP", "TEMP")
-    return {name: os.environ[name] for name in names}
-
-
 def main(pool: str, account: str | None = None) -> NoReturn:
-    # Commands in submit files inherit the standard streams, so the worker's are moved away.
-    messages, results = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.chdir("/")
-    imposed = {} if account is None else _prepare_supervised(account)
-    if account is not None:
-        from lull_workers.system.posix.accounts import become
-
-        for name in _NEEDED_LATER:
-            import_module(name)
-        try:
-            become(account)
-        except LookupError as error:
-            sys.exit(f"no workflow of {account} can run here: {error}")
-        os.dup2(nothing, 2)  # the worker's log is not the user's to write
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
+    messages, results = startup.take_streams()
+    try:
+        imposed = {} if account is None else startup.take_account(account)
+    except LookupError as error:
+        sys.exit(f"no workflow of {account} can run here: {error}")
     os.environ.clear()  # the workflow's environment replaces it
     runner = WorkflowRunner(pool, results, imposed)
     signal.signal(signal.SIGTERM, runner.exit)

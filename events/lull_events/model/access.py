@@ -13,6 +13,7 @@ from lull_formats.errors import InputError, excerpt
 Role = Literal["user", "admin", "desktop", "viewer", "server", "invitation"]
 
 ANY_FILESYSTEM = "*"
+LONGEST_PASS_S = 2 * 3600  # for which a link may let a page act
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
 # Resets all but the passwords, since managed machines may have fetched others for this user.
 _RESET = ("resetkeys", "resetchannels", "-@all", "clearselectors")
@@ -99,7 +100,8 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
     if principal.role in ("user", "admin"):
         rules.append(f"(+hgetall %R~{keys.job_log_troubles(principal.name)})")
         own = agents.name_of(principal.name, "*")
-        rules += (f"(+xread +xdel ~{keys.home(own)})", f"(+brpop ~{keys.chores(own)})")
+        rules.append(f"(+xread +xdel ~{keys.home(own)})")
+        rules.append(f"(+brpop ~{keys.chores(own)} ~{keys.home_calls(own)})")
     if principal.role == "admin":
         rules.append(f"(+xread +xrange %R~{keys.LOG})")
         rules.append(f"(+hgetall %R~{keys.EXACT_SAMPLES})")
@@ -115,7 +117,8 @@ def acl_rules(principal: Principal, filesystem: str = "") -> list[str]:
         rules.append(f"(+set +pexpire ~{keys.delivery_claim(filesystem, '*')})")
         rules.append(f"(+xadd %W~{keys.home_progress(filesystem)})")
         rules.append(f"(+hset +hdel +expire ~{keys.job_log_troubles('*')})")
-        rules.append(f"(+brpop ~{keys.home_wanted(filesystem)} ~{keys.chores(principal.name)})")
+        for_any_home = f"~{keys.home_wanted(filesystem)} ~{keys.home_calls(filesystem)}"
+        rules.append(f"(+brpop {for_any_home} ~{keys.chores(principal.name)})")
     return rules
 
 

@@ -118,6 +118,11 @@ def home_wanted(filesystem: str) -> str:
     return f"lull:home:{filesystem}:wanted"
 
 
+def home_calls(filesystem: str) -> str:
+    """A list of calls from users' pages, for any desktop on that file system. It expires soon."""
+    return f"lull:home:{filesystem}:calls"
+
+
 def chores(desktop: str) -> str:
     """A list of workflows' chores for that desktop. It holds environments, so it expires soon."""
     return f"lull:chores:{desktop}"

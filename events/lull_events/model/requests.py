@@ -30,6 +30,7 @@ DRAIN_REASON = "drained on request"
 Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]
 ChoreId = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}(\.[a-z0-9]{1,12}){1,3}\Z")]
+SecretId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 Targets = Annotated[list[Target], Meta(min_length=1)]
 ObservedMasks = Annotated[list[Seen], Meta(max_length=10_000)]
 Sender = Literal["user", "admin", "member", "desktop", "invitation", "home"]
@@ -109,7 +110,14 @@ class OpenTunnel(Message, frozen=True, tag="open-tunnel"):
 
     job: JobId
     attempt: Count
-    tunnel: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    tunnel: SecretId
+
+
+class CallHome(Message, frozen=True, tag="call-home"):
+    """Have a machine with the user's files call the web service, where a page waits for it."""
+
+    filesystem: Name
+    call: SecretId
 
 
 class SetShare(Message, frozen=True, tag="set-share"):
@@ -563,6 +571,7 @@ Request: TypeAlias = (
     | AtHome
     | ChoreDone
     | OpenTunnel
+    | CallHome
     | GetAttribute
     | WriteToLog
 )

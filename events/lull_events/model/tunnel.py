@@ -1,7 +1,7 @@
 """What a job's user and its desktop say to each other through a tunnel.
 
 A tunnel is two WebSockets, which the web service joins without reading or storing what passes.
-The desktop begins with a `State`, and the user answers with a `Follow` or a `Run`.
+The desktop begins with a `State`, and the user answers with a `Follow`, a `Run` or a `Look`.
 """
 
 from typing import Annotated, Literal, TypeAlias
@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
+from lull_events.model.job_files import Seen
 from lull_formats.tail import Position
 
 MOST_PER_JOB = 8  # each costs the desktop a process that is outside the job's limits
@@ -36,6 +37,10 @@ class Followed(Struct, frozen=True):
 class Follow(Struct, frozen=True, tag="follow"):
     files: Annotated[list[Followed], Meta(max_length=100)]
     until_the_end: bool  # of the attempt, and not only as far as the files go now
+
+
+class Look(Struct, frozen=True, tag="look"):
+    """Asks for one `Seen`. A job's page sends it again and again, through the same tunnel."""
 
 
 class Size(Struct, frozen=True, tag="size"):
@@ -74,7 +79,9 @@ class Failed(Struct, frozen=True, tag="failed"):
     reason: str
 
 
-Message: TypeAlias = State | Follow | Size | Run | Input | Taken | Output | Done | Failed
+Message: TypeAlias = (
+    State | Follow | Look | Seen | Size | Run | Input | Taken | Output | Done | Failed
+)
 
 encode = msgspec.msgpack.encode
 decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from lull_events.model import facts, keys
 from lull_events.model.access import Principal, Token
 from lull_events.model.facts import JobsSubmitted, Logged, WorkflowBegan
+from lull_events.model.home_calls import HomeCall
 from lull_events.model.measures import Sample
 from lull_events.model.records import JobRecord
 from lull_events.model.workflows import HomeMessage
@@ -68,7 +69,7 @@ class Batch(Struct):
     samples: dict[str, Sample] = field(default_factory=dict)
     exact_samples: dict[str, Sample] = field(default_factory=dict)  # that members may not read
     stderr: dict[tuple[str, int], str] = field(default_factory=dict)  # by job and attempt
-    home_messages: list[tuple[str, HomeMessage]] = field(default_factory=list)  # with their keys
+    home_messages: list[tuple[str, HomeMessage | HomeCall]] = field(default_factory=list)  # by key
 
 
 class _ScriptArgument(Struct):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from lull_events.model import facts, ids, requests
+from lull_events.model import facts, home_calls, ids, requests
 from lull_events.model.access import Principal
 from lull_events.model.answers import Report
 from lull_events.model.facts import Fact, Logged
@@ -140,7 +140,8 @@ class Scheduler:
     def take_output(self) -> tuple[Batch, list[tuple[str, Order]]]:
         """Returns the batch to commit with its orders, and begins the next batch."""
         homes = self._engine.homes
-        self._batch.home_messages, homes.outgoing = homes.outgoing, []
+        self._batch.home_messages += homes.outgoing
+        homes.outgoing = []
         self._batch.samples, self._batch.exact_samples = self._samples.take()
         batch, self._batch = self._batch, Batch(self.state.position)
         return batch, self._dispatcher.take_orders()
@@ -171,6 +172,12 @@ class Scheduler:
                 return Answer(request.key, True, self.state.position)
             if isinstance(request, requests.OpenTunnel):
                 self._dispatcher.send_once(*running_jobs.tunnel_order(self.state, sender, request))
+                return Answer(request.key, True, self.state.position)
+            if isinstance(request, requests.CallHome):
+                key = home_calls.key_for(sender.name, request.filesystem)
+                self._batch.home_messages.append(
+                    (key, home_calls.HomeCall(request.call, sender.name))
+                )
                 return Answer(request.key, True, self.state.position)
             if isinstance(request, requests.GetAttribute):
                 text = running_jobs.attribute(self.state, sender.name, request)

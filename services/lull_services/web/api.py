@@ -10,7 +10,7 @@ from lull_formats.pbs.usage import DIMENSIONS, Query
 from lull_services.projections import accounting, pinning
 from lull_services.projections.history import read_description, read_history
 from lull_services.storage.sqlite import reading
-from lull_services.web import sign_in
+from lull_services.web import passes, sign_in
 from lull_services.web.accounts import as_seen_by
 from lull_services.web.calls import Call, as_json
 
@@ -27,12 +27,12 @@ def history(call: Call) -> Response:
 
 def description(call: Call) -> Response:
     """What was kept of a cluster's submit description, for its user. Empty if nothing was."""
-    caller, cluster = call.connection.token.principal, call.number("cluster") or 0
+    cluster = call.number("cluster") or 0
     views.catch_up(call.connection, keys.HISTORY_VIEW)
     if not (found := read_description(call.site.folder.history, cluster)):
         return as_json("")
     owner, packed = found
-    if caller.role not in ("user", "admin") or caller.name != owner:
+    if not call.is_user(owner):
         raise HTTPException(403, f"Only {owner} may read the items of cluster {cluster}.\n")
     return as_json(packed)
 
@@ -73,7 +73,12 @@ def _check_administrator(call: Call) -> None:
 
 def links(call: Call) -> Response:
     is_public = call.site.folder.settings().public_utilisation
-    return as_json({"ticket": sign_in.ticket_for(call.given, call.site.disk), "public": is_public})
+    ticket, the_pass = sign_in.ticket_for(call.given, call.site.disk), None
+    if (for_s := call.number("act_s")) is not None:
+        if not (sign_in.has_token(call.request) and call.is_user(call.given.principal.name)):
+            raise HTTPException(403, "Only a user's own token gets a link that can act.\n")
+        the_pass = passes.issue(ticket, for_s, call.site.disk)
+    return as_json({"ticket": ticket, "pass": the_pass, "public": is_public})
 
 
 def signed_in(call: Call) -> Response:

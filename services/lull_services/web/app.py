@@ -14,7 +14,9 @@ from starlette.staticfiles import StaticFiles
 from lull_formats.errors import LullError
 from lull_services.web import (
     accounts,
+    acting,
     api,
+    arrival,
     cluster,
     files,
     job,
@@ -25,7 +27,6 @@ from lull_services.web import (
     pages,
     pinning,
     sign_in,
-    tunnels,
     workflow,
 )
 from lull_services.web.calls import Site, route
@@ -45,7 +46,7 @@ def create_app(site: Site) -> Starlette:
     # An open overview fetches the map of all desktops again at each refresh.
     compression = [Middleware(GZipMiddleware, compresslevel=1)]
     return Starlette(
-        routes=[*routes, *files.routes(site), tunnels.route(site), *public_routes],
+        routes=[*routes, *files.routes(site), *acting.routes(site), *public_routes],
         middleware=compression,
         exception_handlers=handlers,
     )
@@ -65,9 +66,12 @@ def _sign_out(site: Site, request: Request) -> Response:
 
 def _refusal(site: Site, request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    if "text/html" not in request.headers.get("Accept", ""):
+    if not arrival.is_browsing(request):
         return PlainTextResponse(error.detail, error.status_code, error.headers)
     status, is_public = error.status_code, site.folder.settings().public_utilisation
-    return pages.render(
+    response = pages.render(
         site, request, "error.html", status, message=error.detail, is_public=is_public
     )
+    if status == 401:
+        arrival.remember(response, request, site.cookie)
+    return arrival.completed(response, request, site.cookie, bool(site.authority))

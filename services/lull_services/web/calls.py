@@ -7,18 +7,20 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
-from lull_events.model import keys
+from lull_events.model import keys, requests
 from lull_events.model.access import Token
+from lull_events.store import feed
 from lull_events.store.connection import Connection, NotAllowed
 from lull_formats.errors import InputError, LullError
 from lull_services.storage.folder import ServerFolder
-from lull_services.web import sign_in
+from lull_services.web import arrival, passes, sign_in
 from lull_services.web.disk import Disk
 
 _Result = TypeVar("_Result")
+_STATUSES = {"invalid": 400, "forbidden": 403, "not_found": 404, "wrong_state": 409}
 
 
 class Site(NamedTuple):
@@ -64,6 +66,28 @@ class Call(NamedTuple):
     def has_scheduler(self) -> bool:
         return self.connection.has_subscriber(keys.SCHEDULER_CHANNEL)
 
+    def is_user(self, name: str) -> bool:
+        """Whether the caller is that user. No other administrator is."""
+        return self.given.principal in (("user", name), ("admin", name))
+
+    def is_home(self, filesystem: str) -> bool:
+        """Whether the caller is a home of that file system. Only a home may read its stream."""
+        try:
+            self.connection.read_stream(keys.home(filesystem), "$", 1)
+        except NotAllowed:
+            return False
+        return True
+
+    def ask(self, request: requests.Request) -> feed.Answer:
+        """Puts the request into the caller's inbox, and returns the answer."""
+        return feed.ask(self.connection, request, lambda _: None)[0]
+
+    def demand(self, request: requests.Request) -> feed.Answer:
+        """Like `ask`, but raises for a refusal."""
+        if not (answer := self.ask(request)).ok:
+            raise HTTPException(_STATUSES[answer.problem or "invalid"], f"{answer.message}\n")
+        return answer
+
 
 def authenticated(
     site: Site, request: Request, respond: Callable[[Call], _Result], with_tickets: bool
@@ -75,6 +99,21 @@ def authenticated(
     given = sign_in.credentials(request, site.cookie, site.disk)
     if not (given and (with_tickets or sign_in.has_token(request))):
         raise HTTPException(401, "A token is needed. 'lull web' prints a link that signs in.\n")
+    return _as_caller(site, request, given, respond)
+
+
+def with_pass(site: Site, request: Request, respond: Callable[[Call], _Result]) -> _Result:
+    """Like `authenticated`, for what acts or reads output. No ticket or cookie counts here."""
+    return _as_caller(site, request, passes.check(request, site.disk)[0], respond)
+
+
+def demand_with_pass(site: Site, request: Request, demanded: requests.Request) -> None:
+    with_pass(site, request, lambda call: call.demand(demanded))
+
+
+def _as_caller(
+    site: Site, request: Request, given: sign_in.Credentials, respond: Callable[[Call], _Result]
+) -> _Result:
     token = Token(site.pool, site.redis_host, site.redis_port, *given[:2], site.authority)
     try:
         with Connection(token) as connection:
@@ -94,20 +133,12 @@ def route(
     site: Site, path: str, respond: Callable[[Call], Response], with_tickets: bool = True
 ) -> Route:
     def signing_in(call: Call) -> Response:
-        response, asked = respond(call), call.request.query_params
-        if isinstance(response, HTMLResponse) and asked.keys() & sign_in.IN_ADDRESS:
-            # No redirection, so that a client without cookies gets the page too.
-            response.set_cookie(
-                site.cookie,
-                sign_in.cookie_for(call.given, call.request, site.cookie, site.disk),
-                sign_in.COOKIE_S,
-                httponly=True,
-                secure=bool(site.authority),
-            )
-        return response
+        arrival.note(call.request, call.given, site.cookie, site.disk)
+        return arrival.to_wanted_page(call.request, site.cookie) or respond(call)
 
     def endpoint(request: Request) -> Response:
-        return authenticated(site, request, signing_in, with_tickets)
+        response = authenticated(site, request, signing_in, with_tickets)
+        return arrival.completed(response, request, site.cookie, bool(site.authority))
 
     return Route(path, endpoint)
 

@@ -14,7 +14,7 @@ from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.model.workflows import FILE
 from lull_services.projections import history, history_index, history_search, job_kinds
 from lull_services.projections.history_search import Search
-from lull_services.web import pages, pool_snapshot
+from lull_services.web import controls, pages, pool_snapshot
 from lull_services.web.calls import Call
 from lull_services.web.jobs import Listed, history_at
 
@@ -67,6 +67,12 @@ def cluster_page(call: Call) -> Response:
         more_causes=more,
         spreads=spreads,
         requested_mb=_requested_mb(cluster),
+        actions=controls.of_cluster(
+            call.given.principal,
+            cluster,
+            [job for job, _ in queued],
+            [cause.example.record for cause in causes],
+        ),
         refresh_s=pages.refresh_s(began_s),
     )
 

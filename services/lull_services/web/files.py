@@ -17,7 +17,6 @@ from starlette.routing import Route
 from lull_events.model import ids, keys
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.store import views
-from lull_events.store.connection import NotAllowed
 from lull_formats import software
 from lull_formats.errors import InputError
 from lull_formats.transfer import plans
@@ -81,16 +80,6 @@ def _is_its_desktop(call: Call, job: JobRecord) -> bool:
     )
 
 
-def _is_its_home(call: Call, cluster: ClusterRecord, job: JobRecord) -> bool:
-    """Whether the caller is the job's home. Only a home may read its stream."""
-    domain = cluster.string("FileSystemDomain", job.proc)
-    try:
-        call.connection.read_stream(keys.home(domain), "$", 1)
-    except NotAllowed:
-        return False
-    return True
-
-
 def _download(store: FileStore, user: str, name: str) -> Response:
     try:
         file = os.fdopen(store.disk.open_file(store.name, user, name), "rb", buffering=0)
@@ -117,12 +106,11 @@ def _input(call: Call) -> Response:
 
 def _output(call: Call) -> Response:
     (cluster, job), attempt = _job(call), call.request.path_params["attempt"]
-    principal = call.connection.token.principal
     if job.saved and job.saved.attempt.number == attempt and _is_its_desktop(call, job):
         return _download(_store(call.site), cluster.owner, output_name(job.id, attempt))
-    is_theirs = principal.role in ("user", "admin") and principal.name == cluster.owner
+    is_theirs = call.is_user(cluster.owner)
     waits = job.undelivered and job.undelivered.attempt.number == attempt
-    if not (waits and (is_theirs or _is_its_home(call, cluster, job))):
+    if not (waits and (is_theirs or call.is_home(cluster.string("FileSystemDomain", job.proc)))):
         raise HTTPException(404, _NOT_YOURS)
     return _download(_store(call.site), cluster.owner, output_name(job.id, attempt))
 

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from lull_formats import zones
-from lull_services.web import sign_in, wording
+from lull_services.web import controls, sign_in, wording
 from lull_services.web.calls import Call, Site
 
 NAVIGATION = {
@@ -47,6 +47,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= wording.FILTERS
 _TEMPLATES.globals |= {
     "navigation": NAVIGATION,
+    "acting": controls,
     "labels": wording.LABELS,
     # It is in the static files' addresses, so no browser pairs an old file with a new page.
     "edition": zlib.crc32(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))),

@@ -41,7 +41,7 @@ def credentials(request: Request, cookie: str, disk: Disk) -> Credentials | None
         name, _, secret = token.rpartition(":")
         return Credentials(principal, secret) if (principal := Principal.parse(name)) else None
     ticket = request.query_params.get("ticket") or _listed(request, cookie)[0]
-    return _valid(ticket, disk)
+    return of_ticket(ticket, disk)
 
 
 def has_token(request: Request) -> bool:
@@ -82,10 +82,10 @@ def _listed(request: Request, cookie: str) -> list[str]:
 
 
 def _all_valid(request: Request, cookie: str, disk: Disk) -> list[Credentials]:
-    return [found for ticket in _listed(request, cookie) if (found := _valid(ticket, disk))]
+    return [found for ticket in _listed(request, cookie) if (found := of_ticket(ticket, disk))]
 
 
-def _valid(ticket: str, disk: Disk) -> Credentials | None:
+def of_ticket(ticket: str, disk: Disk) -> Credentials | None:
     name, _, text = ticket.rpartition(":")
     try:
         sealed = bytes.fromhex(text)

@@ -4,7 +4,7 @@ The user calls first, and then has the scheduler tell the desktop. Nothing that 
 """
 
 from contextlib import suppress
-from typing import cast
+from typing import Protocol, cast
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
@@ -18,10 +18,19 @@ from lull_events.model import ids, keys, tunnel
 from lull_events.store import views
 from lull_services.web.calls import Call, Site, authenticated
 
-_GONE = (WebSocketDisconnect, RuntimeError)  # the latter for a socket that is closed already
+GONE = (WebSocketDisconnect, RuntimeError)  # the latter for a socket that is closed already
 _FULL = f"the job has {tunnel.MOST_PER_JOB} shells and followers already. Close one of them."
 
-_Ends = list[WebSocket]  # the user's, and then the desktop's
+_Key = tuple[str, int, str]  # the job, its attempt, and the tunnel
+
+
+class End(Protocol):
+    async def send_bytes(self, data: bytes) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+_Ends = list[End]  # the user's, and then the desktop's
 
 
 class _Owned(msgspec.Struct):
@@ -37,7 +46,7 @@ def _is_desktop(call: Call) -> bool:
         raise HTTPException(404, "the job is not running. See 'lull q'.")
     cluster = msgspec.json.decode(stored, type=_Owned)
     role, name = call.connection.token.principal
-    if not (role == "desktop" or (role in ("user", "admin") and name == cluster.owner)):
+    if not (role == "desktop" or call.is_user(cluster.owner)):
         raise HTTPException(403, f"only its user, {cluster.owner}, may look into job {job.id}.")
     if not (job.attempt and job.attempt.number == call.request.path_params["attempt"]):
         raise HTTPException(409, f"job {job.id} has just stopped. See 'lull q'.")
@@ -46,10 +55,10 @@ def _is_desktop(call: Call) -> bool:
     return role == "desktop"
 
 
-class _Relay:
+class Relay:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._tunnels: dict[tuple[str, int, str], _Ends] = {}
+        self._tunnels: dict[_Key, _Ends] = {}
 
     async def serve(self, socket: WebSocket) -> None:
         asked = socket.path_params
@@ -58,40 +67,41 @@ class _Relay:
             is_desktop = await run_in_threadpool(
                 authenticated, self._site, cast(Request, socket), _is_desktop, False
             )
-            ends = self._waiting(key) if is_desktop else self._new(key)
+            ends = self._join(key, socket) if is_desktop else self.open(key, socket)
         except HTTPException as error:
             refusal = PlainTextResponse(error.detail, error.status_code)
             return await socket.send_denial_response(refusal)
-        ends.append(socket)
         try:
-            with suppress(*_GONE):
+            with suppress(*GONE):
                 await socket.accept()
                 await _forward(socket, ends)
         finally:
-            if not is_desktop:
-                del self._tunnels[key]
-            for end in ends:
-                with suppress(*_GONE):
-                    await end.close()
+            if self._tunnels.get(key) is ends:
+                await self.close(key)
 
-    def _new(self, key: tuple[str, int, str]) -> _Ends:
+    def open(self, key: _Key, user: End) -> _Ends:
         if key in self._tunnels:
             raise HTTPException(409, "that tunnel is in use.")
         if sum(other[:2] == key[:2] for other in self._tunnels) >= tunnel.MOST_PER_JOB:
             raise HTTPException(429, _FULL)
-        return self._tunnels.setdefault(key, [])
+        return self._tunnels.setdefault(key, [user])
 
-    def _waiting(self, key: tuple[str, int, str]) -> _Ends:
+    def _join(self, key: _Key, desktop: End) -> _Ends:
         if len(ends := self._tunnels.get(key, [])) != 1:
             raise HTTPException(404, "nobody waits at that tunnel.")
+        ends.append(desktop)
         return ends
+
+    async def close(self, key: _Key) -> None:
+        for end in self._tunnels.pop(key, []):
+            with suppress(*GONE):
+                await end.close()
+
+    def route(self) -> WebSocketRoute:
+        return WebSocketRoute(tunnel.path("{job}", "{attempt:int}", "{tunnel}"), self.serve)
 
 
 async def _forward(source: WebSocket, ends: _Ends) -> None:
     while (data := (await source.receive()).get("bytes")) is not None:
         for other in (end for end in ends if end is not source):
             await other.send_bytes(data)
-
-
-def route(site: Site) -> WebSocketRoute:
-    return WebSocketRoute(tunnel.path("{job}", "{attempt:int}", "{tunnel}"), _Relay(site).serve)

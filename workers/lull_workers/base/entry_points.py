@@ -14,6 +14,11 @@ def command_for(module: str, *words: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *words]
 
 
+def module_of(command: list[str]) -> str:
+    """The module that a command from `command_for` runs."""
+    return command[command.index("-m") + 1]
+
+
 def helper_command(helper: Helper, task: str) -> list[str]:
     """A helper's command. Debian's package keeps old releases, so there it is the caller's own."""
     python, *rest = command_for("lull_workers.helper", helper, task)

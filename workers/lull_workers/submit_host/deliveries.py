@@ -22,7 +22,7 @@ from lull_workers.base.clock import steady_ms
 from lull_workers.base.entry_points import helper_command
 from lull_workers.base.protocol import TransferResult
 from lull_workers.core.home_work import Work
-from lull_workers.submit_host.hosts import Host, Process
+from lull_workers.submit_host.hosts import Host, exchange
 
 AT_ONCE_PER_USER = 4
 LEASE_MS = 15_000
@@ -56,7 +56,7 @@ def _run_transfer_helper(
         if not (renew() and (process := host.start(work, asked_ms + LEASE_MS * 2 // 3))):
             raise Postponed("the desktop's owner is using it")
         with ThreadPoolExecutor(1) as thread:
-            answer = thread.submit(_exchange, process, msgspec.json.encode((*request, account)))
+            answer = thread.submit(exchange, process, msgspec.json.encode((*request, account)))
             while not wait([answer], LEASE_MS / 5000).done:
                 asked_ms = steady_ms()
                 if renew():
@@ -64,13 +64,6 @@ def _run_transfer_helper(
     if isinstance(process.wait(), requests.Stopped):
         raise Postponed("the desktop's owner has come")
     return answer.result()
-
-
-def _exchange(process: Process, given: bytes) -> bytes:
-    with suppress(OSError), process.stdin as pipe:
-        pipe.write(given)
-    with process.stdout as pipe:
-        return pipe.read()
 
 
 def delete(files: list[str], account: str | None, host: Host) -> None:

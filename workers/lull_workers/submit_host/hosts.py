@@ -2,13 +2,16 @@
 
 import signal
 import subprocess
+from contextlib import suppress
 from typing import IO, Protocol
 
 from lull_events.model import requests
+from lull_events.model.home_calls import Question
 from lull_events.model.workflows import OWN, Chore
 from lull_workers.core.home_work import Work
 
 RUNNER = "lull.workflow_runner.runner"
+READER, RERUNNER = "lull_workers.submit_host.file_reader", "lull.rerun_helper"
 # The exit codes with which Windows ends a console's programs, at Ctrl-C and at a logoff.
 INTERRUPTED = 0xC000013A
 ENDED_BY_WINDOWS = (INTERRUPTED, 0x40010004)
@@ -32,6 +35,14 @@ class Process(Protocol):
         """Ends a supervised process, which may be frozen and so cannot be asked."""
 
     def wait(self) -> requests.Outcome: ...
+
+
+def exchange(process: Process, given: bytes) -> bytes:
+    """Gives the process its whole input, and returns its whole output."""
+    with suppress(OSError), process.stdin as pipe:
+        pipe.write(given)
+    with process.stdout as pipe:
+        return pipe.read()
 
 
 class Plain:
@@ -73,9 +84,17 @@ class Host:
         """The chore as it is to be done here. Raises LullError or OSError if it may not be."""
         return chore
 
+    def admitted_question(self, question: Question) -> Question:
+        """Like `admitted`, for what a page asks."""
+        return question
+
     def note_done(self, done: requests.ChoreDone) -> None:
         """Sees a runner's result before the pool does. LullError or OSError fails the chore."""
 
     def start(self, work: Work, lease_ms: int) -> Process | None:
         """Starts the work, or returns None if this machine takes none now. Raises OSError."""
+        return Plain(work.argv)
+
+    def start_at_once(self, work: Work) -> Process | None:
+        """Starts work that is too slight for the owner to notice, also while they are there."""
         return Plain(work.argv)

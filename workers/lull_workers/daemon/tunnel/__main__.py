@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lull_events.model import tunnel
-from lull_events.model.tunnel import Done, Failed, Follow, Run
+from lull_events.model.tunnel import Done, Failed, Follow, Look, Run
 from lull_events.store.connection import Connection
 from lull_events.store.tunnel import Closed, Tunnel
 from lull_formats.errors import LullError
@@ -28,6 +28,8 @@ def _answer(user: Tunnel, attempt: WatchedAttempt) -> Done | Failed:
         return Failed("it has ended, or an older release of Lull has started it")
     if isinstance(request, Follow):
         return following.follow(user, attempt, files, request)
+    if isinstance(request, Look):
+        return following.show_to_page(user, attempt, files)
     if not isinstance(request, Run):
         raise Closed
     if sys.platform != "linux":

@@ -1,20 +1,19 @@
 """Sends what is new in a job's files. They are opened and read with the job's rights."""
 
-import errno
 import os
-import stat
 import sys
 from typing import BinaryIO
 
-from lull_events.model.tunnel import Done, Failed, Follow, Followed, Output
+from lull_events.model.job_files import Paths
+from lull_events.model.tunnel import STATE_EVERY_S, Done, Failed, Follow, Followed, Look, Output
 from lull_events.store.tunnel import Tunnel
 from lull_formats import tail
 from lull_workers.daemon.tunnel.watched_attempt import WatchedAttempt
 from lull_workers.supervisor.journal import JobFiles
 from lull_workers.system import accounts
+from lull_workers.transfer import file_ends
 
 _POLL_S = 0.25
-_CAREFULLY = sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 
 
 class _FollowedFile:
@@ -41,12 +40,10 @@ class _FollowedFile:
                 self._file = None
 
     def _reopen(self) -> None:
-        if not stat.S_ISREG(os.stat(self.path).st_mode):  # merely opening a device can have effects
-            raise OSError(errno.EINVAL, "It is not a plain file")
-        opened = os.open(self.path, os.O_RDONLY | _CAREFULLY)
+        opened = tail.open_plain(self.path)
         if self._file:
             self._file.close()
-        self._file = os.fdopen(opened, "rb", buffering=0)
+        self._file = opened
 
 
 def follow(user: Tunnel, attempt: WatchedAttempt, job: JobFiles, request: Follow) -> Done | Failed:
@@ -63,3 +60,19 @@ def follow(user: Tunnel, attempt: WatchedAttempt, job: JobFiles, request: Follow
         if attempt.has_ended or not request.until_the_end:
             return Done()
         user.receive(_POLL_S)
+
+
+def show_to_page(user: Tunnel, attempt: WatchedAttempt, job: JobFiles) -> Done | Failed:
+    """Answers the first `Look`, and each further one for as long as the attempt lasts."""
+    is_asked = True
+    while not attempt.has_ended:
+        if is_asked:
+            try:
+                with accounts.acting_for_job(job.account):
+                    seen = file_ends.read(Paths(job.folder, job.stdout, job.stderr))
+            except (OSError, LookupError) as error:
+                return Failed(f"its desktop cannot read as its user: {error}")
+            user.send(seen)
+        is_asked = isinstance(user.receive(STATE_EVERY_S), Look)
+        attempt.report()
+    return Done()
