@@ -119,7 +119,7 @@ def test_the_last_page_of_the_history_leads_no_further(busy, tmp_path):
 
 
 def filled_from(old, folder):
-    base.write(folder / base.NAME, PoolState(), [], {History.name: old})
+    base.write(folder / base.NAME, PoolState(), {History.name: old})
     (database := sqlite3.connect(":memory:")).executescript(History.schema)
     with base.Base.opened(folder) as opened:
         History(old).fill(database, opened, folder)
