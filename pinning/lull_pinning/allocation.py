@@ -10,19 +10,28 @@ from lull_pinning.topology import Core, Topology
 
 def task_count(topology: Topology, step: Step, nodes: int) -> int:
     """Without -n there is a task on each node, or with -c as many as its usable CPUs hold."""
-    room = _usable(step, topology.cores) // step.cpus_per_task
+    if step.tasks_per_node:
+        return step.tasks or nodes * step.tasks_per_node
+    room = usable_cpus(step, topology.cores) // step.cpus_per_task
     return step.tasks or nodes * (max(room, 1) if step.fills else 1)
 
 
 def task_nodes(topology: Topology, step: Step, tasks: int, nodes: int) -> list[int]:
     """The node of each task. There are no more nodes than tasks."""
-    usable = _usable(step, topology.cores)
+    usable = usable_cpus(step, topology.cores)
     room = usable // step.cpus_per_task
     if tasks > room * nodes:
+        count = "--ntasks-per-node" if step.tasks_per_node and not step.tasks else "-n"
+        has, advice = f"{usable} usable CPUs", [f"Lower {count} or -c"]
+        advice += ["add nodes"] * (count == "-n")
+        if usable < len(topology.cpus):
+            cause = step.one_thread or f"--threads-per-core={step.threads_per_core}"
+            has = f"{len(topology.cpus)} CPUs, of which {cause} leaves {has}"
+            advice.append(f"leave out {cause}")
         raise Refusal(
             "too-many-cpus",
-            f"a node has {usable} usable CPUs, so with -c {step.cpus_per_task} there is room for "
-            f"{room * nodes} of the {tasks} tasks. Lower -n or -c, or add nodes.",
+            f"a node has {has}, so with -c {step.cpus_per_task} there is room for "
+            f"{room * nodes} of the {tasks} tasks. {', or '.join(advice)}.",
         )
     if plane := step.distribution.plane:
         counts = _plane_counts(tasks, nodes, plane, room)
@@ -71,7 +80,7 @@ def step_cores(topology: Topology, step: Step, tasks: int) -> list[Core]:
     batch = {"block": total, "fcyclic": 1, "cyclic": _divide_up(needed, tasks)}
     order = _in_batches(topology, batch[step.distribution.sockets])
     # Where some cores have fewer threads than others, more of them are needed.
-    while _usable(step, order[:needed]) < tasks * step.cpus_per_task:
+    while usable_cpus(step, order[:needed]) < tasks * step.cpus_per_task:
         needed += 1
     return sorted(order[:needed])
 
@@ -89,7 +98,7 @@ def _in_batches(topology: Topology, batch: int) -> list[Core]:
     return order
 
 
-def _usable(step: Step, cores: list[Core]) -> int:
+def usable_cpus(step: Step, cores: list[Core]) -> int:
     return sum(step.usable(len(core)) for core in cores)
 
 

@@ -30,6 +30,8 @@ def job_step(job_flags: str) -> Step:
     step.check()
     if (step.nodes or 1) > 1:
         raise PinningError("a job runs on one machine, so --nodes can only be 1.")
+    if step.least_nodes > 1:
+        raise PinningError("a job runs on one machine, so ntasks cannot exceed ntasks_per_node.")
     listed = len(step.binding.entries) if isinstance(step.binding, Explicit) else 0
     if max((step.tasks or 1) * step.cpus_per_task, listed) > MAX_CPUS:
         raise PinningError(f"no machine has more than {MAX_CPUS} CPUs. Ask for fewer.")

@@ -3,7 +3,13 @@
 from typing import Literal
 
 Reason = Literal[
-    "too-many-threads", "tasks-over-threads", "too-many-cpus", "outside-step", "needs-whole-node"
+    "too-many-threads",
+    "tasks-over-threads",
+    "too-many-cpus",
+    "outside-step",
+    "needs-whole-node",
+    "too-few-tasks",
+    "too-many-nodes",
 ]
 
 
@@ -18,9 +24,9 @@ class NotModelled(PinningError):
 class Refusal(PinningError):
     """The flags are understood, and srun would not start the step."""
 
-    def __init__(self, reason: Reason, cause: str) -> None:
-        super().__init__(f"srun would refuse this: {cause}")
-        self.reason = reason
+    def __init__(self, reason: Reason, cause: str, by: str = "srun") -> None:
+        super().__init__(f"{by} would refuse this: {cause}")
+        self.reason, self.cause = reason, cause
 
 
 def printable(text: str) -> str:

@@ -62,6 +62,6 @@ def _cases(line: str) -> Iterator[tuple[str, ...]]:
     if stray := re.search(r"[{}|]", "".join(parts[::2])):
         raise PinningError(f"'{stray[0]}' is not part of a whole choice. Write one as {{a|b}}.")
     for choice in product(*(part.split("|") for part in parts)):
-        case = command_line.read(command_line.shell_words("".join(choice))).flags
+        case = command_line.read_line("".join(choice)).flags
         flags.check_spelling(case)
         yield tuple(case)

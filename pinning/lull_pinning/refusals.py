@@ -11,7 +11,12 @@ _KINDS: dict[str, tuple[Reason, ...]] = {
     "binding outside": ("outside-step",),
     "cpu.bind": ("outside-step", "needs-whole-node"),
     "more processors requested|nodes are busy": ("too-many-cpus",),
-    "node configuration is not available": ("too-many-cpus", "too-many-threads"),
+    "only allocated [0-9]+ nodes": ("too-many-nodes",),
+    "too few processes": ("too-few-tasks",),
+    "node configuration is not available|can not be satisfied": (
+        "too-many-cpus",
+        "too-many-threads",
+    ),
     "tasks.per.core.{0,60}threads.per.core": ("tasks-over-threads",),
     "more threads per core": ("too-many-threads",),
     "tasks.per.core|threads.per.core|mutually exclusive": (),

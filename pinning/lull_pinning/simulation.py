@@ -8,7 +8,7 @@ from functools import cached_property
 from lull_pinning import flags
 from lull_pinning.allocation import step_cores, task_count, task_nodes
 from lull_pinning.binding import bind
-from lull_pinning.errors import PinningError, Refusal, quoted
+from lull_pinning.errors import NotModelled, PinningError, Refusal, quoted
 from lull_pinning.topology import Topology
 
 
@@ -31,25 +31,38 @@ class Placement:
         return nodes
 
 
-def simulate(topology: Topology, args: Sequence[str], nodes: int = 1) -> Placement:
-    """The step runs on `nodes` such machines, unless -N among the flags says how many."""
-    if not isinstance(nodes, int) or not 1 <= nodes <= flags.MAX_COUNT:
+def simulate(topology: Topology, args: Sequence[str], nodes: int | None = None) -> Placement:
+    """The step runs on `nodes` such machines, unless -N among the flags says how many.
+
+    Without either, there is one, or as many as -n and --ntasks-per-node call for.
+    """
+    if nodes is not None and not (isinstance(nodes, int) and 1 <= nodes <= flags.MAX_COUNT):
         raise PinningError(f"nodes is a number from 1 to {flags.MAX_COUNT}, not {quoted(nodes)}.")
     step = flags.parse(args)
     step.check()
-    _check_threads(topology, step)
-    nodes = step.nodes or nodes
+    check_threads(topology, step)
+    nodes = step.nodes or nodes or step.least_nodes
     if (tasks := task_count(topology, step, nodes)) > flags.MAX_COUNT:
         raise PinningError(f"these flags start {tasks} tasks, over {flags.MAX_COUNT}. Lower -N.")
     node_of_task = task_nodes(topology, step, tasks, min(nodes, tasks))
     counts = Counter(node_of_task)
     # Nodes with as many tasks are alike. Slurm allocates on all of them before it binds on any.
     cores = {count: step_cores(topology, step, count) for count in dict.fromkeys(counts.values())}
+    if step.gpus and any(len(some) < len(topology.cores) for some in cores.values()):
+        raise NotModelled(
+            f"{step.gpus} is not modelled for a step that gets only some of a node's cores, since "
+            "Slurm prefers those near its GPUs. Leave it out to see the step without them."
+        )
     masks = {count: bind(topology, step, cores[count], count) for count in cores}
     waiting = {node: iter(masks[count]) for node, count in counts.items()}
 
     notes = list(step.notes)
-    if step.fills and not step.tasks:
+    if step.tasks_per_node and max(counts.values()) > step.tasks_per_node:
+        notes.append(
+            f"srun goes beyond --ntasks-per-node={step.tasks_per_node}, since it has {tasks} tasks "
+            f"to place on {nodes} node{'s' * (nodes > 1)}."
+        )
+    if step.fills and not (step.tasks or step.tasks_per_node):
         notes.append(f"With -c and no -n, srun starts as many tasks as fit: {tasks}.")
     if tasks < nodes:
         notes.append(f"There are fewer tasks than nodes, so the step uses {tasks} of the {nodes}.")
@@ -61,7 +74,7 @@ def simulate(topology: Topology, args: Sequence[str], nodes: int = 1) -> Placeme
     return Placement(topology, [next(waiting[node]) for node in node_of_task], node_of_task, notes)
 
 
-def _check_threads(topology: Topology, step: flags.Step) -> None:
+def check_threads(topology: Topology, step: flags.Step) -> None:
     if (threads := step.threads_per_core) and threads > topology.threads_per_core:
         raise Refusal(
             "too-many-threads",

@@ -65,7 +65,7 @@ def by_nodes(cases: Sequence[list[str]]) -> dict[int, list[list[str]]]:
     for case in cases:
         nodes = 1
         with suppress(PinningError):
-            nodes = flags.parse(case).nodes or 1
+            nodes = flags.parse(case).least_nodes
         groups.setdefault(nodes, []).append(case)
     return groups
 

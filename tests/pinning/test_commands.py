@@ -27,6 +27,18 @@ def test_json(site):
     assert json.loads(two.stdout) == {"masks": ["0x101", "0x101"], "task_nodes": [0, 1]}
 
 
+def test_a_job_script_from_a_file_from_standard_input_or_from_python(site):
+    script = "#SBATCH --exclusive -p main -n 2 -c 2\nsrun -c $SLURM_CPUS_PER_TASK ./sim\n"
+    for given in (site.write("job.sh", script), "-"):
+        found = site.run(*SIMULATE, "--json", *SMALL, "--script", given, stdin=script)
+        assert json.loads(found.stdout) == {"masks": ["0x101", "0x1010"]}
+        assert "no bearing on pinning here: -p." in found.stderr
+    assert lull.simulate_pinning("small-2x4x2", script) == [0x101, 0x1010]
+    quoted = site.run(*SIMULATE, "--json", *SMALL, "--", "srun -t 5 --ntasks-per-node 2 -c 2 ./a")
+    assert quoted.stdout == found.stdout
+    assert "has no srun" in site.run(*SIMULATE, "--script", "-", stdin="", status=1).stderr
+
+
 def test_the_drawing_with_its_note_and_warning(site):
     site.write("desk", HYBRID)
     done = site.run(*SIMULATE, "--topology", "desk", "--", "-n3", "--cpu-bind=map_cpu:0,2,2")

@@ -77,9 +77,22 @@ def test_commands_that_contradict_each_other_are_refused(tmp_path):
         submitted(tmp_path, "ntasks = 2\nntasks_per_core = 2\nthreads_per_core = 1\nqueue")
 
 
-def test_ntasks_per_node_points_to_ntasks(tmp_path):
-    with pytest.raises(InputError, match=r"line 2: ntasks_per_node: .* Use ntasks"):
-        submitted(tmp_path, "ntasks_per_node = 2\nqueue")
+@pytest.mark.parametrize(("more", "tasks"), [("", 4), ("ntasks = 3", 3)])
+def test_ntasks_per_node_gives_the_tasks_of_the_one_machine(tmp_path, more, tasks):
+    ad = submitted(tmp_path, f"ntasks_per_node = 4\ncpus_per_task = 2\n{more}\nqueue").ads.row(0)
+    assert ad["PinFlags"] == f'"--ntasks={tasks} --cpus-per-task=2"'
+    assert ad["RequestCpus"] == str(2 * tasks)
+
+
+def test_a_line_of_a_slurm_script_draws_a_warning(tmp_path):
+    found = submitted(tmp_path, "#SBATCH --ntasks=4\nqueue")
+    assert "line 2: #SBATCH lines are comments" in found.warnings[0]
+    assert not found.ads.has("PinFlags")
+
+
+def test_more_tasks_than_one_machine_may_have_are_refused(tmp_path):
+    with pytest.raises(InputError, match="ntasks cannot exceed ntasks_per_node"):
+        submitted(tmp_path, "ntasks = 8\nntasks_per_node = 4\nqueue")
 
 
 def test_a_job_with_cpus_per_task_alone_has_one_task():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from lull_pinning import command_line, refusals
 from lull_pinning.comparison import Observation, TaskMask, compare
 from lull_pinning.errors import Refusal
 from lull_pinning.presets import PRESETS, preset
@@ -49,3 +50,17 @@ def test_without_ntasks_the_tasks_and_the_kind_of_refusal_are_slurms():
         observed = Observation(seen, case.get("error", ""))
         found = compare("node", preset("small-2x4x2"), case["args"], observed, case["nodes"])
         assert found.verdict == "equal", case["args"]
+
+
+@pytest.mark.parametrize("file", ["per-node.jsonl", "passed-over.jsonl", "scripts.jsonl"])
+def test_lines_of_job_scripts_are_placed_or_refused_as_by_slurm(file):
+    for case in map(json.loads, (DATA / file).read_text().splitlines()):
+        topology = preset(case["topology"])
+        try:
+            args = case.get("args") or command_line.read_text(case["script"]).on(topology).flags
+            placement = simulate(topology, args, case.get("nodes"))
+        except Refusal as refusal:
+            assert refusal.reason in refusals.reasons(case.get("error", "")), case
+        else:
+            found = [*map(hex, placement.masks)], placement.task_nodes
+            assert found == (case.get("masks"), case.get("task_nodes")), case

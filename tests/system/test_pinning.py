@@ -168,6 +168,12 @@ def test_the_ci_job_passes_on_slurm(login_node):
     assert len(ElementTree.parse(login_node.folder / "pinning.xml").findall(".//testcase")) == 7
 
 
+def test_slurm_pins_a_line_of_a_job_script_as_simulated(login_node):
+    lines = "--ntasks-per-node={1|2} -p main -t 5 --mem=0 {|-c 1} --cpu-bind=threads"
+    found = verify(login_node, "--slurm", "--grid", login_node.write("grid", lines), status=0)
+    assert [case["verdict"] for case in found["cases"]] == ["equal"] * 4
+
+
 def test_slurm_refuses_as_simulated_and_a_short_stray_is_caught(login_node):
     grid = login_node.write("grid", f"-n 2 --cpu-bind={SWAPPED}\n-n 8000\n--overcommit")
     found = verify(login_node, "--slurm", "--grid", grid, "--program", STRAY, status=1)

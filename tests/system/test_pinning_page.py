@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import lull
-from tests.browser import PHONE
+from tests.browser import PHONE, assert_accessible
 from tests.system.site import Site
 from tests.waiting import wait_until
 
@@ -126,8 +126,43 @@ def test_a_late_answer_is_dropped_and_its_edit_is_kept(page):
     expect(page.get_by_role("status")).to_be_empty()
 
 
+def test_flags_typed_without_a_connection_count_once_it_is_back(page):
+    page.context.set_offline(True)
+    field(page, "ntasks").fill("3")
+    field(page, "hint").select_option("compute_bound")
+    expect(page.get_by_role("status")).to_contain_text("out of date")
+    field(page, "flags").fill("-n 4 -c 3 --cpu-bind=threads")
+    field(page, "cpus_per_task").fill("1")
+    field(page, "cpus_per_task").fill("2")
+    field(page, "nodes").fill("1")
+    page.context.set_offline(False)
+    expect(field(page, "flags")).to_have_value("-n 4 -c 2 --cpu-bind=threads -N 1")
+    expect(field(page, "ntasks")).to_have_value("4")
+    expect(page.get_by_role("status")).to_be_empty()
+
+
+def test_a_job_script_is_drawn_and_its_error_is_in_view_on_a_phone(page):
+    script = "#!/bin/bash\n#SBATCH -p main -t 10 --mem=4G\n#SBATCH --ntasks-per-node=4 -c 4\n"
+    script += "\nsrun --cpu-bind=threads ./sim"
+    field(page, "flags").fill(script)
+    expect_masks(page, "small-2x4x2", "-n 4 -c 4 --cpu-bind=threads")
+    expect(page.locator("#remarks")).to_contain_text("no bearing on pinning here: -p, -t, --mem.")
+    assert_accessible(page)
+    page.set_viewport_size(PHONE)
+    field(page, "cpu_bind").select_option("")
+    field(page, "hint").select_option("nomultithread")
+    field(page, "hint").focus()
+    expect(page.locator("#problem")).to_contain_text("of which --hint=nomultithread leaves 8")
+    expect(page.locator("#problem p")).to_be_in_viewport(ratio=1)
+    assert field(page, "flags").input_value().startswith("#!/bin/bash\n#SBATCH -p main")
+    page.goto(page.url.partition("?")[0])
+    field(page, "flags").fill("-n 99")
+    expect(page.locator("#problem p")).to_be_in_viewport(ratio=1)
+    assert_accessible(page)
+
+
 def test_remarks_masks_and_files(page, address, folder):
-    remarks = page.locator("#remarks")
+    remarks = page.locator("#question")
     for flags, remark in {
         "-n 99": "srun would refuse this",
         "--gpus=1": "'--gpus=1' is not modelled",

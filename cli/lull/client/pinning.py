@@ -1,6 +1,8 @@
 """The client's entry to lull_pinning, which is imported only when it is used."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,7 @@ import msgspec
 from lull.client.session import Session, open_session
 from lull_events.model.pinning import PinningReport
 from lull_formats.errors import InputError, LullError, Origin, did_you_mean, excerpt
-from lull_formats.text import read_text
+from lull_formats.text import decode, read_text
 
 if TYPE_CHECKING:
     from lull_pinning.command_line import Command
@@ -21,17 +23,19 @@ if TYPE_CHECKING:
 LOCAL = "local"
 POOL_PREFIX = "pool:"
 _MAX_TOPOLOGY_BYTES = 8 * 2**20
+_MAX_SCRIPT_BYTES = 2**20
 
 Source = str | os.PathLike[str] | Mapping[str, object]
 
 
-def simulate_pinning(topology: Source, args: Sequence[str], nodes: int = 1) -> list[int]:
+def simulate_pinning(topology: Source, args: Sequence[str], nodes: int | None = None) -> list[int]:
     """The CPU mask that Slurm gives each task of `srun ARGS`. Bit i is CPU i.
 
     `topology` is "local", a preset's name, "pool:DESKTOP", a file, or a dict like that of
     `lull pin topology --json`.
     """
-    return place(topology, command_of(args).flags, nodes).masks
+    machine = load(topology)
+    return place(machine, command_of(args, machine).flags, nodes).masks
 
 
 @contextmanager
@@ -45,25 +49,28 @@ def as_lull_errors() -> Iterator[None]:
         raise LullError(str(error)) from error
 
 
-def command_of(args: Sequence[str]) -> "Command":
-    """Parses srun's arguments. A single string is split as a shell would split it."""
+def command_of(args: Sequence[str], topology: "Topology | None" = None) -> "Command":
+    """Parses srun's arguments. A single string is read as by a shell, and may be a job script."""
     from lull_pinning import command_line
 
     try:
         with as_lull_errors():
-            words = command_line.shell_words(args) if isinstance(args, str) else [*map(str, args)]
-            return command_line.read(words)
+            if not isinstance(args, str):
+                return command_line.read([*map(str, args)])
+            if topology:
+                return command_line.read_text(args).on(topology)
+            return command_line.read_line(args)
     except TypeError:
         raise InputError(
             "args must be a list of srun's flags", "Give a list like ['-n', '4']."
         ) from None
 
 
-def place(topology: Source, flags: Sequence[str], nodes: int = 1) -> "Placement":
+def place(topology: "Topology", flags: Sequence[str], nodes: int | None = None) -> "Placement":
     from lull_pinning.simulation import simulate
 
     with as_lull_errors():
-        return simulate(load(topology), flags, nodes)
+        return simulate(topology, flags, nodes)
 
 
 def write(file: Path, text: str, make_folder: bool = False) -> None:
@@ -87,6 +94,16 @@ def check_job_flags(flags: str) -> None:
 
 def reports(session: Session, query: dict[str, object]) -> list[PinningReport]:
     return msgspec.json.decode(session.get("/api/pinning", query), type=list[PinningReport])
+
+
+def script_in(file: str) -> str:
+    if file == "-":
+        text = decode(sys.stdin.buffer.read(_MAX_SCRIPT_BYTES + 1), "stdin", _MAX_SCRIPT_BYTES)
+    else:
+        text = read_text(Path(file), most_bytes=_MAX_SCRIPT_BYTES)
+    if "srun" not in text and "#SBATCH" not in text:
+        raise InputError(f"{excerpt(file, 200)} has no srun and no #SBATCH", "Give a job script.")
+    return re.sub(r"\r+\n?", "\n", text)
 
 
 def _of_desktop(name: str) -> "Topology":

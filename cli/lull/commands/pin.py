@@ -48,8 +48,13 @@ def pin() -> None:
 @_topology_option
 @_svg_option
 @json_option
+@click.option(
+    "--script", metavar="FILE", help="Take the flags from a job script; '-' is standard input."
+)
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="-- SRUN_FLAGS")
-def simulate(source: str, svg: str | None, as_json: bool, flags: tuple[str, ...]) -> None:
+def simulate(
+    source: str, svg: str | None, as_json: bool, script: str | None, flags: tuple[str, ...]
+) -> None:
     """Show where srun would pin each task. The job is assumed to own whole nodes.
 
     \b
@@ -58,8 +63,15 @@ def simulate(source: str, svg: str | None, as_json: bool, flags: tuple[str, ...]
     from lull_pinning import advice, picture, srun
 
     _check_outputs(svg, as_json)
-    command = pinning.command_of(flags)
-    placement = pinning.place(source, command.flags)
+    if script is not None and flags:
+        raise click.UsageError("Give --script or flags, and not both.")
+    machine = pinning.load(source)
+    is_quoted_whole = len(flags) == 1 and len(flags[0].split()) > 1
+    given = (
+        pinning.script_in(script) if script is not None else flags[0] if is_quoted_whole else flags
+    )
+    command = pinning.command_of(given, machine)
+    placement = pinning.place(machine, command.flags)
     remarks = [f"note: {note}" for note in (*command.notes(), *placement.notes)]
     if variables := srun.acting_as_flags(os.environ):
         remarks.append(

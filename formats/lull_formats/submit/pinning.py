@@ -1,10 +1,11 @@
 """The submit commands that start several pinned tasks. They are srun's flags, by their names."""
 
+import re
 from collections.abc import Iterable, Set
 from functools import partial
 
 from lull_formats.classad import quote
-from lull_formats.errors import InputError, excerpt
+from lull_formats.errors import InputError, Origin, excerpt
 from lull_formats.submit.commands import Commands, Rule
 
 PIN_FLAGS = "PinFlags"
@@ -18,17 +19,18 @@ _PER_NODE = "ntasks_per_node"
 def pinning_rules(names: Iterable[str], macros: Set[str]) -> list[Rule]:
     """The rules for pinning. An HTCondor file may use `ntasks` and the like as its own macros."""
     given = set(names).intersection((*PINNING_COMMANDS, _PER_NODE))
-    rules: list[Rule] = [_per_node] if _PER_NODE in given - macros else []
-    given.discard(_PER_NODE)
     if "cpu_bind" in given or given - macros:
-        return [*rules, _pinning]
-    return [*rules, _only_a_macro] if "ntasks" in given else rules
+        return [partial(_pinning, (*PINNING_COMMANDS, *{_PER_NODE} - macros))]
+    return [_only_a_macro] if "ntasks" in given else []
 
 
-def _per_node(job: Commands) -> dict[str, str]:
-    if job.get(_PER_NODE, str, ""):
-        raise job.error(_PER_NODE, "a job runs on one machine", "Use ntasks.")
-    return {}
+def sbatch_warnings(text: str, file: str) -> list[str]:
+    """A warning if the file has lines from a Slurm script, which are only comments here."""
+    if not (found := re.search(r"^#SBATCH\s+-", text, re.MULTILINE)):
+        return []
+    origin = Origin(file, text.count("\n", 0, found.start()) + 1)
+    advice = "Use commands such as ntasks, cpus_per_task and request_memory."
+    return [f"{origin}: #SBATCH lines are comments in a submit file, and ask for nothing. {advice}"]
 
 
 def _only_a_macro(job: Commands) -> dict[str, str]:
@@ -44,8 +46,13 @@ def _flag(job: Commands, command: str, text: str) -> str:
     return flag
 
 
-def _pinning(job: Commands) -> dict[str, str]:
-    flags = {name: job.get(name, partial(_flag, job, name), "") for name in PINNING_COMMANDS}
+def _pinning(names: Iterable[str], job: Commands) -> dict[str, str]:
+    flags = {name: job.get(name, partial(_flag, job, name), "") for name in names}
+    if flags.get(_PER_NODE):
+        job.submitter.check_pinning(" ".join(filter(None, flags.values())))
+    # On a job's one machine it only stands in for ntasks.
+    per_node = flags.pop(_PER_NODE, "").replace("-per-node", "")
+    flags["ntasks"] = flags["ntasks"] or per_node
     if not (joined := " ".join(filter(None, flags.values()))):
         return {}
     job.submitter.check_pinning(joined)

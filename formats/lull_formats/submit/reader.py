@@ -26,7 +26,7 @@ from lull_formats.submit.joined_lines import next_line_in
 from lull_formats.submit.keeping import DATE, Keeper
 from lull_formats.submit.kept import Kept
 from lull_formats.submit.near_misses import command_meant
-from lull_formats.submit.pinning import pinning_rules
+from lull_formats.submit.pinning import pinning_rules, sbatch_warnings
 from lull_formats.submit.rows import BUILT_IN, each_job, run_rules
 from lull_formats.submit.rules import RULES, custom_rule, universe
 from lull_formats.table import MAX_ATTRIBUTES, MAX_JOBS_PER_SUBMIT, Table, TableBuilder
@@ -174,6 +174,7 @@ class Reader:
             return self.add_queue(data, Origin(file))
         if any(islice(_QUEUE_LINE.finditer(text), MAX_JOBS_PER_SUBMIT, None)):
             raise _too_many_jobs().at(Origin(file))  # now, since each takes a while to read
+        self.script.warnings += sbatch_warnings(text, file)
         queued = False
         for statement in self.script.run(text, file):
             found = _QUEUE.fullmatch(statement.text)

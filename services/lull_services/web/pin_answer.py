@@ -67,7 +67,9 @@ class Answer(NamedTuple):
         assert self.placement
         try:
             commands = flags.submit_commands(self.args, len(self.placement.masks))
-            cpu_grant.job_step(" ".join(self.args))
+            cpu_grant.job_step(
+                " ".join(f"--{n.replace('_', '-')}={v}" for n, v in commands.items())
+            )
         except PinningError as error:
             return "", str(error)
         return "\n".join(f"{name} = {value}" for name, value in commands.items()), ""
@@ -107,11 +109,11 @@ def _custom(form: Mapping[str, str]) -> Topology:
 
 
 def _of_flags(topology: Topology, text: str) -> Answer:
-    command = command_line.read(command_line.shell_words(text))
+    command = command_line.read_text(text).on(topology)
     args = command.flags
     step = flags.parse(args)
-    _bound("nodes", step.nodes or 1)
-    _bound("tasks", task_count(topology, step, step.nodes or 1))
+    _bound("nodes", step.least_nodes)
+    _bound("tasks", task_count(topology, step, step.least_nodes))
     if isinstance(step.binding, flags.Explicit):
         _bound("entries of a list", len(step.binding.entries))
     return Answer(topology, simulate(topology, args), tuple(args), notes=tuple(command.notes()))

@@ -1,16 +1,19 @@
 """The pinning page's form. The srun flags are its state, and the other controls edit them."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from lull_pinning import command_line
+from lull_pinning import command_line, shell
+from lull_pinning import flags as srun_flags
 from lull_pinning.errors import PinningError
+from lull_pinning.shell import Word
 
 CUSTOM = "custom"
-MAX_CHARACTERS = {"flags": 2000, "masks": 20_000}
+MAX_CHARACTERS = {"flags": 8000, "masks": 20_000}
 SHAPE = {
     "sockets": "Sockets",
     "domains": "Domains per socket",
@@ -45,8 +48,9 @@ _DISTRIBUTIONS = (
 CONTROLS = {
     "nodes": Control("Nodes", ("-N", "--nodes")),
     "ntasks": Control("Tasks", ("-n", "--ntasks")),
+    "ntasks_per_node": Control("Tasks per node", ("--ntasks-per-node", "--tasks-per-node")),
     "cpus_per_task": Control("CPUs per task", ("-c", "--cpus-per-task")),
-    "threads_per_core": Control("Threads used per core", ("--threads-per-core",)),
+    "threads_per_core": Control("Threads used", ("--threads-per-core",)),
     "cpu_bind": Control("Binding", ("--cpu-bind", "--cpu_bind"), _BINDINGS),
     "distribution": Control("Distribution", ("-m", "--distribution"), _DISTRIBUTIONS),
     "hint": Control("Hint", ("--hint",), _HINTS),
@@ -59,11 +63,13 @@ def read(query: Mapping[str, str]) -> dict[str, str]:
 
     A form sends both the flags and the controls. `shown` has the flags that the controls were last
     filled from, so a control that disagrees with those is one that the user has changed.
+    If they have also typed that flag anew, the flag counts.
     """
     form = {name: query.get(name, default) for name, default in _DEFAULTS.items()}
     shown = _values(query.get("shown", form["flags"]))
-    for name in CONTROLS:
-        if (value := query.get(name, shown[name]).strip()) != shown[name].strip():
+    for name, typed in _values(form["flags"]).items():
+        value = query.get(name, shown[name]).strip()
+        if value != shown[name].strip() and typed in (shown[name], ""):
             form["flags"] = _edited(form["flags"], name, value)
     return form | _values(form["flags"])
 
@@ -75,50 +81,63 @@ def address(form: Mapping[str, str]) -> str:
     return "?" + urlencode({name: form[name] for name in kept}, safe=":,")
 
 
-def _split(text: str) -> tuple[list[str], list[str]]:
-    """The flags and the program. What cannot be read stays as flags, so that no edit drops it."""
+class _Flags(NamedTuple):
+    words: list[Word]
+    end: int  # where another flag goes
+    lead: str = ""  # what the text lacks before one
+
+
+def _flags_in(text: str) -> _Flags:
+    """srun's own flags. What cannot be read counts as flags, so that no edit drops it."""
     with suppress(PinningError):
         if len(text) <= MAX_CHARACTERS["flags"]:
-            return command_line.read(command_line.shell_words(text))
-    return text.split(), []
+            paste = command_line.read_text(text)
+            if not paste.step:
+                return _Flags(
+                    [], len(text), "\nsrun" * bool(shell.read(text).comments or paste.job)
+                )
+            words = paste.step
+            if paste.before:  # there is an srun, and perhaps a program
+                words = words[: 1 + len(srun_flags.leading([word.text for word in words[1:]]))]
+            return _Flags(words[bool(paste.before) :], words[-1].stop)
+    return _Flags([Word(word[0], word.start()) for word in re.finditer(r"\S+", text)], len(text))
 
 
 class _Flag(NamedTuple):
     control: str | None
     value: str
-    words: list[str]
+    start: int
+    stop: int
 
 
-def _scan(flags: str) -> Iterator[_Flag]:
-    """Splits the flags. Unlike the simulator it accepts anything, as they may be half typed."""
-    rest = _split(flags)[0][::-1]
+def _scan(words: list[Word]) -> Iterator[_Flag]:
+    """Unlike the simulator it accepts anything, as the flags may be half typed."""
+    rest = words[::-1]
     while rest:
-        word = rest.pop()
-        name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        if word in _SPELLED and rest and not rest[-1].startswith("-"):
-            value = rest.pop()
-            yield _Flag(_SPELLED[word], value, [word, value])
+        text = (word := rest.pop()).text
+        name, _, value = text.partition("=") if text.startswith("--") else (text[:2], "", text[2:])
+        if text in _SPELLED and rest and not rest[-1].text.startswith("-"):
+            following = rest.pop()
+            yield _Flag(_SPELLED[text], following.text, word.start, following.stop)
         else:
-            yield _Flag(_SPELLED.get(name), value, [word])
+            yield _Flag(_SPELLED.get(name), value, word.start, word.stop)
 
 
-def _values(flags: str) -> dict[str, str]:
-    given = {flag.control: flag.value for flag in _scan(flags)}
+def _values(text: str) -> dict[str, str]:
+    given = {flag.control: flag.value for flag in _scan(_flags_in(text).words)}
     return {name: given.get(name, "") for name in CONTROLS}
 
 
-def _edited(flags: str, control: str, value: str) -> str:
-    """The flags with that option set where it stood, or taken out if the value is empty."""
+def _edited(text: str, control: str, value: str) -> str:
+    """The text with that option set where it stood, or taken out if the value is empty."""
     name = CONTROLS[control].spellings[0]
-    setting = [f"{name}={value}"] if name.startswith("--") else [name, value]
-    if value.startswith("-") and len(setting) == 2:
-        setting = [name + value]  # or it would read as the next flag
-    pending = setting if value else []
-    result: list[str] = []
-    for flag in _scan(flags):
-        if flag.control == control:
-            result, pending = result + pending, []
-        else:
-            result += flag.words
-    program = _split(flags)[1]
-    return shlex.join([*["srun"] * bool(program), *result, *pending, *program])
+    words = [f"{name}={value}"] if name.startswith("--") else [name, value]
+    if value.startswith("-") and len(words) == 2:
+        words = [name + value]  # or it would read as the next flag
+    setting, found = f" {shlex.join(words)}" * bool(value), _flags_in(text)
+    places = [(flag.start, flag.stop) for flag in _scan(found.words) if flag.control == control]
+    if not places:
+        return f"{text[: found.end].rstrip()}{found.lead}{setting}{text[found.end :]}".lstrip(" ")
+    for start, stop in reversed(places):
+        text = text[:start].removesuffix(" ") + setting * (start == places[0][0]) + text[stop:]
+    return text.lstrip(" ")

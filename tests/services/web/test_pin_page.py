@@ -25,6 +25,16 @@ def answer(**query):
         ({"flags": "-n --gpus=1", "ntasks": "2", "hint": "x y"}, "-n 2 --gpus=1 '--hint=x y'"),
         ({"flags": "", "ntasks": "-c"}, "-n-c"),
         ({"flags": "-n  8 '", "shown": "-n 2", "ntasks": "2"}, "-n  8 '"),
+        ({"flags": "-n 8", "shown": "-n 2", "ntasks": "3"}, "-n 8"),
+        ({"flags": "#SBATCH -n 4", "cpu_bind": "cores"}, "#SBATCH -n 4\nsrun --cpu-bind=cores"),
+        (
+            {
+                "flags": "#SBATCH -c2\nsrun -c $C \\\n -n 2 ./a -n 9 >out",
+                "ntasks": "3",
+                "nodes": "1",
+            },
+            "#SBATCH -c2\nsrun -c $C \\\n -n 3 -N 1 ./a -n 9 >out",
+        ),
         ({"flags": "-n 8", "shown": "-n 2", "ntasks": "2", "nodes": "3"}, "-n 8 -N 3"),
     ],
 )
@@ -44,7 +54,7 @@ def test_the_address_holds_the_whole_form():
         ({"flags": "-N 64 -n 2049"}, "at most 2,048 tasks"),
         ({"machine": "jureca-2x64x2", "flags": "-N 64 -c 1"}, "at most 2,048 tasks"),
         ({"flags": "--cpu-bind=map_cpu:0*8192,1"}, "at most 8,192 entries"),
-        ({"flags": "-l " * 700}, "at most 2,000 characters"),
+        ({"flags": "-l " * 2700}, "at most 8,000 characters"),
         ({"source": "masks", "masks": "1 " * 2049}, "at most 2,048 tasks"),
         ({"source": "masks", "masks": "0" * 20_001}, "at most 20,000 characters"),
         ({"machine": "huge"}, "at most 1,024 CPUs"),
@@ -116,7 +126,6 @@ def test_other_programs_are_taken(program):
         ("srun -n 2 \\ \n-c 4 ./sim", "A space follows"),
         ("srun -n 2 ./a; srun -n 4 ./b", "several srun commands"),
         ("srun -n 2 ./a : -n 4 ./b", "several parts"),
-        ("#SBATCH -c 4\nsrun -n 2 ./a", "#SBATCH lines are not read"),
         ("srun -n 2 './a -c 4", "never closed"),
     ],
 )

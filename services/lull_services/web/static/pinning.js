@@ -3,10 +3,13 @@
 
 const PAUSE_MS = 80;
 const PATIENCE_MS = 15000;
+const RETRY_MS = 2000;
 const form = document.getElementById("question");
 const indicator = document.getElementById("live");
 let latest = new AbortController();
 let lastEdited = null;
+// The controls that were changed after the flags, and are not in the flags yet.
+const changed = new Set();
 
 // A field that is right already is left alone, and so is its caret.
 function fill(fresh) {
@@ -34,6 +37,10 @@ function complain(trouble) {
 async function ask(query, editing) {
   latest.abort();
   const { signal } = (latest = new AbortController());
+  const retry = (trouble) => {
+    complain(trouble);
+    setTimeout(() => signal.aborted || ask(query, editing), RETRY_MS);
+  };
   await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   try {
     const response = await fetch(form.action + query, {
@@ -43,13 +50,14 @@ async function ask(query, editing) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (signal.aborted) return;
     if (response.status === 401) return location.reload();
-    if (!response.ok) return complain("No answer");
+    if (!response.ok) return retry("No answer");
     const fresh = page.getElementById(form.id);
     fill(fresh);
+    changed.clear();
     complain("");
     if (editing) remember(fresh.dataset.address, editing);
   } catch {
-    if (!signal.aborted) complain("Connection lost");
+    if (!signal.aborted) retry("Connection lost");
   }
 }
 
@@ -62,7 +70,12 @@ function remember(address, field) {
 }
 
 function send(field) {
-  ask(`?${new URLSearchParams(new FormData(form))}`, field);
+  const query = new URLSearchParams(new FormData(form));
+  query.delete("shown");
+  for (const { name } of form.querySelectorAll(".controls [name]")) {
+    if (!changed.has(name)) query.delete(name);
+  }
+  ask(`?${query}`, field);
 }
 
 async function copy(button) {
@@ -77,7 +90,11 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
-form.addEventListener("input", ({ target }) => send(target));
+form.addEventListener("input", ({ target }) => {
+  if (target.name === "flags") changed.clear();
+  else changed.add(target.name);
+  send(target);
+});
 form.addEventListener("click", ({ target }) => target.matches(".copy") && copy(target));
 form.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -85,6 +102,7 @@ form.addEventListener("submit", (event) => {
 });
 addEventListener("popstate", () => {
   lastEdited = null;
+  changed.clear();
   ask(location.search, null);
 });
 document.body.classList.add("scripted");
