@@ -56,8 +56,9 @@ def _show_failed(session: Session, node: NodeStatus) -> None:
         if job._record.nodes:
             return show(session, job, follow=False)
         streams: Sequence[outputs.Stream] = ("output", "error")
-        for stream in logs.tails_of(job, dict.fromkeys(streams, sys.stdout.buffer)) or ["output"]:
-            assert not isinstance(stream, bytes)
+        kept = logs.tails_of(job, dict.fromkeys(streams, sys.stdout.buffer))
+        # For a job that keeps neither, `show` says what to add.
+        for stream in [one for one in streams if one in kept] or streams[:1]:
             _heading(f"the end of the {stream} of job {name}", "--")
             logs.show(session, job, [stream], False, _LAST_BYTES)
     except LullError as error:
