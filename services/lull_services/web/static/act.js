@@ -35,7 +35,12 @@ const pass = (() => {
   // Returns the response, or throws an error whose message is for the reader.
   async function post(path) {
     const text = current();
-    const options = { method: "POST", headers: { "Lull-Pass": text }, credentials: "omit" };
+    const options = {
+      method: "POST",
+      headers: { "Lull-Pass": text },
+      credentials: "omit",
+      referrerPolicy: "origin", // under the page's own policy, a browser may hide the Origin too
+    };
     const response = await fetch(path, options).catch(() => null);
     if (response?.ok) return response;
     if (response?.status === 401) drop(text);
