@@ -112,6 +112,17 @@ def test_nothing_is_read_or_rerun_as_an_account_that_has_expired(site):
             assert status == 503 and "near: nothing can be done as ada" in text
 
 
+def test_a_desktop_that_its_owner_keeps_reads_output_but_does_no_rerun(site):
+    cluster = run_to_its_end(site, "ada", "shell = echo kept; false\noutput = kept.out")
+    with signed_in(site, "ada") as (page, _), contextlib.ExitStack() as afterwards:
+        site.near.run("lull", "owner", "pause")
+        afterwards.callback(site.near.run, "lull", "owner", "resume")
+        page.goto(f"/jobs/{cluster}.0")
+        expect(stream(page, "Output")).to_have_text("kept")
+        confirm(page, "Rerun")
+        expect_refusal(page, "near: it takes no work now")
+
+
 def test_each_member_acts_with_their_own_rights(site):
     job = f"{submit(site, 'ada', 'shell = sleep 600')}.0"
     with signed_in(site, "cy", site.laptop) as (page, the_pass):
