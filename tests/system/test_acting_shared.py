@@ -197,3 +197,23 @@ def test_a_revoked_users_pass_ends(site):
         assert post(page, "/api/pass", the_pass)[0] == 200
         site.server.run("lull", "user", "revoke", "cy")
         assert post(page, "/api/pass", the_pass)[0] == 401
+
+
+def test_a_nodes_cause_is_for_every_member_and_its_output_for_its_user(site):
+    site.write("ada", "node.sub", f"{FAILING}arguments = x\nqueue\n".replace("job.sh", "node.sh"))
+    site.write("ada", "node.sh", "#!/bin/sh\necho canary in error >&2\nexit 3\n")
+    site.write("ada", "x.dag", "JOB a node.sub\nJOB b node.sub\nSCRIPT PRE b node.sh\n")
+    number = site.near.json("submit", "x.dag", user="ada")["cluster"]
+    site.near.run("lull", "wait", number, user="ada", status=1)
+    assert site.near.run("lull", "logs", number, user="ada").stdout.count("canary in error") == 2
+    for user, machine in (("ada", site.near), ("cy", site.laptop)):
+        with signed_in(site, user, machine) as (page, _):
+            for node, title in (("a", "Error"), ("b", "Output")):
+                page.goto(f"/jobs/{number}.0")
+                page.locator("#troubled").get_by_role("link", name=node, exact=True).click()
+                expect(page.locator("#why h2")).to_contain_text("exited with 3")
+                if user == "ada":
+                    expect(stream(page, title)).to_contain_text("canary in error")
+                else:
+                    expect(page.locator("#output")).to_have_count(0)
+            assert_accessible(page)

@@ -1,5 +1,6 @@
 """Asks the scheduler why jobs wait, and explains those that have ended."""
 
+import shlex
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -29,7 +30,8 @@ def about_node(session: Session, workflow: int, name: str) -> Explanation:
     causes = found.causes or [Cause("node", str(node))]
     if len(node.tries) > 1 or any(one.job for one in node.tries):
         causes = [*causes, *(Cause("node", _try_in_words(one)) for one in node.tries)]
-    printed = Advice("See what it printed", node_status.logs_command(workflow, name))
+    option = shlex.quote(f"--node={name}")
+    printed = Advice("See what it printed", f"lull logs --both {workflow} {option}")
     advice = [printed] if node.state == "failed" else found.advice
     return replace(found, causes=causes, advice=advice)
 

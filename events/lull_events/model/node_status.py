@@ -1,7 +1,6 @@
 """A node's state and its cause, as the pages, the commands and the client all give them."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -252,10 +251,6 @@ class Nodes:
         else:
             text = f"has jobs in cluster {cluster}" + f": {doing}" * bool(doing)
         return f"{text}. {held.id} is held: {held.reason}" if held else text
-
-
-def logs_command(workflow: int, node: str) -> str:
-    return f"lull logs --both {workflow} {shlex.quote(f'--node={node}')}"
 
 
 def in_brief(job: JobRecord) -> JobRecord:

@@ -20,9 +20,14 @@ def named(call: Call) -> tuple[int, int | None]:
 
 
 def job(call: Call) -> tuple[ClusterRecord, JobRecord]:
-    """From the queue or the history. A cluster stands for its first job."""
+    """A cluster stands for its first job."""
     cluster, proc = named(call)
-    state = cluster_views.read(call.connection, [(cluster, proc := proc or 0)])
+    return find(call, cluster, proc or 0)
+
+
+def find(call: Call, cluster: int, proc: int) -> tuple[ClusterRecord, JobRecord]:
+    """From the queue or the history."""
+    state = cluster_views.read(call.connection, [(cluster, proc)])
     if record := state.job(cluster, proc):
         return state.clusters[cluster], record
     views.catch_up(call.connection, keys.HISTORY_VIEW)

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from lull_events.model import ids
 from lull_events.model.answers import Explanation
-from lull_events.model.node_status import HELD_BACK, STATES, NodeState, NodeStatus, logs_command
-from lull_services.web import nodes, pages, pool_snapshot
+from lull_events.model.node_status import HELD_BACK, STATES, NodeState, NodeStatus
+from lull_services.web import nodes, pages, pool_snapshot, targets
 from lull_services.web.calls import Call
 from lull_services.web.drawing import Box, Drawing
+from lull_services.web.jobs import Listed
 from lull_services.web.nodes import Workflow
 
 _ID = re.compile(r"([0-9]{1,12})\.0")
@@ -123,12 +125,15 @@ def node_page(call: Call) -> Response:
     index = workflow.index_of(call.request.query_params.get("name", ""))
     links = workflow.shape.links
     children = (child for join in links.below[index] for child in links.joins[join][1])
+    (node,) = workflow.statuses([index])
+    # What a node printed before it had a job is in its workflow's output.
+    printer = ids.split_id(node.tries[-1].job or f"{workflow.number}.0") if node.tries else None
     return pages.page(
         call,
         "node.html",
         number=workflow.number,
-        node=workflow.statuses([index])[0],
-        logs_command=logs_command(workflow.number, workflow.nodes.names[index]),
+        node=node,
+        job=Listed(*targets.find(call, *printer)) if printer else None,
         rules=workflow.shape.graph.rules_for(index),
         parents=_neighbours(workflow, links.parents(index)),
         children=_neighbours(workflow, children),
