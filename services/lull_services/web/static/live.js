@@ -43,7 +43,7 @@ if (document.getElementById("sign-out")) {
 
 // After Back, a browser shows what was typed last, and not what the list was made for.
 addEventListener("pageshow", (event) => {
-  if (event.persisted || performance.getEntriesByType("navigation")[0].type === "back_forward") {
+  if (event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") {
     setTimeout(() => document.querySelectorAll(FILTERS).forEach((form) => form.reset()));
   }
 });
