@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.browser import PHONE, assert_accessible, column, tab
 from tests.isolation import free_port
+from tests.screenshot import simulated_pool
 
 PUBLIC = "PUBLIC_UTILISATION = True"
 DESKTOPS = {"desk1": "NUM_CPUS = 1", "desk2": "NUM_CPUS = 1"}
@@ -120,4 +121,16 @@ def test_a_shared_pool_without_desktops_says_how_one_joins(site, browser):
             page.goto(path)
             commands = page.locator(".empty").first.locator("code")
             expect(commands).to_have_text(["lull machine add > token", "sudo lull join - < token"])
+            assert_accessible(page)
+
+
+def test_the_pages_of_a_busy_pool_pass_axe(browser):
+    """Workflows' pages, the pinning page and the public one have theirs in their own tests."""
+    paths = ("/", "/jobs", "/jobs?state=finished", "/jobs/1.0", "/clusters/1", "/machines")
+    with simulated_pool(desktops=30) as (_, link), tab(browser, link) as page:
+        assert page.goto("/").status == 401
+        assert_accessible(page)
+        page.goto(link)
+        for path in (*paths, "/machines/desk001", "/accounting", "/nowhere"):
+            assert page.goto(path).status == (404 if path == "/nowhere" else 200)
             assert_accessible(page)

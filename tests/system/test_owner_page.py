@@ -15,7 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lull.admin.owner_page.routes import last_night
-from tests.browser import PHONE
+from tests.browser import PHONE, assert_accessible
 from tests.programs import require
 from tests.system.gated import Jobs
 from tests.system.test_owner_controls import running
@@ -85,6 +85,7 @@ def test_it_shows_who_ran_but_nothing_of_their_jobs(site, page, url, monkeypatch
     page.goto(url)
     rows = page.locator("#night-1 tbody tr")
     assert [row.split() for row in rows.all_inner_texts()] == [["ada", "3.0"], [ODD_USER, "0.5"]]
+    assert_accessible(page)
     assert page.locator(".figures dd:not(.note)").all_inner_texts()[::2] == ["3.5", "1,234.0"]
     running(Jobs(site, monkeypatch), arguments="private-word")
     expect(page.locator("h1")).to_contain_text("Working")

@@ -42,7 +42,7 @@ def _outcome(job: Job) -> str:
     if job.status != "completed":
         return job.status
     if job.signal:
-        return job_status.ending(None, job.signal)
+        return f"signal {job.signal}, {job_status.signal_name(job.signal)}".removesuffix(", ")
     is_as_usual = job.succeeded == (not job.exit_code)
     note = "" if is_as_usual else ", succeeded" if job.succeeded else ", failed"
     return f"exit {job.exit_code}{note}"
