@@ -9,11 +9,10 @@ from starlette.responses import Response
 from lull_events.model import job_advice, job_status, keys, node_status, requests
 from lull_events.model.answers import Explanation
 from lull_events.model.records import JobRecord
-from lull_events.store import feed, views
+from lull_events.store import views
 from lull_services.projections import timelines
-from lull_services.projections.history import read_job
 from lull_services.storage.sqlite import reading
-from lull_services.web import pages, pool_snapshot, timeline, workflow
+from lull_services.web import pages, targets, timeline, workflow
 from lull_services.web.calls import Call, Site
 from lull_services.web.jobs import Listed
 
@@ -30,7 +29,7 @@ def job_page(call: Call) -> Response:
     if not (named := _ID.fullmatch(call.request.path_params["id"])):
         raise HTTPException(404, "A job's number looks like 12.0.\n")
     cluster, proc = int(named[1]), int(named[2])
-    job = _find(call, cluster, proc)
+    job = Listed(*targets.find(call, cluster, proc))
     views.catch_up(call.connection, keys.ACTIVITY_VIEW)
     with reading(call.site.folder.activity) as database:
         logged = timelines.read(database, cluster, proc)
@@ -52,16 +51,6 @@ def job_page(call: Call) -> Response:
     )
 
 
-def _find(call: Call, cluster: int, proc: int) -> Listed:
-    state = pool_snapshot.take(call).state
-    if record := state.job(cluster, proc):
-        return Listed(state.clusters[cluster], record)
-    views.catch_up(call.connection, keys.HISTORY_VIEW)
-    if past := read_job(call.site.folder.history, cluster, proc):
-        return Listed(*past)
-    raise HTTPException(404, f"There is no job {cluster}.{proc}, in the queue or the history.\n")
-
-
 def _why(call: Call, listed: Listed, in_full: bool) -> Explanation:
     """What `lull why` says. The scheduler is asked only where it knows more than the record."""
     cluster, job = listed.cluster, listed.record
@@ -80,7 +69,7 @@ def _ask_why(call: Call, job: JobRecord, in_full: bool) -> Explanation | None:
             _answers.pop(known, None)
     if call.is_refresh and (answered := _answers.get(question)):
         return answered[1]
-    report = feed.ask(call.connection, requests.Why(job.id), lambda _: None)[0].report
+    report = call.ask(requests.Why(job.id)).report
     why = report if isinstance(report, Explanation) and report.status == job.status else None
     kept_s = min(max((time.monotonic() - now) / _ASKING_SHARE, _KEPT_S), _LONGEST_KEPT_S)
     _answers[question] = now + kept_s, why
