@@ -89,7 +89,7 @@ def measure(desktops: int, classes: int, jobs: int, seed: int) -> tuple[float, l
     began = time.process_time()
     running = settle(scheduler)
     fill_s, refills_ms = time.process_time() - began, []
-    for tick, one in enumerate(rng.sample(running, 200), 1):
+    for tick, one in enumerate(rng.sample(running, min(len(running), 200)), 1):
         now = Now(NOW.wall_ms + tick, tick)
         ended = requests.Ended(one.job, one.attempt, requests.Exited(0))
         began = time.process_time()

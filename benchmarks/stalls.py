@@ -46,7 +46,7 @@ def many_jobs(session: Session, jobs: int) -> Iterator[Case]:
 
     items: list[str | None] = [f'"{n * 7919 % jobs}.dat"' for n in range(jobs)]
     yield from changes(session, f"{jobs:,} distinct items", [submit(jobs, Args=items)])
-    clusters = [submit(jobs // 1000) for _ in range(1000)]
+    clusters = [submit(max(jobs // 1000, 1)) for _ in range(1000)]
     yield from changes(session, f"{jobs:,} jobs in 1,000 clusters", clusters)
     cluster = submit(jobs // 10)
     scattered = [f"{cluster}.{proc}" for proc in range(0, jobs // 10, 2)]

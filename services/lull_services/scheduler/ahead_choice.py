@@ -56,10 +56,29 @@ class AheadChoice:
 
     def has_free_slot(self, queued: Claim, now_ms: int, time_is_up: TimeIsUp) -> bool:
         """Whether such jobs could start somewhere now, if they were not queued ahead."""
+        return self._are_the_last(queued) and self._matchmaker.has_room_for(
+            queued.job_class, now_ms, time_is_up
+        )
+
+    def goes_before(self, queued: Claim, other: Claim, machine: str, now_ms: int) -> bool:
+        """Whether such jobs would get the free slot there, if they were not queued ahead."""
+        if not self._are_the_last(queued):
+            return False
+        shares, has_one_user = self._matchmaker.shares(now_ms), queued[0].owner == other[0].owner
+        ours, theirs = (
+            (shares.key_of(one.submitter), jobs.negative_priority * has_one_user, jobs.cluster)
+            for one, jobs in (queued, other)
+        )
+        offer, job_class = self._matchmaker.desktops[machine].offer, queued.job_class
+        if not (ours < theirs and offer and self._matchmaker.may_start(job_class)):
+            return False
+        match = offer.match_now(job_class)
+        return bool(match and shares.allow(job_class, match.request.cpus))
+
+    def _are_the_last(self, queued: Claim) -> bool:
+        """Otherwise a like job of their cluster takes any slot that they could have."""
         others = queued.job_class.first(self._state)
-        if others and others.cluster == queued.jobs.cluster:
-            return False  # one of those would have got the slot
-        return self._matchmaker.has_room_for(queued.job_class, now_ms, time_is_up)
+        return not (others and others.cluster == queued.jobs.cluster)
 
     def may_stay(self, place: Place, queued: Claim, now_ms: int, time_is_up: TimeIsUp) -> bool:
         claims, submitter = self._claims_on(place, now_ms, time_is_up), queued.job_class.submitter

@@ -398,7 +398,8 @@ class Scheduler:
                     self._record(self._sleep.propose(now.wall_ms, time_is_up), now)
                     self._record(self._wake_choice.propose(now, time_is_up), now)
                     return False
-                self._record([matched], now)
+                if not self._ahead.takes_the_slot(matched, now.wall_ms):
+                    self._record([matched], now)
                 if time_is_up():
                     break
         return True

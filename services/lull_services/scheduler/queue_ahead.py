@@ -5,7 +5,7 @@ The jobs travel in batches. A batch is named by the log position of its fact.
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from lull_events.model import facts, ids, orders, queue_ahead, requests
@@ -30,6 +30,7 @@ class _Batch:
     age_ms: int = 0
     reason: str = ""  # why it has been recalled
     is_needed: bool = False  # so it is given up once its lease has ended
+    withheld: set[str] = field(default_factory=set)  # machines with a free slot for its jobs
 
 
 class QueueAhead(Part):
@@ -60,7 +61,10 @@ class QueueAhead(Part):
         return [facts.JobsReturned(batch.place.cluster, procs, machine, report.batch, reason)]
 
     def recall(self, cluster: int, procs: ids.Ranges) -> ids.Ranges:
-        """Recalls those of the jobs that are queued ahead, and returns them."""
+        """Recalls those of the jobs that are queued ahead, and returns the jobs to wait for.
+
+        Those include the jobs that they are queued behind, whose results may be on their way.
+        """
         batch_of = {
             proc: number
             for number, batch in self._batches.items()
@@ -70,14 +74,43 @@ class QueueAhead(Part):
         }
         touched = sorted({*batch_of.values()})
         self._recall(touched, "they are being held, removed or edited", is_needed=True)
-        return ids.ranges_of(sorted(batch_of))
+        machines = {self._batches[number].place.machine for number in touched}
+        there = (job for name in machines for job in self._matchmaker.desktops[name].attempts)
+        running = (proc for number, proc in map(ids.split_id, there) if number == cluster)
+        return ids.ranges_of(sorted({*batch_of, *(p for p in running if ids.contains(procs, p))}))
+
+    def takes_the_slot(self, matched: Fact, now_ms: int) -> bool:
+        """Whether queued jobs have a better claim than the job that was just proposed.
+
+        They are then recalled, and the machine gets no job until they are back.
+        """
+        proposed = self._matchmaker.proposed
+        if not (self._batches and proposed and isinstance(matched, facts.JobMatched)):
+            return False
+        for number, batch in self._batches.items():
+            lacks_slots = len(batch.withheld) < len(batch.procs)
+            if not (batch.claim and lacks_slots):
+                continue
+            if self._choice.goes_before(batch.claim, Claim(*proposed), matched.machine, now_ms):
+                self._recall([number], "a slot is free for them", is_needed=True)
+                batch.withheld.add(matched.machine)
+                self._withhold()
+                return True
+        return False
+
+    def _withhold(self) -> None:
+        self._matchmaker.withhold({name for one in self._batches.values() for name in one.withheld})
+
+    def _end(self, number: int) -> None:
+        if self._batches.pop(number).withheld:
+            self._withhold()
 
     def follow(self, step: Step, now: Now) -> None:
         match fact := step.logged.fact:
             case facts.JobMatched(batch=number) if number:
                 self._batches[number].procs.remove(ids.split_id(fact.job)[1])
                 if not self._batches[number].procs:
-                    del self._batches[number]
+                    self._end(number)
             case facts.JobCompleted(exit_code=0):
                 place = Place(fact.machine, ids.split_id(fact.job)[0])
                 self._run_ms.setdefault(place, []).append(fact.usage.wall_ms)
@@ -85,7 +118,8 @@ class QueueAhead(Part):
                 batch = _Batch(Place(machine, cluster), set(ids.members(procs)))
                 self._batches[step.logged.position] = batch
             case facts.JobsReturned():
-                self._resting.add(self._batches.pop(fact.batch).place)
+                self._resting.add(self._batches[fact.batch].place)
+                self._end(fact.batch)
             case facts.AboutMachine(machine):
                 there = [n for n, batch in self._batches.items() if batch.place.machine == machine]
                 is_gone = isinstance(fact, facts.MachineGone)

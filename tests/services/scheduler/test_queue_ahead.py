@@ -120,6 +120,32 @@ def test_jobs_go_to_a_free_desktop_only_once_they_are_returned(pool):
 
 
 @pytest.mark.parametrize(
+    ("user", "attributes"), [("ada", {}), ("ada", {"JobPrio": "-1"}), ("bob", {})]
+)
+def test_a_worse_claim_does_not_take_a_free_slot_from_them(pool, user, attributes):
+    pool.send("admin:root", requests.SetShare("user", "bob", Share(factor=1e9)))
+    pool.submit(8)
+    finish(pool, "1.0")
+    pool.submit(20, user=user, **attributes)
+    assert pool.join("other", Cpus="7") == [("1.7", "other")]
+    assert len(sent(pool, orders.Recall)) == 1
+    give_back(pool)
+    assert [job for job, _ in pool.matches] == ["1.2", "1.3", "1.4", "1.5", "1.6", "2.0"]
+
+
+def test_a_slot_waits_for_them_only_if_it_suits_them_and_they_need_it(pool):
+    pool.submit(5, Requirements="TARGET.Odd =!= true")
+    finish(pool, "1.0")
+    assert list(pool.state.ahead) == ["1.2", "1.3"]
+    pool.submit(20)
+    assert pool.join("odd", Odd="true") == [("2.0", "odd")]
+    started = [pool.join(name) for name in "abcd"]
+    assert started == [[("1.4", "a")], [], [], [("2.1", "d")]]
+    hand_on(pool, "1.1", "1.2"), hand_on(pool, "1.2", "1.3")  # before the recall has arrived
+    assert pool.running("b") + pool.running("c") == ["2.2", "2.3"]
+
+
+@pytest.mark.parametrize(
     ("sender", "happening"),
     [
         ("user:bob", requests.Submit(jobs())),
@@ -171,12 +197,12 @@ def test_a_user_above_a_new_ceiling_gets_no_more():
 def test_a_job_that_starts_just_before_a_hold_is_stopped_like_any_other(queued):
     assert ask(queued, requests.Hold(["1"], key="k")) == []
     (recall,) = sent(queued, orders.Recall)
-    assert [order.job for order in sent(queued, orders.StopJob)] == ["1.1"]
     hand_on(queued, "1.1", "1.2")
-    assert [(order.job, order.attempt) for order in sent(queued, orders.StopJob)] == [("1.2", 1)]
+    assert queued.state.job(1, 1) is None  # it had succeeded, and is not run again
     queued.send("desktop:desk", Started("1.2", 1), Returned(recall.batch))
-    assert [answer.jobs for _, answer in queued.batch.answers if answer.key == "k"] == [99]
-    assert queued.state.tallies()[1]["held"] == 99
+    assert [(order.job, order.attempt) for order in sent(queued, orders.StopJob)] == [("1.2", 1)]
+    assert [answer.jobs for _, answer in queued.batch.answers if answer.key == "k"] == [98]
+    assert queued.state.tallies()[1]["held"] == 98
     assert (queued.state.job(1, 2).starts, queued.state.job(1, 3).attempts) == (1, 0)
 
 

@@ -67,7 +67,8 @@ class Matchmaker(Part):
         self._offer_index = OfferIndex()
         self._order: FairOrder | None = None
         self._order_key: object = None
-        self._proposed: tuple[JobClass, JobRange] | None = None
+        self.proposed: tuple[JobClass, JobRange] | None = None  # whose the last match was
+        self._withheld: Set[str] = frozenset()
         self._to_renew: deque[str] = deque()
         self._pool_cpus = 0
         self._searches: dict[JobClass, Search] = {}
@@ -113,6 +114,10 @@ class Matchmaker(Part):
         search = self._search_of(job_class, now_ms)
         if search.overtaken < _NEVER_AGAIN:
             search.overtaken, self._order = _NEVER_AGAIN, None
+
+    def withhold(self, machines: Set[str]) -> None:
+        """Starts no job on those machines, until the next call."""
+        self._withheld, self._order = machines, None
 
     def may_start(self, job_class: JobClass) -> bool:
         if job_class.owner in self.start_delays.by_user or self.limits.is_pool_full:
@@ -348,7 +353,7 @@ class Matchmaker(Part):
 
     def _next_match(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         self.waiting.refill()
-        proposed, self._proposed = self._proposed, None
+        proposed, self.proposed = self.proposed, None
         if self.waiting.classes:
             while len(self._changed) > _OFFERS_AT_ONCE:  # a whole pool's, if no job has waited
                 self._renew([self._changed.pop() for _ in range(_OFFERS_AT_ONCE)], now_ms)
@@ -374,7 +379,7 @@ class Matchmaker(Part):
         if not jobs.is_waiting(self._state):
             self._order = None
             return self._next_match(now_ms, time_is_up)
-        self._proposed = (job_class, jobs)
+        self.proposed = (job_class, jobs)
         number = max(jobs.attempts, self._state.last_attempt) + 1
         place = (offer.machine.name, offer.slot)
         amounts = (request.cpus, request.memory_mb, request.disk_kb)
@@ -495,4 +500,6 @@ class Matchmaker(Part):
     def _unavailable_to(self, jobs: JobRange) -> dict[str, Resources]:
         """The resources on each desktop that these jobs may not use."""
         kept_off = self.avoided.by_cluster.get(jobs.cluster)
+        if self._withheld:
+            kept_off = {*(kept_off or ()), *self._withheld}
         return self.reserved | dict.fromkeys(kept_off, _EVERYTHING) if kept_off else self.reserved

@@ -105,6 +105,11 @@ class Shares:
             return ()
         return tuple(usage.sort_key(quota) for _, usage, quota in self._levels(path))
 
+    def key_of(self, submitter: Submitter) -> tuple[bool, GroupKey, UserKey]:
+        """The lowest goes first."""
+        group_key = self.group_key(self.path(submitter.group))
+        return submitter.is_nice, group_key, self.user_key(submitter.owner)
+
     def after(self, moved: Mapping[Submitter, int]) -> "Shares":
         """The shares if each of these held so many more CPUs."""
         users, groups = dict(self._state.users), dict(self._state.groups)
