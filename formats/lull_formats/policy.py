@@ -55,7 +55,7 @@ MACHINE_ROOTS = (
     "preempt",
     "want_suspend",
     "ownerpaused",
-    "hasfatdrive",
+    "fatdrives",
     "memoryislow",
     "is_owner",
     "inallowedhours",
@@ -104,7 +104,7 @@ def closed_by(machine: Ad, now_s: int) -> Closure | None:
     """What keeps every job from running, whatever the policy says."""
     if classad.lookup("ownerpaused", machine) is True:
         return "owner pause"
-    if "hasfatdrive" in machine:
+    if "fatdrives" in machine:
         return "fat drive"
     if "inownerhours" in machine and classad.lookup("inownerhours", machine, None, now_s) is False:
         return "owner hours"

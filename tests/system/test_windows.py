@@ -97,7 +97,7 @@ from lull_workers.owner.sampler import Sampler
 from lull_workers.system.windows.api import kernel32
 def is_seen(*allowed):
     settings = DesktopSettings({}, (), False, allowed_fat_drives=allowed)
-    return Sampler(pathlib.Path(), pathlib.Path()).sample(settings, None).has_fat_drive
+    return Sampler(pathlib.Path(), pathlib.Path()).sample(settings, None).fat_drives or None
 kernel32.GetLogicalDrives = lambda: 1 << 2 | 1 << 25  # without its mount manager, Wine lists none
 print(is_seen())
 real = win32api.GetVolumeInformation
@@ -434,7 +434,7 @@ def test_the_calls_that_put_it_to_sleep_are_accepted(office):
 
 
 def test_a_drive_without_access_lists_is_noticed_unless_it_is_allowed(office):
-    assert office.desktop.run("-c", FAT_DRIVE).stdout.split() == ["False", "True", "False"]
+    assert office.desktop.run("-c", FAT_DRIVE).stdout.split() == ["None", "Z:", "None"]
 
 
 def test_a_process_that_cannot_be_suspended_does_not_pass_for_frozen(office):

@@ -105,7 +105,7 @@ def dynamic_values(idle_s: int, sample: Sample, now_s: int) -> dict[str, Scalar]
         "MemoryIsLow": sample.memory_is_low,
         "ClockMin": local.tm_hour * 60 + local.tm_min,
         "ClockDay": (local.tm_wday + 1) % 7,
-        **({"HasFatDrive": True} if sample.has_fat_drive else {}),
+        **({"FatDrives": sample.fat_drives} if sample.fat_drives else {}),
     }
 
 

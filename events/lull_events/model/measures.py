@@ -110,7 +110,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     unseen: Annotated[str, Meta(max_length=500)] = ""  # why the owner is undetectable
     heard_ms: Count = 0  # set by the scheduler, in the view alone
     memory_is_low: bool = False
-    has_fat_drive: bool = False  # on Windows, and not among ALLOWED_FAT_DRIVES
+    fat_drives: Annotated[str, Meta(max_length=100)] = ""  # on Windows, besides ALLOWED_FAT_DRIVES
     no_orders: Annotated[str, Meta(max_length=500)] = ""  # why its worker cannot receive any
     # What each attempt has used so far, by job and attempt number.
     attempts: Annotated[tuple[tuple[str, Count, Usage], ...], Meta(max_length=10_000)] = ()

@@ -375,7 +375,7 @@ def test_an_administrators_typos_are_warned_of(pool):
 
 
 def test_a_desktop_with_a_fat_drive_gets_no_job(pool):
-    pool.sample = Sample(has_fat_drive=True)
+    pool.sample = Sample(fat_drives="E:")
     pool.join("a")
     pool.submit()
     assert texts(pool, "1.0") == [

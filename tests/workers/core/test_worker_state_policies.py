@@ -189,11 +189,11 @@ def test_the_owners_pause_overrides_any_policy(scenario):
 def test_a_fat_drive_freezes_jobs_and_evicts_them_if_it_stays(scenario):
     state = scenario("use POLICY : Dedicated")
     assert state.starts()
-    assert state.wait(has_fat_drive=True).frozen == [True]
+    assert state.wait(fat_drives="E:").frozen == [True]
     assert (state.reason(), state.starts()) == ("fat drive", False)
-    assert "FAT drive" in explain.why_no_jobs(state.state, state.now)
-    assert state.wait(590, has_fat_drive=False).frozen == [False]
-    assert not state.wait(has_fat_drive=True).wait(590).told(Stop)
+    assert explain.why_no_jobs(state.state, state.now).endswith("writing to (E:)")
+    assert state.wait(590, fat_drives="").frozen == [False]
+    assert not state.wait(fat_drives="E:").wait(590).told(Stop)
     [stop] = state.wait(20).told(Stop)
     assert (stop.grace_ms, stop.thaw) == (0, False)
 

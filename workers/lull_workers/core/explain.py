@@ -125,7 +125,7 @@ def _outlook(state: WorkerState, attempt: Attempt, now: Now) -> str:
 def why_no_jobs(state: WorkerState, now: Now) -> str | None:
     machine = state.machine(1, None, now)
     if closed := policy.closed_by(machine, now.wall_s):
-        return _FROZEN_BY[closed]
+        return _FROZEN_BY[closed] + f" ({state.sample.fat_drives})" * (closed == "fat drive")
     if policy.barred_by(machine, now.wall_s) == "low memory":
         return "memory is low"
     if not policy.kept_for_owner(machine, now.wall_s):

@@ -116,4 +116,4 @@ class MachineState:
         """The part of a sample that the scheduler's decisions depend on."""
         load = round((sample.load - sample.jobs_load) / _LOAD_STEP) if self._reads_load else 0
         signs = (sample.on_battery, sample.owner_program, sample.paused, sample.unseen)
-        return load, signs, sample.memory_is_low, sample.has_fat_drive, sample.owners_gpus
+        return load, signs, sample.memory_is_low, sample.fat_drives, sample.owners_gpus

@@ -1,5 +1,7 @@
 """Here every mount has an owner and a mode, whatever its file system."""
 
+from collections.abc import Container
 
-def fat_drives() -> list[str]:
+
+def fat_drives(allowed: Container[str]) -> list[str]:
     return []

@@ -1,6 +1,7 @@
 """Finds the drives that keep no access lists, and so are open to every job."""
 
 import contextlib
+from collections.abc import Container
 from string import ascii_uppercase
 
 import win32api
@@ -13,15 +14,20 @@ _LOCAL = (win32con.DRIVE_REMOVABLE, win32con.DRIVE_FIXED, win32con.DRIVE_RAMDISK
 _KEEPS_ACCESS_LISTS, _READ_ONLY = 0x8, 0x80000
 
 
-def fat_drives() -> list[str]:
+def fat_drives(allowed: Container[str]) -> list[str]:
     """Such as E:. They are FAT or exFAT, or virtual drives that pose as those."""
     kernel32.SetThreadErrorMode(win32con.SEM_FAILCRITICALERRORS, None)  # or it asks for a disk
     found, present = [], kernel32.GetLogicalDrives()
     for root in (
         f"{letter}:\\" for bit, letter in enumerate(ascii_uppercase) if present >> bit & 1
     ):
-        with contextlib.suppress(OSError), os_errors():  # such as an empty card reader
-            if win32file.GetDriveType(root) in _LOCAL and _is_open(root):
+        # What the system cannot read, such as an empty card reader, no job can write.
+        with contextlib.suppress(OSError), os_errors():
+            if (
+                root[:2] not in allowed
+                and win32file.GetDriveType(root) in _LOCAL
+                and _is_open(root)
+            ):
                 found.append(root[:2])
     return found
 
