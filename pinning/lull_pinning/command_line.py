@@ -23,6 +23,7 @@ class Command(NamedTuple):
     flags: list[str]
     program: list[str]  # with its arguments
     remarks: tuple[str, ...] = ()  # on the script around it
+    is_first_of_several: bool = False
 
     def notes(self) -> list[str]:
         what = "the program and its arguments" if self.program[1:] else "the program"
@@ -37,6 +38,7 @@ class Paste(NamedTuple):
     before: list[list[Word]]  # the commands before srun, and last the assignments on its own line
     step: list[Word]  # srun and what follows it, or else flags alone
     remarks: tuple[str, ...] = ()
+    steps: int = 1  # of which this is the first
 
     def on(self, topology: Topology) -> Command:
         """The srun command that would do the same without the script."""
@@ -59,7 +61,11 @@ class Paste(NamedTuple):
         words = [f"{name}={value}" if value else name for name, value in taken.items()]
         if words:
             remarks.insert(0, f"From the script, srun also takes {' '.join(words)}.")
-        return Command([*words, *own.flags, *(job.gpus if job else ())], own.program, (*remarks,))
+        if self.steps > 1:
+            first = f"There are {self.steps} srun commands, and this is the first."
+            remarks.insert(0, f"{first} To see another, take out those before it.")
+        words += [*own.flags, *(job.gpus if job else ())]
+        return Command(words, own.program, (*remarks,), self.steps > 1)
 
 
 def read_text(text: str) -> Paste:
@@ -70,8 +76,6 @@ def read_text(text: str) -> Paste:
             given = flags.leading([word.text for word in words[1:]], of_sbatch=True)
             job, commands[number] = [*(job or ()), *given], words[1 + len(given) :]
     steps = [(n, place) for n, words in enumerate(commands) if (place := _srun_in(words)) >= 0]
-    if len(steps) > 1:
-        raise PinningError("There are several srun commands. Give one.")
     for words in commands if job is not None and not steps else ():
         if words and words[0].text != "echo" and any(_is_srun([word.text]) for word in words):
             raise PinningError(f"srun is run by {quoted(words[0].text)}. Begin its line with srun.")
@@ -89,13 +93,13 @@ def read_text(text: str) -> Paste:
         ):
             raise PinningError(f"A shell ends the command before {quoted(texts[0])}. Add a \\.")
     own = [word for word in commands[number][:place] if _ASSIGNMENT.match(word.source)]
-    return Paste(job, [*commands[:number], own], commands[number][place:], remarks)
+    return Paste(job, [*commands[:number], own], commands[number][place:], remarks, len(steps))
 
 
 def read_line(text: str) -> Command:
     """One command, where there is no machine to work out a job script on."""
     paste = read_text(text)
-    if paste.job is not None or any(paste.before):
+    if paste.job is not None or any(paste.before) or paste.steps > 1:
         raise PinningError("Give one srun command, or its flags, and no script around it.")
     return read([word.text for word in paste.step])
 

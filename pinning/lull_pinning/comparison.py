@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from lull_pinning import refusals
 from lull_pinning.errors import PinningError, Refusal
 from lull_pinning.masks import members, show_list
-from lull_pinning.simulation import Placement, simulate
+from lull_pinning.simulation import GPUS_ASSUMED, Placement, simulate
 from lull_pinning.topology import Topology
 
 Verdict = Literal["equal", "different", "limited", "not modelled", "not run"]
@@ -70,6 +70,8 @@ def compare(
         return result("different", f"It ran, although {refusal}")
     except PinningError as error:
         return result("not modelled", str(error))
+    if GPUS_ASSUMED in expected.notes:
+        return result("not modelled", "The cores depend on gres.conf, which Lull does not read.")
     if observed.refusal:
         return result("different", f"srun refused it: {observed.refusal}", expected=expected)
 

@@ -8,8 +8,13 @@ from functools import cached_property
 from lull_pinning import flags
 from lull_pinning.allocation import step_cores, task_count, task_nodes
 from lull_pinning.binding import bind
-from lull_pinning.errors import NotModelled, PinningError, Refusal, quoted
+from lull_pinning.errors import PinningError, Refusal, quoted
 from lull_pinning.topology import Topology
+
+GPUS_ASSUMED = (
+    "This assumes that the site's gres.conf ties no cores to the GPUs or other devices. Where it "
+    "does, by Cores= or AutoDetect, Slurm takes the cores near the step's devices first."
+)
 
 
 @dataclass(frozen=True)
@@ -48,15 +53,12 @@ def simulate(topology: Topology, args: Sequence[str], nodes: int | None = None) 
     counts = Counter(node_of_task)
     # Nodes with as many tasks are alike. Slurm allocates on all of them before it binds on any.
     cores = {count: step_cores(topology, step, count) for count in dict.fromkeys(counts.values())}
-    if step.gpus and any(len(some) < len(topology.cores) for some in cores.values()):
-        raise NotModelled(
-            f"{step.gpus} is not modelled for a step that gets only some of a node's cores, since "
-            "Slurm prefers those near its GPUs. Leave it out to see the step without them."
-        )
     masks = {count: bind(topology, step, cores[count], count) for count in cores}
     waiting = {node: iter(masks[count]) for node, count in counts.items()}
 
     notes = list(step.notes)
+    if step.gpus and any(len(some) < len(topology.cores) for some in cores.values()):
+        notes.append(GPUS_ASSUMED)
     if step.tasks_per_node and max(counts.values()) > step.tasks_per_node:
         notes.append(
             f"srun goes beyond --ntasks-per-node={step.tasks_per_node}, since it has {tasks} tasks "

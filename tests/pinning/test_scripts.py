@@ -4,10 +4,13 @@ import re
 
 import pytest
 
+from lull.client.pinning import simulate_pinning
+from lull_formats.errors import InputError
 from lull_pinning import command_line
+from lull_pinning.comparison import Observation, TaskMask, compare
 from lull_pinning.errors import PinningError
 from lull_pinning.presets import preset
-from lull_pinning.simulation import simulate
+from lull_pinning.simulation import GPUS_ASSUMED, simulate
 
 SMALL = preset("small-2x4x2")
 SCRIPT = """\
@@ -99,7 +102,6 @@ def test_what_a_script_comes_to(text, flags):
         ("#SBATCH -O", "'-O' is not modelled"),
         ("#SBATCH -J 'a", "never closed"),
         ("#SBATCH -n 1\n#SBATCH hetjob\n#SBATCH -n 2", "several parts"),
-        ("#SBATCH -n 2 -c 2 --gres=gpu:1\nsrun ./a", "--gres is not modelled"),
         ("#SBATCH -N 1 -n 9 --hint=nomultithread", "sbatch would refuse this: a node has 16 CPUs"),
         ("#SBATCH -n 2 --hint=nomultithread\nsrun -c 8 ./a", "--hint=nomultithread leaves 8"),
         ("#SBATCH -n 2\nmpirun ./a\nnumactl -l srun -n 1 ./b", "srun is run by 'numactl'"),
@@ -108,3 +110,27 @@ def test_what_a_script_comes_to(text, flags):
 def test_what_cannot_be_known_is_refused(text, problem):
     with pytest.raises(PinningError, match=re.escape(problem)):
         placed(text)
+
+
+@pytest.mark.parametrize("gpus", ["--gres=gpu:4", "--gpus-per-node=4", "-N 1 --gpus-per-task=1"])
+@pytest.mark.parametrize(("cpus", "is_assumed"), [(2, True), (4, False)])
+def test_a_gpu_script_is_drawn_with_what_is_assumed(gpus, cpus, is_assumed):
+    script = f"#SBATCH {gpus}\n#SBATCH --ntasks-per-node=4\n#SBATCH -c {cpus}\nsrun ./a"
+    assert placed(script) == placed(f"-n 4 -c {cpus}")
+    assert (GPUS_ASSUMED in simulate(SMALL, command_of(script).flags).notes) == is_assumed
+
+
+def test_cores_near_a_gpu_are_no_difference_from_the_simulation():
+    seen = Observation([TaskMask(0, 0x8080)])
+    assert compare("m", SMALL, ["-n1", "-c2"], seen).verdict == "different"
+    assert compare("m", SMALL, ["-n1", "-c2", "--gres=gpu:1"], seen).verdict == "not modelled"
+
+
+def test_the_first_of_several_steps_is_shown_only_where_that_can_be_said():
+    script = "#SBATCH -n 4\nsrun -c 2 ./a\nsrun -n 1 ./b"
+    assert placed(script) == placed("-n 4 -c 2")
+    assert "2 srun commands, and this is the first" in command_of(script).notes()[0]
+    with pytest.raises(InputError, match="several srun commands"):
+        simulate_pinning("small-2x4x2", script)
+    with pytest.raises(PinningError, match="Give one srun command"):
+        command_line.read_line("srun -n 2 ./a; srun -n 4 ./b")

@@ -51,7 +51,6 @@ def test_other_spellings(flags):
         ("--cpus-per-gpu=2", "'--cpus-per-gpu=2' is not modelled"),
         ("-n 4 -w node[1-2]", "'-w' is not modelled where it decides the number of nodes. Add -N"),
         ("-N 1 --gpus-per-task=1", "the number of nodes or tasks. Add -N and -n"),
-        ("-n 2 -c 2 --gres=gpu:1", "--gres is not modelled for a step that gets only some"),
         ("--exclusive --overlap", "--exclusive or --overlap, and not both"),
         ("--partiton=main", "'--partiton=main' is not an option of srun"),
         ("--array=1-3", "'--array=1-3' is not an option of srun"),

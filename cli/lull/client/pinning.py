@@ -35,7 +35,10 @@ def simulate_pinning(topology: Source, args: Sequence[str], nodes: int | None = 
     `lull pin topology --json`.
     """
     machine = load(topology)
-    return place(machine, command_of(args, machine).flags, nodes).masks
+    command = command_of(args, machine)
+    if command.is_first_of_several:  # a list of masks cannot say which it is for
+        raise InputError("there are several srun commands", "Give one.")
+    return place(machine, command.flags, nodes).masks
 
 
 @contextmanager

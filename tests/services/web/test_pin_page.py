@@ -124,13 +124,17 @@ def test_other_programs_are_taken(program):
     [
         ("srun -n 2\n-c 4 ./sim", "ends the command before '-c'"),
         ("srun -n 2 \\ \n-c 4 ./sim", "A space follows"),
-        ("srun -n 2 ./a; srun -n 4 ./b", "several srun commands"),
         ("srun -n 2 ./a : -n 4 ./b", "several parts"),
         ("srun -n 2 './a -c 4", "never closed"),
     ],
 )
 def test_a_paste_that_is_not_one_whole_command_is_refused(pasted, problem):
     assert problem in str(answer(flags=pasted).problem)
+
+
+def test_the_first_of_several_steps_is_drawn_and_edited():
+    found = answer(flags="srun -n 2 ./a; srun -n 4 ./b", ntasks="3")
+    assert found.args == ("-n", "3") and "this is the first" in found.notes[0]
 
 
 def test_a_control_keeps_the_program_and_a_typo():
