@@ -36,8 +36,7 @@ def _rerun(pool: str, question: RerunFailures) -> Resubmitted:
     packed = descriptions.fetch(session, number)
     if packed and question.description_digest not in (None, digest_of(packed)):
         raise LullError(f"the pool's description of cluster {number} is not the one submitted.")
-    changes = {"request_memory": f"{question.memory_mb}MB"} if question.memory_mb else {}
-    new, earlier = rerun.rerun_unattended(session, number, changes, packed)
+    new, earlier = rerun.rerun_unattended(session, number, question.memory_mb, packed)
     warnings = [text[:_LONGEST_TEXT] for text in said if text.startswith("warning: ")]
     return Resubmitted(new.id, len(earlier), warnings[:_MOST_WARNINGS])
 

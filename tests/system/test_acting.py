@@ -104,9 +104,9 @@ def test_more_memory_releases_only_the_jobs_that_outgrew_theirs(shared, acting, 
     cluster = shared.submit(text)
     wait_until(lambda: status_of(shared, f"{cluster}.0") == "held")
     acting.goto(f"/jobs/{cluster}.0")
-    advised = acting.locator("#why code").first.inner_text()
+    advised = acting.locator("#why code").first.inner_text().rpartition("=")[2]
     button(acting, "Raise memory").click()
-    expect(acting.locator("#ask-command")).to_have_text(f"{advised} && lull release {cluster}.0")
+    expect(acting.locator("#ask-command")).to_have_text(f"lull raise-memory {cluster}.0 {advised}")
     assert_pleasant(acting)
     acting.keyboard.press("Escape")
     for amount, cause in (

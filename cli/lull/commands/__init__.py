@@ -26,6 +26,7 @@ _COMMANDS = {
     "pin": ["pin"],
     "pool": ["up", "down", "info", "pools", "status", "demo"],
     "publish": ["publish"],
+    "raise_memory": ["raise-memory"],
     "rerun": ["rerun"],
     "run": ["run"],
     "scheduling": ["why", "edit", "share"],
@@ -47,7 +48,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For an unknown name, click suggests one of those that it has.
         for name in [cmd_name] if cmd_name in _MODULE_OF else _MODULE_OF:
-            self.add_command(getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name))
+            module = import_module(f"{__name__}.{_MODULE_OF[name]}")
+            self.add_command(getattr(module, name.replace("-", "_")))
         return super().get_command(ctx, cmd_name)
 
 

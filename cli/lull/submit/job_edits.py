@@ -75,7 +75,7 @@ def edit(session: Session, selection: Selection, changes: Changes) -> int:
             attributes = {MEMORY_IS_DEFAULT: "false"} | attributes
         planned.append((jobs, attributes))
     session.warn(dict.fromkeys(warnings))
-    return sum(_send(session, jobs, attributes) for jobs, attributes in planned)
+    return sum(send(session, jobs, attributes) for jobs, attributes in planned)
 
 
 def _grouped_by(
@@ -101,9 +101,9 @@ def shift_priority(session: Session, selection: Selection, by: int) -> int:
         by_priority.setdefault((old if isinstance(old, int) else 0) + by, []).append(job.id)
     if not by_priority:
         raise Refused("no job in the queue matches.", "not_found")
-    return sum(_send(session, jobs, {"JobPrio": str(new)}) for new, jobs in by_priority.items())
+    return sum(send(session, jobs, {"JobPrio": str(new)}) for new, jobs in by_priority.items())
 
 
-def _send(session: Session, targets: Sequence[str], attributes: dict[str, str]) -> int:
+def send(session: Session, targets: Sequence[str], attributes: dict[str, str]) -> int:
     Submitted(AgentFolder(session.token.pool)).add_edit(targets, attributes)
     return demand_in_parts(session, lambda part: requests.Edit(part, attributes), targets)

@@ -9,9 +9,9 @@ from lull.client.descriptions import Stored
 from lull.client.records import Job
 from lull.client.selection import Selection
 from lull.client.session import Refused, Session
-from lull.submit import software, submission
+from lull.submit import rerun_ads, software, submission
 from lull.submit.cluster import Cluster
-from lull_events.model import workflows
+from lull_events.model import reruns, workflows
 from lull_formats.errors import InputError, LullError, excerpt
 from lull_formats.slotless import SUBMIT_HOST
 from lull_formats.software import DIGEST
@@ -46,22 +46,45 @@ class Rerun(NamedTuple):
     earlier: list[str]  # for each of its jobs, the id of the job that it repeats
 
 
-def rerun(session: Session, number: int, only_failed: bool, changes: Mapping[str, str]) -> Rerun:
+class _Repeated(Description):
+    """A description whose jobs also get what follows from the jobs that they repeat."""
+
+    additions: rerun_ads.Additions
+
+    def expand(self, cluster: int) -> Submission:
+        expanded = super().expand(cluster)
+        return expanded._replace(ads=self.additions.added_to(expanded.ads))
+
+
+def rerun(
+    session: Session,
+    number: int,
+    only_failed: bool,
+    changes: Mapping[str, str],
+    memory_mb: int | None = None,
+) -> Rerun:
+    """With `memory_mb`, each job gets that much memory, or what it had if that was more."""
     for name in changes:
         if not _NAME.fullmatch(name):
             raise InputError(f"{excerpt(name)} is not a submit command", "Write NAME=VALUE.")
     jobs, kept = _kept(Stored(session, number), number)
     chosen = _chosen(session, jobs, only_failed)
-    description = _description(kept, chosen, changes, submission.here())
+    description = _description(kept, chosen, changes, memory_mb, submission.here())
     return _submit(session, description, description.expand(cluster=1), chosen)
 
 
-def rerun_unattended(
-    session: Session, number: int, changes: Mapping[str, str], packed: str
-) -> Rerun:
+def rerun_unattended(session: Session, number: int, memory_mb: int | None, packed: str) -> Rerun:
     """Reruns the failures away from the user's shell. Refuses jobs that might then differ."""
     jobs, kept = _kept(Stored(session, number, packed), number)
     chosen, ads = _chosen(session, jobs, only_failed=True), jobs[0]._cluster.ads
+    statements = kept.only(job.proc for job in chosen).statements
+    lost = {name for one in statements for name in one.lost_environment}
+    if missing := sorted({*lost, *kept.lost_macros}):
+        raise LullError(
+            f"the pool keeps no environment and no password, so the jobs lack their value for "
+            f"{', '.join(missing)}. Give it in a terminal: "
+            f"{reruns.command(number, memory_mb, missing)}"
+        )
     if taken := sorted({*kept.read, *kept.inherited}):
         raise LullError(f"the jobs take {', '.join(taken)} from your shell. {_NO_SHELL}")
     if ads.has(DIGEST):
@@ -69,7 +92,7 @@ def rerun_unattended(
     if ads.has(SUBMIT_HOST):
         raise LullError("the jobs run on the machine that submits them, so rerun them there.")
     here = submission.here()._replace(environ=_NoEnvironment())
-    description = _description(kept, chosen, changes, here)
+    description = _description(kept, chosen, {}, memory_mb, here)
     checked = description.expand(cluster=1)
     if _platform(checked.ads, 0) != _platform(ads, chosen[0].proc):
         raise WrongMachine("the jobs would ask for another kind of machine than before")
@@ -98,10 +121,16 @@ def _kept(stored: Stored, number: int) -> tuple[list[Job], Kept]:
 
 
 def _description(
-    kept: Kept, chosen: list[Job], changes: Mapping[str, str], here: Submitter
+    kept: Kept,
+    chosen: list[Job],
+    changes: Mapping[str, str],
+    memory_mb: int | None,
+    here: Submitter,
 ) -> Description:
     options = Options(commands=changes, repeated=kept.only(job.proc for job in chosen))
-    return Description("", kept.file, here._replace(folder=Path(kept.folder)), options)
+    description = _Repeated("", kept.file, here._replace(folder=Path(kept.folder)), options)
+    description.additions = rerun_ads.additions(chosen, changes, memory_mb)
+    return description
 
 
 def _submit(

@@ -25,7 +25,7 @@ MAX_REQUEST_BYTES = 32 * 2**20
 MAX_AWAITED = 10_000
 STDERR_BYTES = 2048
 LONGEST_DRAIN_S = 10**8
-DRAIN_REASON = "drained on request"
+DRAIN_REASON = "requested"
 
 Key = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:@/-]{1,100}\Z")]
 Reason = Annotated[str, Meta(max_length=2000)]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from lull_events.model import facts, ids, keys
 from lull_events.model.records import ClusterRecord, HistoryPage, JobRecord
+from lull_events.model.reruns import REPEATS
 from lull_services.projections import history_index
 from lull_services.projections.history_index import Left
 from lull_services.state.apply import Step
@@ -35,6 +36,7 @@ class History(SqliteProjection):
         CREATE INDEX jobs_by_cluster ON jobs (cluster);
         CREATE INDEX jobs_by_id ON jobs (cluster, proc);
         CREATE TABLE descriptions (cluster INTEGER PRIMARY KEY, packed TEXT NOT NULL);
+        CREATE TABLE reruns (repeats, cluster, PRIMARY KEY (repeats, cluster)) WITHOUT ROWID;
         {history_index.SCHEMA}
     """
 
@@ -58,6 +60,8 @@ class History(SqliteProjection):
             for step in steps
             if isinstance(fact := step.logged.fact, facts.JobsSubmitted) and fact.description
         ]
+        reruns = [(old, one.id) for one in latest.values() if (old := one.number(REPEATS, 0))]
+        database.executemany("REPLACE INTO reruns VALUES (?, ?)", reruns)
         database.executemany("REPLACE INTO descriptions VALUES (?, ?)", descriptions)
         database.executemany("REPLACE INTO clusters VALUES (?, ?, ?)", clusters)
         database.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?)", jobs)
@@ -122,6 +126,12 @@ def _latest_first(
 def read_cluster(database: sqlite3.Connection, number: int) -> ClusterRecord | None:
     row = database.execute("SELECT record FROM clusters WHERE id = ?", (number,)).fetchone()
     return msgspec.json.decode(row[0], type=ClusterRecord) if row else None
+
+
+def reruns_of(database: sqlite3.Connection, cluster: ClusterRecord) -> list[int]:
+    """Only its own user's count, since anyone may write the attribute."""
+    query = "SELECT id FROM reruns JOIN clusters ON id = cluster WHERE repeats = ? AND owner = ?"
+    return sorted(number for (number,) in database.execute(query, (cluster.id, cluster.owner)))
 
 
 def has_cluster(database: sqlite3.Connection, number: int) -> bool:

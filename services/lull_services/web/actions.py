@@ -11,20 +11,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from lull_events.model import ids, requests
+from lull_events.model import ids, more_memory, requests, reruns
 from lull_events.model.home_calls import RerunFailures, Resubmitted
 from lull_events.model.records import ClusterRecord
 from lull_events.store import cluster_views
-from lull_formats.errors import InputError, excerpt
-from lull_formats.submit import MEMORY_IS_DEFAULT, values
 from lull_services.web import passes, targets, wording
 from lull_services.web.calls import Call, Site, as_json, with_pass
-from lull_services.web.controls import DRAIN_TIMES, is_held_for_memory
+from lull_services.web.controls import DRAIN_TIMES
 from lull_services.web.homes import Homes
 
 _REASON = "via the status page"
 _TARGETS_PER_REQUEST = 5000  # nobody is served while the scheduler reads a request
-_LEAST_MB, _MOST_MB = 1, 2**40
 _RERUNS_KEPT_S = 3600
 
 
@@ -51,32 +48,19 @@ def _change(
 
 
 def _memory_mb(call: Call) -> int:
-    """Only an amount is taken. An expression could make a job do more than ask for memory."""
-    text = call.request.query_params.get("memory", "").strip()
-    amount = values.QUANTITY.fullmatch(text) and int(values.amount("2GB", "M")(text))
-    if not (amount and _LEAST_MB <= amount <= _MOST_MB):
-        raise InputError(f"{excerpt(text)} is not an amount of memory", "Write 4GB or 512MB.")
-    return amount
+    return more_memory.amount_mb(call.request.query_params.get("memory", ""))
 
 
 def _raise_memory(call: Call) -> Result:
     (number, proc), target, memory_mb = targets.named(call), _target(call), _memory_mb(call)
     state = cluster_views.read(call.connection, [(number, proc)])
-    queued = state.procs.get(number, [])
-    named = queued if proc is None else ids.between(queued, proc, proc + 1)
-    outgrown = [job for job, _ in state.groups_of(number, named) if is_held_for_memory(job)]
-    for job in outgrown:
-        if (last := job.stats.last_attempt) and memory_mb <= last.memory_mb:
-            cause = f"job {job.id} has already outgrown {wording.memory(last.memory_mb)}"
-            raise InputError(cause, "Give it more than that.")
-    raised, cluster = [target], state.clusters.get(number)
-    if cluster and (not_larger := _asking_at_most(cluster, named, memory_mb)) != named:
-        raised = [ids.job_id(number, one) for one in ids.members(not_larger)]
-    if not raised:
-        raise InputError("that is less than before", "To lower a request, use 'lull edit'.")
-    changes = {MEMORY_IS_DEFAULT: "false", "RequestMemory": str(memory_mb)}
-    edits = [call.demand(requests.Edit(part, changes)) for part in _in_parts(raised)]
-    releases = (requests.Release(part, _REASON) for part in _in_parts([one.id for one in outgrown]))
+    plan = more_memory.of_queued(state, number, proc, memory_mb)
+    edits = [
+        call.demand(requests.Edit(part, attributes))
+        for jobs, attributes in plan.edits
+        for part in _in_parts(jobs)
+    ]
+    releases = (requests.Release(part, _REASON) for part in _in_parts(plan.released))
     released = sum(call.ask(request).jobs or 0 for request in releases)
     edited = _jobs(target, sum(answer.jobs or 0 for answer in edits))
     which = f"{released:,} that had run out" if proc is None else "it"
@@ -84,17 +68,6 @@ def _raise_memory(call: Call) -> Result:
     return Result(
         f"Set the memory of {edited} to {wording.memory(memory_mb)}{then}.", edits[0].warnings
     )
-
-
-def _asking_at_most(cluster: ClusterRecord, procs: ids.Ranges, memory_mb: int) -> ids.Ranges:
-    found = []
-    for proc, stop in procs:
-        while proc < stop:
-            end = min(cluster.ads.changes_at(["RequestMemory"], proc), stop)
-            if (cluster.number("RequestMemory", proc) or 0) <= memory_mb:
-                found.append((proc, end - proc))
-            proc = end
-    return ids.ranges_from(found)
 
 
 def _in_parts(jobs: list[str]) -> Iterator[list[str]]:
@@ -105,7 +78,7 @@ def _in_parts(jobs: list[str]) -> Iterator[list[str]]:
 def _drain(call: Call) -> Result:
     name = call.request.path_params["target"]
     within_s, when = DRAIN_TIMES[call.choice("time", DRAIN_TIMES) or next(iter(DRAIN_TIMES))]
-    call.demand(requests.Drain(name, within_s, f"drained {_REASON}"))
+    call.demand(requests.Drain(name, within_s, f"requested {_REASON}"))
     return Result(f"{name} starts no more jobs. Its running jobs leave {when}.")
 
 
@@ -152,7 +125,13 @@ class _Reruns:
         self, request: Request, cluster: ClusterRecord, question: RerunFailures
     ) -> Result:
         filesystem = cluster.string("FileSystemDomain", 0)
-        new = await self._homes.ask(request, cluster.owner, filesystem, question)
+        try:
+            new = await self._homes.ask(request, cluster.owner, filesystem, question)
+        except HTTPException as refusal:
+            said, command = refusal.detail.strip(), reruns.command(cluster.id, question.memory_mb)
+            if command not in said:  # the home adds to it the values that are missing
+                refusal.detail = f"{said} In a terminal, run: {command}\n"
+            raise
         if not isinstance(new, Resubmitted):
             raise HTTPException(502, "The jobs' home has answered another question.\n")
         message = f"Submitted {wording.counted(new.jobs, 'job')} again, as cluster {new.cluster}."

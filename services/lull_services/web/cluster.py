@@ -14,7 +14,7 @@ from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.model.workflows import FILE
 from lull_services.projections import history, history_index, history_search, job_kinds
 from lull_services.projections.history_search import Search
-from lull_services.web import controls, pages, pool_snapshot
+from lull_services.web import controls, pages, pool_snapshot, reruns
 from lull_services.web.calls import Call
 from lull_services.web.jobs import Listed, history_at
 
@@ -53,9 +53,11 @@ def cluster_page(call: Call) -> Response:
         tally = history_search.counts(past, Search(clusters=frozenset([number])))
         spreads = history_index.spreads_of(past, number)
         causes, more = _causes(past, cluster, queued)
+        later = history.reruns_of(past, cluster)
     for job, count in queued:
         tally[job_status.state_of(cluster, job)] += count
         spreads.add(cluster, job)
+    repeated = reruns.of_cluster(cluster, tally, later)
     return pages.page(
         call,
         "cluster.html",
@@ -67,11 +69,13 @@ def cluster_page(call: Call) -> Response:
         more_causes=more,
         spreads=spreads,
         requested_mb=_requested_mb(cluster),
+        reruns=repeated,
         actions=controls.of_cluster(
             call.given.principal,
             cluster,
             [job for job, _ in queued],
             [cause.example.record for cause in causes],
+            repeated,
         ),
         refresh_s=pages.refresh_s(began_s),
     )

@@ -3,10 +3,12 @@
 import shlex
 from typing import NamedTuple
 
-from lull_events.model import job_advice, job_status, workflows
+from lull_events.model import job_advice, job_status, reruns, workflows
 from lull_events.model.access import Principal
-from lull_events.model.reason_codes import OVER_MEMORY
+from lull_events.model.more_memory import REQUEST, is_held_for_memory
 from lull_events.model.records import ClusterRecord, JobRecord, MachineRecord
+from lull_services.web import wording
+from lull_services.web.reruns import TAKEN, Reruns
 
 # By the flags of `lull drain`: how long jobs may stay, in seconds and in words.
 DRAIN_TIMES = {
@@ -17,9 +19,10 @@ DRAIN_TIMES = {
 }
 
 _RERUN = (
-    "{} submitted again as a new cluster, from the description that was kept. Input files are read "
-    "afresh, and the old output files may be overwritten."
+    "The new cluster is made from the description that was kept. Input files are read afresh, and "
+    "the old output files may be overwritten."
 )
+_NEVER_LESS = "A job that has more memory already keeps that."
 
 
 class Control(NamedTuple):
@@ -39,21 +42,23 @@ def is_theirs(caller: Principal, cluster: ClusterRecord) -> bool:
     return caller.role in ("user", "admin") and caller.name == cluster.owner
 
 
-def is_held_for_memory(job: JobRecord) -> bool:
-    return job.fate == "held" and job.hold_code == OVER_MEMORY
-
-
-def of_job(caller: Principal, cluster: ClusterRecord, job: JobRecord) -> list[Control]:
+def of_job(
+    caller: Principal, cluster: ClusterRecord, job: JobRecord, past: Reruns
+) -> list[Control]:
     queued = [] if job.has_left else [job]
-    return _of_queued(caller, cluster, job.id, queued) + _of_failures(caller, cluster, [job])
+    return _of_queued(caller, cluster, job.id, queued) + _of_failures(caller, cluster, [job], past)
 
 
 def of_cluster(
-    caller: Principal, cluster: ClusterRecord, queued: list[JobRecord], examples: list[JobRecord]
+    caller: Principal,
+    cluster: ClusterRecord,
+    queued: list[JobRecord],
+    examples: list[JobRecord],
+    past: Reruns,
 ) -> list[Control]:
     """One job may stand for its like. `examples` has one for each cause of a failure."""
     found = _of_queued(caller, cluster, str(cluster.id), queued)
-    return found + _of_failures(caller, cluster, examples)
+    return found + _of_failures(caller, cluster, examples, past)
 
 
 def _of_queued(
@@ -76,19 +81,18 @@ def _of_queued(
         release = control("release", "Release", "release", "A released job may start again.")
         found.append(release._replace(style="" if lacks_memory else "primary"))
     if (is_active or is_held) and not cluster.ads.has(workflows.FILE):
-        memory_mb = max(job_advice.more_memory_mb(cluster, job) for job in outgrown or jobs[:1])
-        effect = "A job that is held for its memory is released. One that is running gets the "
-        raising = control(
-            "memory", "Raise memory", "edit", f"{effect}new amount at its next start."
+        effect = (
+            f"{_NEVER_LESS} One that is held for its memory is released. One that is running gets "
+            "the new amount at its next start."
         )
-        then = f" && lull release {target}" * lacks_memory
+        raising = control("memory", "Raise memory", "raise-memory", effect)
         found.append(
             raising._replace(
-                command=f"{raising.command} request_memory={{}}{then}",
+                command=f"{raising.command} {{}}",
                 title=f"Raise the memory of {what}",
                 asks=True,
                 style="primary" * lacks_memory,
-                memory=_amount(memory_mb),
+                memory=_suggested(cluster, outgrown or jobs[:1]),
             )
         )
     removal = control(
@@ -97,8 +101,10 @@ def _of_queued(
     return [*found, removal._replace(asks=True, style="danger")]
 
 
-def _of_failures(caller: Principal, cluster: ClusterRecord, jobs: list[JobRecord]) -> list[Control]:
-    failed = [job for job in jobs if job_status.state_of(cluster, job) in ("failed", "removed")]
+def _of_failures(
+    caller: Principal, cluster: ClusterRecord, jobs: list[JobRecord], past: Reruns
+) -> list[Control]:
+    failed = [job for job in jobs if job_status.state_of(cluster, job) in TAKEN]
     is_of_a_workflow = cluster.ads.has(workflows.FILE) or cluster.ads.has(workflows.PARENT)
     if is_of_a_workflow or not (failed and is_theirs(caller, cluster)):
         return []
@@ -107,21 +113,39 @@ def _of_failures(caller: Principal, cluster: ClusterRecord, jobs: list[JobRecord
         "rerun",
         "Rerun" if is_single else "Rerun the failures",
         f"/api/rerun/{number}",
-        f"lull rerun {number} --failed",
+        reruns.command(number),
         f"Rerun job {number}.0" if is_single else f"Rerun the failures of cluster {number}",
-        _RERUN.format("The job is" if is_single else "All its failed and removed jobs are"),
+        f"{_taken(past)} {_RERUN}",
         asks=True,
     )
     with_memory = rerun._replace(
         id="rerun-memory",
         label="Rerun with more memory",
-        command=f"{rerun.command} request_memory={{}}",
-        memory=_amount(max(job_advice.more_memory_mb(cluster, job) for job in failed)),
+        command=f"{rerun.command} --raise-memory {{}}",
+        effect=f"{rerun.effect} {_NEVER_LESS}",
+        memory=_suggested(cluster, failed),
     )
-    return [rerun._replace(style="primary"), with_memory]
+    return [rerun._replace(style="" if past.later else "primary"), with_memory]
 
 
-def _amount(memory_mb: int) -> str:
+def _taken(past: Reruns) -> str:
+    removed = f"{past.removed:,} that {'was' if past.removed == 1 else 'were'} removed"
+    kinds = [f"{past.failed:,} that failed"] * bool(past.failed)
+    kinds += [f"{removed}, perhaps on purpose"] * bool(past.removed)
+    jobs = wording.counted(past.failed + past.removed, "job")
+    taken = f"This submits {jobs} again: {', and '.join(kinds)}."
+    if not past.later:
+        return taken
+    earlier = f"There has been a rerun already, as cluster {past.later[-1]}"
+    return f"{earlier}, and another may write the same files. {taken}"
+
+
+def _suggested(cluster: ClusterRecord, jobs: list[JobRecord]) -> str:
+    """An amount that raises each of these, even if its request has grown since it ran."""
+    memory_mb = max(
+        max(job_advice.more_memory_mb(cluster, job), 2 * (cluster.number(REQUEST, job.proc) or 0))
+        for job in jobs
+    )
     return f"{memory_mb}MB" if memory_mb % 1024 else f"{memory_mb // 1024}GB"
 
 

@@ -12,7 +12,7 @@ from lull_events.model.records import JobRecord
 from lull_events.store import views
 from lull_services.projections import timelines
 from lull_services.storage.sqlite import reading
-from lull_services.web import pages, targets, timeline, workflow
+from lull_services.web import pages, reruns, targets, timeline, workflow
 from lull_services.web.calls import Call, Site
 from lull_services.web.jobs import Listed
 
@@ -44,6 +44,7 @@ def job_page(call: Call) -> Response:
         earlier=len(entries[:-_MOST_ENTRIES]),
         in_full=in_full,
         why=_why(call, job, in_full),
+        reruns=reruns.of_job(call, job.cluster, job.record),
         now_ms=now_ms,
         run_time_ms=job_status.run_time_ms(job.cluster, job.record, now_ms),
         given_mb=job_advice.given_memory_mb(job.cluster, job.record),

@@ -112,8 +112,10 @@ if (document.getElementById("sign-in") && !/[?&](ticket|token)=/.test(location.s
   }
 
   function showCommand() {
-    const value = "timed" in asked ? time.value : memory.value.replace(/[^\w.]/g, "");
-    part("command").textContent = asked.command.replace("{}", value);
+    const amount = memory.value.trim();
+    const word = /^[\w.]+$/.test(amount) ? amount : `'${amount.replaceAll("'", "'\\''")}'`;
+    const value = "timed" in asked ? time.value : word;
+    part("command").textContent = asked.command.replace("{}", () => value);
   }
 
   function ask(trouble = "") {
