@@ -128,7 +128,9 @@ def passed_over(others: Sequence["Option"], step: Step, of_sbatch: bool = False)
         is_replaced = of_sbatch and name in ("-x", "--exclude")
         if name in srun.CHOOSE_NODES and not (step.nodes or is_replaced):
             raise NotModelled(f"{deciding} nodes. Add -N.")
-    names = list(dict.fromkeys(one.name for one in others))
+    # A job's GPUs go on to its step, whose notes name them.
+    named = (one for one in others if not (of_sbatch and srun.asks_for_gpus(one.name, one.value)))
+    names = list(dict.fromkeys(one.name for one in named))
     notes = [f"Passed over, with no bearing on pinning here: {', '.join(names)}."] * bool(names)
     return notes + [srun.CAVEATS[name] for name in names if name in srun.CAVEATS]
 

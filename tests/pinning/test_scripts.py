@@ -118,6 +118,7 @@ def test_a_gpu_script_is_drawn_with_what_is_assumed(gpus, cpus, is_assumed):
     script = f"#SBATCH {gpus}\n#SBATCH --ntasks-per-node=4\n#SBATCH -c {cpus}\nsrun ./a"
     assert placed(script) == placed(f"-n 4 -c {cpus}")
     assert (GPUS_ASSUMED in simulate(SMALL, command_of(script).flags).notes) == is_assumed
+    assert "Passed over" not in " ".join(command_of(script).notes())
 
 
 def test_cores_near_a_gpu_are_no_difference_from_the_simulation():

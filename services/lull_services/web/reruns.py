@@ -26,8 +26,8 @@ def of_cluster(cluster: ClusterRecord, tally: Counter[str], later: list[int]) ->
 
 
 def of_job(call: Call, cluster: ClusterRecord, job: JobRecord) -> Reruns:
-    """Of its whole cluster. Nothing is read for a job that a rerun would not take."""
-    if job_status.state_of(cluster, job) not in TAKEN:
+    """Of its whole cluster. Nothing is read for a job that the caller could not rerun."""
+    if job_status.state_of(cluster, job) not in TAKEN or not call.is_user(cluster.owner):
         return Reruns()
     number = cluster.id
     state = cluster_views.read(call.connection, [(number, None)])
