@@ -499,7 +499,5 @@ class Matchmaker(Part):
 
     def _unavailable_to(self, jobs: JobRange) -> dict[str, Resources]:
         """The resources on each desktop that these jobs may not use."""
-        kept_off = self.avoided.by_cluster.get(jobs.cluster)
-        if self._withheld:
-            kept_off = {*(kept_off or ()), *self._withheld}
+        kept_off = [*self.avoided.by_cluster.get(jobs.cluster, ()), *self._withheld]
         return self.reserved | dict.fromkeys(kept_off, _EVERYTHING) if kept_off else self.reserved
