@@ -1,26 +1,29 @@
 """Asks the scheduler why jobs wait, and explains those that have ended."""
 
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby, islice
 
+import msgspec
 from msgspec.structs import replace
 
 from lull.client import nodes
-from lull.client.records import Job, parsed_ad
-from lull.client.selection import Selection
+from lull.client.records import Job
+from lull.client.selection import Selection, with_frozen_as_running
 from lull.client.session import Refused, Session
-from lull_events.model import job_status, node_status, requests
+from lull_events.model import ids, job_groups, job_status, node_status, requests
 from lull_events.model.answers import Cause, Explanation
-from lull_events.model.job_advice import Advice, advice_for
+from lull_events.model.job_advice import Advice, advice_for, for_held
+from lull_events.model.job_targets import Jobs
 from lull_events.model.node_status import NodeTry
 from lull_events.model.records import PoolState
-from lull_formats import classad, policy, start_times
+from lull_events.store.connection import PoolDown
 from lull_formats.errors import printable
 
 MOST_EXPLAINED = 20  # clusters and named jobs
 _ANY = Selection()
-_MOST_ASKED, _MOST_SHOWN = 12, 5  # of one cluster
-_MATCH_ATTRIBUTES = (*policy.JOB_ROOTS, "requestdisk", "concurrencylimits", "acctgroup", "pinflags")
+_MOST_ASKED = 12  # kinds of one cluster's waiting jobs
 
 
 def about_node(session: Session, workflow: int, name: str) -> Explanation:
@@ -62,17 +65,49 @@ def _try_in_words(one: NodeTry) -> str:
 
 
 def explanations(session: Session, selection: Selection) -> list[Explanation]:
-    """Explains each job that is named singly, and a few differing jobs of each cluster."""
+    """Explains each job that is named singly, and each cluster's jobs by their causes."""
     state = session.state_for(selection)
-    clusters: dict[object, list[Job]] = {}
-    for job in selection.in_queue(state):
-        key = job.id if (job.cluster, job.proc) in selection.targets else job.cluster
-        if key not in clusters and len(clusters) == MOST_EXPLAINED:
-            session.notify("there are more jobs than are explained here. Name them to see them.")
-            break
-        clusters.setdefault(key, []).append(job)
-    found = [one for jobs in clusters.values() for one in _explain_cluster(session, state, jobs)]
+    parts = list(islice(_parts(state, selection), MOST_EXPLAINED + 1))
+    if parts[MOST_EXPLAINED:]:
+        session.notify("there are more jobs than are explained here. Name them to see them.")
+    found = []
+    for number, jobs in parts[:MOST_EXPLAINED]:
+        found += _explain_cluster(session, state, number, jobs)
+        have_left = ids.size(state.procs[number]) < state.clusters[number].ads.count
+        if have_left and (number, None) in selection.targets:
+            try:
+                found += _what_went_wrong(session, number, selection)
+            except PoolDown as error:
+                session.notify(f"the ended jobs of cluster {number} are left out: {error}")
     return found + _explain_finished(session, state, selection, found)
+
+
+def _parts(state: PoolState, selection: Selection) -> Iterator[tuple[int, Jobs]]:
+    """Yields each job that is named singly, and the others by cluster."""
+    whole = selection.whole_clusters(state)
+    chosen = groupby(selection.in_queue(state, leave_out=whole), lambda job: job.cluster)
+    partly = {number: [(job._record, 1) for job in jobs] for number, jobs in chosen}
+    if selection.frozen_as_running:
+        state = with_frozen_as_running(state)
+    for number in sorted({*whole, *partly}):
+        named = sorted(p for c, p in selection.targets if c == number and p is not None)
+        if number in whole:
+            singly = list(state.groups_of(number, [(proc, proc + 1) for proc in named]))
+            rest = ids.without(state.procs[number], ids.ranges_of(named))
+            others = list(state.groups_of(number, rest))
+        else:
+            singly = [one for one in partly[number] if (number, one[0].proc) in selection.targets]
+            others = [
+                one for one in partly[number] if (number, one[0].proc) not in selection.targets
+            ]
+        yield from ((number, jobs) for jobs in (*([one] for one in singly), others) if jobs)
+
+
+def _what_went_wrong(session: Session, number: int, selection: Selection) -> list[Explanation]:
+    if selection.constraint:
+        return []
+    answer = session.get("/api/ended", {"cluster": number})
+    return msgspec.json.decode(answer, type=list[Explanation])
 
 
 def _explain_finished(
@@ -85,9 +120,16 @@ def _explain_finished(
     ]
     if len(left) > MOST_EXPLAINED:
         session.notify(f"of the jobs that have ended, only {MOST_EXPLAINED} are explained here.")
-    jobs = {target: _last_finished(session, target, selection) for target in left[:MOST_EXPLAINED]}
-    ended = {job.id: _ended(session, job) for job in jobs.values() if job}
-    for cluster, proc in (target for target, job in jobs.items() if not job):
+    ended, missing = dict[str, Explanation](), []
+    for cluster, proc in left[:MOST_EXPLAINED]:
+        causes = _what_went_wrong(session, cluster, selection) if proc is None else []
+        if causes:
+            ended |= {f"{one.job} and its like": one for one in causes}
+        elif job := _last_finished(session, (cluster, proc), selection):
+            ended[job.id] = _ended(session, job)
+        else:
+            missing.append((cluster, proc))
+    for cluster, proc in missing:
         if (found or ended) and not selection.constraint:  # otherwise the caller reports it
             name = cluster if proc is None else f"{cluster}.{proc}"
             session.notify(f"there is no job {name} in the queue or the history.")
@@ -100,39 +142,38 @@ def _last_finished(
     return next(session.history(Selection(frozenset({target}), constraint=within.constraint)), None)
 
 
-def _explain_cluster(session: Session, state: PoolState, jobs: list[Job]) -> list[Explanation]:
-    """Explains a cluster's differing jobs. Jobs with the same answer are shown as one."""
-    cluster = state.clusters[jobs[0].cluster]
-    read = classad.attributes_read(
-        {*_MATCH_ATTRIBUTES, *map(str.lower, start_times.ATTRIBUTES), "niceuser"},
-        parsed_ad(jobs[0]),
-    )
-    deciding = [name for name in cluster.ads.varying() if name.lower() in read]
-    groups: dict[object, list[Job]] = {}
-    for job in jobs:
-        key: object = job.reason
-        if job.status == "idle":
-            own = (cluster.ads.cell(name, job.proc) for name in deciding)
-            key = job.proc if "procid" in read else tuple(own)
-        groups.setdefault((job.status, key), []).append(job)
-    asked = list(groups.values())
-    asked[_MOST_ASKED - 1 : -1] = []  # the last one stays: a sweep often ends in its largest job
-    answers: dict[object, Explanation] = {}
-    for group in asked:
+def _explain_cluster(
+    session: Session, state: PoolState, number: int, jobs: Jobs
+) -> list[Explanation]:
+    """Jobs with the same answer are shown as one."""
+    cluster = state.clusters[number]
+
+    def ask(proc: int) -> Explanation | None:
         try:
-            answer = session.report(requests.Why(group[0].id), Explanation)
+            return session.report(requests.Why(ids.job_id(number, proc)), Explanation)
         except Refused as refusal:
             if refusal.problem != "not_found":
                 raise
-            continue  # it has ended meanwhile
-        summary = (answer.summary, *(c.text for c in answer.causes if c.code != "own_jobs"))
-        first = answers.get(summary) or replace(answer, stands_for=0)
-        answers[summary] = replace(first, stands_for=first.stands_for + len(group))
-    shown = list(answers.values())
-    shown[_MOST_SHOWN - 1 : -1] = []
-    if shown:
-        shown[-1] = replace(shown[-1], not_shown=len(jobs) - sum(one.stands_for for one in shown))
-    return shown
+            return None  # it has ended meanwhile
+
+    groups: dict[tuple[str, int], Jobs] = {}
+    for job, count in jobs:
+        kind = job_status.state_of(cluster, job), job_groups.cause_key(job)
+        groups.setdefault(kind, []).append((job, count))
+    waits = job_groups.why_they_wait(cluster, groups.pop(("idle", 0), []), ask, _MOST_ASKED)
+    held = [one for one in state.groups_of(number) if one[0].fate == "held"]
+    sized = [(sum(count for _, count in group), group) for group in groups.values()]
+    sized.sort(key=lambda one: -one[0])
+    found = []
+    for size, group in sized[: job_groups.MOST_CAUSES]:
+        if answer := ask((first := group[0][0]).proc):
+            if size > 1 and answer.status == first.status == "held":
+                answer = replace(answer, advice=for_held(cluster, group, held))
+            found.append(replace(answer, stands_for=size))
+    if found:
+        rarer = sum(size for size, _ in sized[job_groups.MOST_CAUSES :])
+        found[-1] = replace(found[-1], not_shown=rarer)
+    return found + waits
 
 
 def _ended(session: Session, job: Job) -> Explanation:
@@ -155,7 +196,7 @@ def _with_failed_nodes(session: Session, job: Job, found: Explanation) -> Explan
     printed = Advice("See what the failed nodes printed", f"lull logs {job.cluster}")
     causes = [Cause("node", text) for text in texts]
     summary = job_status.summary(job._cluster, node_status.in_brief(job._record), in_full=True)
-    return replace(found, summary=summary, causes=causes, advice=[*found.advice, printed])
+    return replace(found, summary=summary, causes=causes, advice=[printed, *found.advice])
 
 
 def as_text(explanation: Explanation) -> str:
@@ -163,9 +204,9 @@ def as_text(explanation: Explanation) -> str:
     lines += (f"  - {cause.text}" for cause in explanation.causes)
     if explanation.estimate:
         lines.append(f"  {explanation.estimate}")
-    lines += (f"  {advice}" for advice in explanation.advice)
     if others := explanation.stands_for - 1:
         lines.append(f"  The same holds for {others:,} more job{'s' * (others > 1)} like it.")
+    lines += (f"  {advice}" for advice in explanation.advice)
     if explanation.not_shown:
         lines.append(f"  {explanation.not_shown:,} more in its cluster may have other reasons.")
     return "\n".join(map(printable, lines))

@@ -4,10 +4,10 @@ import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lull_events.model import ads, ids, job_status, outcomes
+from lull_events.model import ads, ids, job_command, job_status, outcomes
 from lull_events.model.records import ClusterRecord, JobRecord
-from lull_formats import classad, paths, words
-from lull_formats.errors import InputError, LullError
+from lull_formats import classad
+from lull_formats.errors import LullError
 
 if TYPE_CHECKING:
     from lull.client.descriptions import Stored
@@ -131,10 +131,6 @@ class Job(Advertised):
             for name, text in self._cluster.ads.row(self.proc).items()
             if (key := name.lower()) in _COMMAND
         }
-        split = words.split_new if "arguments" in values else words.split_old
         written = values.get("arguments", values.get("args"))
-        try:
-            arguments = split(written) if isinstance(written, str) else []
-        except InputError:
-            arguments = []
-        return " ".join([paths.name_of(str(values.get("cmd", classad.UNDEFINED))), *arguments])
+        program = str(values.get("cmd", classad.UNDEFINED))
+        return job_command.readable(program, written, "arguments" in values)

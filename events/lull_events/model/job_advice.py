@@ -1,15 +1,21 @@
 """What a user can do about a job that is held or has failed. Each command works as printed."""
 
+import shlex
+from typing import NamedTuple
+
 from msgspec import Struct
 
-from lull_events.model import job_status
+from lull_events.model import job_status, job_targets
+from lull_events.model.job_targets import Jobs
 from lull_events.model.memory import with_headroom
 from lull_events.model.reason_codes import OVER_DISK, OVER_MEMORY, Code
 from lull_events.model.records import ClusterRecord, JobRecord
-from lull_events.model.workflows import PARENT, hold_reason
-from lull_formats.paths import NOWHERE
+from lull_events.model.workflows import FILE, LIMITS, PARENT, hold_reason
+from lull_formats.dag.graph import Limits
+from lull_formats.paths import NOWHERE, name_of
 
 _SHELL_SIGNALS_FROM = 128
+_MOST_AMOUNTS = 4  # that a group's jobs are given. With more, all get the largest
 _MEANINGS = {
     "SIGSEGV": "the program used memory that is not its own",
     "SIGBUS": "the program used memory that is gone, such as the end of a file that has shrunk",
@@ -39,7 +45,9 @@ class Advice(Struct, frozen=True):
 def advice_for(cluster: ClusterRecord, job: JobRecord) -> list[Advice]:
     match job_status.state_of(cluster, job):
         case "held":
-            return _for_held(cluster, job)
+            return for_held(cluster, [(job, 1)], [(job, 1)])
+        case "failed" | "removed" if job.nodes and job.is_over:
+            return [_resumption(cluster, job)]
         case "failed" if job.starts:
             return [*_meaning(job), *_output(cluster, job)]
     return []
@@ -55,32 +63,85 @@ def more_memory_mb(cluster: ClusterRecord, job: JobRecord) -> int:
     """A request to try next. A job that was stopped at its limit does not show what it needs."""
     return max(
         2 * (given_memory_mb(cluster, job) or 0),
+        cluster.number("RequestMemory", job.proc) or 0,  # which may have been raised since
         with_headroom(max(job.usage.peak_memory_kb // 1024, 1)),
     )
 
 
-def _for_held(cluster: ClusterRecord, job: JobRecord) -> list[Advice]:
-    def edit(text: str, change: str) -> list[Advice]:
-        return [Advice(text, f"lull edit {job.id} {change}"), Advice("Then let it run", release)]
+class _Raise(NamedTuple):
+    what: str
+    change: str  # with {} for the amount
+    amount: int
 
-    release, code = f"lull release {job.id}", job.hold_code or (Code.Unspecified.value, 0)
+
+def for_held(cluster: ClusterRecord, jobs: Jobs, held: Jobs) -> list[Advice]:
+    """For jobs that are held for one cause. The commands leave the rest of `held` alone."""
+    job, is_one = jobs[0][0], sum(count for _, count in jobs) == 1
+    it, its = ("it", "its") if is_one else ("them", "their")
+
+    def commands(text: str, command: str, some: Jobs, change: str = "") -> list[Advice]:
+        named = job_targets.naming(cluster, some, held)
+        return [Advice(text, f"lull {command} {one} {change}".rstrip()) for one in named]
+
     if (workflow := cluster.number(PARENT, job.proc)) and job.reason == hold_reason(workflow):
-        return [Advice("Let its workflow go on", f"lull release {workflow}")]
-    if code == OVER_MEMORY:
-        return edit("Give it more memory", f"request_memory={more_memory_mb(cluster, job)}MB")
-    if code == OVER_DISK:
-        last = job.stats.last_attempt
-        needed_mb = 2 * max(job.usage.peak_disk_kb, last.disk_kb if last else 0, 1024) // 1024
-        return edit("Give it more disk", f"request_disk={needed_mb}MB")
-    attribute, command = _DURATIONS.get(code[0], ("", ""))
-    if attribute and (allowed_s := cluster.number(attribute, job.proc)):
-        return edit("Give it more time", f"{command}={2 * allowed_s}")
-    match code[0]:
+        return [Advice(f"Let {its} workflow go on", f"lull release {workflow}")]
+    if raises := _raises(cluster, jobs):
+        edits = []
+        for (what, change, amount), some in raises.items():
+            count = sum(count for _, count in some)
+            whom = it if len(some) == len(jobs) else f"{count:,} of them"
+            edits += commands(f"Give {whom} more {what}", "edit", some, change.format(amount))
+        return edits + commands(f"Then let {it} run", "release", jobs)
+    match job.hold_code and job.hold_code[0]:
         case Code.UserRequest | Code.SubmittedOnHold:
-            return [Advice("Let it run", release)]
+            text = f"Let {it} run"
         case Code.JobPolicy | Code.SystemPolicy:
-            return [Advice("Let it run, unless the rule that held it still applies", release)]
-    return [Advice("Put right what the reason names, and then let it run", release)]
+            text = f"Let {it} run, unless the rule that held {it} still applies"
+        case _:
+            text = f"Put right what the reason names, and then let {it} run"
+    return commands(text, "release", jobs)
+
+
+def _raises(cluster: ClusterRecord, jobs: Jobs) -> dict[_Raise, Jobs]:
+    needs = [(need, one) for one in jobs if (need := _raise_for(cluster, one[0]))]
+    distinct = sorted({need for need, _ in needs})
+    largest = {need.change: need for need in distinct if len(distinct) > _MOST_AMOUNTS}
+    found: dict[_Raise, Jobs] = {}
+    for need, one in needs:
+        found.setdefault(largest.get(need.change, need), []).append(one)
+    return found
+
+
+def _raise_for(cluster: ClusterRecord, job: JobRecord) -> _Raise | None:
+    if job.hold_code == OVER_MEMORY:
+        return _Raise("memory", "request_memory={}MB", more_memory_mb(cluster, job))
+    if job.hold_code == OVER_DISK:
+        last, asked_kb = job.stats.last_attempt, cluster.number("RequestDisk", job.proc) or 0
+        needed_mb = 2 * max(job.usage.peak_disk_kb, last.disk_kb if last else 0, 1024) // 1024
+        return _Raise("disk", "request_disk={}MB", max(needed_mb, -(-asked_kb // 1024)))
+    attribute, command = _DURATIONS.get(job.hold_code[0] if job.hold_code else 0, ("", ""))
+    if attribute and (allowed_s := cluster.number(attribute, job.proc)):
+        return _Raise("time", f"{command}={{}}", 2 * allowed_s)
+    return None
+
+
+def _resumption(cluster: ClusterRecord, job: JobRecord) -> Advice:
+    if parent := cluster.number(PARENT, 0):
+        return Advice("It resumes with the workflow that it is a node of", f"lull why {parent}")
+    file, folder = cluster.string(FILE, 0), cluster.string("Iwd", 0)
+    quoted = shlex.quote if file.startswith("/") else '"{}"'.format  # or else it is on Windows
+    command = f"lull submit {quoted(file)}"
+    for limit, attribute in LIMITS.items():
+        if (most := cluster.number(attribute, 0)) not in (None, getattr(Limits(), limit)):
+            command += f" -max{limit} {most}"
+    # The file's relative paths start from the folder in which it was submitted.
+    if file.removesuffix(name_of(file))[:-1] == folder:
+        command += " -usedagdir"
+    else:
+        command = f"(cd {quoted(folder)} && {command})"
+    if "rescue file" in (job.reason or ""):  # which says that none was written
+        return Advice("Submit it again", command)
+    return Advice("Submit it again to resume from its rescue file, with what is not done", command)
 
 
 def _meaning(job: JobRecord) -> list[Advice]:

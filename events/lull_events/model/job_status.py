@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from lull_events.model import outcomes
 from lull_events.model.access import Principal
+from lull_events.model.reason_codes import Code
 from lull_events.model.records import ClusterRecord, JobRecord, Status
 
 State: TypeAlias = Status | Literal["failed"]
@@ -54,7 +55,16 @@ def cause_of(job: JobRecord) -> str:
     """In a few words: how the job ended, or why it is held or was removed. May be empty."""
     if job.fate == "completed" and not (job.nodes and job.reason):
         return ending(job.exit_code, job.signal)
-    return job.reason or ""
+    return (job.reason or "") + exit_before_hold(job)
+
+
+def exit_before_hold(job: JobRecord) -> str:
+    """What HTCondor's reason leaves out when `on_exit_hold` has held the job."""
+    stats, is_by_policy = job.stats, job.hold_code and job.hold_code[0] == Code.JobPolicy
+    is_at_exit = stats.status_since_ms == stats.last_ended_ms != stats.last_vacate_ms
+    if job.fate == "held" and job.last_exit and is_by_policy and is_at_exit:
+        return f", after {ending(*job.last_exit)}"
+    return ""
 
 
 def _why_frozen(job: JobRecord, rule: str) -> str:
@@ -72,7 +82,7 @@ def summary(cluster: ClusterRecord, job: JobRecord, in_full: bool = True, rule: 
     if job.is_over:
         return _ended(cluster, job) + _still_queued(job)
     if job.fate == "held":
-        return f"is held: {job.reason}"
+        return f"is held: {cause_of(job)}"
     if not (attempt := job.attempt):
         return "is a workflow." if job.nodes else "is waiting."
     if attempt.stop_reason is not None:

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lull_events.model import ids
+from lull_events.model import ids, job_status
 from lull_events.model.records import JobRecord, PoolState
-from lull_events.model.workflows import MARKS, STATUS_REMOVED, Node, Phase, WorkflowRecord
+from lull_events.model.workflows import MARKS, PARENT, STATUS_REMOVED, Node, Phase, WorkflowRecord
 from lull_formats.dag.graph import Links
 from lull_formats.errors import did_you_mean, excerpt
 
@@ -171,7 +171,22 @@ class Nodes:
         return list(self._pool.groups_of(cluster)) if cluster in self._pool.clusters else []
 
     def _first_held(self, cluster: int) -> JobRecord | None:
-        return next((job for job, _ in self._jobs(cluster) if job.fate == "held"), None)
+        """Of that cluster or, if it is a workflow, of any below it."""
+        for job, _ in self._jobs(cluster):
+            if job.fate == "held":
+                return job
+            if job.nodes:
+                return next(filter(None, map(self._first_held, self._below.get(cluster, ()))), None)
+        return None
+
+    @cached_property
+    def _below(self) -> dict[int, list[int]]:
+        """The queued clusters of each workflow."""
+        found: dict[int, list[int]] = {}
+        for number, cluster in self._pool.clusters.items():
+            if (parent := cluster.number(PARENT, 0)) and parent < number:
+                found.setdefault(parent, []).append(number)
+        return found
 
     def waits_for_others(self, index: int) -> bool:
         """Whether it is other nodes that keep the node from beginning."""
@@ -240,17 +255,22 @@ class Nodes:
 
     def _what_jobs_do(self, cluster: int) -> str:
         jobs, held = self._jobs(cluster), self._first_held(cluster)
-        if jobs and jobs[0][0].nodes and not held:
+        why = job_status.cause_of(held) if held else ""
+        if jobs and (own := jobs[0][0]).nodes and own.fate != "held":
+            if held:
+                return f"is workflow {cluster}, in which job {held.id} is held: {why}"
             return f"is workflow {cluster}: see 'lull why {cluster}'"
         counts = Counter[str]()
         for job, count in jobs:
             counts[job.status] += count
         doing = ", ".join(f"{n:,} {status}" for status, n in sorted(counts.items()) if n)
         if counts.total() == 1:
+            if held:
+                return f"is held as job {held.id}: {why}"
             text = f"is {next(counts.elements())} as cluster {cluster}"
         else:
             text = f"has jobs in cluster {cluster}" + f": {doing}" * bool(doing)
-        return f"{text}. {held.id} is held: {held.reason}" if held else text
+        return f"{text}. Job {held.id} is held: {why}" if held else text
 
 
 def in_brief(job: JobRecord) -> JobRecord:
@@ -258,6 +278,8 @@ def in_brief(job: JobRecord) -> JobRecord:
     reason = job.reason or ""
     if not (job.nodes and re.match(r"node \S+ failed: ", reason)) or "rescue file" in reason:
         return job
+    if job.nodes.total == 1:
+        return replace(job, reason="its only node failed")
     return replace(job, reason=f"{job.nodes.failed:,} of its {job.nodes.total:,} nodes failed")
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lull_events.model import job_status
+from lull_events.model import job_groups, job_status
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_services.projections import job_kinds
 from lull_services.projections.spread import Spreads
@@ -77,7 +77,7 @@ def add(database: sqlite3.Connection, left: list[Left]) -> None:
 
 def _rows(left: Left) -> Iterable[_Row]:
     cluster, job = left.cluster, left.first
-    kind = cluster.id, job_status.state_of(cluster, job), job_kinds.cause_key(job)
+    kind = cluster.id, job_status.state_of(cluster, job), job_groups.cause_key(job)
     place, stop = job_kinds.place_of(job), job.proc + left.jobs
     for name, proc, jobs in job_kinds.names_of(cluster, job.proc, left.jobs):
         serial, last = left.serial - (stop - proc - jobs), proc + jobs - 1

@@ -10,12 +10,13 @@ from lull_events.model import ids
 
 
 class Word(NamedTuple):
-    """A word of a search. A job fits if it has the text in its name, or such a user or place."""
+    """A word of a search. A job fits if it has it in its name, or such a user, place or cause."""
 
     text: str
     users: frozenset[str] = frozenset()
     machines: frozenset[str] = frozenset()
     slot: int | None = None
+    causes: frozenset[int] = frozenset()
 
 
 class Search(NamedTuple):
@@ -25,6 +26,7 @@ class Search(NamedTuple):
     clusters: frozenset[int] | None = None
     user: str = ""
     cause: int | None = None
+    jobs: tuple[str, ...] = ()  # wanted beside `clusters`. The caller looks them up
 
     @property
     def names_a_machine(self) -> bool:
@@ -98,6 +100,14 @@ def causes(database: sqlite3.Connection, cluster: int) -> list[Cause]:
     return [Cause(*row) for row in database.execute(query, (cluster,))]
 
 
+def cause_examples(database: sqlite3.Connection, limit: int) -> list[tuple[int, int]]:
+    """The latest causes of failures and removals, each with the serial number of such a job."""
+    query = """
+        SELECT cause, max(last_serial) FROM kinds WHERE state != 'completed'
+        GROUP BY cause ORDER BY 2 DESC LIMIT ?"""
+    return database.execute(query, (limit,)).fetchall()
+
+
 def _serials(
     database: sqlite3.Connection, search: Search, states: tuple[str, ...]
 ) -> tuple[int, int]:
@@ -132,6 +142,8 @@ def _condition(search: Search, states: tuple[str, ...] = ()) -> tuple[str, list[
         tests.append(f"cause = {mark(search.cause)}")
     for word in search.words:
         ways = [among("owner", word.users)] if word.users else []
+        if word.causes:
+            ways.append(f"state != 'completed' AND {among('cause', word.causes)}")
         if word.machines:
             place = among("machine", word.machines)
             ways.append(place if word.slot is None else f"{place} AND slot = {mark(word.slot)}")

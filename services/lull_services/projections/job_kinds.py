@@ -1,30 +1,36 @@
 """What jobs are found and grouped by. The queue's jobs and the history's share these rules."""
 
-import re
-import zlib
 from collections.abc import Iterator
 
-from lull_events.model import job_status
+from lull_events.model import job_command
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.model.workflows import NODE
 from lull_formats import paths
 
-NAMED_BY = ("JobBatchName", "Cmd", NODE)
-
+_NAMED_BY = ("JobBatchName", "Cmd", NODE)
 _LONGEST_NAME = 200  # what the pages show of it
-_SLOT = re.compile(r"slot[0-9_]+@[^\s:]+")
-# With its unit, since one job's 900 MB is another's 1.2 GB.
-_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*(?: ?(?:[kKMGT]i?B|bytes?|ms|s|min|h|d)\b)?")
-_NUMBERS = re.compile(r"#(?: #)+")  # as in "1 h 5 min"
+_MOST_SCRIPTS = 10_000  # of one cluster, since each takes a row of the history's index
 
 
 def name_of(cluster: ClusterRecord, proc: int) -> str:
-    return next(filter(None, _names(cluster, proc)), "")
+    return next(filter(None, _names(cluster, proc, job_command.script_of(cluster, proc))), "")
 
 
-def _names(cluster: ClusterRecord, proc: int) -> tuple[str, str, str]:
-    batch, program, node = (cluster.string(name, proc) for name in NAMED_BY)
-    return batch, paths.name_of(program), node
+def _names(cluster: ClusterRecord, proc: int, script: str) -> tuple[str, str, str]:
+    batch, program, node = (cluster.string(name, proc) for name in _NAMED_BY)
+    return batch, script or paths.name_of(program), node
+
+
+def named_by(cluster: ClusterRecord) -> tuple[str, ...]:
+    """The attributes in which jobs differ if `names_of` tells them apart."""
+    has_scripts = cluster.ads.count <= _MOST_SCRIPTS and job_command.may_run_a_shell(cluster)
+    return (*_NAMED_BY, "Arguments", "Args") if has_scripts else _NAMED_BY
+
+
+def _shared_script(cluster: ClusterRecord) -> str:
+    """The words that the first and the last job's shell lines have in common."""
+    first, last = (job_command.script_of(cluster, n).split() for n in (0, cluster.ads.count - 1))
+    return " ".join(filter({*last}.__contains__, first))
 
 
 def storable(text: str) -> str:
@@ -33,27 +39,14 @@ def storable(text: str) -> str:
 
 def names_of(cluster: ClusterRecord, first: int, count: int) -> Iterator[tuple[str, int, int]]:
     """Splits neighbouring jobs by their names. Yields the text to search, a proc and a count."""
-    proc, stop = first, first + count
+    proc, stop, attributes = first, first + count, named_by(cluster)
+    shared = _shared_script(cluster) if cluster.ads.count > _MOST_SCRIPTS else None
     while proc < stop:
-        end = stop if count == 1 else min(cluster.ads.changes_at(NAMED_BY, proc), stop)
-        text = "\n".join(name[:_LONGEST_NAME] for name in _names(cluster, proc) if name)
+        end = stop if count == 1 else min(cluster.ads.changes_at(attributes, proc), stop)
+        script = job_command.script_of(cluster, proc) if shared is None else shared
+        text = "\n".join(name[:_LONGEST_NAME] for name in _names(cluster, proc, script) if name)
         yield storable(text).casefold(), proc, end - proc
         proc = end
-
-
-def cause_key(job: JobRecord) -> int:
-    """The same for jobs that ended or are held for one cause, wherever and by whatever amount."""
-    if job.fate == "queued":  # why a job is frozen is not for every member
-        return 0
-    cause = job_status.cause_of(job)
-    if job.fate != "completed":  # each exit code and signal is a cause of its own
-        cause = _SLOT.sub("@", cause)
-        last = job.attempt or job.stats.last_attempt
-        for machine in filter(None, (last.machine if last else "", *job.failed_on)):
-            if machine in cause:
-                cause = re.sub(rf"(?<![\w/-]){re.escape(machine)}(?![\w/-])", "@", cause)
-        cause = _NUMBERS.sub("#", _NUMBER.sub("#", cause))
-    return zlib.crc32(cause.encode(errors="replace"))
 
 
 def place_of(job: JobRecord) -> tuple[str, int]:

@@ -12,7 +12,7 @@ from lull_services.projections.history import read_description, read_history
 from lull_services.storage.sqlite import reading
 from lull_services.web import passes, sign_in
 from lull_services.web.accounts import as_seen_by
-from lull_services.web.calls import Call, as_json
+from lull_services.web.calls import Call, as_json, no_such_choice
 
 MAX_PAGE = 10_000
 _MOST_NAMES = 200
@@ -40,7 +40,7 @@ def description(call: Call) -> Response:
 def usage(call: Call) -> Response:
     by = call.request.query_params.getlist("by")
     if len(set(by).intersection(DIMENSIONS)) < len(by):
-        raise HTTPException(400, f"by is one of {', '.join(DIMENSIONS)}.\n")
+        raise HTTPException(400, no_such_choice("by", DIMENSIONS))
     views.catch_up(call.connection, keys.ACCOUNTING_VIEW)
     with reading(call.site.folder.accounting) as database:
         return as_json(list(accounting.totals(database, _query(call), by).items()))

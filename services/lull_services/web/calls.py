@@ -23,6 +23,10 @@ _Result = TypeVar("_Result")
 _STATUSES = {"invalid": 400, "forbidden": 403, "not_found": 404, "wrong_state": 409}
 
 
+def no_such_choice(name: str, choices: Collection[str]) -> str:
+    return f"In the address, '{name}' must be one of these: {', '.join(choices)}.\n"
+
+
 class Site(NamedTuple):
     pool: str
     redis_host: str
@@ -55,7 +59,7 @@ class Call(NamedTuple):
         """The parameter's value, or empty if none is given."""
         text = self.request.query_params.get(name, "")
         if text and text not in choices:
-            raise HTTPException(400, f"{name} is one of {', '.join(choices)}.\n")
+            raise HTTPException(400, no_such_choice(name, choices))
         return text
 
     @property

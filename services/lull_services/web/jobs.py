@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
@@ -13,14 +13,14 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from lull_events.model import ids, job_status, keys
+from lull_events.model import ids, job_command, job_groups, job_status, keys
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.store import views
 from lull_formats import classad
 from lull_services.projections import history, history_search, job_kinds
 from lull_services.projections.history_search import Search
 from lull_services.storage.sqlite import reading
-from lull_services.web import pages, pool_snapshot, search
+from lull_services.web import pages, pool_snapshot, search, targets
 from lull_services.web.calls import Call
 from lull_services.web.pool_snapshot import PoolSnapshot
 
@@ -36,6 +36,7 @@ _TABS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 _TARGET = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
 _PATIENCE_S = 1
+_CAUSES_SEARCHED = 2000
 _FROM_SLOT = re.compile(r"\AError from slot\S+: ")
 
 
@@ -52,6 +53,10 @@ class Listed(NamedTuple):
     @property
     def name(self) -> str:
         return job_kinds.name_of(self.cluster, self.record.proc)
+
+    @property
+    def command(self) -> str:
+        return job_command.command_of(self.cluster, self.record.proc)
 
     @property
     def state(self) -> str:
@@ -100,16 +105,25 @@ def listing(call: Call) -> Response:
         wanted = _parse(typed, now, past)._replace(user=user, cause=call.number("cause"))
         if target:
             only = frozenset([int(target)])
-            wanted = wanted._replace(clusters=only & (wanted.clusters or only))
+            within = only if wanted.clusters is None else wanted.clusters
+            singly = tuple(job for job in wanted.jobs if ids.split_id(job)[0] in only)
+            wanted = wanted._replace(clusters=only & within, jobs=singly)
         left = history_search.left_after(past, now.state.position) if past else {}
         queued = search.QueueSearch(now, wanted, left)
         jobs, workflows = queued.count(of_workflows=False), queued.count(of_workflows=True)
         ended = history_search.counts(past, wanted) if past else Counter()
         first_ended = _sum(jobs + workflows, in_queue)
-        paging = pages.Paging.of(call, first_ended + _sum(ended, in_history))
-        rows = [Listed(*one) for one in islice(queued.jobs(in_queue, paging.start), pages.PER_PAGE)]
+        named = []
+        for one in _named_singly(call, wanted):
+            (ended if one.record.has_left else jobs)[one.state] += 1
+            named += [one] * (one.state in (in_history if one.record.has_left else in_queue))
+        paging = pages.Paging.of(call, _sum(jobs + workflows, in_queue) + _sum(ended, in_history))
+        rows, skip = named[paging.start :], max(paging.start - len(named), 0)
+        rows += (
+            Listed(*one) for one in islice(queued.jobs(in_queue, skip), pages.PER_PAGE - len(rows))
+        )
         if past and (room := paging.stop - paging.start - len(rows)):
-            rows += _from_history(past, wanted, in_history, paging.start - first_ended, room)
+            rows += _from_history(past, wanted, in_history, skip - first_ended, room)
         numbers = [n for n in sorted(wanted.clusters or ()) if _is_cluster(now, past, n)]
     return pages.page(
         call,
@@ -132,6 +146,13 @@ def listing(call: Call) -> Response:
     )
 
 
+def _named_singly(call: Call, wanted: Search) -> Iterator[Listed]:
+    for job in wanted.jobs:
+        with suppress(HTTPException):  # its cluster has no such job
+            if search.fits(wanted, *(found := targets.find(call, *ids.split_id(job)))):
+                yield Listed(*found)
+
+
 def _is_history_current(call: Call, now: PoolSnapshot) -> bool:
     progress = keys.progress(keys.HISTORY_VIEW)
     return views.reaches(call.connection, progress, now.state.position, _PATIENCE_S)
@@ -152,11 +173,15 @@ def _job_named(call: Call, now: PoolSnapshot, target: str, typed: str) -> str | 
 def _parse(typed: str, now: PoolSnapshot, past: sqlite3.Connection | None) -> Search:
     if not typed:
         return Search()
-    users, machines = set(now.by_user), set(now.desktops)
+    users, machines, causes = set(now.by_user), {*now.desktops, *now.places}, dict(now.causes)
     if past:
         users |= history_search.known(past, "user")
         machines |= history_search.known(past, "machine")
-    return search.parse(typed, users, machines, partial(_is_cluster, now, past))
+        for key, serial in history_search.cause_examples(past, _CAUSES_SEARCHED):
+            causes[key] = job_groups.common_cause(history.read_serial(past, serial))
+    if "." in typed and _TARGET.fullmatch(typed):  # `_job_named` has found no such job
+        typed = f'"{typed}"'
+    return search.parse(typed, users, machines, partial(_is_cluster, now, past), causes)
 
 
 def _is_cluster(now: PoolSnapshot, past: sqlite3.Connection | None, number: int) -> bool:

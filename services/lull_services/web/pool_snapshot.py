@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
-from lull_events.model import ads, ids, keys, queue_counts
+from lull_events.model import ads, ids, job_groups, job_status, keys, queue_counts
 from lull_events.model.measures import Sample
 from lull_events.model.records import JobRecord, MachineRecord, Status
 from lull_events.store import log, views
@@ -69,6 +69,19 @@ class PoolSnapshot:
             for number, procs in self.state.procs.items()
             if procs is not self.listed.procs[number]
         }
+
+    @cached_property
+    def causes(self) -> dict[int, str]:
+        """Why queued jobs have failed, are held or were removed, by the cause's key."""
+        shared = (job for alike in self.state.alike.values() for _, _, job in alike)
+        troubled = (job for job in (*self.state.jobs.values(), *shared) if job.fate != "queued")
+        examples = {job_status.cause_of(job): job for job in troubled}
+        return {job_groups.cause_key(j): job_groups.common_cause(j) for j in examples.values()}
+
+    @cached_property
+    def places(self) -> set[str]:
+        """The machines that queued jobs have been on, which may have been forgotten since."""
+        return {job.last_place[0] for job in self.state.jobs.values() if job.last_place}
 
     @cached_property
     def machine_counts(self) -> dict[str, int]:

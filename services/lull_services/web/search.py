@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from lull_events.model import ids, job_status
+from lull_events.model import ids, job_groups, job_status
 from lull_events.model.records import ClusterRecord, JobRecord
 from lull_events.model.workflows import FILE
 from lull_formats.errors import InputError
@@ -15,25 +15,52 @@ from lull_services.web.pool_snapshot import PoolSnapshot
 _MOST_WORDS = 10
 _WORD = re.compile(r'"([^"]+)"|(\S+)')
 _NUMBER = re.compile(r"[0-9]{1,12}")
-_SLOT = re.compile(r"slot([0-9]{1,9})(?:_[0-9]+)?@(.*)")
+_JOB = re.compile(r"[0-9]{1,12}\.[0-9]{1,12}")
+_NO_CAUSES: Mapping[int, str] = {}
+SLOT = re.compile(r"slot([0-9]{1,9})(?:_[0-9]+)?@(.*)")
 
 
 def parse(
-    typed: str, users: Collection[str], machines: Collection[str], is_cluster: Callable[[int], bool]
+    typed: str,
+    users: Collection[str],
+    machines: Collection[str],
+    is_cluster: Callable[[int], bool],
+    causes: Mapping[int, str] = _NO_CAUSES,
 ) -> Search:
-    """A number means that cluster, if there is one. Words in quotes are one word, and no number."""
+    """An id means that cluster or job, if the cluster exists. Quotes make one word, and no id."""
     if len(found := _WORD.findall(job_kinds.storable(typed).casefold())) > _MOST_WORDS:
         raise InputError(f"a search has at most {_MOST_WORDS} words", "Put a long name in quotes.")
-    words, clusters = [], set()
+    words, clusters, jobs = [], set(), set()
     for quoted, plain in found:
         text = quoted or plain
         if _NUMBER.fullmatch(plain) and is_cluster(int(plain)):
             clusters.add(int(plain))
-        elif slot := _SLOT.fullmatch(text):
+        elif _JOB.fullmatch(plain) and is_cluster(ids.split_id(plain)[0]):
+            jobs.add(ids.split_id(plain))
+        elif slot := SLOT.fullmatch(text):
             words.append(Word(text, machines=_fitting(slot[2], machines), slot=int(slot[1])))
         else:
-            words.append(Word(text, _fitting(text, users), _fitting(text, machines)))
-    return Search(tuple(words), frozenset(clusters) or None)
+            word = Word(text, _fitting(text, users), _fitting(text, machines))
+            # A reason names the user who held or removed the job, who need not be its own.
+            if not any(text == user.casefold() for user in word.users):
+                keys = (key for key, cause in causes.items() if text in cause.casefold())
+                word = word._replace(causes=frozenset(keys))
+            words.append(word)
+    singly = tuple(ids.job_id(*job) for job in sorted(jobs) if job[0] not in clusters)
+    return Search(tuple(words), frozenset(clusters) if clusters or jobs else None, jobs=singly)
+
+
+def fits(search: Search, cluster: ClusterRecord, job: JobRecord) -> bool:
+    """Whether a job that the search names by its id fits the rest of it."""
+    ((name, _, _),) = job_kinds.names_of(cluster, job.proc, 1)
+    return (
+        search.user in ("", cluster.owner)
+        and search.cause in (None, job_groups.cause_key(job))
+        and all(
+            cluster.owner in word.users or word.text in name or _fits_record(word, cluster, job)
+            for word in search.words
+        )
+    )
 
 
 def _fitting(text: str, names: Collection[str]) -> frozenset[str]:
@@ -57,11 +84,13 @@ class QueueSearch:
 
     def _look_at(self, cluster: ClusterRecord) -> None:
         words = [word for word in self._search.words if cluster.owner not in word.users]
-        has_one_name = bool(words) and set(cluster.ads.varying()).isdisjoint(job_kinds.NAMED_BY)
+        has_one_name = bool(words) and {*cluster.ads.varying()}.isdisjoint(
+            job_kinds.named_by(cluster)
+        )
         if has_one_name:
             ((name, _, _),) = job_kinds.names_of(cluster, 0, 1)
             words = [word for word in words if word.text not in name]
-            if not all(word.machines for word in words):
+            if not all(word.machines or word.causes for word in words):
                 return
         number, tally = cluster.id, self._now.tallies[cluster.id]
         if words or tally["completed"] or self._search.cause is not None or number in self._left:
@@ -79,10 +108,10 @@ class QueueSearch:
         procs = ids.without(listed.procs[cluster.id], self._left.get(cluster.id, []))
         possible = set() if has_one_name else _maybe_in_names(cluster, words)
         for job, count in listed.groups_of(cluster.id, procs):
-            if cause is not None and cause != job_kinds.cause_key(job):
+            if cause is not None and cause != job_groups.cause_key(job):
                 continue
             state = job_status.state_of(cluster, job)
-            if not (texts := [word.text for word in words if not _is_its_place(word, job)]):
+            if not (texts := [one.text for one in words if not _fits_record(one, cluster, job)]):
                 yield state, job.proc, count
             elif possible.issuperset(texts):
                 for name, first, named in job_kinds.names_of(cluster, job.proc, count):
@@ -124,14 +153,19 @@ def _maybe_in_names(cluster: ClusterRecord, words: list[Word]) -> set[str]:
     """Rules words out without making each job's name. Samples lack only the jobs' numbers."""
     if not words:
         return set()
-    written = "\n".join(text for _, text in cluster.ads.samples(job_kinds.NAMED_BY)).casefold()
+    samples = cluster.ads.samples((*job_kinds.named_by(cluster), "Arguments", "Args"))
+    written = "\n".join(text for _, text in samples).casefold()
     return {
         word.text
         for word in words
-        if "\\" in written or all(part in written for part in _NUMBER.split(word.text))
+        if "\\" in written
+        or "''" in written
+        or all(part in written for part in _NUMBER.split(word.text))
     }
 
 
-def _is_its_place(word: Word, job: JobRecord) -> bool:
+def _fits_record(word: Word, cluster: ClusterRecord, job: JobRecord) -> bool:
+    if word.causes and job_groups.cause_key(job) in word.causes:
+        return job_status.state_of(cluster, job) != "completed"
     machine, slot = job_kinds.place_of(job)
     return machine in word.machines and word.slot in (None, slot)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lull_events.model import fact_wording, facts, outcomes
 from lull_events.model.facts import Fact, Logged
 from lull_events.model.records import ClusterRecord
+from lull_formats.submit import MEMORY_IS_DEFAULT
 
 # The state whose icon each type of fact gets, and its title. `_heading` has the exceptions.
 _HEADINGS: dict[type[Fact], tuple[str, str]] = {
@@ -64,6 +65,9 @@ def entries(cluster: ClusterRecord, history: Sequence[Logged], in_full: bool) ->
     yield Entry(cluster.submitted_ms, "idle", "Submitted", f"by {cluster.owner}")
     for logged in history:
         fact, heading = logged.fact, _heading(cluster, logged.fact)
+        if isinstance(fact, facts.JobsEdited):  # Lull's own mark goes with an edit of the memory
+            shown = {n: text for n, text in fact.attributes.items() if n != MEMORY_IS_DEFAULT}
+            fact = replace(fact, attributes=shown)
         if in_full:
             yield Entry(logged.at_ms, *heading, fact_wording.details(fact))
         elif isinstance(fact, _TITLE_ONLY):

@@ -51,6 +51,8 @@ def percent(part: float, whole: float) -> str:
 
 
 def memory(mb: float) -> str:
+    if 0 < mb < 1:
+        return f"{max(mb * 1024, 1):,.0f} KB"
     return f"{mb / 1024:,.1f} GB".replace(".0 ", " ") if mb >= 1024 else f"{mb:.0f} MB"
 
 

@@ -11,11 +11,11 @@ from itertools import islice
 import pytest
 from msgspec.structs import replace
 
-from lull_events.model import ids, job_status, requests
+from lull_events.model import ids, job_groups, job_status, requests
 from lull_events.model.measures import Usage
 from lull_events.model.records import JobRecord, PoolState
 from lull_events.store.views import PoolView
-from lull_services.projections import history, history_index, history_search, job_kinds
+from lull_services.projections import history, history_index, history_search
 from lull_services.projections.history import History
 from lull_services.projections.history_search import Search
 from lull_services.projections.spread import Spread
@@ -176,4 +176,4 @@ def test_quantiles_are_within_one_per_cent_and_take_little_room():
 def test_which_holds_have_one_cause(one, other, is_same):
     first = JobRecord("1.0", 0, fate="held", reason=one, failed_on=("north",))
     second = replace(first, reason=other, failed_on=("south",))
-    assert (job_kinds.cause_key(first) == job_kinds.cause_key(second)) == is_same
+    assert (job_groups.cause_key(first) == job_groups.cause_key(second)) == is_same

@@ -232,7 +232,7 @@ def test_why_says_what_each_nodes_jobs_do(pool):
         read(pool, chore, count=2 if chore == "1.2.0.submit" else 1)
     pool.send("user:ada", requests.Hold(["8"], "no disk"))
     assert [cause.text for cause in pool.why("1.0").causes[:4]] == [
-        "node n6 is held as cluster 8. 8.0 is held: no disk (by user ada)",
+        "node n6 is held as job 8.0: no disk (by user ada)",
         "node n0 is running as cluster 2",
         "node n1 is idle as cluster 3",
         "node n2 has jobs in cluster 4: 2 idle",

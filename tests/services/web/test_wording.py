@@ -14,6 +14,10 @@ def test_little_core_time_is_not_rounded_to_zero(ms, text):
     assert wording.core_time(ms) == text
 
 
+def test_little_memory_is_not_rounded_to_zero():
+    assert [wording.memory(mb) for mb in (0, 0.25, 1)] == ["0 MB", "256 KB", "1 MB"]
+
+
 def test_a_few_seconds_show_in_hours():
     lines = [of_total(Total(1, 0, 1, s, s, s, s, 0, 0), None) for s in (0, 14, 5400)]
     assert [Digits.of([one]).text(one, "wall_s") for one in lines] == ["0.00", "0.0039", "1.50"]

@@ -63,6 +63,8 @@ def _awaited(state: PoolState, cluster: int) -> list[Cause]:
 def _summary(job: JobRecord, has_home: bool) -> str:
     assert job.nodes
     progress = f"{job.nodes.done:,} of {job.nodes.total:,} nodes are done"
+    if job.nodes.total == 1:
+        progress = f"Its only node is {'done' if job.nodes.done else 'not done'}"
     if job.fate == "removed":
         again = "ends it at once, with no rescue file"
         if has_home:
