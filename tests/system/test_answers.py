@@ -103,6 +103,15 @@ def test_jobs_that_are_held_for_another_reason_stay_held(shared, pool, reasons):
     assert [job.status for job in pool.queue(number)] == ["idle", "held"] * 12
 
 
+def test_many_jobs_go_by_their_cluster_unless_others_are_held(shared):
+    number = shared.submit("executable = /bin/true\nrequirements = false\nqueue 1003")
+    shared.run("lull", "hold", *(f"{number}.{proc}" for proc in range(1001)))
+    assert commands_of(shared.json("why", number)[0]) == [f"lull release {number}"]
+    shared.run("lull", "hold", f"{number}.1002", "--reason", "another")
+    said = in_a_shell(shared, commands_of(shared.json("why", number)[0]))
+    assert said == ["1001 job(s) released.\n"]
+
+
 def test_other_members_get_no_commands(shared, crowd, page):
     number = shared.submit("executable = /bin/true\nhold = true\nqueue 2")
     page.goto(f"/clusters/{number}")

@@ -93,7 +93,7 @@ def test_an_ended_cluster_has_its_outcomes_causes_and_spreads(page):
     expect(page.locator(".trouble")).to_have_text(["exit code 1"] * 3)
     assert_accessible(page)
     assert_fits_a_phone(page, "/clusters/1", "/jobs?id=1", "/jobs?q=lab&state=failed")
-    assert [page.goto(f"/clusters/{one}").status for one in ("999", "1.0", "9" * 30)] == [404] * 3
+    assert [page.goto(f"/clusters/{one}").status for one in ("999", "1.x", "9" * 30)] == [404] * 3
 
 
 def test_holds_that_differ_in_place_or_amount_are_one_cause(crowd, page):

@@ -103,7 +103,7 @@ def test_why_lists_every_failure_and_its_advice_shows_the_output(shared, pool, e
     nodes, (told,) = nodes_of(pool, ended), shared.json("why", ended)
     assert [cause["text"] for cause in told["causes"]] == [str(nodes[name]) for name in FAILED]
     assert told["summary"].endswith("exit code 1: 6 of its 12 nodes failed.")
-    printed = shared.run(*shlex.split(told["advice"][-1]["command"])).stdout
+    printed = shared.run(*shlex.split(told["advice"][0]["command"])).stdout
     for line in ("script says 4", "out of crash", "error of crash", "error of many", "out of deep"):
         assert f"\n{line}\n" in f"\n{printed}"
     (every,) = shared.json("why", ended, "--all-nodes")

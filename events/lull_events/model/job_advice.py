@@ -15,6 +15,7 @@ from lull_formats.dag.graph import Limits
 from lull_formats.paths import NOWHERE, name_of
 
 _SHELL_SIGNALS_FROM = 128
+_MANY = 1000
 _MOST_AMOUNTS = 4  # that a group's jobs are given. With more, all get the largest
 _MEANINGS = {
     "SIGSEGV": "the program used memory that is not its own",
@@ -76,11 +77,13 @@ class _Raise(NamedTuple):
 
 def for_held(cluster: ClusterRecord, jobs: Jobs, held: Jobs) -> list[Advice]:
     """For jobs that are held for one cause. The commands leave the rest of `held` alone."""
-    job, is_one = jobs[0][0], sum(count for _, count in jobs) == 1
-    it, its = ("it", "its") if is_one else ("them", "their")
+    job, size = jobs[0][0], sum(count for _, count in jobs)
+    it, its = ("it", "its") if size == 1 else ("them", "their")
 
     def commands(text: str, command: str, some: Jobs, change: str = "") -> list[Advice]:
-        named = job_targets.naming(cluster, some, held)
+        # A release passes over jobs that are not held, and a constraint on so many is slow.
+        is_all = command == "release" and _MANY < size == sum(count for _, count in held)
+        named = [str(cluster.id)] if is_all else job_targets.naming(cluster, some, held)
         return [Advice(text, f"lull {command} {one} {change}".rstrip()) for one in named]
 
     if (workflow := cluster.number(PARENT, job.proc)) and job.reason == hold_reason(workflow):
