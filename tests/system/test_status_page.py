@@ -189,7 +189,7 @@ def test_a_wrong_address_gets_a_page_that_says_so(page, link):
         ("/jobs/777.0", 404, "no job 777.0"),
         ("/jobs/x", 404, "12.0"),
         ("/jobs?page=-1", 400, "whole number"),
-        ("/jobs?state=lost", 400, "one of all, queue, running"),
+        ("/jobs?state=lost", 400, "one of these: all, queue, running"),
         ("/machines/desk2", 404, "desk1"),
         ("/accounting?month=2024-13", 400, "2024-03"),
     ):
