@@ -28,6 +28,8 @@ def job_step(job_flags: str) -> Step:
         raise PinningError(f"a job's pinning may have at most {MAX_FLAGS_CHARACTERS} characters.")
     step = flags.parse(job_args(job_flags))
     step.check()
+    if others := flags.options(job_args(job_flags))[1]:  # which only a simulation may pass over
+        raise PinningError(f"a job's pinning cannot honour {others[0].name}. Leave it out.")
     if (step.nodes or 1) > 1:
         raise PinningError("a job runs on one machine, so --nodes can only be 1.")
     if step.least_nodes > 1:

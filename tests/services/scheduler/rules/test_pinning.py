@@ -41,7 +41,9 @@ def test_a_desktop_with_too_few_real_cpus_gets_none(pool, topology):
     assert [cause.code for cause in pool.why("1.0").causes] == ["pinning"]
 
 
-@pytest.mark.parametrize("flags", ['"--mem-bind=local"', '"-N 2"', '"-n 9000"', "4", '""'])
+@pytest.mark.parametrize(
+    "flags", ['"--mem-bind=local"', '"--mem=4G"', '"-N 2"', '"-n 9000"', "4", '""']
+)
 def test_bad_flags_are_refused(pool, flags):
     pool.submit(pinflags=flags)
     assert (pool.answer.problem, pool.facts) == ("invalid", [])
