@@ -92,7 +92,7 @@ def test_queued_jobs_and_a_machine(shared, use):
 def test_a_rerun_with_more_memory_gives_no_job_less(shared, use, page):
     cluster = ended(shared, FAILING)
     use(f"/clusters/{cluster}", "Rerun with more memory", "4", refusal="no more than before")
-    use(f"/clusters/{cluster}", "Rerun with more memory")
+    use(f"/clusters/{cluster}", "Rerun with more memory", "200MB")
     assert memory_of(shared, cluster + 1) == [200, 4000, 200]
     use(f"/clusters/{cluster + 1}", "Rerun the failures")
     assert memory_of(shared, cluster + 2) == [200, 4000, 200]

@@ -191,14 +191,6 @@ def test_an_agent_serves_what_was_submitted_on_its_machine_and_nothing_else(site
         expect_refusal(page, "only jobs that were submitted on its")
 
 
-def test_a_revoked_users_pass_ends(site):
-    with signed_in(site, "cy", site.laptop) as (page, the_pass):
-        page.goto("/static/lull.svg")  # of the same origin, and it does not reload itself
-        assert post(page, "/api/pass", the_pass)[0] == 200
-        site.server.run("lull", "user", "revoke", "cy")
-        assert post(page, "/api/pass", the_pass)[0] == 401
-
-
 def test_a_nodes_cause_is_for_every_member_and_its_output_for_its_user(site):
     site.write("ada", "node.sub", f"{FAILING}arguments = x\nqueue\n".replace("job.sh", "node.sh"))
     site.write("ada", "node.sh", "#!/bin/sh\necho canary in error >&2\nexit 3\n")
@@ -217,3 +209,12 @@ def test_a_nodes_cause_is_for_every_member_and_its_output_for_its_user(site):
                 else:
                     expect(page.locator("#output")).to_have_count(0)
             assert_accessible(page)
+
+
+def test_a_revoked_users_pass_ends(site):
+    """It comes last, since cy stays revoked."""
+    with signed_in(site, "cy", site.laptop) as (page, the_pass):
+        page.goto("/static/lull.svg")  # of the same origin, and it does not reload itself
+        assert post(page, "/api/pass", the_pass)[0] == 200
+        site.server.run("lull", "user", "revoke", "cy")
+        assert post(page, "/api/pass", the_pass)[0] == 401

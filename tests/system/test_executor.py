@@ -123,7 +123,7 @@ def test_a_job_that_dies_fails_its_future_with_the_cause(pool, transfer):
         os.kill(os.getpid(), signal.SIGKILL)
 
     with lull.Executor(should_transfer_files=transfer) as executor:
-        with pytest.raises(lull.CallFailed, match=r"(?s)signal 9 on desk1.*last words"):
+        with pytest.raises(lull.CallFailed, match=r"(?s)signal 9 \(SIGKILL\) on desk1.*last words"):
             executor.submit(crash).result(60)
         with pytest.raises(lull.CallFailed, match="exit code 0"):
             executor.submit(os._exit, 0).result(60)
