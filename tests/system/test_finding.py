@@ -218,5 +218,6 @@ def test_the_queue_is_listed_while_the_history_is_rebuilt(browser):
     with simulated_pool(desktops=3) as (server, link), tab(browser, link) as page:
         server.redis.raw.delete(keys.progress(keys.HISTORY_VIEW))
         assert page.goto(link.replace("/?", "/jobs?")).ok
-        expect(column(page, 3).last).to_have_text("Waiting")
+        # Which of them have started depends on the hour at which the simulated week ends.
+        assert column(page, 3).all_inner_texts().count("Waiting") >= 6
         expect(page.locator("#tab-finished")).to_have_text("Finished")
