@@ -26,6 +26,7 @@ from tests.programs import SCRIPTS, missing, require, require_redis
 from tests.waiting import wait_until
 
 SERVER_ADDRESS = "10.77.0.1"
+_SERVER_MAC = "02:77:00:00:00:01"
 USERS = {"ada": 61001, "bob": 61002, "cy": 61003}
 LAB = 61100  # a further group of ada's
 _PASSED_ON = ("PYTHONPATH", "_CONDOR_BASE_CGROUP")
@@ -189,8 +190,11 @@ class Institute:
             os.chown(self.home_of(user), uid, uid)
         self.machines = [Machine(self, "server")]
         self.server = self.machines[0]
-        bridge = f"ip link add lan type bridge && ip address add {SERVER_ADDRESS}/24 dev lan"
-        self.server.run("sh", "-c", f"{bridge} && ip link set lan up")
+        # Left to itself a bridge takes the lowest address of its ports. Plugging a machine in
+        # could then change it, and cut off the others until their ARP entries expire.
+        self.server.run("ip", "link", "add", "lan", "address", _SERVER_MAC, "type", "bridge")
+        address = f"ip address add {SERVER_ADDRESS}/24 dev lan"
+        self.server.run("sh", "-c", f"{address} && ip link set lan up")
 
     @property
     def pool_folder(self):
