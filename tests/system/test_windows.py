@@ -104,6 +104,17 @@ real = win32api.GetVolumeInformation
 win32api.GetVolumeInformation = lambda root: ("", 1, 255, 6, "FAT32") if "Z" in root else real(root)
 print(is_seen(), is_seen("Z:"))
 """
+FAT_VOLUMES = r"""
+import win32api, win32con, win32file
+from lull_workers.system.windows import drives
+paths = {"folder": ["C:\\mnt\\"], "lettered": ["C:\\a\\", "G:\\"], "efi": [], "stick": []}
+kinds = {"stick": win32con.DRIVE_REMOVABLE}
+drives._volumes = lambda: paths
+win32file.GetVolumePathNamesForVolumeName = paths.get
+win32file.GetDriveType = lambda root: kinds.get(root, win32con.DRIVE_FIXED)
+win32api.GetVolumeInformation = lambda root: ("", 1, 255, 6 if root in paths else 8, "")
+print(*drives.fat_drives(()))
+"""
 CALLS = """
 import os, sys, lull, local
 def fit(n):
@@ -435,6 +446,10 @@ def test_the_calls_that_put_it_to_sleep_are_accepted(office):
 
 def test_a_drive_without_access_lists_is_noticed_unless_it_is_allowed(office):
     assert office.desktop.run("-c", FAT_DRIVE).stdout.split() == ["None", "Z:", "None"]
+
+
+def test_a_drive_without_a_letter_is_noticed_unless_it_is_the_systems_own(office):
+    assert office.desktop.run("-c", FAT_VOLUMES).stdout.split() == ["C:\\mnt", "stick"]
 
 
 def test_a_process_that_cannot_be_suspended_does_not_pass_for_frozen(office):
