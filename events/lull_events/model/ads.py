@@ -145,7 +145,7 @@ def sample_for_members(machine: classad.Ad, sample: Sample, now_s: int) -> Sampl
     """The sample that members see. `machine` is the desktop's ad with its true values."""
     idle_s, cpus, memory_mb = _coarse_amounts(machine, now_s)
     known = Availability(idle_s, policy.kept_for_owner(machine, now_s), cpus, memory_mb)
-    return replace(coarse.without_energy(coarse.load(sample)), availability=known, stays_awake="")
+    return replace(coarse.load(sample), availability=known, stays_awake="")
 
 
 _literal = lru_cache(maxsize=1024, typed=True)(classad.literal)

@@ -6,10 +6,11 @@ moment at which it changes says nothing about when the owner left.
 
 from msgspec.structs import replace
 
-from lull_events.model.measures import Sample
+from lull_events.model.measures import Sample, Usage
 from lull_events.model.records import JobRecord, PoolState
 
 STEP_S = 300
+WITHHELD = "withheld"  # in place of the reason for a freeze
 
 
 def moment_s(at_s: int) -> int:
@@ -23,7 +24,10 @@ def idle_s(true_s: int, now_s: int) -> int:
 
 
 def job(record: JobRecord, state: PoolState) -> JobRecord:
-    """Rounds a job's times of freezing and thawing, which show when the owner came and left."""
+    """Rounds a job's times of freezing and thawing, which show when the owner came and left.
+
+    It also leaves out why the job is frozen. The scheduler tells those who may know.
+    """
     attempt = record.attempt
     if not (attempt and attempt.pauses and state.machines[attempt.machine].is_shared):
         return record
@@ -32,10 +36,11 @@ def job(record: JobRecord, state: PoolState) -> JobRecord:
         return max(moment_s(at_ms // 1000) * 1000, attempt.matched_ms)
 
     paused_ms, status_ms = attempt.paused_since_ms, record.stats.status_since_ms
+    paused_ms, reason = paused_ms and rounded(paused_ms), WITHHELD if attempt.paused else None
     return replace(
         record,
         changed_ms=rounded(record.changed_ms),
-        attempt=replace(attempt, paused_since_ms=paused_ms and rounded(paused_ms)),
+        attempt=replace(attempt, paused_since_ms=paused_ms, pause_reason=reason),
         stats=replace(record.stats, status_since_ms=status_ms and rounded(status_ms)),
     )
 
@@ -46,7 +51,14 @@ def load(sample: Sample) -> Sample:
     return replace(sample, load=round(sample.jobs_load + owner_load, 2))
 
 
-def without_energy(sample: Sample) -> Sample:
-    """A running job's energy tells how long it has run, and so when it was frozen."""
-    attempts = ((job, number, replace(used, energy=None)) for job, number, used in sample.attempts)
-    return replace(sample, attempts=tuple(attempts))
+def usage(sample: Sample, state: PoolState) -> Sample:
+    """Hides how long an attempt ran before it was frozen, which its times and its energy tell."""
+
+    def shown(job_id: str, used: Usage) -> Usage:
+        record, used = state.jobs.get(job_id), replace(used, energy=None)
+        if not (record and record.attempt and record.attempt.pauses):
+            return used
+        times = ("wall_ms", "user_cpu_ms", "system_cpu_ms", "gpu_busy_ms")
+        return replace(used, **{t: moment_s(getattr(used, t) // 1000) * 1000 for t in times})
+
+    return replace(sample, attempts=tuple((j, n, shown(j, used)) for j, n, used in sample.attempts))

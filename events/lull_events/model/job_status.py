@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from lull_events.model import outcomes
+from lull_events.model import coarse, outcomes
 from lull_events.model.access import Principal
 from lull_events.model.reason_codes import Code
 from lull_events.model.records import ClusterRecord, JobRecord, Status
@@ -90,6 +90,7 @@ def summary(cluster: ClusterRecord, job: JobRecord, in_full: bool = True, rule: 
             f": {attempt.stop_reason}" if in_full else "."
         )
     if attempt.paused:
+        in_full = in_full and attempt.pause_reason != coarse.WITHHELD
         return f"is frozen on {attempt.machine}{f': {_why_frozen(job, rule)}' * in_full}."
     return f"is {'running' if attempt.started else 'starting'} on {attempt.machine}."
 

@@ -99,7 +99,7 @@ class Scheduler:
         self._queue_limits = QueueLimits(state, settings.sizes)
         self._forecast = Forecast(state, self._matchmaker)
         self._periodic_policy = PeriodicPolicy(state, self._dispatcher.sample_of)
-        self._samples = SampleViews(self._matchmaker)
+        self._samples = SampleViews(state, self._matchmaker)
         self._wakeups = wakeups = Wakeups(state, self._matchmaker, self._dispatcher, now)
         self._sleep = SleepPermission(state, self._matchmaker, self._dispatcher, wakeups)
         demand = Demand(state, self._matchmaker, self._forecast)

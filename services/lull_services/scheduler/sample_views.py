@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from lull_events.model import ads, facts
+from lull_events.model import ads, coarse, facts
 from lull_events.model.measures import Sample
+from lull_events.model.records import PoolState
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.part import Now, Part
 from lull_services.state.apply import Step
@@ -12,7 +13,8 @@ Samples = dict[str, Sample]
 
 
 class SampleViews(Part):
-    def __init__(self, matchmaker: Matchmaker) -> None:
+    def __init__(self, state: PoolState, matchmaker: Matchmaker) -> None:
+        self._state = state
         self._matchmaker = matchmaker
         self._latest: Samples = {}
         self._changed_ms: dict[str, int] = {}  # the desktops whose entries are to be written
@@ -39,5 +41,6 @@ class SampleViews(Part):
                 values = ads.free_slot(desktop.record, sample, 1, now_ms)
                 machine = ads.with_values(desktop.ad, values)
                 sample = ads.sample_for_members(machine, sample, now_ms // 1000)
+                sample = coarse.usage(sample, self._state)
             shown[name] = sample
         return shown, exact

@@ -6,9 +6,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from lull_events.model import ids, job_status
+from lull_events.model.records import ClusterRecord, JobRecord
 from lull_formats.errors import did_you_mean, excerpt
 from lull_services.projections import history_search
-from lull_services.web import pages, pool_snapshot, search
+from lull_services.web import pages, pool_snapshot, search, why
 from lull_services.web.calls import Call
 from lull_services.web.jobs import Listed, history_at
 
@@ -42,13 +43,19 @@ def machine_page(call: Call) -> Response:
         return RedirectResponse(_address_for(call, now, name), 303)
     jobs = sorted(desktop.jobs, key=lambda job: ids.split_id(job.id))
     rows = [Listed(now.state.cluster_of(job), job) for job in jobs]
-    caller = call.connection.token.principal
     giving_way = {
-        job.id: job_status.summary(cluster, job, job_status.sees_in_full(caller, cluster))
+        job.id: _giving_way(call, cluster, job)
         for cluster, job in rows
         if job.attempt and (job.attempt.paused or job.attempt.stop_reason is not None)
     }
     return pages.page(call, "machine.html", desktop=desktop, rows=rows, giving_way=giving_way)
+
+
+def _giving_way(call: Call, cluster: ClusterRecord, job: JobRecord) -> str:
+    in_full = job_status.sees_in_full(call.connection.token.principal, cluster)
+    is_asked = in_full and job.status == "suspended" and call.has_scheduler()
+    answer = why.ask(call, job, in_full) if is_asked else None
+    return answer.summary if answer else job_status.summary(cluster, job, in_full)
 
 
 def _address_for(call: Call, now: pool_snapshot.PoolSnapshot, name: str) -> str:

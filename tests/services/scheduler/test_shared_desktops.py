@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lull_events.model import agents, coarse, facts, keys, requests
-from lull_events.model.measures import Sample, Usage
+from lull_events.model import agents, coarse, facts, job_status, keys, requests
+from lull_events.model.measures import Energy, Sample, Usage
 from lull_events.model.members import Terms
 from lull_events.model.workflows import FREE, OWN, RELUCTANT, SUBMITTED_HERE, HomeWanted
 from tests.services.in_memory_pool import EPOCH_MS, InMemoryPool, jobs
@@ -69,6 +69,34 @@ def test_the_queue_does_not_date_a_pause(pool):
     shown = coarse.job(pool.state.jobs["1.0"], pool.state)
     moments = {shown.changed_ms, shown.attempt.paused_since_ms, shown.stats.status_since_ms}
     assert moments == {EPOCH_MS + 300_000}
+
+
+def test_the_queue_does_not_say_why_a_job_is_frozen(pool):
+    pool.join("one")
+    pool.submit()
+    pool.report("1.0", requests.Started)
+    pool.send("desktop:one", requests.Paused("1.0", 1, 1, reason="owner pause"))
+    shown = coarse.job(pool.state.jobs["1.0"], pool.state)
+    assert "owner pause" not in repr(shown)
+    assert job_status.summary(pool.state.clusters[1], shown) == "is frozen on one."
+    assert pool.why("1.0", "user:ada").summary.endswith("the owner has paused the machine.")
+
+
+def test_a_jobs_usage_does_not_date_a_pause(pool):
+    def seen():
+        pool.sample = Sample(attempts=(("1.0", 1, used),))
+        pool.beat("one", ("1.0", 1))
+        assert pool.batch.exact_samples["one"].attempts[0][2] == used
+        return pool.batch.samples["one"].attempts[0][2]
+
+    times = {"wall_ms": 617_000, "user_cpu_ms": 611_000, "gpu_busy_ms": 317_000}
+    used = Usage(**times, system_cpu_ms=6000, peak_memory_kb=7, energy=Energy(stated_mj=700))
+    pool.join("one")
+    pool.submit()
+    pool.report("1.0", requests.Started)
+    assert seen() == Usage(**times, system_cpu_ms=6000, peak_memory_kb=7)
+    pool.report("1.0", requests.Paused, 1)
+    assert seen() == Usage(600_000, 600_000, peak_memory_kb=7, gpu_busy_ms=300_000)
 
 
 def test_only_its_users_agent_is_the_home_of_a_workflow_from_a_laptop(pool):

@@ -4,9 +4,7 @@ import random
 
 import pytest
 
-from lull_events.model import ads
-from lull_events.model.measures import Energy, Sample, Usage
-from lull_formats import classad
+from lull_events.model.measures import Energy, Usage
 from lull_workers.base.gpu import GpuDraw
 from lull_workers.base.job_history import JobRun
 from lull_workers.core import explain
@@ -132,8 +130,5 @@ def test_the_owners_use_of_a_card_is_not_billed():
 
 def test_others_cannot_tell_from_a_jobs_energy_when_it_was_frozen():
     used = Usage(user_cpu_ms=5, energy=Energy(stated_mj=700, wall_ms=70_000))
-    machine = classad.parse_attributes({"Cpus": "1", "Memory": "1", "KeyboardIdle": "0"})
-    seen = ads.sample_for_members(machine, Sample(attempts=(("1.0", 1, used),)), 1000)
-    assert seen.attempts == (("1.0", 1, Usage(user_cpu_ms=5)),)
     run = JobRun("1.0", "ada", "fit", 1, 128, 1000, 1070, used)
     assert explain.coarse_run(run).usage == Usage(user_cpu_ms=5)
