@@ -61,5 +61,5 @@ class ServerFolder:
 
 
 def collect_garbage_seldom() -> None:
-    """Run the cycle collector less often. In a large pool it otherwise takes half the time."""
-    gc.set_threshold(25_000, 3, 100)  # the younger generations stay small, so pauses are short
+    """Seldom search all objects for cycles. In a large pool that otherwise takes half the time."""
+    gc.set_threshold(2000, 2, 1500)  # requests wait for a young collection, so those stay small

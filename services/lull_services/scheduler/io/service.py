@@ -129,7 +129,7 @@ class Loop:
             known = {who: sha for name, sha in founders.items() if (who := Principal.parse(name))}
             self._acl_sync = AclSync(connection, known, isinstance(self._store, StagingStore))
             self._acl_sync.start(state.members, self._store.principals())
-        self._more_to_match = False
+        self._more_to_match = self._is_for_people = False
         self._tick_at = self._sweep_at = time.monotonic()
 
     def turn(self) -> None:
@@ -167,7 +167,7 @@ class Loop:
             self._sweep_at = time.monotonic() + SWEEP_S
             if self._acl_sync:
                 self._acl_sync.delete_expired()
-        senders = self._unread.next_besides(self._parsing.senders)
+        senders = self._next_senders()
         found = self._store.read_inboxes(senders)
         entries = self._parsing.ready(found)
         sizes = (len(entry.fields[1]) for entry in entries)
@@ -178,6 +178,13 @@ class Loop:
         self._unread.add(sender for sender in read if read[sender] == ENTRIES_PER_INBOX)
         self._unread.add(read - Counter(entry.sender for entry in entries[:taken]))
         return entries[:taken]
+
+    def _next_senders(self) -> list[Principal]:
+        """On a busy pool, people get a short turn of their own. The next is for everybody again."""
+        people = self._unread.people_besides(self._parsing.senders)
+        is_busy = self._more_to_match or self._unread.has_backlog
+        self._is_for_people = bool(people) and is_busy and not self._is_for_people
+        return people if self._is_for_people else self._unread.next_besides(self._parsing.senders)
 
     def _budget(self, most_s: float, delays_an_answer: bool) -> TimeIsUp:
         def a_user_waits() -> bool:
@@ -196,11 +203,12 @@ class Loop:
         # Those in this batch wait for its commit. One who is alone may wait for an explanation.
         people = len({entry.sender for entry in entries if entry.sender.role != "desktop"})
         self._handle(entries, now, self._budget(EXPLAINING_S, people > 1))
-        if time.monotonic() >= self._tick_at:
+        if time.monotonic() >= self._tick_at and not self._is_for_people:
             self.scheduler.tick(now)
             self._tick_at = time.monotonic() + TICK_S
             self._show_alive()
-        self._more_to_match = self.scheduler.match(now, self._budget(MATCHING_S, people > 0))
+        matching = turns.no_time if self._is_for_people else self._budget(MATCHING_S, people > 0)
+        self._more_to_match = self.scheduler.match(now, matching) or self._is_for_people
         self.scheduler.warn_submitters(now, self._budget(EXPLAINING_S, people > 1))
         batch, orders = self.scheduler.take_output()
         about_members = any(isinstance(one.logged.fact, AboutMembers) for one in batch.facts)

@@ -38,9 +38,19 @@ class Unread:
         for sender in senders:
             del (self._desktops if sender.role == "desktop" else self.people)[sender]
 
+    @property
+    def has_backlog(self) -> bool:
+        return len(self._desktops) > DESKTOPS_PER_TURN
+
+    def people_besides(self, left_out: Container[Principal]) -> list[Principal]:
+        return [sender for sender in self.people if sender not in left_out]
+
     def next_besides(self, left_out: Container[Principal]) -> list[Principal]:
-        people = [sender for sender in self.people if sender not in left_out]
-        return [*people, *islice(self._desktops, DESKTOPS_PER_TURN)]
+        return [*self.people_besides(left_out), *islice(self._desktops, DESKTOPS_PER_TURN)]
+
+
+def no_time() -> bool:
+    return True
 
 
 def budget(most_s: float, a_user_waits: Callable[[], bool]) -> TimeIsUp:

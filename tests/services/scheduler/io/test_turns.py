@@ -3,10 +3,12 @@ from threading import Event
 import msgspec
 import pytest
 
-from lull_events.model import requests
+from lull_events.model import keys, requests
 from lull_events.model.access import Principal
+from lull_events.model.measures import Sample
 from lull_events.store.commit import InboxEntry
 from lull_formats import classad
+from lull_services.scheduler import core
 from lull_services.scheduler.io import service, turns
 from tests.services.in_memory_pool import jobs
 from tests.waiting import wait_until
@@ -84,6 +86,26 @@ def test_users_are_read_in_every_turn_and_desktops_take_turns():
     unread.remove(first)
     unread.add([desktops[0], BOB])
     assert unread.next_besides(()) == [BOB, desktops[-1], desktops[0]]
+
+
+def test_on_a_busy_pool_a_user_is_answered_first_but_not_in_every_turn(server, monkeypatch):
+    def turn():
+        server.post("user:bob", requests.Reserve(key=f"{len(server.answers('user:bob'))}"))
+        server.post("desktop:desk", requests.Heartbeat("boot", 0, Sample()))
+        server.redis.raw.ping()  # by now Redis has sent every notification
+        before = len(server.state.jobs)
+        server.loop.turn()
+        assert not server.redis.raw.xlen(keys.inbox("user:bob"))
+        is_heard = not server.redis.raw.xlen(keys.inbox("desktop:desk"))
+        return is_heard, len(server.state.jobs) - before
+
+    monkeypatch.setattr(core, "MATCHES_PER_BATCH", 3)
+    monkeypatch.setattr(turns, "budget", lambda *_: lambda: False)
+    server.join(Cpus="20", Memory="100000")
+    server.post("user:ada", requests.Submit(jobs(20)))
+    heard, started = zip(*(turn() for _ in range(5)), strict=True)
+    assert heard == (True, False, True, False, True)
+    assert started[::2] == (3, 3, 3) and max(started[1::2]) <= 1
 
 
 def test_a_snapshot_for_a_thread_has_the_state_of_its_moment(server):
