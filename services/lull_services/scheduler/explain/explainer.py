@@ -200,7 +200,7 @@ class Explainer:
         if self._matchmaker.waiting.is_held_back(cluster.id, job.proc):
             return Explanation(job.id, "idle", "is held back by max_idle or max_materialize.")
         limit = self._matchmaker.scheduler_universe.reason_for(cluster.id, job.proc)
-        place = limit or self._matchmaker.local_place(job_class, self._now_ms)
+        place = limit or self._matchmaker.slotless.local_place(job_class, self._now_ms)
         if isinstance(place, str) and not job_class.is_skipped:
             return Explanation(job.id, "idle", f"is waiting: {place}.")
         return Explanation(job.id, "idle", "is about to start.")
@@ -219,7 +219,7 @@ class Explainer:
     def _machine_groups(self, job: JobRecord, job_class: JobClass) -> Iterable[list[MachineSlots]]:
         """Groups the machines that would give the same answer for the job."""
         matchmaker, machine_keys = self._matchmaker, MachineKeys(job_class, self._now_ms)
-        apart = {*matchmaker.avoided.by_job.get(job.id, ()), *matchmaker.reserved}
+        apart = {*matchmaker.avoided.by_job.get(job.id, ()), *matchmaker.chooser.reserved}
         apart.update(matchmaker.avoided.by_cluster.get(ids.split_id(job.id)[0], ()))
         groups: dict[object, list[MachineSlots]] = {}
         for count, (name, desktop) in enumerate(self._desktops.items(), 1):
@@ -300,7 +300,7 @@ class Explainer:
 
     def _cap_reservations(self, job: JobRecord, job_class: JobClass) -> Iterator[Cause]:
         for key, cap in self._caps(job_class).items():
-            if (other := self._matchmaker.reserved_caps.get(key, job.id)) != job.id:
+            if (other := self._matchmaker.chooser.reserved_caps.get(key, job.id)) != job.id:
                 whose = _name_of_cap(cap.group, job_class.owner)
                 text = f"room under {whose} is being kept for the larger job {other}"
                 yield Cause("quota" if cap.group else "ceiling", text)

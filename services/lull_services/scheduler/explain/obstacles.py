@@ -44,7 +44,7 @@ def obstacle(
         return "failed_there", "the job has failed there, and waits for another machine"
     if name in matchmaker.avoided.by_cluster.get(ids.split_id(job.id)[0], ()):
         return "failed_there", "this cluster's jobs keep failing there, and start slowly"
-    if not fits(Candidate(offer, match), matchmaker.reserved):
+    if not fits(Candidate(offer, match), matchmaker.chooser.reserved):
         return "kept_free", "room is being kept for a larger job, whose turn it is"
     return "free", "the machine is free for it"
 

@@ -3,45 +3,35 @@
 There is no negotiation cycle: offers and searches are redone only when something changes.
 """
 
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Set
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Iterable, Set
 
 from lull_events.model import facts, ids, outcomes
 from lull_events.model.measures import Sample
 from lull_events.model.records import THROTTLES, Attempt, ClusterRecord, JobRecord, PoolState
 from lull_formats import resources
 from lull_formats.config import PoolSettings
-from lull_services.scheduler.matching import slotless_jobs
 from lull_services.scheduler.matching.avoided_machines import AvoidedMachines
+from lull_services.scheduler.matching.chooser import Chooser
 from lull_services.scheduler.matching.fair_order import FairOrder
 from lull_services.scheduler.matching.job_classes import JobClass, JobRange, Submitter
-from lull_services.scheduler.matching.limits import (
-    Limits,
-    computed_limits,
-    is_computed,
-    needs_in,
-    needs_of,
-)
+from lull_services.scheduler.matching.limits import Limits, needs_of
 from lull_services.scheduler.matching.lookahead import Lookahead
 from lull_services.scheduler.matching.offer_index import OfferIndex, OutOfTime
-from lull_services.scheduler.matching.offers import MachineSlots, Resources
+from lull_services.scheduler.matching.offers import MachineSlots
 from lull_services.scheduler.matching.scheduler_universe import SchedulerUniverse
-from lull_services.scheduler.matching.search import Candidate, Search, fits
+from lull_services.scheduler.matching.search import Search
 from lull_services.scheduler.matching.shares import Shares
+from lull_services.scheduler.matching.slotless_jobs import Proposal, SlotlessJobs
 from lull_services.scheduler.matching.start_delays import StartDelays
 from lull_services.scheduler.matching.start_times import StartTimes
 from lull_services.scheduler.matching.waiting import Waiting
 from lull_services.scheduler.part import Now, Part, TimeIsUp
 from lull_services.state.apply import Step
 
-# Small jobs may pass a large one this often for each CPU that it needs. Then room is kept for it.
-OVERTAKES_PER_CPU = 2
 _NEVER_AGAIN = 2**40
 OFFERS_PER_TICK = 500  # how many offers a tick may renew because expressions read the clock
 _OFFERS_AT_ONCE = 50
-_Proposal = facts.JobMatched | facts.JobsSkipped
-_EVERYTHING = Resources(2**62, 0, 0)
 
 
 class Matchmaker(Part):
@@ -56,9 +46,6 @@ class Matchmaker(Part):
         }
         self._gather_resources()
         self.start_delays = StartDelays(settings.longest_start_delay_s)
-        self.reserved: dict[str, Resources] = {}  # by machine: reserved for a large job
-        # By quota or ceiling: the large job for which its free CPUs are reserved.
-        self.reserved_caps: dict[object, str] = {}
         self.avoided = AvoidedMachines()
         self.start_times = StartTimes(state, now.wall_ms // 1000)
         self._expired_avoidances: dict[str, frozenset[str]] = {}
@@ -68,14 +55,17 @@ class Matchmaker(Part):
         self._order: FairOrder | None = None
         self._order_key: object = None
         self.proposed: tuple[JobClass, JobRange] | None = None  # whose the last match was
-        self._withheld: Set[str] = frozenset()
         self._to_renew: deque[str] = deque()
         self._pool_cpus = 0
         self._searches: dict[JobClass, Search] = {}
-        self._overruns: Counter[str] = Counter()  # timeouts by user, since the last full search
         self.running: dict[int, set[str]] = {}  # by cluster
         most = settings.sizes.scheduler_jobs
         self.scheduler_universe = SchedulerUniverse(state, self.running, most)
+        desktops, limits = self.desktops, self.limits
+        self.chooser = Chooser(desktops, limits, self.avoided, self.may_start, self._search_of)
+        self.slotless = SlotlessJobs(
+            state, desktops, limits, self.start_delays, self.scheduler_universe
+        )
         read = frozenset[str]().union(*(desktop.named for desktop in self.desktops.values()))
         for job in state.jobs.values():
             if job.attempt:
@@ -95,19 +85,19 @@ class Matchmaker(Part):
 
     def waiting_classes(self, now_ms: int) -> list[JobClass]:
         self.waiting.refill()
-        order = FairOrder(self._state, self.waiting, self.shares(now_ms), self._overruns)
+        order = FairOrder(self._state, self.waiting, self.shares(now_ms), self.chooser.overruns)
         return [job_class for job_class, _ in order if self.may_start(job_class)]
 
     def order_after_freeing(self, holder: Submitter, cpus: int, now_ms: int) -> FairOrder:
         """The fair order as it would be if one of the submitter's jobs ended."""
         self.waiting.refill()
         shares = self.shares(now_ms).after({holder: -cpus})
-        return FairOrder(self._state, self.waiting, shares, self._overruns)
+        return FairOrder(self._state, self.waiting, shares, self.chooser.overruns)
 
     def has_room_for(self, job_class: JobClass, now_ms: int, time_is_up: TimeIsUp) -> bool:
         self._renew_offers(now_ms)
         search = self._search_of(job_class, now_ms)
-        return search.best(time_is_up, self.reserved, self.limits) is not None
+        return search.best(time_is_up, self.chooser.reserved, self.limits) is not None
 
     def keep_room_for(self, job_class: JobClass, now_ms: int) -> None:
         """Lets no smaller job overtake the class's next one."""
@@ -117,7 +107,7 @@ class Matchmaker(Part):
 
     def withhold(self, machines: Set[str]) -> None:
         """Starts no job on those machines, until the next call."""
-        self._withheld, self._order = machines, None
+        self.chooser.withheld, self._order = machines, None
 
     def may_start(self, job_class: JobClass) -> bool:
         if job_class.owner in self.start_delays.by_user or self.limits.is_pool_full:
@@ -306,50 +296,15 @@ class Matchmaker(Part):
         self.limits.give_back(job.id)
         self._changed.add(job.attempt.machine)
 
-    def propose(self, now_ms: int, time_is_up: TimeIsUp) -> _Proposal | None:
+    def propose(self, now_ms: int, time_is_up: TimeIsUp) -> Proposal | None:
         """Proposes one match. Record its fact before asking for the next."""
         self._review_start_times(now_ms)
         self._review_avoided(now_ms)
-        matched = self._next_match(now_ms, time_is_up) or self._next_slotless(now_ms, time_is_up)
+        matched: Proposal | None = self._next_match(now_ms, time_is_up)
+        matched = matched or self.slotless.propose(self.waiting.slotless, now_ms, time_is_up)
         if not matched:
             self._lookahead.advance(lambda: self.shares(now_ms), now_ms, time_is_up)
         return matched
-
-    def _next_slotless(self, now_ms: int, time_is_up: TimeIsUp) -> _Proposal | None:
-        state = self._state
-        firsts = ((jobs, one) for one in self.waiting.slotless if (jobs := one.first(state)))
-        for jobs, job_class in sorted(firsts, key=lambda first: first[0]):
-            if job_class.is_skipped:
-                proposal: _Proposal = slotless_jobs.skipped(state, job_class, jobs)
-            elif self.scheduler_universe.reason_for(jobs.cluster, jobs.first) or isinstance(
-                place := self.local_place(job_class, now_ms), str
-            ):
-                continue
-            else:
-                number = max(jobs.attempts, state.last_attempt) + 1
-                limits = self._limits_on(place[0], job_class, now_ms)
-                proposal = facts.JobMatched(jobs.first_id, number, *place, 0, 0, limits=limits)
-            if time_is_up():
-                raise OutOfTime
-            return proposal
-        return None
-
-    def local_place(self, job_class: JobClass, now_ms: int) -> tuple[str, int] | str:
-        """Where a local job can start now, or else why it cannot."""
-        if delay := self.start_delays.reason_for(job_class.owner):
-            return delay
-        hosts = slotless_jobs.hosts_of(self._state, self.desktops, job_class)
-        place = slotless_jobs.place_of(hosts, job_class, now_ms)
-        computed = "" if isinstance(place, str) else self._limits_on(place[0], job_class, now_ms)
-        for name, *_ in self.limits.exceeded(job_class.needs or needs_in(computed)):
-            return f"the concurrency limit {name} has no room for it"
-        return place
-
-    def _limits_on(self, machine: str, job_class: JobClass, now_ms: int) -> str:
-        if not is_computed(job_class.ad):
-            return ""
-        offer = self.desktops[machine].offer_at(now_ms)
-        return computed_limits(job_class.ad, offer.ad_for_jobs, offer.now_s)
 
     def _next_match(self, now_ms: int, time_is_up: TimeIsUp) -> facts.JobMatched | None:
         self.waiting.refill()
@@ -361,18 +316,23 @@ class Matchmaker(Part):
                     raise OutOfTime
             self._renew_offers(now_ms)
         if not (self.waiting.classes and self._offer_index.offers):
-            self._order, self.reserved, self.reserved_caps = None, {}, {}
+            self._order, self.chooser.reserved, self.chooser.reserved_caps = None, {}, {}
             return None
         shares, order_key = self.shares(now_ms), (now_ms, self.waiting.changes)
         if self._order is None or self._order_key != order_key:
             self._order = FairOrder(
-                self._state, self.waiting, shares, self._overruns, with_parked=False
+                self._state, self.waiting, shares, self.chooser.overruns, with_parked=False
             )
-            self._order_key, self.reserved = order_key, {}
+            self._order_key, self.chooser.reserved = order_key, {}
         elif proposed:
             self._order.has_started(*proposed, shares)
-        if not (found := self._search(self._order, now_ms, time_is_up)):
-            self._overruns.clear()
+        try:
+            found = self.chooser.first_in(self._order, self.waiting.parking, now_ms, time_is_up)
+        except OutOfTime:
+            self._order = None  # since the user whose search it was has moved back
+            raise
+        if not found:
+            self.chooser.overruns.clear()
             return None
         job_class, jobs, (offer, (_, _, request, limits)) = found
         # The job was queued in another class too, and has started.
@@ -420,84 +380,3 @@ class Matchmaker(Part):
                 self._renew_offers(now_ms)
             self._searches[job_class] = Search(job_class, self._offer_index)
         return self._searches[job_class]
-
-    def _search(
-        self, order: FairOrder, now_ms: int, time_is_up: TimeIsUp
-    ) -> tuple[JobClass, JobRange, Candidate] | None:
-        """Finds the first job in fair order that can start, and reserves room for large ones."""
-        overtaken: list[Search] = []
-        reserved_caps = self.reserved_caps = {}
-        for job_class, jobs in order:
-            if not self.may_start(job_class):
-                continue
-            search = self._search_of(job_class, now_ms)
-            with self._charged_to(job_class):
-                best = search.best(time_is_up, self._unavailable_to(jobs), self.limits)
-                wanted = best or search.nearest(time_is_up)
-            if not wanted:
-                order.skip(job_class, jobs)
-                if search.is_exhausted:
-                    self.waiting.parking.park(job_class)
-                continue
-            if not (best or self.limits.allow_computed(wanted.match.limits)):
-                continue
-            cpus = wanted.match.request.cpus
-            caps = order.shares.caps(job_class)
-            if reserved_caps.keys() & caps or any(cpus > cap.most for cap in caps.values()):
-                continue
-            if full := {name for name, cap in caps.items() if cap.held + cpus > cap.most}:
-                reserved_caps |= dict.fromkeys(full, jobs.first_id)
-            elif best:
-                for other in overtaken:
-                    other.overtaken += 1
-                search.overtaken = 0
-                if not self.desktops[best.machine].ranks_jobs:
-                    return job_class, jobs, best
-                return self._machines_choice((job_class, jobs, best), order, now_ms, time_is_up)
-            elif search.overtaken >= OVERTAKES_PER_CPU * cpus:
-                self.reserved.setdefault(wanted.machine, wanted.match.request)
-                order.skip(job_class, jobs)
-            else:
-                overtaken.append(search)
-        return None
-
-    @contextmanager
-    def _charged_to(self, job_class: JobClass) -> Iterator[None]:
-        """Moves a user back in the order when their search times out, so only they are delayed."""
-        try:
-            yield
-        except OutOfTime:
-            self._overruns[job_class.owner] += 1
-            self._order = None
-            raise
-
-    def _machines_choice(
-        self,
-        first: tuple[JobClass, JobRange, Candidate],
-        order: FairOrder,
-        now_ms: int,
-        time_is_up: TimeIsUp,
-    ) -> tuple[JobClass, JobRange, Candidate]:
-        """Lets a waiting job that the machine ranks higher go first, and choose its own machine."""
-        (chosen, its_jobs, there), offer = first, first[2].offer
-        for rival, jobs in order:
-            with self._charged_to(rival):
-                match = self._search_of(rival, now_ms).match(offer, time_is_up)
-            if match and match.machine_rank > there.match.machine_rank:
-                candidate = Candidate(offer, match)
-                has_share = order.shares.allow(rival, match.request.cpus)
-                is_allowed = (
-                    has_share and self.may_start(rival) and self.limits.allow_computed(match.limits)
-                )
-                if is_allowed and fits(candidate, self._unavailable_to(jobs)):
-                    chosen, its_jobs, there = rival, jobs, candidate
-        with self._charged_to(chosen):
-            best = self._searches[chosen].best(
-                time_is_up, self._unavailable_to(its_jobs), self.limits
-            )
-        return chosen, its_jobs, best or there
-
-    def _unavailable_to(self, jobs: JobRange) -> dict[str, Resources]:
-        """The resources on each desktop that these jobs may not use."""
-        kept_off = [*self.avoided.by_cluster.get(jobs.cluster, ()), *self._withheld]
-        return self.reserved | dict.fromkeys(kept_off, _EVERYTHING) if kept_off else self.reserved

@@ -121,7 +121,7 @@ class Fallbacks(Part):
         for offer in (desktop.offer for desktop in unfit if desktop.offer):
             if (
                 (match := offer.match_now(afresh))
-                and offer.machine.name not in self._matchmaker.reserved
+                and offer.machine.name not in self._matchmaker.chooser.reserved
                 and self._matchmaker.limits.allow_computed(match.limits)
                 and self._matchmaker.shares(now_ms).allow(afresh, match.request.cpus)
             ):

@@ -77,7 +77,7 @@ class Evictions(Part):
         job_class = self._class_of(job := self._state.jobs[key[0]])
         is_saved = any(one.attempt == attempt.number for one in job.checkpoints)
         why = "the owner is staying" if is_saved else "frozen for longer than it had run"
-        taken = {attempt.machine, *self._underway, *self._matchmaker.reserved}
+        taken = {attempt.machine, *self._underway, *self._matchmaker.chooser.reserved}
         for name, desktop in self._matchmaker.desktops.items():
             is_healthy = desktop.takes_jobs and desktop.job_limit is None
             if is_healthy and name not in taken:

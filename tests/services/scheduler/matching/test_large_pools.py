@@ -24,7 +24,7 @@ def choices(matchmaker, job_class, now_ms):
     for name, desktop in matchmaker.desktops.items():
         offer = Offer(desktop, desktop.sample, now_ms)
         match = offer.match(job_class)
-        if match and offer.free.covers(match.request) and name not in matchmaker.reserved:
+        if match and offer.free.covers(match.request) and name not in matchmaker.chooser.reserved:
             yield -match.job_rank, -match.machine_rank, name
 
 
@@ -41,7 +41,7 @@ def test_each_job_gets_its_best_machine_and_none_waits_beside_one(pool, seed, mo
     def checked(matchmaker, now_ms, time_is_up):
         if matched := propose(matchmaker, now_ms, time_is_up):
             best = min(choices(matchmaker, random_job_class(matched.job), now_ms))
-            assert matched.machine in (best[-1], *matchmaker.reserved)
+            assert matched.machine in (best[-1], *matchmaker.chooser.reserved)
         else:
             idle = (
                 next((j for j in state.jobs_of(c) if j.status == "idle"), None) for c in state.procs
