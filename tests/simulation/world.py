@@ -234,23 +234,27 @@ class World:
             self.inbox = again + self.inbox
         if by_ms := self.wall_jump_ms - self.logged_jump_ms:  # as the service's ClockWatch finds
             self.scheduler.clock_was_set(by_ms, self.now)
+        is_for_people = self.happens(0.1)  # the short turn that the service takes on a busy pool
+        unread = [entry for entry in self.inbox if is_for_people and entry[0].role == "desktop"]
         for sender, request in self.inbox:
+            if is_for_people and sender.role == "desktop":
+                continue
             answer = self.scheduler.handle(sender, request, self.now)
             if request.key:
                 self.scheduler.answer(sender, answer)
-        if self.steps % 2 == 0:
+        if self.steps % 2 == 0 and not is_for_people:
             self.scheduler.tick(self.now)
-        self.scheduler.match(self.now)
+        self.scheduler.match(self.now, lambda: is_for_people)
         batch, sent = self.scheduler.take_output()
         if not self.happens(0.01):
-            self.commit(batch, sent)
+            self.commit(batch, sent, unread)
             if not self.happens(0.01):
                 return
         self.scheduler, self.down_until = None, self.steps + self.random.choice((1, 4, 24))
 
-    def commit(self, batch, sent):
+    def commit(self, batch, sent, unread):
         self.log += [appended.logged for appended in batch.facts]
-        self.inbox, self.logged_jump_ms = [], self.wall_jump_ms
+        self.inbox, self.logged_jump_ms = unread, self.wall_jump_ms
         for user, answer in batch.answers:
             del self.unanswered[answer.key]
             if answer.cluster:
