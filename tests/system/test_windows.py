@@ -109,11 +109,12 @@ import win32api, win32con, win32file
 from lull_workers.system.windows import drives
 paths = {"folder": ["C:\\mnt\\"], "lettered": ["C:\\a\\", "G:\\"], "efi": [], "stick": []}
 kinds = {"stick": win32con.DRIVE_REMOVABLE}
-drives._volumes = lambda: paths
 win32file.GetVolumePathNamesForVolumeName = paths.get
 win32file.GetDriveType = lambda root: kinds.get(root, win32con.DRIVE_FIXED)
 win32api.GetVolumeInformation = lambda root: ("", 1, 255, 6 if root in paths else 8, "")
-print(*drives.fat_drives(()))
+for volume in paths:
+    drives._volumes = lambda: [volume]
+    print(drives.fat_drives(()))
 """
 CALLS = """
 import os, sys, lull, local
@@ -449,7 +450,8 @@ def test_a_drive_without_access_lists_is_noticed_unless_it_is_allowed(office):
 
 
 def test_a_drive_without_a_letter_is_noticed_unless_it_is_the_systems_own(office):
-    assert office.desktop.run("-c", FAT_VOLUMES).stdout.split() == ["C:\\mnt", "stick"]
+    folder, lettered, efi, stick = office.desktop.run("-c", FAT_VOLUMES).stdout.split()
+    assert folder == stick == "['unlettered']" and lettered == efi == "[]"
 
 
 def test_a_process_that_cannot_be_suspended_does_not_pass_for_frozen(office):

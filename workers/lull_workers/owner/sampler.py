@@ -66,7 +66,7 @@ class Sampler:
                 utc_offset_s=time.localtime().tm_gmtoff,
                 on_battery=conditions.on_battery(),
                 owner_program=bool(programs and conditions.running_program(programs)),
-                fat_drives=" ".join(drives.fat_drives(settings.allowed_fat_drives))[:100],
+                fat_drives=" ".join(drives.fat_drives(settings.allowed_fat_drives)),
             )
         paused = self.paused_until_s is not None
         self.spare_memory_mb = conditions.spare_memory_kb() // 1024

@@ -23,22 +23,20 @@ def fat_drives(allowed: Container[str]) -> list[str]:
     kernel32.SetThreadErrorMode(win32con.SEM_FAILCRITICALERRORS, None)  # or it asks for a disk
     present = kernel32.GetLogicalDrives()
     letters = (f"{letter}:" for bit, letter in enumerate(ascii_uppercase) if present >> bit & 1)
-    roots = {letter: f"{letter}\\" for letter in letters if letter not in allowed}
-    return [name for name, root in (roots | _without_letters()).items() if _is_open(root)]
+    found = [letter for letter in letters if letter not in allowed and _is_open(f"{letter}\\")]
+    # Every member can read the list, so it does not name the owner's folder.
+    return found + ["unlettered"] * any(map(_is_open, _without_letters()))
 
 
-def _without_letters() -> dict[str, str]:
-    """The volumes that have no letter, by their folder, or else by their own name."""
-    found = {}
+def _without_letters() -> Iterator[str]:
     for volume in _volumes():
         with contextlib.suppress(OSError), os_errors():  # it has just been pulled out
-            paths = [p.rstrip("\\") for p in win32file.GetVolumePathNamesForVolumeName(volume)]
-            if any(path.endswith(":") for path in paths):
+            paths = win32file.GetVolumePathNamesForVolumeName(volume)
+            if any(path.endswith(":\\") for path in paths):
                 continue
             # Every machine has a fixed FAT volume without a path: the EFI system partition.
             if paths or win32file.GetDriveType(volume) == win32con.DRIVE_REMOVABLE:
-                found[paths[0] if paths else volume] = volume
-    return found
+                yield volume
 
 
 def _volumes() -> Iterator[str]:
