@@ -244,7 +244,7 @@ class World:
                 self.scheduler.answer(sender, answer)
         if self.steps % 2 == 0 and not is_for_people:
             self.scheduler.tick(self.now)
-        self.scheduler.match(self.now, lambda: is_for_people)
+        (self.scheduler.skip_matching if is_for_people else self.scheduler.match)(self.now)
         batch, sent = self.scheduler.take_output()
         if not self.happens(0.01):
             self.commit(batch, sent, unread)

@@ -380,6 +380,11 @@ class Scheduler:
         self._engine.homes.send(now.steady_ms)
         return more or self._engine.has_more or self.state.position > position
 
+    def skip_matching(self, now: Now) -> None:
+        """Takes the place of `match` in a batch that must be quick. The next one has to match."""
+        self._move_workflows(now)
+        self._engine.homes.send(now.steady_ms)
+
     def _move_workflows(self, now: Now) -> None:
         """Advances workflows until no consequence of this batch's facts is left unrecorded."""
         self._record(self._engine.propose(NODE_STARTS_PER_BATCH), now)

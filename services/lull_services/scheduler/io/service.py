@@ -207,8 +207,11 @@ class Loop:
             self.scheduler.tick(now)
             self._tick_at = time.monotonic() + TICK_S
             self._show_alive()
-        matching = turns.no_time if self._is_for_people else self._budget(MATCHING_S, people > 0)
-        self._more_to_match = self.scheduler.match(now, matching) or self._is_for_people
+        if self._is_for_people:
+            self.scheduler.skip_matching(now)
+            self._more_to_match = True
+        else:
+            self._more_to_match = self.scheduler.match(now, self._budget(MATCHING_S, people > 0))
         self.scheduler.warn_submitters(now, self._budget(EXPLAINING_S, people > 1))
         batch, orders = self.scheduler.take_output()
         about_members = any(isinstance(one.logged.fact, AboutMembers) for one in batch.facts)

@@ -49,10 +49,6 @@ class Unread:
         return [*self.people_besides(left_out), *islice(self._desktops, DESKTOPS_PER_TURN)]
 
 
-def no_time() -> bool:
-    return True
-
-
 def budget(most_s: float, a_user_waits: Callable[[], bool]) -> TimeIsUp:
     """Time is up after `most_s`, or after SURE_S once a user's request is waiting."""
     end, look_at = time.monotonic() + most_s, 0.0

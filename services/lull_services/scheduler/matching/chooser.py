@@ -40,6 +40,12 @@ class Chooser:
         self.reserved_caps: dict[object, str] = {}
         self.withheld: Set[str] = frozenset()  # machines on which no job may start
         self.overruns: Counter[str] = Counter()  # timeouts by user, since the last full search
+        self.last_match_ms = 0
+
+    def tick(self) -> None:
+        """Lets the user who was moved back first go first again. A full pool has no full search."""
+        if self.overruns:
+            del self.overruns[next(iter(self.overruns))]
 
     def first_in(
         self, order: FairOrder, parking: Parking, now_ms: int, time_is_up: TimeIsUp
@@ -51,7 +57,7 @@ class Chooser:
             if not self._may_start(job_class):
                 continue
             search = self._search_of(job_class, now_ms)
-            with self._charged_to(job_class):
+            with self._charged_to(job_class, now_ms):
                 best = search.best(time_is_up, self._unavailable_to(jobs), self._limits)
                 wanted = best or search.nearest(time_is_up)
             if not wanted:
@@ -82,12 +88,13 @@ class Chooser:
         return None
 
     @contextmanager
-    def _charged_to(self, job_class: JobClass) -> Iterator[None]:
+    def _charged_to(self, job_class: JobClass, now_ms: int) -> Iterator[None]:
         """Moves a user back in the order when their search times out, so only they are delayed."""
         try:
             yield
         except OutOfTime:
-            self.overruns[job_class.owner] += 1
+            if now_ms != self.last_match_ms:  # or else this batch's matches have taken the time
+                self.overruns[job_class.owner] += 1
             raise
 
     def _machines_choice(
@@ -96,7 +103,7 @@ class Chooser:
         """Lets a waiting job that the machine ranks higher go first, and choose its own machine."""
         (chosen, its_jobs, there), offer = first, first[2].offer
         for rival, jobs in order:
-            with self._charged_to(rival):
+            with self._charged_to(rival, now_ms):
                 match = self._search_of(rival, now_ms).match(offer, time_is_up)
             if match and match.machine_rank > there.match.machine_rank:
                 candidate = Candidate(offer, match)
@@ -108,7 +115,7 @@ class Chooser:
                 )
                 if is_allowed and fits(candidate, self._unavailable_to(jobs)):
                     chosen, its_jobs, there = rival, jobs, candidate
-        with self._charged_to(chosen):
+        with self._charged_to(chosen, now_ms):
             best = self._search_of(chosen, now_ms).best(
                 time_is_up, self._unavailable_to(its_jobs), self._limits
             )

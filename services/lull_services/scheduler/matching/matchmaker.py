@@ -136,6 +136,7 @@ class Matchmaker(Part):
     def tick(self, now: Now) -> list[facts.Fact]:
         """Expires what depends on time: offers that read the clock, and avoided machines."""
         self._lookahead.tick()
+        self.chooser.tick()
         self.start_delays.tick(now)
         self.waiting.drop_empty_classes()
         self._searches = {key: search for key, search in self._searches.items() if key.ranges}
@@ -329,7 +330,7 @@ class Matchmaker(Part):
         try:
             found = self.chooser.first_in(self._order, self.waiting.parking, now_ms, time_is_up)
         except OutOfTime:
-            self._order = None  # since the user whose search it was has moved back
+            self._order = None  # since the user whose search it was may have moved back
             raise
         if not found:
             self.chooser.overruns.clear()
@@ -339,7 +340,7 @@ class Matchmaker(Part):
         if not jobs.is_waiting(self._state):
             self._order = None
             return self._next_match(now_ms, time_is_up)
-        self.proposed = (job_class, jobs)
+        self.proposed, self.chooser.last_match_ms = (job_class, jobs), now_ms
         number = max(jobs.attempts, self._state.last_attempt) + 1
         place = (offer.machine.name, offer.slot)
         amounts = (request.cpus, request.memory_mb, request.disk_kb)

@@ -1,3 +1,4 @@
+from collections import Counter
 from threading import Event
 
 import msgspec
@@ -105,7 +106,18 @@ def test_on_a_busy_pool_a_user_is_answered_first_but_not_in_every_turn(server, m
     server.post("user:ada", requests.Submit(jobs(20)))
     heard, started = zip(*(turn() for _ in range(5)), strict=True)
     assert heard == (True, False, True, False, True)
-    assert started[::2] == (3, 3, 3) and max(started[1::2]) <= 1
+    assert started == (3, 0, 3, 0, 3)
+
+
+def test_a_user_who_is_answered_first_keeps_their_share(server, monkeypatch):
+    monkeypatch.setattr(core, "MATCHES_PER_BATCH", 5)
+    monkeypatch.setattr(turns, "budget", lambda *_: lambda: False)
+    server.join(Cpus="20", Memory="100000")
+    server.post("user:bob", requests.Submit(jobs(50)))
+    server.redis.raw.ping()
+    server.loop.turn()
+    server.send("user:ada", requests.Submit(jobs(50, RequestMemory="100")))
+    assert Counter(job[0] for job in server.state.jobs) == {"1": 10, "2": 10}
 
 
 def test_a_snapshot_for_a_thread_has_the_state_of_its_moment(server):

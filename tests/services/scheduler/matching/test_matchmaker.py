@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 
 from lull_events.model import facts, requests
@@ -183,6 +185,32 @@ def test_a_search_that_runs_out_of_time_lets_other_users_go_first_and_then_goes_
     while match_with_time_for(5):
         pass
     assert list(pool.state.jobs) == ["2.0", "1.49"]
+
+
+def test_a_search_that_ran_out_of_time_does_not_cost_its_user_their_share_of_a_full_pool(pool):
+    pool.join("desk", Cpus="4")
+    pool.submit(50, user="bob")
+    pool.submit(50, RequestMemory="100")
+    pool.clock_ms += 10
+    ended = requests.Ended("1.0", 1, requests.Exited(0))
+    pool.scheduler.handle(Principal("desktop", "desk"), ended, pool.now)
+    assert pool.scheduler.match(pool.now, lambda: True)
+    pool.settle()
+    assert pool.matches == [("1.4", "desk")]
+    pool.wait(1000)
+    assert pool.finish("1.1") == [("2.0", "desk")]
+
+
+def test_a_user_is_not_moved_back_because_others_starts_have_used_up_the_time(pool):
+    pool.join("desk", Cpus="2")
+    for user, memory in (("bob", "100"), ("ada", "200")):
+        submit = requests.Submit(jobs(50, RequestMemory=memory))
+        pool.scheduler.handle(Principal("user", user), submit, pool.now)
+    looks_after_a_start = count()
+    assert pool.scheduler.match(pool.now, lambda: pool.state.jobs and next(looks_after_a_start))
+    assert list(pool.state.jobs) == ["1.0"]
+    pool.settle()
+    assert list(pool.state.jobs) == ["1.0", "2.0"]
 
 
 def test_memory_that_a_running_job_was_given_is_not_offered_again(pool):
