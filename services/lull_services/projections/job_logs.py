@@ -23,6 +23,7 @@ from lull_formats.transfer.plans import REASON, SPOOLED, Destination
 from lull_services.state.apply import Change, Step
 
 _EVENTS_PER_DELIVERY = 2000
+_JOBS_PER_TRANSACTION = 10_000  # Redis serves nobody while it stores their events
 _MOST_UNSTORED = 1000
 _ENDS_WITHOUT_RESULT = (facts.JobPreempted, facts.JobExited)
 _INPUT_FAILURES = (Code.TransferInputError, Code.MaxTransferInputSizeExceeded)
@@ -58,6 +59,14 @@ class JobLogs:
     def write(
         self, connection: Connection, position: int, steps: list[Step], selected: None
     ) -> None:
+        first = jobs = 0
+        for stop, step in enumerate(steps[:-1], 1):
+            if (jobs := jobs + _jobs_in(step)) >= _JOBS_PER_TRANSACTION:
+                self._post(connection, step.logged.position, steps[first:stop])
+                first, jobs = stop, 0
+        self._post(connection, position, steps[first:])
+
+    def _post(self, connection: Connection, position: int, steps: list[Step]) -> None:
         deliveries = [
             delivery
             for step in steps
@@ -70,6 +79,11 @@ class JobLogs:
             connection.transaction([*commands, views.mark_progress(self._progress, position)])
             self._stored = position
         self._reached = position
+
+
+def _jobs_in(step: Step) -> int:
+    fact = step.logged.fact
+    return fact.ads.count if isinstance(fact, facts.JobsSubmitted) else step.job_count
 
 
 def _posting(domain: str, delivery: Delivery, position: int) -> list[Command]:

@@ -51,7 +51,7 @@ class Projection(Protocol[_Selected]):
     def write(
         self, connection: Connection, position: int, steps: list[Step], selected: _Selected
     ) -> None:
-        """Store the result of the steps together with the position, in one transaction."""
+        """Store the result of the steps together with its position, whole or in parts."""
 
 
 @runtime_checkable

@@ -10,6 +10,7 @@ from lull_events.store.cluster_views import Totals
 from lull_events.store.connection import Connection, PoolDown
 from lull_formats import classad, joblog
 from lull_formats.errors import LullError
+from lull_services.projections import job_logs
 from lull_services.projections.history import History, read_history
 from lull_services.projections.job_logs import JobLogs
 from lull_services.projections.queue import QueueView
@@ -191,6 +192,28 @@ def test_job_logs_are_posted_once_whatever_happens_to_the_views(busy):
         *((proc, "SUBMITTED") for proc in range(5)),
         (0, "EXECUTING"), (0, "TERMINATED"), (2, "ABORTED"), (3, "HELD"), (3, "RELEASED"),
     ]  # fmt: skip
+
+
+def test_many_events_are_posted_in_parts_and_once_if_a_part_fails(server, monkeypatch):
+    monkeypatch.setattr(job_logs, "_JOBS_PER_TRANSACTION", 3)
+    for _ in range(3):
+        server.submit(3, **LOGGED)
+    server.send("user:ada", requests.Hold(["1"]), requests.Remove(["2"]))
+    following = SoloFollower(JobLogs(), server.connection, server.snapshots)
+    transaction = Connection.transaction
+
+    def fails_after_some(connection, commands):
+        if len(posted(server)) >= 6:
+            raise PoolDown("Redis has ended")
+        return transaction(connection, commands)
+
+    with monkeypatch.context() as patched, pytest.raises(PoolDown):
+        patched.setattr(Connection, "transaction", fails_after_some)
+        following.advance(0)
+    assert len(posted(server)) == 6
+    server.follow(JobLogs())
+    names = ["SUBMITTED"] * 3 + ["HELD", "ABORTED"]
+    assert posted(server) == [(proc, name) for name in names for proc in range(3)]
 
 
 def test_an_agent_gets_only_its_own_users_events_and_they_expire(server):
