@@ -102,7 +102,7 @@ def test_a_script_on_a_colleagues_desktop_is_a_job_there(site):
     (job,) = listed(site.bobs)
     seen = (job["frozen"], *(job["visit"][name] for name in ("job", "user", "program")))
     assert seen == (True, f"{workflow}.0", "cy", "x.dag: pre.sh")
-    wait_until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED or in_freezer(pid))
+    wait_until(lambda: is_stopped(psutil.Process(pid)) or in_freezer(pid))
     site.bobs.run("lull", "owner", "resume")
     finish(site, "cy", workflow)
     assert len(runs(site, "cy")) == 1
@@ -115,6 +115,13 @@ def test_a_script_on_a_colleagues_desktop_is_a_job_there(site):
 
 def pbs_records(site):
     return "".join(path.read_text() for path in (site.root / "pbs").glob("2*"))
+
+
+def is_stopped(process):
+    """A shell that has just called vfork waits for its child, and takes no signal until then."""
+    if process.status() == psutil.STATUS_DISK_SLEEP and (children := process.children()):
+        return all(child.status() == psutil.STATUS_STOPPED for child in children)
+    return process.status() == psutil.STATUS_STOPPED
 
 
 def in_freezer(pid):
