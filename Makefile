@@ -15,7 +15,7 @@ BENCHMARKS := side_by_side stalls memory unlike_clusters large_pool \
 QUICK := tests/formats tests/pinning tests/dashboards tests/events tests/services tests/simulation \
   tests/test_source.py tests/workers/core
 
-.PHONY: demo check test deb exe test-vm chaos lint bench install clean
+.PHONY: demo check test deb exe icons test-vm chaos lint bench install clean
 
 demo: install
 	@$(COMPILE)
@@ -40,6 +40,11 @@ deb:
 
 exe: install
 	$(BIN)/python deploy/windows/build.py
+
+# This needs librsvg2-bin. Its results are committed.
+icons:
+	for svg in workers/lull_workers/tray/icons/*.svg; do \
+	  rsvg-convert --width 64 --output $${svg%.svg}.png $$svg; done
 
 test-vm: .venv/test.installed deb
 	@$(COMPILE)

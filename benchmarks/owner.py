@@ -276,7 +276,7 @@ def report_tray(span_s: float) -> None:
         for line, colour in ((5, "blue"), (2, "teal")):  # pause and resume, by the menu
             login.choose(line)
             login.screen.wait_for_icon(colour)
-        time.sleep(3)
+        time.sleep(20)  # GLib's idle threads end after 15 s
         before, cost = wakeups(icon), idle_cost([icon], span_s)
         memory = icon.memory_full_info()
         print(f"The tray icon over {span_s:g} s, after a notification and two clicks")

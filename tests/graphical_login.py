@@ -7,13 +7,14 @@ import struct
 import subprocess
 from pathlib import Path
 
-from lull_workers.tray import linux
+from lull_workers.tray import indicator, linux
 from tests.programs import missing, require
 from tests.waiting import wait_until
 from tests.workers.owner.hardware import private_bus, running
 
 WIDTH, HEIGHT, PANEL_HEIGHT = 800, 500, 36
 COLOURS = {"teal": "0d8577", "amber": "96590a", "blue": "3563c9", "grey": "616c79"}
+_ICON = "/org/ayatana/NotificationItem/lull"
 _QUIET = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
 _PANEL = f"""<channel name="xfce4-panel" version="1.0">
   <property name="configver" type="int" value="2"/>
@@ -82,7 +83,8 @@ class Login:
         self.folder = folder
         self.screen = screen
         (folder / "run").mkdir(mode=0o700)
-        (browser := folder / "browser").write_text(f'#!/bin/sh\necho "$1" >> {folder}/opened\n')
+        script = f'#!/bin/sh\nenv > {folder}/browsers-variables\necho "$1" >> {folder}/opened\n'
+        (browser := folder / "browser").write_text(script)
         browser.chmod(0o755)
         inherited = {k: v for k, v in environ.items() if not k.startswith(("WAYLAND_", "XDG_"))}
         self.environ = inherited | {
@@ -107,10 +109,20 @@ class Login:
 
     def menu_labels(self):
         """As the icon gives them to the panel. There is a blank one if it is not there."""
-        method = "com.canonical.dbusmenu.GetGroupProperties"
-        said = self._ask(linux.NAME, "/MenuBar", method, "array:int32:", "array:string:")
+        whole = ("com.canonical.dbusmenu.GetLayout", "int32:0", "int32:-1", "array:string:")
+        said = self._ask(linux.NAME, f"{_ICON}/Menu", *whole)
         labels = re.findall(r'"label"\s+variant\s+string "(.*)"', said)
         return [label.replace("__", "_") for label in labels] or [""]
+
+    def title(self):
+        what = ("string:org.kde.StatusNotifierItem", "string:Title")
+        said = self._ask(linux.NAME, _ICON, "org.freedesktop.DBus.Properties.Get", *what)
+        return said.partition('"')[2].rpartition('"')[0]
+
+    def xembed_panel(self):
+        """A panel with the older kind of tray, as i3 has."""
+        place = ("--edge", "top", "--align", "left", "--widthtype", "request")
+        return self.running(require("trayer"), *place, "--height", PANEL_HEIGHT, **_QUIET)
 
     @contextlib.contextmanager
     def panel(self):
@@ -157,6 +169,8 @@ class Login:
 
 @contextlib.contextmanager
 def graphical_login(folder, environ=os.environ):
+    if not indicator.library():
+        missing("libayatana-appindicator3")
     folder.mkdir()
     with screen(folder) as display, private_bus(folder) as bus:
         yield Login(folder, display, bus, environ)

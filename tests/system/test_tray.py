@@ -1,5 +1,7 @@
 """The tray icon on a real panel, beside live pools."""
 
+import subprocess
+import sys
 import time
 import urllib.request
 from datetime import datetime, timedelta
@@ -7,14 +9,25 @@ from datetime import datetime, timedelta
 import psutil
 import pytest
 
+from lull_workers.tray import indicator, view
 from tests.graphical_login import graphical_login
 from tests.system.gated import Jobs
 from tests.system.test_owner_controls import running
 from tests.waiting import wait_until
+from tests.workers.owner.hardware import free_display
 
 APP = ("lull", "owner", "app")
 PAGE, RESUME, UNTIL_RESUMED, TOMORROW, AN_HOUR = range(1, 6)  # from the menu's end
 WELCOME = "This computer helps your colleagues"
+SHOWS_EACH_LINE = """
+import sys
+from lull_workers.tray import app, linux, view
+def follow(self):
+    for lines in sys.stdin.buffer:
+        self._panel.show(view.view_of([])._replace(lines=lines.decode()[:-1].split("|")))
+app.App._run_forever = follow
+linux.main()
+"""
 
 
 @pytest.fixture
@@ -61,6 +74,7 @@ def test_the_menu_pauses_all_pools_and_opens_the_page(site, login, monkeypatch):
             assert b"Paused until you resume" in urllib.request.urlopen(url, timeout=60).read()
         finally:
             server.kill()
+        assert "GDK_GL=" not in (login.folder / "browsers-variables").read_text()
 
 
 def test_it_outlasts_panels_and_workers_and_notifies_only_when_it_must(site, login, monkeypatch):
@@ -97,6 +111,58 @@ def test_it_outlasts_panels_and_workers_and_notifies_only_when_it_must(site, log
                 login.screen.wait_for_icon("grey")
                 login.screen.server.terminate()  # the logout
                 assert second.wait(60) == 0
+
+
+def test_a_panel_with_the_older_tray_has_the_icon_and_its_menu(site, login):
+    site.up(desk1="")
+    with login.xembed_panel(), login.running(*APP) as app:
+        login.screen.wait_for_icon("teal")
+        assert not [one for one in psutil.Process(app.pid).memory_maps() if "libGL" in one.path]
+        login.choose(UNTIL_RESUMED)
+        login.screen.wait_for_icon("blue")
+        assert paused_until(site) == [0]
+
+
+def test_names_stay_text_and_lines_come_and_go(login):
+    with login.running(sys.executable, "-c", SHOWS_EACH_LINE, stdin=subprocess.PIPE) as icon:
+
+        def show(*lines):
+            icon.stdin.write("|".join(lines).encode() + b"\n")
+            icon.stdin.flush()
+            wait_until(lambda: login.menu_labels()[:-5] == list(lines))
+            assert login.menu_labels()[-5:] == list(view.LABELS.values())
+
+        show("for j_doe", "for Zoë %s")
+        assert login.title() == "Lull: for j_doe\nfor Zoë %s"
+        show("for <b>R&D</b>")
+        assert login.title() == "Lull"
+        show("one", "two", "three")
+
+
+def test_without_the_library_the_owner_is_still_told(site, login):
+    site.up(desk1="")
+    without = (
+        "from lull_workers.tray import indicator as i, linux; i._FILE_NAMES = (); linux.main()"
+    )
+    command = (sys.executable, "-c", without)
+    with login.notification_daemon(), login.running(*command, stderr=subprocess.PIPE) as app:
+        assert b"Install libayatana-appindicator3-1" in app.stderr.readline()
+        wait_until(lambda: login.notifications() == [WELCOME])
+
+
+def test_only_a_machine_with_graphical_logins_lacks_the_library(login, tmp_path, monkeypatch):
+    monkeypatch.setattr(indicator, "_GRAPHICAL_SESSIONS", f"{tmp_path}/*.desktop")
+    (session := tmp_path / "xfce.desktop").touch()
+    assert indicator.lack() == ""
+    monkeypatch.setattr(indicator, "_FILE_NAMES", ("libabsent.so.1",))
+    assert "Owners get no tray icon" in indicator.lack()
+    session.unlink()
+    assert indicator.lack() == ""
+
+
+def test_without_a_display_it_names_the_page(site, login):
+    site.environ = login.environ | {"DISPLAY": free_display()}
+    assert "display cannot be reached" in site.run(*APP, status=1).stderr
 
 
 def is_up(site):

@@ -5,7 +5,7 @@ import pytest
 from lull.admin.owner_page import limits_form
 from lull_formats.errors import InputError
 from lull_workers.base.control_messages import Limits, Summary
-from lull_workers.tray import status_notifier, told
+from lull_workers.tray import told
 from lull_workers.tray.view import Action, view_of
 
 
@@ -31,7 +31,8 @@ def desk(**values):
     ],
 )
 def test_the_state_and_its_words(summaries, state, tooltip):
-    assert view_of(summaries)[:2] == (state, tooltip)
+    view = view_of(summaries)
+    assert (view.state, view.tooltip) == (state, tooltip)
 
 
 def test_only_what_can_be_done_is_enabled():
@@ -41,11 +42,6 @@ def test_only_what_can_be_done_is_enabled():
     assert enabled() == {Action.OPEN_PAGE}
     assert enabled(desk()) == set(Action) - {Action.RESUME}
     assert enabled(desk(), desk(paused_until_s=0)) == set(Action)
-
-
-def test_a_name_is_not_taken_for_markup():
-    icon = status_notifier.Icon(view_of([desk(running=("<b>&",))]), print)
-    assert icon.ToolTip[3] == "1 job running for &lt;b&gt;&amp;"
 
 
 def test_a_notice_is_told_once_and_only_if_that_can_be_recorded(tmp_path, monkeypatch):

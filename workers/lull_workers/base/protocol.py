@@ -15,7 +15,6 @@ from lull_events.model.requests import AttemptUpdate, Outcome, StoredOutput
 from lull_workers.base.gpu import DeviceNumber, GpuUse
 
 SPAWNER = "lull_workers.supervisor.spawner"
-SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
 MAX_MESSAGE_BYTES = 2**15
 SILENCE_MS = 3000
 

@@ -79,7 +79,7 @@ def _supervise(first_link: socket.socket) -> None:
 
 
 def _connect() -> Link:
-    return local_socket.connect(protocol.SOCKET_NAME, timeout_s=1, kind=socket.SOCK_SEQPACKET)
+    return local_socket.connect(local_socket.SOCKET_NAME, timeout_s=1, kind=socket.SOCK_SEQPACKET)
 
 
 def _run(

@@ -2,5 +2,6 @@
 
     workers ─► app ─► view ─► linux, windows or macos, each of which is a program
 
-`app` follows the workers and does what the menu asks. `view` decides what is shown.
+`app` follows the workers and does what the menu asks. `view` decides what is shown. On Linux,
+`indicator` shows it, and `glib` calls the C libraries.
 """

@@ -1,7 +1,7 @@
 """What this user has been told once, and is never told again."""
 
 import contextlib
-import hashlib
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def once(subject: str, tell: Callable[[], bool]) -> bool:
     Nothing is told that cannot be recorded, or a full home would bring it back at every login.
     """
     folder = _folder()
-    mark = folder / "told" / hashlib.sha256(subject.encode()).hexdigest()[:16]
+    mark = folder / "told" / f"{zlib.crc32(subject.encode()):08x}"  # hashlib would load OpenSSL
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         mark.parent.mkdir(exist_ok=True)

@@ -43,8 +43,16 @@ class Item(NamedTuple):
 
 class View(NamedTuple):
     state: State
-    tooltip: str
-    menu: tuple[Item, ...]
+    lines: tuple[str, ...]  # what runs here
+    commands: tuple[Item, ...]  # always the same ones, in the same order
+
+    @property
+    def tooltip(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def menu(self) -> tuple[Item, ...]:
+        return (*map(Item, self.lines), *self.commands)
 
 
 class Notice(NamedTuple):
@@ -57,11 +65,9 @@ def view_of(summaries: Sequence[Summary]) -> View:
     for one in sorted(summaries, key=lambda one: (one.pool, one.machine)):
         whose = f"{one.machine} in {one.pool}: " if len(summaries) > 1 else ""
         lines += [printable(whose + line) for line in _lines(one)]
-    lines = lines or [NO_WORKER]
     pauses = (Action.PAUSE_HOUR, Action.PAUSE_TOMORROW, Action.PAUSE)
     is_paused = any(one.paused_until_s is not None for one in summaries)
-    menu = (
-        *map(Item, lines),
+    commands = (
         Item(),
         *(Item(LABELS[action], action, bool(summaries)) for action in pauses),
         Item(LABELS[Action.RESUME], Action.RESUME, is_paused),
@@ -69,7 +75,8 @@ def view_of(summaries: Sequence[Summary]) -> View:
         Item(LABELS[Action.OPEN_PAGE], Action.OPEN_PAGE, True),
     )
     states = {_state(one) for one in summaries}
-    return View(next((one for one in _BY_WEIGHT if one in states), "off"), "\n".join(lines), menu)
+    state: State = next((one for one in _BY_WEIGHT if one in states), "off")
+    return View(state, tuple(lines or [NO_WORKER]), commands)
 
 
 def _state(summary: Summary) -> State:

@@ -4,7 +4,6 @@ The icon in the notification area, which belongs to a hidden window.
 """
 
 import contextlib
-import struct
 from functools import cache
 
 import pywintypes
@@ -20,7 +19,6 @@ from lull_workers.tray.view import Action, Notice, State, View
 
 WINDOW_CLASS = "LullTray"
 _FROM_THE_ICON, _FROM_THE_APP = win32con.WM_APP, win32con.WM_APP + 1
-_ICON_SIZE = 32
 _LONGEST_TIP, _LONGEST_TITLE, _LONGEST_BODY = 127, 63, 255
 _NIN_BALLOONUSERCLICK = win32con.WM_USER + 5
 
@@ -105,13 +103,7 @@ class _Panel:
 
 @cache
 def _icon(state: State) -> object:
-    """From a bitmap of twice the height: blue, green, red and alpha from the bottom, and a mask."""
-    size = _ICON_SIZE
-    backwards = icons.pixels(state, size)[::-1]
-    rows = (backwards[at : at + 4 * size] for at in range(0, len(backwards), 4 * size))
-    colours = b"".join(row[at : at + 4] for row in rows for at in range(4 * size - 4, -1, -4))
-    header = struct.pack("<IiiHH24x", 40, size, 2 * size, 1, 32)
-    return win32gui.CreateIconFromResource(header + colours + bytes(size * size // 8), True)
+    return win32gui.CreateIconFromResource(icons.file_of(state).read_bytes(), True)
 
 
 def main() -> None:

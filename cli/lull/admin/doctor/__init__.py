@@ -27,6 +27,7 @@ from lull_formats.errors import LullError
 from lull_workers.base.control_messages import Status
 from lull_workers.base.guest_names import GUEST_ACCOUNT
 from lull_workers.base.setup import Setup
+from lull_workers.tray import indicator
 
 _NEVER_YIELDS = "Jobs go on while the owner is here, at idle priority. See 'lull config check'."
 _NO_HOME = "/nonexistent"  # by convention
@@ -42,7 +43,12 @@ class _Membership(NamedTuple):
 
 
 def run_checks(desktop: str | None) -> list[Finding]:
-    return [*_of_workers(desktop), *_of_shared_pools(), *_of_backups()]
+    return [*_of_workers(desktop), *_of_icon(), *_of_shared_pools(), *_of_backups()]
+
+
+def _of_icon() -> Iterator[Finding]:
+    if joined_pools() and (lack := indicator.lack()):
+        yield Finding(this_machine.name(), "tray icon", "weaker", lack)
 
 
 def _of_backups() -> Iterator[Finding]:

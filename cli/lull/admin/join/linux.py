@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lull.admin.join.joining import run_command
+from lull_workers.tray import indicator
 
 _TEMPLATES = Path(__file__).parent / "units"
 _USUAL_PLACE = "/usr/local/bin/lull"
@@ -45,6 +46,8 @@ class Installer(NamedTuple):
 
     def install(self, pool: str) -> None:
         write_files(self.root)
+        if self.root == Path("/") and (lack := indicator.lack()):
+            self.warn(lack)
         if _is_packaged():
             _link(self._enabled(pool), Path(_PACKAGES_UNIT))
         else:

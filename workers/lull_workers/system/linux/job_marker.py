@@ -10,7 +10,6 @@ import resource
 import signal
 
 from lull_workers.system.linux import kernel
-from lull_workers.system.linux.process_tree import send
 
 _RLIMIT_LOCKS = 10
 _PREFIX, _OWN_BITS = 0x4C55, 48  # "LU", and then what tells one job from another
@@ -67,5 +66,6 @@ def kill_marked(mark: int) -> None:
     # Repeated until none has forked in the meantime.
     while alive := pids_by_mark().get(mark, set()) - killed:
         for pid in alive:
-            send(pid, signal.SIGKILL)
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         killed |= alive

@@ -15,6 +15,7 @@ from lull_workers.base import protocol
 from lull_workers.base.entry_points import command_for
 from lull_workers.base.protocol import CgroupPaths, Link
 from lull_workers.system.linux import syscalls
+from lull_workers.system.posix.local_socket import SOCKET_NAME
 
 IDLE_S = 2.0  # a supervisor without a job is kept this long
 
@@ -33,9 +34,9 @@ class Starter:
         self._job_cgroups: WeakKeyDictionary[socket.socket, CgroupPaths | None] = (
             WeakKeyDictionary()
         )
-        Path(protocol.SOCKET_NAME).unlink(missing_ok=True)
+        Path(SOCKET_NAME).unlink(missing_ok=True)
         self._listener = listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        listener.bind(protocol.SOCKET_NAME)
+        listener.bind(SOCKET_NAME)
         listener.listen(1024)
         selector.register(listener, selectors.EVENT_READ, lambda: on_call(listener.accept()[0]))
         self._start_spawner()

@@ -10,8 +10,7 @@ import struct
 import sys
 from contextlib import suppress
 
-from lull_workers.base.protocol import SOCKET_NAME
-
+SOCKET_NAME = "worker.sock"  # in the desktop's folder; orphaned supervisors call it
 _SOL_LOCAL, _LOCAL_PEERCRED, _LOCAL_PEERPID = 0, 1, 2  # macOS's
 _XUCRED_BYTES = 76
 

@@ -4,7 +4,6 @@ These five requests are spoken directly, because libxcb waits for ever on a sile
 """
 
 import asyncio
-import contextlib
 import io
 import os
 import socket
@@ -38,14 +37,6 @@ def _address(display: str) -> str:
         raise Unusable("only a display of this machine, such as :0, can be watched")
     # A service with a private /tmp still reaches the server's abstract socket.
     return str(path) if path.exists() else f"\0{path}"
-
-
-async def wait_until_closed(display: str) -> None:
-    async with connected(_address(display)) as (reader, writer):
-        await _Display(reader, writer).greet(_cookie(display))
-        with contextlib.suppress(ConnectionError):
-            while await reader.read(4096):  # a new keyboard layout is sent to everybody
-                pass
 
 
 async def watch(probe: Probe) -> None:
