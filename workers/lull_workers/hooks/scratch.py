@@ -30,7 +30,7 @@ class Scratch(Hook):
         rights.make_private_folder(spec.scratch)
         if spec.account is not None:
             with suppress(KeyError):  # a missing account is reported when the job starts as it
-                rights.give_away(spec.scratch, spec.account)
+                rights.give_away(spec.scratch, spec.account, spec.job)
 
     def as_user(self, spec: LaunchSpec) -> LaunchSpec:
         return replace(spec, environment=_fill(spec))

@@ -87,13 +87,13 @@ def fetch_inputs(request: TransferRequest, connection: Connection, quota: int) -
         else:
             path.mkdir(exist_ok=True)
     if request.account is not None:
-        rights.give_away(folder, request.account)
+        rights.give_away(folder, request.account, request.job)
     if sandbox.remote and sandbox.remote.downloads:
         room = None if sandbox.most_in is None else sandbox.most_in - staged_size
         if failure := _download(request, sandbox.remote, room):
             return TransferResult(outcome=failure)
     elif saved:
-        _become(request.account, is_admitted=True)
+        _act_for(request)
     if saved:
         there = Destination(request.folder, str(folder / STDOUT), str(folder / STDERR), {}, None)
         unpack = partial(output_archive.unpack, digest=saved.digest, to=there, only_streams=False)
@@ -107,7 +107,7 @@ def _download(request: TransferRequest, remote: Remote, room: int | None) -> Out
 
     downloader = url_files.Downloader(remote, request.folder)
     rights.lower_priority()  # the sizes are not known, and later it may lack the right
-    _become(request.account, is_admitted=True)
+    _act_for(request)
     try:
         downloader.run(room)
     except url_files.Failure as failure:
@@ -145,7 +145,7 @@ def send_outputs(request: TransferRequest, connection: Connection) -> TransferRe
             uploader = url_files.Uploader(sandbox.remote, request.folder)
         sandbox = replace(sandbox, inputs=[*sandbox.inputs, *(file for _, file in downloaded)])
     _lower_priority_for(_sizes_in(request.folder))
-    _become(request.account, is_admitted=True)
+    _act_for(request)
     folder = selection.JobFolder(request.folder, sandbox)
 
     def send(
@@ -248,9 +248,14 @@ def _fetch(
     with_retries(fetch, connection)
 
 
-def _become(account: str | None, is_admitted: bool = False) -> None:
+def _act_for(request: TransferRequest) -> None:
+    if request.account is not None:
+        accounts.become(request.account, is_admitted=True, job=request.job)
+
+
+def _become(account: str | None) -> None:
     if account is not None:
-        accounts.become(account, is_admitted)
+        accounts.become(account)
 
 
 def _failure(error: Exception, is_passing: bool) -> TransferResult:

@@ -52,7 +52,7 @@ def follow(user: Tunnel, attempt: WatchedAttempt, job: JobFiles, request: Follow
         attempt.report()
         for file in files:
             try:
-                with accounts.acting_for_job(job.account):
+                with accounts.acting_for_job(job.account, job=attempt.key[0]):
                     file.send_new(user, may_be_missing=request.until_the_end)
             except (OSError, LookupError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
@@ -68,7 +68,7 @@ def show_to_page(user: Tunnel, attempt: WatchedAttempt, job: JobFiles) -> Done |
     while not attempt.has_ended:
         if is_asked:
             try:
-                with accounts.acting_for_job(job.account):
+                with accounts.acting_for_job(job.account, job=attempt.key[0]):
                     seen = file_ends.read(Paths(job.folder, job.stdout, job.stderr))
             except (OSError, LookupError) as error:
                 return Failed(f"its desktop cannot read as its user: {error}")

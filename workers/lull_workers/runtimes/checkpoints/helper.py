@@ -192,7 +192,7 @@ def _enter_image_folder(request: CheckpointRequest) -> None:
     if not (inner := Path(request.checkpointing.folder, "image")).exists():
         inner.mkdir(mode=0o700)
         if request.account is not None:
-            rights.give_away(inner, request.account)
+            rights.give_away(inner, request.account, request.job)
     os.chdir(inner)
     _clear()
 
@@ -204,7 +204,7 @@ def _clear() -> None:
 
 def _become_user(request: CheckpointRequest) -> None:
     if request.account is not None:
-        accounts.become(request.account, is_admitted=True)
+        accounts.become(request.account, is_admitted=True, job=request.job)
         run_helper.die_with_parent()
 
 

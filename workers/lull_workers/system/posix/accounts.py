@@ -51,10 +51,11 @@ def take_group(group: str) -> None:
     os.setgid(group_of(pwd.getpwuid(os.geteuid()).pw_name, group))
 
 
-def become(name: str, is_admitted: bool = False, group: str = "") -> None:
+def become(name: str, is_admitted: bool = False, group: str = "", *, job: str = "") -> None:
     """Becomes that user for good, with their groups. Raises LookupError if no job may run so.
 
     `is_admitted` skips PAM for an attempt that has passed it once, so that its result is not lost.
+    `job` matters only on Windows, where each job has rights of its own.
     """
     if not is_admitted:
         admit(name)
@@ -81,7 +82,9 @@ def acting_as(name: str, group: str = "") -> Iterator[None]:
         os.setgroups([os.getgid()])
 
 
-def acting_for_job(account: str | None, group: str = "") -> AbstractContextManager[None]:
+def acting_for_job(
+    account: str | None, group: str = "", *, job: str = ""
+) -> AbstractContextManager[None]:
     """Lends this process a job's rights to files. Without an account, it has them already."""
     return nullcontext() if account is None else acting_as(account, group)
 

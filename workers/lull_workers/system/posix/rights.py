@@ -36,8 +36,8 @@ def make_public_folder(folder: StrPath) -> None:
         os.chmod(folder, 0o755)
 
 
-def give_away(folder: StrPath, account: str) -> None:
-    """Gives the folder's contents to the account, and the folder itself last."""
+def give_away(folder: StrPath, account: str, job: str) -> None:
+    """Gives the folder's contents to the job's account, and the folder itself last."""
     owner = pwd.getpwnam(account)
     for parent, _, files in os.walk(folder, topdown=False):
         for path in (*(os.path.join(parent, name) for name in files), parent):

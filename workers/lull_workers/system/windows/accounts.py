@@ -12,7 +12,7 @@ import win32security
 
 from lull_events.host.files import machine_folder
 from lull_workers.base.guest_names import GUEST_ACCOUNT, is_guest_account
-from lull_workers.system.windows import integrity
+from lull_workers.system.windows import integrity, logon_sid
 from lull_workers.system.windows.api import IS_WINE, Handle, os_errors
 
 
@@ -35,21 +35,24 @@ def sid_of(name: str) -> Handle:
     return own_sid() if IS_WINE else win32security.LookupAccountName(None, local)[0]
 
 
-def token_of(name: str | None) -> Handle:
+def token_of(name: str | None, job: str) -> Handle:
     """The account's token, with which only the job's folder can be written. See `log_on`."""
-    return integrity.lower(log_on(name))
+    return integrity.lower(log_on(name, job))
 
 
 @os_errors()
-def log_on(name: str | None) -> Handle:
-    """Logs the account on, and returns its token. Raises LookupError if no job may run so."""
+def log_on(name: str | None, job: str) -> Handle:
+    """Logs the account on for that job, and returns its token. Raises LookupError and OSError."""
     if not (name and is_guest_account(name)):
         raise LookupError("on Windows, jobs run only under accounts that Lull has made")
+    sid = logon_sid.of(name, job)
     if IS_WINE:
         stripped = win32security.DISABLE_MAX_PRIVILEGE
-        return win32security.CreateRestrictedToken(_own_token(), stripped, None, None, None)
-    how = (win32con.LOGON32_LOGON_BATCH, win32con.LOGON32_PROVIDER_DEFAULT)
-    return win32security.LogonUser(name, ".", password_file(name).read_text(), *how)
+        token = win32security.CreateRestrictedToken(_own_token(), stripped, None, None, None)
+    else:
+        token = logon_sid.log_on(name, password_file(name).read_text(), sid)
+    logon_sid.close_to_other_jobs(token, sid)
+    return token
 
 
 @os_errors()
@@ -67,17 +70,17 @@ def acting_as(token: Handle) -> Iterator[None]:
         win32security.RevertToSelf()
 
 
-def acting_for_job(account: str | None) -> contextlib.AbstractContextManager[None]:
+def acting_for_job(account: str | None, *, job: str) -> contextlib.AbstractContextManager[None]:
     """Lends this thread a job's rights to files."""
-    return acting_as(_kept_token_of(account))
+    return acting_as(_kept_token_of(account, job))
 
 
 _kept_token_of = cache(token_of)  # each logon is slow, and is written to the security log
 
 
-def become(name: str, is_admitted: bool = False) -> None:
-    """Takes the account's rights to files in this thread. Windows checks it at every logon."""
-    impersonate(token_of(name))
+def become(name: str, is_admitted: bool = False, *, job: str = "") -> None:
+    """Takes that job's rights to files in this thread. Every logon checks the account."""
+    impersonate(token_of(name, job))
 
 
 @os_errors()

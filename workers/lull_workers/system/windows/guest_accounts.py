@@ -81,7 +81,7 @@ def troubles() -> list[str]:
     """Tries the logon that every job needs."""
     for name in filter(exists, {GUEST_ACCOUNT, *filter(is_guest_account, all_names())}):
         try:
-            token_of(name).Close()
+            token_of(name, job="").Close()
         except OSError as error:
             return [
                 f"Jobs cannot start, since {name} cannot log on ({error.strerror}). Run 'lull "

@@ -48,7 +48,7 @@ class Job(JobObject):
     @os_errors()
     def _tokens(self) -> tuple[Handle, Handle]:
         """The job's token, and a copy from before it was lowered, to open its program with."""
-        logon = accounts.log_on(self._spec.account)
+        logon = accounts.log_on(self._spec.account, self._spec.job)
         opener = win32security.DuplicateToken(logon, win32security.SecurityImpersonation)
         return integrity.lower(logon), opener
 
@@ -58,7 +58,7 @@ class Job(JobObject):
 
     @cached_property
     def _desktop(self) -> integrity.Desktop:
-        return rights.desktop_for(self._spec.account or "")
+        return rights.desktop_for(self._spec.account or "", self._spec.job)
 
     def as_its_user(self) -> contextlib.AbstractContextManager[None]:
         return accounts.acting_as(self._token)

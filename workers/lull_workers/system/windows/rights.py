@@ -15,7 +15,7 @@ import win32file
 import win32security
 
 from lull_events.host.files import machine_folder
-from lull_workers.system.windows import accounts, integrity
+from lull_workers.system.windows import accounts, integrity, logon_sid
 from lull_workers.system.windows.api import IS_WINE, Handle, os_errors
 
 ADMINISTRATOR = ("an administrator", "Run this in a terminal that was started as administrator.")
@@ -28,7 +28,6 @@ _TRUSTED = (win32security.WinLocalSystemSid, win32security.WinBuiltinAdministrat
 _CREATOR = win32security.WinCreatorOwnerSid  # stands for whoever else may add a file
 _OWNER, _LIST = win32security.OWNER_SECURITY_INFORMATION, win32security.DACL_SECURITY_INFORMATION
 _INSTALLER = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464"  # TrustedInstaller
-_OWNER_RIGHTS = "S-1-3-4"  # stands for the owner
 _REPLACING = (
     ntsecuritycon.FILE_DELETE_CHILD
     | ntsecuritycon.DELETE
@@ -89,7 +88,7 @@ def is_open_to_users(path: Path, is_passage: bool = False) -> bool:
 def _administrators() -> list[Handle]:
     """The administrators, and this user, who is one of them when joining."""
     trusted = [*map(win32security.CreateWellKnownSid, (*_TRUSTED, _CREATOR))]
-    trusted += map(win32security.ConvertStringSidToSid, (_INSTALLER, _OWNER_RIGHTS))
+    trusted += map(win32security.ConvertStringSidToSid, (_INSTALLER, logon_sid.OWNER_RIGHTS))
     return [*trusted, accounts.own_sid()]
 
 
@@ -116,11 +115,10 @@ def _make(folder: Path, sddl: str, above: str) -> None:
 
 
 @os_errors()
-def give_away(folder: Path | str, name: str) -> None:
-    """Gives the folder and its contents to the account, as a place that its jobs can write."""
-    sid = win32security.ConvertSidToStringSid(accounts.sid_of(name))
-    access = f"{PRIVATE}(A;OICI;{ntsecuritycon.FILE_ALL_ACCESS:#x};;;{sid}){integrity.LOW_LABEL}"
-    descriptor = attributes(access).SECURITY_DESCRIPTOR
+def give_away(folder: Path | str, account: str, job: str) -> None:
+    """Gives the folder and its contents to the job, as a place that no other job can open."""
+    own = logon_sid.entries(logon_sid.of(account, job), "OICI", "FA")
+    descriptor = attributes(f"{PRIVATE}{own}{integrity.LOW_LABEL}").SECURITY_DESCRIPTOR
     entries, label = descriptor.GetSecurityDescriptorDacl(), descriptor.GetSecurityDescriptorSacl()
     # The owner stays the same. Naming it makes Wine ask for the right that a label needs.
     what = _OWNER | _LIST | win32security.PROTECTED_DACL_SECURITY_INFORMATION
@@ -132,11 +130,9 @@ def give_away(folder: Path | str, name: str) -> None:
 
 
 @os_errors()
-def desktop_for(name: str) -> integrity.Desktop:
-    sid = win32security.ConvertSidToStringSid(accounts.sid_of(name))
-    return integrity.Desktop(
-        attributes(f"D:(A;;GA;;;SY)(A;;GA;;;BA)(A;;GA;;;{sid})S:(ML;;NW;;;LW)")
-    )
+def desktop_for(account: str, job: str) -> integrity.Desktop:
+    access = logon_sid.access_to_objects(logon_sid.of(account, job))
+    return integrity.Desktop(attributes(f"{access}S:(ML;;NW;;;LW)"))
 
 
 def remove_tree(tree: Path | str) -> None:

@@ -38,7 +38,7 @@ def fill(request: SoftwareRequest, connection: Connection) -> None:
         source = f"{entry.path}/packed"
         server.download(connection, request.job, software.digest, Path(source), software.source)
     if request.account is not None:
-        rights.give_away(entry.path, request.account)
+        rights.give_away(entry.path, request.account, request.job)
         accounts.become(request.account, is_admitted=True)
         run_helper.die_with_parent()
     os.chdir(entry.path)
