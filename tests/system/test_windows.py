@@ -149,9 +149,7 @@ def note(name, show):
 def labelled(path, kind, what, owner, group, entries, label):
     (kind, flags), policy, level = label.GetAce(0)
     return what & 0x10, kind, flags, policy, s.ConvertSidToStringSid(level)
-def level_of(token, kind, level):
-    return kind, kind == s.TokenIntegrityLevel and s.ConvertSidToStringSid(level[0])
-note("SetTokenInformation", level_of)
+note("SetTokenInformation", lambda token, kind, level: (kind, s.ConvertSidToStringSid(level[0])))
 note("SetNamedSecurityInfo", labelled)
 rights.give_away(sys.argv[1], "lull-job", "1.0")
 accounts.become("lull-job", job="1.0")
@@ -337,7 +335,7 @@ def test_an_executor_sends_its_python_its_packages_and_its_modules_along(office)
 def test_a_jobs_token_and_folder_are_labelled_low_or_it_does_not_start(office, tmp_path):
     assert office.desktop.run("-c", LABELS, wine.on_windows(tmp_path)).stdout.splitlines() == [
         "(16, 17, 3, 1, 'S-1-16-4096')",  # a label that all below inherit, with no writing up
-        *["(6, False)", "(25, 'S-1-16-4096')"] * 2,
+        *["(25, 'S-1-16-4096')"] * 2,
         "refused",
     ]
 

@@ -255,7 +255,7 @@ def _act_for(request: TransferRequest) -> None:
 
 def _become(account: str | None) -> None:
     if account is not None:
-        accounts.become(account)
+        accounts.become(account, job="")  # for files at the user's home
 
 
 def _failure(error: Exception, is_passing: bool) -> TransferResult:

@@ -45,14 +45,10 @@ def log_on(name: str | None, job: str) -> Handle:
     """Logs the account on for that job, and returns its token. Raises LookupError and OSError."""
     if not (name and is_guest_account(name)):
         raise LookupError("on Windows, jobs run only under accounts that Lull has made")
-    sid = logon_sid.of(name, job)
     if IS_WINE:
         stripped = win32security.DISABLE_MAX_PRIVILEGE
-        token = win32security.CreateRestrictedToken(_own_token(), stripped, None, None, None)
-    else:
-        token = logon_sid.log_on(name, password_file(name).read_text(), sid)
-    logon_sid.close_to_other_jobs(token, sid)
-    return token
+        return win32security.CreateRestrictedToken(_own_token(), stripped, None, None, None)
+    return logon_sid.log_on(name, password_file(name).read_text(), logon_sid.of(name, job))
 
 
 @os_errors()
@@ -78,7 +74,7 @@ def acting_for_job(account: str | None, *, job: str) -> contextlib.AbstractConte
 _kept_token_of = cache(token_of)  # each logon is slow, and is written to the security log
 
 
-def become(name: str, is_admitted: bool = False, *, job: str = "") -> None:
+def become(name: str, is_admitted: bool = False, *, job: str) -> None:
     """Takes that job's rights to files in this thread. Every logon checks the account."""
     impersonate(token_of(name, job))
 

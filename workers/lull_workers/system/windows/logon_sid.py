@@ -1,7 +1,7 @@
 """Tells one user's jobs apart, as Windows tells apart the services that share an account.
 
-Each job logs on with a logon SID of its own. Its folder, its desktop and its processes admit that
-SID, and not the account. It follows from the job's id, so the job's helpers can log on with it too.
+Each job logs on with a logon SID of its own. Its folder and its desktop admit that SID, and not
+the account. It follows from the job's id, so the job's helpers can log on with it too.
 """
 
 import ctypes
@@ -16,7 +16,6 @@ import win32security
 from lull_workers.system.windows.api import Handle, os_errors
 
 _LOCAL = "S-1-2-0"  # which Windows leaves out of a logon that brings SIDs
-OWNER_RIGHTS = "S-1-3-4"  # stands for the owner
 _ALWAYS_ENABLED, _IS_LOGON_SID = 0x7, 0xC0000000
 
 advapi32 = ctypes.WinDLL("advapi32", use_last_error=True)
@@ -35,18 +34,6 @@ def of(account: str, job: str) -> str:
     return f"S-1-5-5-{high | 2**31}-{low}"  # Windows numbers its own logons from 0
 
 
-def entries(sid: str, flags: str = "", rights: str = "GA") -> str:
-    """In SDDL, for what only that job may use.
-
-    The account owns what its jobs make. Without the second entry, an owner could rewrite the list.
-    """
-    return f"(A;{flags};{rights};;;{sid})(A;{flags};RC;;;{OWNER_RIGHTS})"
-
-
-def access_to_objects(sid: str) -> str:
-    return f"D:(A;;GA;;;SY)(A;;GA;;;BA){entries(sid)}"
-
-
 @os_errors()
 def log_on(account: str, password: str, sid: str) -> Handle:
     """A batch logon. Only the system may add SIDs, and pywin32 lacks the call."""
@@ -62,13 +49,3 @@ def log_on(account: str, password: str, sid: str) -> Handle:
 def _group(sid: str, attributes: int) -> _SidAndAttributes:
     binary: Handle = win32security.ConvertStringSidToSid(sid)
     return _SidAndAttributes(bytes(binary), attributes)
-
-
-@os_errors()
-def close_to_other_jobs(token: Handle, sid: str) -> None:
-    """Sets the list that the token's processes get. The usual one admits the whole account."""
-    descriptor = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
-        access_to_objects(sid), win32security.SDDL_REVISION_1
-    )
-    access = descriptor.GetSecurityDescriptorDacl()
-    win32security.SetTokenInformation(token, win32security.TokenDefaultDacl, access)

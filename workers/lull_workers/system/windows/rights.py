@@ -28,6 +28,7 @@ _TRUSTED = (win32security.WinLocalSystemSid, win32security.WinBuiltinAdministrat
 _CREATOR = win32security.WinCreatorOwnerSid  # stands for whoever else may add a file
 _OWNER, _LIST = win32security.OWNER_SECURITY_INFORMATION, win32security.DACL_SECURITY_INFORMATION
 _INSTALLER = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464"  # TrustedInstaller
+_OWNER_RIGHTS = "S-1-3-4"  # stands for the owner
 _REPLACING = (
     ntsecuritycon.FILE_DELETE_CHILD
     | ntsecuritycon.DELETE
@@ -88,7 +89,7 @@ def is_open_to_users(path: Path, is_passage: bool = False) -> bool:
 def _administrators() -> list[Handle]:
     """The administrators, and this user, who is one of them when joining."""
     trusted = [*map(win32security.CreateWellKnownSid, (*_TRUSTED, _CREATOR))]
-    trusted += map(win32security.ConvertStringSidToSid, (_INSTALLER, logon_sid.OWNER_RIGHTS))
+    trusted += map(win32security.ConvertStringSidToSid, (_INSTALLER, _OWNER_RIGHTS))
     return [*trusted, accounts.own_sid()]
 
 
@@ -117,7 +118,8 @@ def _make(folder: Path, sddl: str, above: str) -> None:
 @os_errors()
 def give_away(folder: Path | str, account: str, job: str) -> None:
     """Gives the folder and its contents to the job, as a place that no other job can open."""
-    own = logon_sid.entries(logon_sid.of(account, job), "OICI", "FA")
+    # The account owns what its jobs make. Without the second entry, an owner may rewrite the list.
+    own = f"(A;OICI;FA;;;{logon_sid.of(account, job)})(A;OICI;RC;;;{_OWNER_RIGHTS})"
     descriptor = attributes(f"{PRIVATE}{own}{integrity.LOW_LABEL}").SECURITY_DESCRIPTOR
     entries, label = descriptor.GetSecurityDescriptorDacl(), descriptor.GetSecurityDescriptorSacl()
     # The owner stays the same. Naming it makes Wine ask for the right that a label needs.
@@ -131,7 +133,7 @@ def give_away(folder: Path | str, account: str, job: str) -> None:
 
 @os_errors()
 def desktop_for(account: str, job: str) -> integrity.Desktop:
-    access = logon_sid.access_to_objects(logon_sid.of(account, job))
+    access = f"D:(A;;GA;;;SY)(A;;GA;;;BA)(A;;GA;;;{logon_sid.of(account, job)})"
     return integrity.Desktop(attributes(f"{access}S:(ML;;NW;;;LW)"))
 
 

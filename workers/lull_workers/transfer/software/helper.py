@@ -39,7 +39,7 @@ def fill(request: SoftwareRequest, connection: Connection) -> None:
         server.download(connection, request.job, software.digest, Path(source), software.source)
     if request.account is not None:
         rights.give_away(entry.path, request.account, request.job)
-        accounts.become(request.account, is_admitted=True)
+        accounts.become(request.account, is_admitted=True, job=request.job)
         run_helper.die_with_parent()
     os.chdir(entry.path)
     if software.digest and not software.is_sif:
