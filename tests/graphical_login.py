@@ -108,21 +108,16 @@ class Login:
         return "true" in self._ask(bus, "/", f"{bus}.NameHasOwner", f"string:{name}")
 
     def menu_labels(self):
-        """As the icon gives them to the panel. There is a blank one if it is not there."""
+        """As a panel shows them, for which _ marks a key. There is a blank one without an icon."""
         whole = ("com.canonical.dbusmenu.GetLayout", "int32:0", "int32:-1", "array:string:")
         said = self._ask(linux.NAME, f"{_ICON}/Menu", *whole)
         labels = re.findall(r'"label"\s+variant\s+string "(.*)"', said)
-        return [label.replace("__", "_") for label in labels] or [""]
+        return [re.sub("_(.)", r"\1", label) for label in labels] or [""]
 
     def title(self):
         what = ("string:org.kde.StatusNotifierItem", "string:Title")
         said = self._ask(linux.NAME, _ICON, "org.freedesktop.DBus.Properties.Get", *what)
         return said.partition('"')[2].rpartition('"')[0]
-
-    def xembed_panel(self):
-        """A panel with the older kind of tray, as i3 has."""
-        place = ("--edge", "top", "--align", "left", "--widthtype", "request")
-        return self.running(require("trayer"), *place, "--height", PANEL_HEIGHT, **_QUIET)
 
     @contextlib.contextmanager
     def panel(self):

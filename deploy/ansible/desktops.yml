@@ -18,18 +18,6 @@
       ansible.builtin.apt:
         deb: /var/cache/apt/archives/lull.deb
 
-    - name: Look for graphical logins
-      ansible.builtin.find:
-        paths: /usr/share
-        patterns: [xsessions, wayland-sessions]
-        file_type: directory
-      register: sessions
-
-    - name: Install the library of the owner's tray icon
-      ansible.builtin.apt: # a package from a file comes without what it recommends
-        name: libayatana-appindicator3-1
-      when: sessions.matched > 0
-
     - name: Join the pool
       ansible.builtin.command:
         cmd: lull join -
@@ -46,3 +34,16 @@
       ansible.builtin.fail:
         msg: "{{ joining.stderr | default(joining.msg) }}"
       when: joining is failed
+
+    - name: Look for graphical logins
+      ansible.builtin.find:
+        paths: /usr/share
+        patterns: [xsessions, wayland-sessions]
+        file_type: directory
+      register: sessions
+
+    - name: Install the library of the owner's tray icon
+      ansible.builtin.apt: # a package from a file comes without what it recommends
+        name: libayatana-appindicator3-1
+        cache_valid_time: 86400
+      when: sessions.matched > 0

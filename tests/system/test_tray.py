@@ -1,10 +1,10 @@
 """The tray icon on a real panel, beside live pools."""
 
-import subprocess
 import sys
 import time
 import urllib.request
 from datetime import datetime, timedelta
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -22,9 +22,11 @@ WELCOME = "This computer helps your colleagues"
 SHOWS_EACH_LINE = """
 import sys
 from lull_workers.tray import app, linux, view
+commands = view.view_of([]).commands
 def follow(self):
     for lines in sys.stdin.buffer:
-        self._panel.show(view.view_of([])._replace(lines=lines.decode()[:-1].split("|")))
+        self._panel.notify(view.Notice("100%s", lines.decode()[:-1]))
+        self._panel.show(view.View("idle", lines.decode()[:-1].split("|"), commands))
 app.App._run_forever = follow
 linux.main()
 """
@@ -113,18 +115,22 @@ def test_it_outlasts_panels_and_workers_and_notifies_only_when_it_must(site, log
                 assert second.wait(60) == 0
 
 
-def test_a_panel_with_the_older_tray_has_the_icon_and_its_menu(site, login):
+def test_gtk_draws_nothing_and_loads_no_driver_whether_or_not_there_is_a_panel(site, login):
     site.up(desk1="")
-    with login.xembed_panel(), login.running(*APP) as app:
-        login.screen.wait_for_icon("teal")
-        assert not [one for one in psutil.Process(app.pid).memory_maps() if "libGL" in one.path]
-        login.choose(UNTIL_RESUMED)
-        login.screen.wait_for_icon("blue")
-        assert paused_until(site) == [0]
+    with login.notification_daemon(), login.running(*APP) as app:
+        wait_until(lambda: login.notifications() == [WELCOME])
+        for _ in range(2):
+            with login.panel():
+                login.screen.wait_for_icon("teal")
+            wait_until(lambda: login.menu_labels() == [""])
+        files = [one.path for one in psutil.Process(app.pid).memory_maps()]
+        assert not [path for path in files if "libGL" in path or "/fonts/" in path]
 
 
 def test_names_stay_text_and_lines_come_and_go(login):
-    with login.running(sys.executable, "-c", SHOWS_EACH_LINE, stdin=subprocess.PIPE) as icon:
+    command = (sys.executable, "-c", SHOWS_EACH_LINE)
+    with login.panel(), login.notification_daemon(), login.running(*command, stdin=PIPE) as icon:
+        wait_until(lambda: login.has_name("org.freedesktop.Notifications"))
 
         def show(*lines):
             icon.stdin.write("|".join(lines).encode() + b"\n")
@@ -136,7 +142,9 @@ def test_names_stay_text_and_lines_come_and_go(login):
         assert login.title() == "Lull: for j_doe\nfor Zoë %s"
         show("for <b>R&D</b>")
         assert login.title() == "Lull"
-        show("one", "two", "three")
+        escaped = "body: 'for &lt;b&gt;R&amp;D&lt;/b&gt;'"
+        wait_until(lambda: escaped in (login.folder / "notified").read_text())
+        show("r_d", "two", "three")
 
 
 def test_without_the_library_the_owner_is_still_told(site, login):
@@ -145,7 +153,7 @@ def test_without_the_library_the_owner_is_still_told(site, login):
         "from lull_workers.tray import indicator as i, linux; i._FILE_NAMES = (); linux.main()"
     )
     command = (sys.executable, "-c", without)
-    with login.notification_daemon(), login.running(*command, stderr=subprocess.PIPE) as app:
+    with login.notification_daemon(), login.running(*command, stderr=PIPE) as app:
         assert b"Install libayatana-appindicator3-1" in app.stderr.readline()
         wait_until(lambda: login.notifications() == [WELCOME])
 

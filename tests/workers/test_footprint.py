@@ -15,7 +15,7 @@ import pytest
         ),
         ("daemon.control", {"psutil"}),
         ("tray.linux", {"psutil", "click", "lull", "lull_formats.classad"}),
-        ("tray.linux", {"asyncio", "hashlib", "lull_events.model.requests"}),
+        ("tray.linux", {"asyncio", "hashlib", "logging", "lull_events.model.requests"}),
     ],
 )
 def test_large_modules_are_not_imported_without_need(module, unwanted):

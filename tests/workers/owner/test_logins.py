@@ -26,7 +26,7 @@ WATCHER = (sys.executable, "-m", "lull_workers.system.linux.input.watcher")
 
 
 def blind_to(kind, user):
-    return f"no source sees the {kind} login of {user}; run `lull owner watch` in it"
+    return f"no source sees the {kind} login of {user}; run 'lull owner watch' in it"
 
 
 @pytest.fixture(autouse=True)

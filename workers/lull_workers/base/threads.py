@@ -1,11 +1,8 @@
 """Threads without which a worker must not go on."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable
-
-logger = logging.getLogger(__name__)
 
 
 def start_essential(work: Callable[[], None]) -> None:
@@ -15,7 +12,9 @@ def start_essential(work: Callable[[], None]) -> None:
         try:
             work()
         except BaseException:
-            logger.exception("a thread of the worker has failed")
+            import logging  # the tray icon does without it
+
+            logging.getLogger(__name__).exception("a thread of the worker has failed")
         os._exit(1)
 
     threading.Thread(target=run, daemon=True).start()

@@ -124,6 +124,8 @@ class App:
             if trouble:
                 what = "resume" if action is Action.RESUME else "pause"
                 where = summary.machine if summary else "this computer"
+                if summary and len(self._summaries) > 1:
+                    where += f" in {summary.pool}"
                 body = trouble[0].upper() + trouble[1:]
                 self._panel.notify(Notice(f"Lull could not {what} {where}", body))
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import queue
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -38,7 +39,10 @@ def callback(work: Callable[[], object]) -> Any:
     """A C function that ignores its arguments, and returns 0. It is never freed."""
 
     def call() -> int:
-        work()
+        try:
+            work()
+        except Exception:  # ctypes would return any number, and GLib might then call again
+            sys.excepthook(*sys.exc_info())
         return 0
 
     _callbacks.append(ctypes.CFUNCTYPE(ctypes.c_int)(call))

@@ -3,12 +3,10 @@
 Shows the icon and sends the notifications, until the login ends or a newer icon replaces this one.
 """
 
-import html
 import os
 import signal
 import socket
 import sys
-import threading
 import time
 from functools import partial
 from typing import NoReturn
@@ -30,17 +28,15 @@ _NOTIFY = (_NOTIFIER, "/org/freedesktop/Notifications", _NOTIFIER, "Notify")
 _NOTIFICATION = "('Lull', uint32 0, 'lull', %s, %s, @as [], @a{sv} {}, 0)"
 _SESSION_BUS = 2
 _ALLOW_REPLACEMENT, _REPLACE = 1, 2
-_PANELS_START_MS, _PATIENCE_MS = 5_000, 10_000
+_PATIENCE_MS = 10_000
 _BETWEEN_LOOKS_S = 1
 
 
 class _Panel:
-    def __init__(
-        self, gio: glib.Library, bus: glib.Pointer, app: App, icon: Indicator | None
-    ) -> None:
+    def __init__(self, gio: glib.Library, bus: glib.Pointer, app: App) -> None:
         self._gio = gio
         self._bus = bus
-        self._icon = icon
+        self._icon = _icon_for(app)
         self.loop = glib.MainLoop(gio)
         # The newest stays, since a bus may outlive a login. A bus that ends takes the name too.
         flags, lost = _ALLOW_REPLACEMENT | _REPLACE, glib.callback(self.loop.quit)
@@ -48,42 +44,32 @@ class _Panel:
         gio.g_bus_own_name_on_connection(bus, NAME, flags, None, lost, None, None)
         appeared = glib.callback(app.look)
         gio.g_bus_watch_name_on_connection(bus, _NOTIFIER, 0, appeared, None, None, None)
+        if self._icon:
+            changes = map(glib.callback, (self._icon.panel_appeared, self._icon.panel_vanished))
+            gio.g_bus_watch_name_on_connection(bus, _PANEL, 0, *changes, None, None)
 
     def show(self, view: View) -> None:
         if self._icon:
             self.loop.soon(partial(self._icon.show, view))
 
     def notify(self, notice: Notice) -> bool:
-        body = html.escape(notice.body, quote=False)  # it may be taken for markup
-        words = self._gio.g_variant_new_parsed(_NOTIFICATION, notice.title.encode(), body.encode())
+        body = self._gio.g_markup_printf_escaped("%s", notice.body.encode())  # it may be markup
+        words = self._gio.g_variant_new_parsed(_NOTIFICATION, notice.title.encode(), body)
+        self._gio.g_free(body)
         how = (None, 0, _PATIENCE_MS, None, None)
         if answer := self._gio.g_dbus_connection_call_sync(self._bus, *_NOTIFY, words, *how):
             self._gio.g_variant_unref(answer)
         return bool(answer)
 
 
-def _icon_for(app: App, has_panel: bool) -> Indicator | None:
+def _icon_for(app: App) -> Indicator | None:
     """Without the library the program still runs, since the owner must hear of Lull."""
     if not (gtk := indicator.library()):
         print(f"Lull can show only notifications, and no icon. {indicator.ADVICE}", file=sys.stderr)
         return None
-    if not indicator.open_display(gtk, draws_menu=not has_panel):
+    if not indicator.open_display(gtk):
         sys.exit("The display cannot be reached. Run this in a graphical login, or add --page.")
     return Indicator(gtk, view.view_of([]), app.click)
-
-
-def _wait_for_panel(gio: glib.Library, bus: glib.Pointer) -> bool:
-    """Whether a panel that draws menus comes soon. Without one GTK draws, and takes 5 MB more."""
-    loop, has_come = glib.MainLoop(gio), threading.Event()
-
-    def note() -> None:
-        has_come.set()
-        loop.quit()
-
-    gio.g_bus_watch_name_on_connection(bus, _PANEL, 0, glib.callback(note), None, None, None)
-    gio.g_timeout_add(_PANELS_START_MS, glib.callback(loop.quit), None)
-    loop.run()
-    return has_come.is_set()
 
 
 def _look_when_workers_start(listener: socket.socket, app: App) -> NoReturn:
@@ -95,6 +81,7 @@ def _look_when_workers_start(listener: socket.socket, app: App) -> NoReturn:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would not notice it in GLib's loop
+    indicator.configure()
     app = App()
     if not session_paths.session_bus():
         sys.exit("There is no session bus. Run this in a graphical login, or add --page.")
@@ -104,7 +91,7 @@ def main() -> None:
         sys.exit(f"The icon needs a library. {indicator.ADVICE} Add --page to do without it.")
     if not (bus := gio.g_bus_get_sync(_SESSION_BUS, None, None)):
         sys.exit("The session bus cannot be reached. Add --page to do without it.")
-    panel = _Panel(gio, bus, app, _icon_for(app, _wait_for_panel(gio, bus)))
+    panel = _Panel(gio, bus, app)
     own_address = f"\0{control.TRAYS}{os.urandom(8).hex()}"
     listener = socket.create_server(own_address, family=socket.AF_UNIX, backlog=1)
     app.start(panel)

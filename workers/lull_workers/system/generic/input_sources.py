@@ -90,7 +90,7 @@ class Sources:
     def _health(self, logon: int) -> SourceHealth:
         reported = [h for link in self._links if link.uid == logon for h in link.health.values()]
         missing = SourceHealth(
-            idle.KIND, "", False, "no watcher reports; run `lull owner watch` there"
+            idle.KIND, "", False, "no watcher reports; run 'lull owner watch' there"
         )
         return max(reported, key=lambda health: health.working, default=missing)
 

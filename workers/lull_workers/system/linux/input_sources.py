@@ -122,7 +122,7 @@ class Sources:
             if not any(_sees(uid, h, login) for uid, h in health):
                 return (
                     f"no source sees the {login.kind} login of {login.user};"
-                    " run `lull owner watch` in it"
+                    " run 'lull owner watch' in it"
                 )
         return None
 
