@@ -42,8 +42,11 @@
         file_type: directory
       register: sessions
 
+    - name: List the packages
+      ansible.builtin.package_facts:
+
     - name: Install the library of the owner's tray icon
       ansible.builtin.apt: # a package from a file comes without what it recommends
         name: libayatana-appindicator3-1
-        cache_valid_time: 86400
-      when: sessions.matched > 0
+        update_cache: true
+      when: sessions.matched > 0 and 'libayatana-appindicator3-1' not in ansible_facts.packages

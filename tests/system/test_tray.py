@@ -9,6 +9,7 @@ from subprocess import PIPE
 import psutil
 import pytest
 
+from lull.admin import doctor
 from lull_workers.tray import indicator, view
 from tests.graphical_login import graphical_login
 from tests.system.gated import Jobs
@@ -163,7 +164,9 @@ def test_only_a_machine_with_graphical_logins_lacks_the_library(login, tmp_path,
     (session := tmp_path / "xfce.desktop").touch()
     assert indicator.lack() == ""
     monkeypatch.setattr(indicator, "_FILE_NAMES", ("libabsent.so.1",))
-    assert "Owners get no tray icon" in indicator.lack()
+    monkeypatch.setattr(doctor, "joined_pools", lambda: ["physics"])
+    [finding] = doctor._of_icon()
+    assert finding.state == "weaker" and "Owners get no tray icon" in finding.detail
     session.unlink()
     assert indicator.lack() == ""
 

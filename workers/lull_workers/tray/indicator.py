@@ -23,7 +23,7 @@ _FRUGAL = {
     "GTK_THEME": "win32",
     "NO_AT_BRIDGE": "1",
 }
-_SERVICE, _ACTIVE = 2, 1
+_SERVICE, _ACTIVE = 2, 1  # an indicator's category and status
 
 
 def library() -> glib.Library | None:
@@ -107,9 +107,8 @@ class Indicator:
         else:
             widget = gtk.gtk_separator_menu_item_new()
         if item.action:
-            gtk.g_signal_connect_data(
-                widget, "activate", self._on_click[item.action], None, None, 0
-            )
+            chosen = self._on_click[item.action]
+            gtk.g_signal_connect_data(widget, "activate", chosen, None, None, 0)
         gtk.gtk_widget_set_sensitive(widget, item.is_enabled)
         gtk.gtk_widget_show(widget)
         gtk.gtk_menu_shell_insert(self._menu, widget, place)
