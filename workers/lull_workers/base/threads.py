@@ -15,6 +15,7 @@ def start_essential(work: Callable[[], None]) -> None:
             import logging  # the tray icon does without it
 
             logging.getLogger(__name__).exception("a thread of the worker has failed")
-        os._exit(1)
+        finally:  # also if that import fails, as when no file can be opened
+            os._exit(1)
 
     threading.Thread(target=run, daemon=True).start()
