@@ -14,8 +14,11 @@ import pytest
             {"hashlib", "shutil", "subprocess", "threading", "lull_formats.classad"},
         ),
         ("daemon.control", {"psutil"}),
-        ("tray.linux", {"psutil", "click", "lull", "lull_formats.classad"}),
-        ("tray.linux", {"asyncio", "hashlib", "logging", "lull_events.model.requests"}),
+        (
+            "tray.linux",
+            {"asyncio", "click", "hashlib", "logging", "psutil"}
+            | {"lull", "lull_events.model.requests", "lull_formats.classad"},
+        ),
     ],
 )
 def test_large_modules_are_not_imported_without_need(module, unwanted):

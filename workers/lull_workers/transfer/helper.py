@@ -220,7 +220,7 @@ def write_outputs(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which deletes its half-written files
     unpacker, result = Unpacker(job, attempt, digest, to), TransferResult()
     try:
-        _become(account)
+        _act_at_home(account)
         _fetch(connection, job, attempt, partial(unpacker.unpack, only_streams=only_streams))
     except _TROUBLES as error:
         result = _failure(error, is_passing=isinstance(error, PoolDown | Undecided))
@@ -229,7 +229,7 @@ def write_outputs(
 
 def clear(folder: bytes | None, files: list[str], account: str | None) -> TransferResult:
     """Deletes the displaced files in a user's folder that have expired, and the named files."""
-    _become(account)
+    _act_at_home(account)
     if folder:
         displaced.clear(os.fsdecode(folder))
     for path in files:
@@ -253,9 +253,10 @@ def _act_for(request: TransferRequest) -> None:
         accounts.become(request.account, is_admitted=True, job=request.job)
 
 
-def _become(account: str | None) -> None:
+def _act_at_home(account: str | None) -> None:
+    """For the user's own files, which belong to no job."""
     if account is not None:
-        accounts.become(account, job="")  # for files at the user's home
+        accounts.become(account, job="")
 
 
 def _failure(error: Exception, is_passing: bool) -> TransferResult:
