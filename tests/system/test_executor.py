@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import io
 import operator
 import os
 import signal
@@ -69,6 +70,13 @@ def test_calls_run_as_jobs_and_leave_nothing_behind(shared, pool, transfer, caps
     assert pool.queue() == [] and list(shared.home.glob("executor/*/*")) == []
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
+
+
+def test_what_a_call_prints_arrives_whatever_the_encodings(pool, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", shown := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with lull.Executor(pool, environment="PYTHONIOENCODING=latin-1") as executor:
+        executor.submit(print, "gr\xfc\xdfe \u03b1").result(60)
+    assert shown.buffer.getvalue() == b"gr\xfc\xdfe \\u03b1\n"
 
 
 def test_a_map_is_one_cluster_in_which_short_calls_share_jobs(executor):

@@ -140,11 +140,13 @@ class Batch:
         for kind, stream in (("out", sys.stdout), ("err", sys.stderr)):
             if text := self._printed(kind):
                 with suppress(OSError, ValueError):  # a stream that is closed loses no result
+                    codec = getattr(stream, "encoding", None) or "utf-8"
+                    text = text.encode(codec, "backslashreplace").decode(codec)
                     print(text, end="", file=stream, flush=True)
 
     def _printed(self, kind: str) -> str:
         with suppress(OSError):
-            return self.file(kind).read_bytes().decode(errors="replace")
+            return self.file(kind).read_bytes().decode(errors="replace").replace(os.linesep, "\n")
         return ""
 
     def delete_files(self, keeps_results: bool) -> None:

@@ -325,6 +325,8 @@ def main(setup_path: str, calls_path: str, results_path: str) -> int:
 
 
 if __name__ == "__main__":
+    for stream in (sys.stdout, sys.stderr):  # the caller reads them, whatever this machine's locale
+        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors=stream.errors)
     status = main(*sys.argv[1:4])
     for stream in (sys.stdout, sys.stderr):
         if not stream.closed:
