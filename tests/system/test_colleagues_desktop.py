@@ -281,6 +281,22 @@ def test_the_named_owner_pauses_from_any_session_but_neither_a_colleague_nor_a_j
     assert site.bobs.json("owner", "status")[0]["paused_until_s"] == 0
 
 
+def test_a_personal_pool_does_not_hide_the_joined_worker_from_its_owner(site):
+    former = site.home_of("ada") / ".local/state/lull/local"
+    site.adas.run("mkdir", "-p", former / "desktops/old", user="ada")  # as `lull down` leaves it
+    site.adas.run("mount", "-t", "tmpfs", "none", "/var/lib")
+    try:
+        site.adas.run("ln", "-s", site.adas.home, "/var/lib/lull-worker")
+        assert "adas is paused" in site.adas.run("lull", "owner", "pause", user="ada").stdout
+        [status] = site.adas.json("owner", "status", "--desktop", "adas", user="ada")
+        assert status["paused_until_s"] == 0
+        history = ("owner", "history", "--desktop", "adas")
+        assert site.adas.json(*history, user="ada") == site.adas.json(*history)
+    finally:
+        site.adas.run("umount", "/var/lib")
+        site.adas.run("rm", "-r", former)
+
+
 def test_whoever_has_a_session_on_the_seat_may_pause_also_behind_the_login_screen(site):
     site.adas.run("mount", "-t", "tmpfs", "none", "/run")
     seat = f"ACTIVE_UID=120\nUIDS=120 {USERS['cy']}\n"

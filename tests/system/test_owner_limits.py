@@ -48,3 +48,11 @@ def test_limits_hold_through_a_restart_and_a_reconfiguration(site, monkeypatch):
     address = addresses.address_of("owner", (site.home / "local/desktops/desk1").resolve())
     given = control.call(address, AskGiven(0, 2**40), timeout_s=30).given
     assert sum(given.core_ms.values()) == given.total_ms > 0
+
+
+def test_a_desktop_that_refuses_is_named_and_the_others_are_served(site):
+    site.up(desk1="NUM_CPUS = 4\nOWNER_MIN_CPUS = 3", desk2="NUM_CPUS = 4\nALLOWED_HOURS = Sat")
+    done = site.run("lull", "owner", "limit", "--cpus", "2", status=1)
+    assert "desk1: the administrator asks for at least 3 CPUs" in done.stderr
+    assert done.stdout.startswith("desk2: The owner's limits: 2 CPU(s).")
+    assert "allows only the hours Sat." in done.stdout

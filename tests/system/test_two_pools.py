@@ -35,7 +35,7 @@ def test_two_pools_are_chosen_by_name_and_share_nothing(site, up, monkeypatch):
     assert "Did you mean" in site.run("lull", "down", "--pool", "clustre", status=1).stderr
     assert "node" in site.run("condor_reconfig", "-pool", "cluster", "-all").stdout
     paused = site.run("lull", "owner", "pause").stdout
-    assert "desk" in paused and "node" in paused  # they are on one machine
+    assert "desk in local is" in paused and "node in cluster is" in paused  # on one machine
 
     site.run("lull", "down")
     assert site.json("pools") == [

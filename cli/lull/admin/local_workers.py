@@ -25,11 +25,15 @@ def own_folders() -> list[Path]:
     return []
 
 
+def _own_addresses() -> dict[str, str]:
+    return {addresses.address_of("owner", folder): folder.name for folder in own_folders()}
+
+
 def _addresses() -> dict[str, str | None]:
     """Each worker's address, with its desktop's name. None for another user's worker."""
-    own = {addresses.address_of("owner", folder): folder.name for folder in own_folders()}
-    if not is_home_chosen():
-        return {**own} or dict.fromkeys(addresses.on_this_machine("owner"))
+    own = _own_addresses()
+    if not (own or is_home_chosen()):
+        return dict.fromkeys(addresses.on_this_machine("owner"))
     joined = (joined_pools_folder() / pool / "desktop" for pool in joined_pools())
     return dict.fromkeys(addresses.address_of("owner", folder) for folder in joined) | own
 
@@ -37,20 +41,24 @@ def _addresses() -> dict[str, str | None]:
 class WorkerStatuses(NamedTuple):
     answered: dict[str, Status]  # by address
     silent: list[str]  # the names of the workers that hang
+    refusals: list[str]
+    has_several_pools: bool = False
 
-    def raise_if_silent(self) -> None:
-        """Raises if a worker did not answer. Call it after showing those that did."""
-        if self.silent:
-            raise LullError(
-                " ".join(f"{name} does not answer. {SILENT_ADVICE}" for name in self.silent)
-            )
+    def name_of(self, status: Status) -> str:
+        return f"{status.machine} in {status.pool}" if self.has_several_pools else status.machine
+
+    def raise_if_any_failed(self) -> None:
+        """Raises if a worker refused or did not answer. Call it after showing the others."""
+        silences = [f"{name} does not answer. {SILENT_ADVICE}" for name in self.silent]
+        if self.refusals or silences:
+            raise (NotAllowed if self.refusals else LullError)(" ".join(self.refusals + silences))
 
 
 def statuses(name: str | None) -> WorkerStatuses:
     """Asks the workers for their status.
 
-    It asks those of LULL_HOME if that is set, else those of this user's pools, else all on the
-    machine.
+    It asks those of this user's pools, and of the pools that the machine has joined. With neither
+    a pool of the user's nor LULL_HOME, it asks all on the machine.
     """
     found, silent = {}, []
     for address, known_as in _addresses().items():
@@ -75,6 +83,8 @@ def statuses(name: str | None) -> WorkerStatuses:
     return WorkerStatuses(
         {address: status for address, status in found.items() if name in (None, status.machine)},
         [one or "a worker on this machine" for one in wanted],
+        refusals=[],
+        has_several_pools=len({status.pool for status in found.values()}) > 1,
     )
 
 
@@ -88,11 +98,14 @@ def job_runs(
 ) -> tuple[list[tuple[str, JobRun]], WorkerStatuses]:
     """The jobs that have run here. The user's own desktops' records are read without a worker."""
     folders = own_folders()
-    if name and folders and name not in (names := [folder.name for folder in folders]):
-        raise _no_such_desktop(name, names)
-    workers = WorkerStatuses({}, [])
-    with contextlib.suppress(*([LullError] if folders else [])):  # its worker may be down
+    names, workers = [folder.name for folder in folders], WorkerStatuses({}, [], [])
+    try:
         workers = statuses(name)
+    except LullError:
+        if not folders:
+            raise
+        if name and name not in names:
+            raise _no_such_desktop(name, names) from None
     found = [
         (folder.name, run)
         for folder in folders
@@ -102,7 +115,8 @@ def job_runs(
     for address, status in workers.answered.items():
         if name in (None, status.machine):
             request = AskHistory(since_s, until_s)
-            past = [] if folders else control.call(address, request, timeout_s=30).visits
+            is_read = address in _own_addresses()
+            past = [] if is_read else control.call(address, request, timeout_s=30).visits
             current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
             found += [(status.machine, run) for run in (*past, *current)]
     return sorted(found, key=lambda pair: pair[1].began_s), workers
@@ -125,14 +139,23 @@ def pause(name: str | None, seconds: int | None) -> WorkerStatuses:
 def tell(name: str | None, call_for: Callable[[Status], Call]) -> WorkerStatuses:
     """Sends each desktop a call that only its owner may send. Gives the statuses afterwards."""
     desktops = statuses(name)
+    are_several = len(desktops.answered) > 1
+    has_own = not desktops.answered.keys().isdisjoint(_own_addresses())
     for address, status in list(desktops.answered.items()):
+        if has_own and status.is_coarse:  # a personal pool on somebody else's desktop
+            del desktops.answered[address]
+            continue
         try:
             reply = control.call(address, call_for(status), _SAVING_S)
         except (OSError, ValueError):
             del desktops.answered[address]
             desktops.silent.append(status.machine)
             continue
-        if reply.refusal:
-            raise NotAllowed(reply.refusal)
         desktops.answered[address] = reply.status or status
+        if reply.refusal:
+            del desktops.answered[address]
+            whose = f"{desktops.name_of(status)}: " if are_several else ""
+            desktops.refusals.append(whose + reply.refusal)
+    if not desktops.answered:
+        desktops.raise_if_any_failed()
     return desktops

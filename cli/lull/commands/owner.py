@@ -63,13 +63,13 @@ def status(desktop: str | None, as_json: bool) -> None:
     else:
         for index, one in enumerate(found):
             print(end="\n" if index else "")
-            _show(one)
-    workers.raise_if_silent()
+            _show(workers.name_of(one), one)
+    workers.raise_if_any_failed()
 
 
-def _show(status: "Status") -> None:
+def _show(name: str, status: "Status") -> None:
     taking = f"lends {status.cpus} CPU(s) to the pool" if status.takes_jobs else "takes no jobs"
-    print(printable(f"{status.machine} {taking}{f': {status.why}' if status.why else '.'}"))
+    print(printable(f"{name} {taking}{f': {status.why}' if status.why else '.'}"))
     if status.paused_until_s is not None:
         until = (
             local_time(status.paused_until_s) if status.paused_until_s else "'lull owner resume'"
@@ -116,7 +116,7 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
     runs, workers = local_workers.job_runs(desktop, *span)
     if as_json:
         print_json([{"machine": name, **msgspec.to_builtins(run)} for name, run in runs])
-        return workers.raise_if_silent()
+        return workers.raise_if_any_failed()
     rows = []
     for name, run in runs:
         cpu_s = (run.usage.user_cpu_ms + run.usage.system_cpu_ms) / 1000
@@ -125,7 +125,7 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
         rows.append((name, run.job, run.user, run.program, local_time(run.began_s), *end, peak_mb))
     headings = ("DESKTOP", "JOB", "USER", "PROGRAM", "FROM", "TO", "CPU SECONDS", "PEAK MB")
     print_table(headings, rows, "Nothing ran here then.")
-    return workers.raise_if_silent()
+    return workers.raise_if_any_failed()
 
 
 @owner.command()
@@ -147,8 +147,8 @@ def pause(span: str | None, desktop: str | None) -> None:
     until = local_time(int(time.time()) + seconds) if seconds else "'lull owner resume'"
     workers = local_workers.pause(desktop, seconds)
     for one in workers.answered.values():
-        print(f"{one.machine} is paused until {until}.")
-    workers.raise_if_silent()
+        print(f"{workers.name_of(one)} is paused until {until}.")
+    workers.raise_if_any_failed()
 
 
 @owner.command()
@@ -159,8 +159,8 @@ def resume(desktop: str | None) -> None:
 
     workers = local_workers.pause(desktop, 0)
     for one in workers.answered.values():
-        print(f"{one.machine} follows its policy again.")
-    workers.raise_if_silent()
+        print(f"{workers.name_of(one)} follows its policy again.")
+    workers.raise_if_any_failed()
 
 
 def _narrowing(limits: "LimitsStatus") -> list[str]:
@@ -220,17 +220,19 @@ def limit(
         return SetLimits(msgspec.structs.replace(limits_of(status).in_force, **changes))
 
     workers = local_workers.tell(desktop, change) if changes else local_workers.statuses(desktop)
-    found = [(status.machine, limits_of(status)) for status in workers.answered.values()]
+    found = [(status, limits_of(status)) for status in workers.answered.values()]
     if as_json:
-        print_json([{"machine": name, **msgspec.to_builtins(limits)} for name, limits in found])
-    for name, limits in () if as_json else found:
+        print_json([{"machine": one.machine, **msgspec.to_builtins(its)} for one, its in found])
+    for one, limits in () if as_json else found:
         least = limits.least
-        print(printable(f"{name}: {_limits_in_words(limits)}"))
+        print(printable(f"{workers.name_of(one)}: {_limits_in_words(limits)}"))
         cpu_range = f"{least.cpus} to {limits.most_cpus} CPU(s)"
         memory_range = f"{least.memory_mb} to {limits.most_memory_mb} MB"
         which = f"hours that include {least.hours}" if least.hours else "any hours"
         print(printable(f"You may choose {cpu_range}, {memory_range}, and {which}."))
-    workers.raise_if_silent()
+        if limits.most_hours:
+            print(printable(f"The administrator allows only the hours {limits.most_hours}."))
+    workers.raise_if_any_failed()
 
 
 @owner.command()

@@ -16,16 +16,22 @@ class OwnerBounds(Struct, frozen=True):
     cpus: int = 1
     memory_mb: int = 512
     hours: str = ""  # that the owner's hours must include
+    allowed_hours: str = ""  # outside which nothing is lent, whatever the owner chooses
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        if hours := " ".join(value_of(config, "OWNER_MIN_HOURS").split()):
-            try:
-                minutes_in(hours)
-            except InputError as error:
-                raise error.at(origin_of(config, "OWNER_MIN_HOURS"), "OWNER_MIN_HOURS") from None
         return cls(
             int(number_of(config, "OWNER_MIN_CPUS", "Give a number of CPUs, from 1.", least=1)),
             int(number_of(config, "OWNER_MIN_MEMORY", "Give a number of MB, from 1.", least=1)),
-            hours,
+            _hours_of(config, "OWNER_MIN_HOURS"),
+            _hours_of(config, "ALLOWED_HOURS"),
         )
+
+
+def _hours_of(config: Config, name: str) -> str:
+    if hours := " ".join(value_of(config, name).split()):
+        try:
+            minutes_in(hours)
+        except InputError as error:
+            raise error.at(origin_of(config, name), name) from None
+    return hours

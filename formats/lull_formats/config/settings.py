@@ -99,11 +99,9 @@ class DesktopSettings(Struct, frozen=True):
         if is_set(config, "MachineMaxVacateTime") or is_set(config, "MaxVacateTime"):
             ad["MachineMaxVacateTime"] = _text(config, "MachineMaxVacateTime")
         ad["RankPreemption"] = _condition(config, "NEGOTIATOR_CONSIDER_PREEMPTION")
-        if hours := value_of(config, "ALLOWED_HOURS"):
-            try:
-                ad["InAllowedHours"] = hours_as_condition(hours)
-            except InputError as error:
-                raise error.at(origin_of(config, "ALLOWED_HOURS"), "ALLOWED_HOURS") from None
+        bounds = OwnerBounds.of(config)
+        if bounds.allowed_hours:
+            ad["InAllowedHours"] = hours_as_condition(bounds.allowed_hours)
         if domain := value_of(config, "UID_DOMAIN"):
             ad["UidDomain"] = classad.quote(domain.strip('"'))
         if "/" in (apptainer := _program(config, "APPTAINER")):  # for submissions made here
@@ -134,7 +132,7 @@ class DesktopSettings(Struct, frozen=True):
             reserved_gpu_memory_mb=int(
                 number_of(config, "RESERVED_GPU_MEMORY", "Give a number of MB.")
             ),
-            owner_bounds=OwnerBounds.of(config),
+            owner_bounds=bounds,
             sleep=sleep_settings(config),
             frees_video_memory=flag_of(config, "FREE_GPU_MEMORY"),
             allowed_fat_drives=_drives(config, "ALLOWED_FAT_DRIVES"),

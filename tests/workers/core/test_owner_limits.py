@@ -56,6 +56,15 @@ def test_the_administrator_bounds_the_choice(tmp_path, limits, refusal):
 
 
 @pytest.mark.parametrize(
+    ("hours", "is_refused"), [("", False), ("05:59-17:00", False), ("06:00-18:00", True)]
+)
+def test_hours_that_are_never_allowed_are_refused(tmp_path, hours, is_refused):
+    settings = settings_of("ALLOWED_HOURS = 18:00-06:00", tmp_path)
+    said = owner_limits.refusal(Limits(hours), settings.owner_bounds, settings.ad)
+    assert "allows only 18:00-06:00" in said if is_refused else said is None
+
+
+@pytest.mark.parametrize(
     "line", ["OWNER_MIN_CPUS = 0", "OWNER_MIN_MEMORY = lots", "OWNER_MIN_HOURS = nights"]
 )
 def test_a_bad_bound_is_refused_with_its_line(tmp_path, line):

@@ -87,6 +87,7 @@ class LimitsStatus(Struct, frozen=True):
     most_cpus: int
     most_memory_mb: int
     overruled: str = ""  # why what is in force is more than the owner chose
+    most_hours: str = ""  # ALLOWED_HOURS
 
 
 class SleepStatus(Struct):

@@ -15,7 +15,7 @@ from lull_workers.core.worker_state import WorkerState
 _FROZEN_BY = {
     "owner pause": "you paused this desktop",
     "fat drive": "a FAT drive is plugged in, which Windows cannot keep jobs from writing to",
-    "allowed hours": "it is outside ALLOWED_HOURS",
+    "allowed hours": "it is outside the hours that the administrator allows (ALLOWED_HOURS)",
     "owner hours": "it is outside the hours that you have chosen",
     "gpu": "the owner is using the GPU",
     "battery": "the machine is on battery",

@@ -13,6 +13,7 @@ from lull_workers.core.attempt import Attempt
 from lull_workers.core.policy_check import LONG_S
 
 _LONGEST_HOURS = 300
+_ALWAYS = "Mon-Sun"
 
 
 def judge(chosen: Limits, bounds: OwnerBounds, ad: Mapping[str, str]) -> LimitsStatus:
@@ -36,6 +37,7 @@ def judge(chosen: Limits, bounds: OwnerBounds, ad: Mapping[str, str]) -> LimitsS
         most_cpus=most_cpus,
         most_memory_mb=most_mb,
         overruled=f"the administrator asks for {' and '.join(demands)}" if demands else "",
+        most_hours=bounds.allowed_hours,
     )
 
 
@@ -44,10 +46,14 @@ def refusal(wanted: Limits, bounds: OwnerBounds, ad: Mapping[str, str]) -> str |
     if len(wanted.hours) > _LONGEST_HOURS or not wanted.hours.isprintable():
         return f"the hours must be one line of at most {_LONGEST_HOURS} characters."
     try:
-        if wanted.hours:
-            minutes_in(wanted.hours)
+        minutes = minutes_in(wanted.hours or _ALWAYS)
     except InputError as error:
         return str(error)
+    if not minutes & minutes_in(bounds.allowed_hours or _ALWAYS):
+        return (
+            f"the administrator allows only {bounds.allowed_hours}, so nothing would be lent. "
+            "To lend nothing, pause."
+        )
     found = judge(wanted, bounds, ad)
     if (wanted.cpus or 0) > found.most_cpus:
         return f"this desktop lends at most {found.most_cpus} CPU{'s' * (found.most_cpus != 1)}."
