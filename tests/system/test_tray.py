@@ -100,14 +100,19 @@ def test_it_outlasts_panels_and_workers_and_notifies_only_when_it_must(site, log
                 login.screen.wait_for_icon("blue")
 
                 site.run("lull", "owner", "limit", "--cpus", "1")
-                site.write("desk1.conf", "NUM_CPUS = 4\nOWNER_MIN_CPUS = 2")
-                site.run("condor_reconfig")
-                wait_until(lambda: len(login.notifications()) > 1)
-                assert login.notifications() == [WELCOME, "Lull now lends more than you chose"]
+                for least in (2, 2, 1, 2):
+                    site.write("desk1.conf", f"NUM_CPUS = 4\nOWNER_MIN_CPUS = {least}")
+                    site.run("condor_reconfig")
+                    wait_until(lambda n=least: site.json("owner", "status")[0]["cpus"] == n)
+                    for step, colour in (("resume", "teal"), ("pause", "blue")):
+                        site.run("lull", "owner", step)  # so the icon has heard of the limits too
+                        login.screen.wait_for_icon(colour)
+                wait_until(lambda: len(login.notifications()) > 2)
+                assert login.notifications()[1:] == ["Lull now lends more than you chose"] * 2
 
                 (worker := jobs.part("worker", "desk1")).suspend()
                 login.choose(RESUME)
-                wait_until(lambda: login.notifications()[2:] == ["Lull could not resume desk1"], 60)
+                wait_until(lambda: login.notifications()[3:] == ["Lull could not resume desk1"], 60)
                 worker.resume()
 
                 site.stop()

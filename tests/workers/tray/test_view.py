@@ -47,10 +47,11 @@ def test_only_what_can_be_done_is_enabled():
 def test_a_notice_is_told_once_and_only_if_that_can_be_recorded(tmp_path, monkeypatch):
     monkeypatch.setenv("LULL_HOME", str(tmp_path / "home"))
     outcomes = [False, True]
-    assert [told.once("welcome", lambda: outcomes.pop(0)) for _ in range(3)] == [False, True, True]
+    results = [told.once("welcome", "hello", lambda: outcomes.pop(0)) for _ in range(3)]
+    assert results == [False, True, True]
     (tmp_path / "file").touch()
     monkeypatch.setenv("LULL_HOME", str(tmp_path / "file/home"))
-    assert told.once("welcome", pytest.fail)
+    assert told.once("welcome", "hello", pytest.fail)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class App:
             sys.exit("A job may not show the owner's icon.")
         self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._summaries: dict[str, Summary | None] = {}  # by address; None until it has answered
-        self._told: set[str] = set()
+        self._told: dict[str, str] = {}  # the last news on each subject
         self._retry_s = _FIRST_RETRY_S
         self._retry_at: float | None = None
 
@@ -106,14 +106,15 @@ class App:
 
     def _tell_what_is_new(self) -> None:
         for summary in filter(None, self._summaries.values()):
-            self._tell_once("welcome", view.welcome(summary))
-            if summary.overruled:
-                notice = view.overruled(summary)
-                self._tell_once(notice.body, notice)
+            self._tell_once("welcome", "welcome", view.welcome(summary))
+            limits = f"the limits of {summary.machine} in {summary.pool}"
+            self._tell_once(limits, summary.overruled, view.overruled(summary))
 
-    def _tell_once(self, subject: str, notice: Notice) -> None:
-        if subject not in self._told and told.once(subject, partial(self._panel.notify, notice)):
-            self._told.add(subject)
+    def _tell_once(self, subject: str, news: str, notice: Notice) -> None:
+        """Empty news is only recorded, so that the same news is told again when it returns."""
+        tell = partial(self._panel.notify, notice) if news else lambda: True
+        if self._told.get(subject) != news and told.once(subject, news, tell):
+            self._told[subject] = news
 
     def _pause(self, action: Action) -> None:
         for address, summary in self._summaries.items():

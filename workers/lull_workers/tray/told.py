@@ -1,4 +1,4 @@
-"""What this user has been told once, and is never told again."""
+"""What this user was last told about each subject, so that nothing is told twice in a row."""
 
 import contextlib
 import zlib
@@ -14,8 +14,8 @@ def _folder() -> Path:
     return chosen_home() or user_state_path("lull", appauthor=False)
 
 
-def once(subject: str, tell: Callable[[], bool]) -> bool:
-    """Calls `tell` unless it has ever succeeded for that subject. False if it is still to do.
+def once(subject: str, news: str, tell: Callable[[], bool]) -> bool:
+    """Calls `tell` unless that news is the last on its subject. False if it is still to do.
 
     Nothing is told that cannot be recorded, or a full home would bring it back at every login.
     """
@@ -24,7 +24,9 @@ def once(subject: str, tell: Callable[[], bool]) -> bool:
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         mark.parent.mkdir(exist_ok=True)
-        mark.touch(exist_ok=False)
+        if mark.exists() and mark.read_bytes() == news.encode():
+            return True
+        mark.write_bytes(news.encode())
         if not tell():
             mark.unlink()
             return False
