@@ -38,7 +38,8 @@ def site(module_site):
     }
     (folder := module_site.home / "local/desktops/desk1").mkdir(parents=True)
     (folder / "given.json").write_text(json.dumps({"total_ms": 1234 * HOUR_MS, "steps": steps}))
-    module_site.up(desk1="NUM_CPUS = 4\nMEMORY = 8192\nOWNER_MIN_HOURS = 01:00-05:00")
+    hours = "OWNER_MIN_HOURS = 01:00-05:00\nALLOWED_HOURS = Mon-Sun"
+    module_site.up(desk1=f"NUM_CPUS = 4\nMEMORY = 8192\n{hours}")
     module_site.environ["BROWSER"] = "true"
     return module_site
 
@@ -103,6 +104,7 @@ def test_it_shows_who_ran_but_nothing_of_their_jobs(site, page, url, monkeypatch
 
 def test_limits_are_set_by_keyboard_and_a_refusal_loses_nothing(site, page, url):
     page.goto(url)
+    expect(page.locator("form.limits")).to_contain_text("administrator allows only Mon-Sun")
     tab_to(page, page.get_by_label("Whenever the computer is free"))
     page.keyboard.press("ArrowDown")
     tab_to(page, page.get_by_label("Fri", exact=True))
@@ -207,4 +209,22 @@ def test_the_server_ends_once_nobody_uses_the_page(site, page):
 def test_without_a_browser_it_says_so(site):
     environ = site.environ | {"BROWSER": "false", "DISPLAY": "", "WAYLAND_DISPLAY": "", "TERM": ""}
     said = site.run("lull", "owner", "app", "--page", env=environ, status=1).stderr
-    assert "no web browser was found" in said
+    assert "no web browser has opened the page" in said
+
+
+def test_an_opener_that_opens_nothing_is_noticed(site):
+    code = "from lull.admin.owner_page import server as s; s.UNOPENED_S = 0"
+    code += "; import lull.commands; lull.commands.main()"
+    done = site.run(sys.executable, "-c", code, "owner", "app", "--page", status=1)
+    assert "no web browser has opened the page" in done.stderr
+
+
+def test_a_worker_that_hangs_is_not_said_to_be_off(site, page, url, monkeypatch):
+    (worker := Jobs(site, monkeypatch).part("worker", "desk1")).suspend()
+    try:
+        page.goto(url, timeout=60_000)
+        said = page.locator("main").inner_text()
+    finally:
+        worker.resume()
+    assert "Lull does not answer" in said and "not running" not in said
+    expect(page.locator("h1")).to_contain_text("desk1")

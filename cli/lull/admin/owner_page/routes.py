@@ -1,6 +1,5 @@
 """What the page shows, and what its buttons do."""
 
-import contextlib
 import time
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -58,22 +57,28 @@ def last_night(now: datetime) -> tuple[datetime, datetime]:
     return (morning - timedelta(days=1)).replace(hour=_EVENING_HOUR), morning
 
 
-def _desktops() -> list[Desktop]:
+def _desktops() -> tuple[list[Desktop], bool]:
+    """Those that answer, and whether a worker hangs."""
     evening_s, morning_s = (int(one.timestamp()) for one in last_night(datetime.now()))
-    now_s, found = int(time.time()), []
+    now_s, found, is_one_silent = int(time.time()), [], False
     for address in workers.find():
-        with contextlib.suppress(OSError, ValueError):
+        try:
             if status := workers.call(address, AskStatus()).status:
                 night = workers.call(address, AskGiven(evening_s, morning_s)).given
                 week = workers.call(address, AskGiven(now_s - _WEEK_S, now_s + 1)).given
                 key = f"{status.pool}/{status.machine}"
                 found.append(Desktop(key, address, status, night, week))
-    return sorted(found, key=lambda desktop: desktop.key)
+        except (TimeoutError, BlockingIOError):  # the latter if the worker's backlog is full
+            is_one_silent = True
+        except (OSError, ValueError):
+            continue
+    return sorted(found, key=lambda desktop: desktop.key), is_one_silent
 
 
 def _page(saved: str = "", sent: dict[str, str] | None = None, trouble: str = "") -> Response:
     values: dict[str, Any] = {"saved": saved, "sent": sent or {}, "trouble": trouble}
-    values |= {"desktops": _desktops(), "night": last_night(datetime.now())}
+    desktops, is_one_silent = _desktops()
+    values |= {"desktops": desktops, "silent": is_one_silent, "night": last_night(datetime.now())}
     return HTMLResponse(
         _TEMPLATES.get_template("owner.html").render(values), 400 if trouble else 200
     )
@@ -93,7 +98,7 @@ async def _change(request: Request) -> Response:
 
 def _carry_out(sent: dict[str, str]) -> str | None:
     """Passes a form on to its worker. Gives the reason if nothing came of it."""
-    desktop = next((one for one in _desktops() if one.key == sent.get("desktop")), None)
+    desktop = next((one for one in _desktops()[0] if one.key == sent.get("desktop")), None)
     if not desktop:
         return _NO_ANSWER
     try:

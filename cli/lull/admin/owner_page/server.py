@@ -22,6 +22,7 @@ from lull_formats.errors import LullError
 from lull_workers.system import job_marker
 
 UNUSED_S = 180  # an open page calls at least once a minute, also from a tab in the background
+UNOPENED_S = 60  # `webbrowser` does not hear that xdg-open has found no browser
 _REFUSAL = "This page is only for the person who opened it, on this computer."
 
 
@@ -29,7 +30,9 @@ class _Server(uvicorn.Server):
     def __init__(self, address: guard.Address, path: str) -> None:
         self._address = address
         self._path = path
-        self._used_at = time.monotonic()
+        self.was_opened = False
+        # At a terminal, the link will do.
+        self._ends_at = time.monotonic() + (UNUSED_S if sys.stdout.isatty() else UNOPENED_S)
         app = Starlette(
             routes=[Mount(path, routes=routes.ROUTES)],
             middleware=[Middleware(BaseHTTPMiddleware, dispatch=self._guard)],
@@ -39,7 +42,7 @@ class _Server(uvicorn.Server):
         super().__init__(config)
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or time.monotonic() > self._used_at + UNUSED_S
+        return await super().on_tick(counter) or time.monotonic() > self._ends_at
 
     async def _guard(self, request: Request, answer: RequestResponseEndpoint) -> Response:
         host, port = self._address
@@ -50,7 +53,7 @@ class _Server(uvicorn.Server):
             and await run_in_threadpool(guard.is_this_user, request.client, self._address)
         )
         if is_allowed:
-            self._used_at = time.monotonic()
+            self.was_opened, self._ends_at = True, time.monotonic() + UNUSED_S
         response = await answer(request) if is_allowed else PlainTextResponse(_REFUSAL, 403)
         response.headers.update(guard.HEADERS)
         return response
@@ -64,15 +67,13 @@ def open_page() -> None:
         path = f"/{secrets.token_urlsafe(16)}"  # one more hurdle for a site that tries every port
         server, url = _Server((host, port), path), f"http://{host}:{port}{path}/"
         print(f"Your page is at {url}", flush=True)
-        has_failed = threading.Event()
 
         def browse() -> None:
-            """Some browsers return only when they are closed. At a terminal, the link will do."""
+            """Some browsers return only when they are closed."""
             if not webbrowser.open(url) and not sys.stdout.isatty():
-                has_failed.set()
                 server.should_exit = True
 
         threading.Thread(target=browse, daemon=True).start()
         server.run([listener])
-    if has_failed.is_set():
-        raise LullError("no web browser was found. Install one, or name it in BROWSER.")
+    if not server.was_opened:
+        raise LullError("no web browser has opened the page. Install one, or name it in BROWSER.")
