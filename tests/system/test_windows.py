@@ -138,6 +138,7 @@ with lull.Executor(request_memory=256) as executor:
     except AssertionError as error:
         print(error)
     print(python.result())
+    executor.submit(print, "\\u03b1").result()
 """
 # Wine enforces no label and forgets a token's, so this shows what Windows is asked for.
 LABELS = """
@@ -214,6 +215,13 @@ def test_a_logon_without_a_watcher_counts_as_the_owner(office):
     assert "no watcher reports" in office.unwatched
 
 
+def test_the_doctor_runs_its_job_and_speaks_of_nothing_that_only_linux_has(office):
+    findings = json.loads(office.desktop.lull("doctor", "--json").stdout)
+    assert [one["state"] for one in findings if one["check"] == "job"] == ["good"]
+    [weaker] = [one["detail"] for one in findings if one["state"] != "good"]
+    assert weaker.startswith("Wine has no accounts")
+
+
 def test_a_batch_file_is_submitted_there_and_its_files_return(office):
     (folder := office.desktop.drive_c / "my jobs").mkdir()
     (folder / "data").mkdir()
@@ -284,7 +292,8 @@ def test_a_workflow_runs_its_scripts_retries_and_goes_on_from_its_rescue_file(of
     )
     write_files(office.desktop.drive_c, pre_bat="@echo %1 %2>> given\n")
     first = office.desktop.condor("submit_dag", "-terse", "x.dag", cwd=folder).stdout.split()[0]
-    office.desktop.condor("wait", "x.dag.dagman.log", cwd=folder)
+    waited = office.desktop.condor("wait", "x.dag.dagman.log", cwd=folder)
+    assert "does not say so" not in waited.stderr
     said = (folder / "x.dag.dagman.out").read_text()
     assert re.findall(r"try \d", said) == ["try 0", "try 1"], said
     assert (folder / "back").read_text() == 'A "a&b"\n' and office.job(first, "ExitCode") == 1
@@ -314,6 +323,7 @@ def test_removing_a_workflow_ends_its_scripts_children(office):
     ("lines", "cause"),
     [
         ("JOB A a.sub\nSCRIPT PRE A pre.py\n", "Windows cannot start the script 'pre.py'"),
+        ('JOB A a.sub\nSCRIPT PRE A "C:\\my tools\\a.exe"\n', "its line is split at every blank"),
         ("JOB A {\nshell = dir\nuniverse = local\n}\n", "has 'universe = local', and no worker"),
     ],
 )
@@ -328,7 +338,7 @@ def test_an_executor_sends_its_python_its_packages_and_its_modules_along(office)
     done = office.desktop.run("calls.py", cwd=folder, timeout_s=300)
     refusal, *results = done.stdout.splitlines()
     assert "cannot run on LINUX" in refusal and "warning" not in done.stderr
-    assert results == ["0", "7", "14", "three", "lull-python\\python.exe"]
+    assert results == ["0", "7", "14", "three", "lull-python\\python.exe", "\\u03b1"]
     assert {path.name for path in folder.iterdir()} <= {"calls.py", "local.py", "__pycache__"}
 
 

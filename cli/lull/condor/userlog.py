@@ -1,5 +1,6 @@
 """Reconstructs jobs from a job log, for -userlog. It needs no pool."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -45,6 +46,8 @@ class Reader:
         self._file, self._unfinished = file, b""
 
     def new_events(self) -> Iterator[joblog.Event]:
+        if self._file.seekable():  # Wine reads nothing more after a file's end, until a seek
+            self._file.seek(0, os.SEEK_CUR)
         while piece := self._file.read(_LONGEST_EVENT):
             events, self._unfinished = joblog.read_events(self._unfinished + piece)
             yield from events

@@ -79,7 +79,7 @@ def _wait(line: CommandLine) -> int:
     limit_s, enough = line.number("wait"), line.number("num") or math.inf
     deadline = math.inf if limit_s is None else time.monotonic() + limit_s
     try:
-        file = open(path, "rb")  # noqa: SIM115
+        file = open(path, "rb", buffering=0)  # noqa: SIM115
     except OSError as error:
         raise LullError(f"Couldn't open {path}: {error.strerror}") from None
     with file:

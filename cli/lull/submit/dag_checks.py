@@ -18,6 +18,9 @@ _CONDITION = re.compile(r"(?im)^[ \t]*if[ \t]")
 def check_scripts_for_windows(recipes: Iterable[Recipe], folder: Path) -> None:
     scripts = {(one.folder, words[0]) for one in recipes for words in (one.pre, one.post) if words}
     for below, program in sorted(scripts):
+        if program.startswith(('"', "'")):
+            cause = f"the script {excerpt(program)} is quoted, but its line is split at every blank"
+            raise InputError(cause, "Drop the quotes, or start that program from a batch file.")
         if not program.lower().endswith(_PROGRAMS):
             advice = (
                 "Name an .exe, .bat or .cmd file. Put a script's interpreter before the script."

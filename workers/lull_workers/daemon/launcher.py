@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from lull_events.model import orders, requests
 from lull_formats import classad
 from lull_formats.errors import printable
+from lull_formats.paths import NOWHERE
 from lull_formats.submit import Launch
 from lull_workers.base.gpu import Gpu
 from lull_workers.base.protocol import CANNOT_EXECUTE, Key, LaunchSpec, TransferRequest, encode
@@ -77,6 +78,8 @@ class Launcher:
             request = replace(request, may_cache=not launch.isolation.is_encrypted)
             launch = launch.moved_to(scratch)
             job_ad = job_ad | _paths_in_sandbox(launch)
+        elif os.devnull != NOWHERE:  # the ad's name for it means nothing to Windows
+            launch = launch.moved_to(launch.folder)
         if checkpointing:
             criu = self.programs.get("criu", "") if assignment.is_movable else ""
             checkpointing = replace(

@@ -48,6 +48,7 @@ from lull_workers.runtimes.interface import Machine
 from lull_workers.submit_host import desktop_host
 from lull_workers.submit_host.hosts import Host
 from lull_workers.system import (
+    IS_LINUX,
     accounts,
     confinement,
     input_sources,
@@ -92,7 +93,7 @@ class Worker:
         cgroup_paths = confinement.prepare(folder) if setup.settings.use_cgroups else None
         logger.info("%s", confinement.describe(cgroup_paths))
         weaknesses = confinement.weaknesses(cgroup_paths)
-        if not setup.settings.use_cgroups:
+        if IS_LINUX and not setup.settings.use_cgroups:
             weaknesses.append("An empty BASE_CGROUP has turned cgroups off.")
         self._supervisors = SupervisorHandles(
             folder, cgroup_paths, self._selector, self._on_report, self._measure

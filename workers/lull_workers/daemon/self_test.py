@@ -3,11 +3,10 @@
 It has a `WorkerState` of its own, whose policy always allows it, so the pool never hears of it.
 """
 
-import os
-
 from lull_events.model import orders, requests
 from lull_events.model.measures import Sample
 from lull_formats.classad import quote
+from lull_formats.paths import NOWHERE
 from lull_workers.base.control_messages import TestResult
 from lull_workers.core.actions import Action, Begin, Instruct
 from lull_workers.core.attempt import Now
@@ -56,7 +55,7 @@ class SelfTest:
 def _job_ad(owner: str) -> dict[str, str]:
     folder, program, arguments = machine.shell_line(f"exit {_EXIT_CODE}")
     texts = {"Owner": owner, "Iwd": folder, "Cmd": program, "Arguments": arguments}
-    texts |= dict.fromkeys(("In", "Out", "Err"), os.devnull)
+    texts |= dict.fromkeys(("In", "Out", "Err"), NOWHERE)
     ids = {"ClusterId": "0", "ProcId": "0"}
     return {name: quote(text) for name, text in texts.items()} | ids | _SHARED_FILES
 

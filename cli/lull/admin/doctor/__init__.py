@@ -27,6 +27,7 @@ from lull_formats.errors import LullError
 from lull_workers.base.control_messages import Status
 from lull_workers.base.guest_names import GUEST_ACCOUNT
 from lull_workers.base.setup import Setup
+from lull_workers.system import IS_LINUX
 from lull_workers.tray import indicator
 
 _NEVER_YIELDS = "Jobs go on while the owner is here, at idle priority. See 'lull config check'."
@@ -47,7 +48,7 @@ def run_checks(desktop: str | None) -> list[Finding]:
 
 
 def _of_icon() -> Iterator[Finding]:
-    if joined_pools() and (lack := indicator.lack()):
+    if IS_LINUX and joined_pools() and (lack := indicator.lack()):
         yield Finding(this_machine.name(), "tray icon", "weaker", lack)
 
 
@@ -96,7 +97,7 @@ def _of_worker(status: Status) -> Iterator[Finding]:
     elif status.sleep:
         yield Finding(status.machine, "sleep", "good", "The system can put it to sleep.")
     yield from _limits(status.machine, status.weaknesses)
-    for check, verdict in sources.verdicts(status, sys.platform == "linux"):
+    for check, verdict in sources.verdicts(status, IS_LINUX):
         yield Finding(status.machine, check, *verdict)
     if path := status.scratch:
         disk = probes.with_timeout(probes.disk_under, [path])[path]

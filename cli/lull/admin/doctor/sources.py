@@ -12,7 +12,7 @@ _OF_LINUX = _DISPLAYS | {"terminal", "evdev", "logind"}
 def verdicts(status: Status, is_linux: bool) -> Iterator[tuple[str, Verdict]]:
     """Leaves out each source that does not work but is not missed."""
     working = {name.partition(":")[0] for name, works, _ in status.sources if works}
-    for name, works, detail in status.sources:
+    for name, works, detail in dict.fromkeys(status.sources):  # a watcher may repeat the worker's
         kind = name.partition(":")[0]
         if works:
             yield name, Verdict("good", detail)

@@ -97,7 +97,8 @@ class Sources:
             terminals = self._terminals
             found.insert(0, SourceStatus("terminal", terminals.can_see, terminals.describe()))
         if self._auto and _LOGIND not in self._own:
-            found.append(SourceStatus("logind", False, "the worker started with no system bus"))
+            advice = "the worker started with no system bus; restart it once D-Bus runs"
+            found.append(SourceStatus("logind", False, advice))
         return found
 
     def unseen(self) -> str | None:
