@@ -88,6 +88,8 @@ def details(fact: Fact) -> str:
             return f"no input since {_local_time(fact.since_ms)}"
         case facts.MachineAsleep():
             return f"in state {fact.state}"
+        case facts.MachineWakeable():
+            return "a desktop on its subnet is awake again"
         case facts.MachineBusy():
             return "the owner is at the machine"
         case facts.JobsSkipped(signal=signal):

@@ -343,6 +343,10 @@ class MachineWakeFailed(AboutMachine, frozen=True, tag="machine.wake_failed"):
     reason: str
 
 
+class MachineWakeable(AboutMachine, frozen=True, tag="machine.wakeable"):
+    """A sleeping desktop that had no neighbour to wake it has one again."""
+
+
 class MachineSetAside(AboutMachine, frozen=True, tag="machine.set_aside"):
     reason: str
     retry_s: int
@@ -503,6 +507,7 @@ MachineFact: TypeAlias = (
     | MachineAsleep
     | MachineWaking
     | MachineWakeFailed
+    | MachineWakeable
     | MachineSetAside
     | MachineRestored
     | MachineDraining

@@ -280,6 +280,8 @@ def _machine(known: MachineRecord | None, fact: facts.MachineFact, at_ms: int) -
                 machine.asleep, is_waking=False, trouble=fact.reason
             )
             return replace(machine, asleep=failed)
+        case facts.MachineWakeable():
+            return replace(machine, asleep=machine.asleep and replace(machine.asleep, trouble=""))
         case facts.MachineSetAside():
             return replace(machine, set_aside=SetAside(fact.reason, fact.retry_s))
         case facts.MachineRestored():

@@ -59,8 +59,9 @@ def run(pool, seconds, **beat):
 
 
 def submit_singly(pool, count, **attributes):
+    """Each has a program of its own, and so is worth a slot at once."""
     for _ in range(count):
-        pool.submit(**attributes)
+        pool.submit(Cmd=f'"/bin/{len(pool.log)}"', **attributes)
 
 
 def waking(pool):
@@ -127,7 +128,7 @@ def test_only_as_many_as_are_needed_wake_and_the_most_efficient_first(office):
     woken = []
     for _ in range(10):
         before = waking(office)
-        office.submit()
+        submit_singly(office, 1)
         woken.append("".join(waking(office) - before))
     assert woken == ["b", "", "c", "", "", "", "a", "", "fast", "slow"]
 
@@ -239,6 +240,17 @@ def test_one_that_no_neighbour_can_wake_is_reported_until_one_can(office):
     assert waking(office) == {"a"}
 
 
+def test_a_neighbours_absence_marks_only_the_needed_desktop_and_only_while_it_lasts(office):
+    asleep(office, "a", Mips="9"), asleep(office, "b")
+    office.send("desktop:keeper", requests.Leaving()), office.submit()
+    assert run(office, 10) == [facts.MachineWakeFailed("a", NO_NEIGHBOUR)]
+    office.send("user:ada", requests.Remove(["1"])), come_back(office, "keeper")
+    assert run(office, 4) == [facts.MachineWakeable("a")]
+    assert office.state.machines["a"].asleep.trouble == ""
+    office.submit()
+    assert waking(office) == {"a"}
+
+
 def test_a_user_may_wake_only_what_the_pool_has_let_sleep(office):
     asleep(office, "a"), join(office, "off"), office.send("desktop:off", requests.Leaving())
     woken = facts.MachineWaking("a", "on request (by user ada)")
@@ -288,6 +300,32 @@ def test_a_new_cluster_wakes_one_desktop_until_its_jobs_prove_long(office):
     assert waking(office) == {"b", "c"}
 
 
+@pytest.mark.parametrize("are_long", [False, True])
+def test_a_loop_of_submissions_wakes_as_one_cluster_does(office, are_long):
+    for name in "abcd":
+        asleep(office, name, Cpus="2", Mips=str(ord(name)))
+    for _ in range(6):
+        office.submit()
+    assert waking(office) == {"d"}
+    come_back(office, "d")
+    for number in range(0 if are_long else 4):
+        assert waking(office) == set()
+        office.finish(f"{number + 1}.0")
+    run(office, 12)
+    assert waking(office) == ({"b", "c"} if are_long else set())
+
+
+def test_a_long_row_of_short_submissions_gets_another_desktop(pool):
+    join(pool, "keeper"), asleep(pool, "a"), asleep(pool, "b")
+    for _ in range(40):
+        pool.submit()
+    woken = []
+    for number in range(32):
+        run(pool, 2), pool.finish(f"{number + 1}.0")
+        woken.append(len(waking(pool)))
+    assert woken == [0] * 29 + [1] * 3
+
+
 def test_jobs_with_a_start_delay_wake_one_desktop_at_a_time(pool):
     join(pool, "keeper"), asleep(pool, "a"), asleep(pool, "b")
     pool.submit(3, NextJobStartDelay="20")
@@ -319,6 +357,15 @@ def test_a_desktop_that_was_woken_in_vain_is_left_asleep_for_that_cluster(office
     come_back(office, "a"), run(office, 130)
     assert refusal(office, "a") == "" and run(office, 400) == []
     office.submit(user="bob")
+    assert waking(office) == {"a"}
+
+
+def test_a_job_that_was_held_while_its_desktop_woke_wakes_it_again(office):
+    asleep(office, "a"), office.submit()
+    assert waking(office) == {"a"}
+    office.send("user:ada", requests.Hold(["1"])), come_back(office, "a"), run(office, 130)
+    assert refusal(office, "a") == ""
+    office.send("user:ada", requests.Release(["1"]))
     assert waking(office) == {"a"}
 
 

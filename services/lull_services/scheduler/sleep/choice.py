@@ -22,7 +22,7 @@ from lull_services.scheduler.rules.evictions import Evictions
 from lull_services.scheduler.sleep.demand import Demand
 from lull_services.scheduler.sleep.duties import Duties
 from lull_services.scheduler.sleep.plan import Plan
-from lull_services.scheduler.sleep.wakeups import Wakeups
+from lull_services.scheduler.sleep.wakeups import NO_NEIGHBOUR, Wakeups
 
 EVERY_MS = 2000
 OFFERS_LAST_MS = 60_000  # since they may depend on the clock, as with ALLOWED_HOURS
@@ -131,7 +131,8 @@ class WakeChoice:
         for name, asleep in (wakeups.asleep | wakeups.on_their_way()).items():
             if wakeups.can_work(name, now):
                 offer = self._offer_of(name, asleep, now, time_is_up)
-                chance = asleep.is_waking, any(wakeups.neighbours_of(name)), not asleep.trouble
+                has_not_failed = asleep.trouble in ("", NO_NEIGHBOUR)
+                chance = asleep.is_waking, any(wakeups.neighbours_of(name)), has_not_failed
                 ranked.append(((chance, self._efficiency[name]), offer))
         ranked.sort(key=lambda one: one[0], reverse=True)
         return [offer for _, offer in ranked]

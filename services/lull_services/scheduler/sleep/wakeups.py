@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 
@@ -22,6 +23,7 @@ RETRY_MS = 3_600_000  # until a wake-up that failed, or was of no use, is tried 
 _RESUME_MS, _BOOT_MS = 90_000, 300_000  # that a desktop may take to come back
 # Until it takes jobs. Waking makes some load, and a boot counts as the owner's input.
 _READY_AFTER_RESUME_MS, _READY_AFTER_BOOT_MS = 120_000, 20 * 60_000
+_MOST_GROUPS = 20_000  # of a cluster's jobs, to look through for one that waits
 
 
 class _Try(Struct):
@@ -71,6 +73,8 @@ class Wakeups(Part):
         was = self.asleep.pop(name, None)
         if asleep:
             self.asleep[name] = asleep
+        if asleep and not was and name in self._woken_for and not self._still_waits(name):
+            del self._woken_for[name]  # the job was held or ran elsewhere, which is no fault here
         if asleep and asleep.trouble not in ("", NO_NEIGHBOUR) and not asleep.is_waking:
             self._failed_ms.setdefault(name, now.steady_ms)
         else:
@@ -84,6 +88,13 @@ class Wakeups(Part):
             self._tries.setdefault(name, _Try(now.steady_ms))
         else:
             self._tries.pop(name, None)
+
+    def _still_waits(self, name: str) -> bool:
+        """Whether the cluster for which the desktop was woken has a job waiting."""
+        cluster, _ = self._woken_for[name]
+        procs = self._state.procs.get(cluster)
+        groups = islice(self._state.groups_of(cluster, procs), _MOST_GROUPS) if procs else ()
+        return any(job.status == "idle" for job, _ in groups)
 
     def neighbours_of(self, name: str) -> Iterator[MachineRecord]:
         """The other desktops on its subnet that an order would reach now."""
@@ -143,6 +154,9 @@ class Wakeups(Part):
             if now.steady_ms >= attempt.began_ms + patience_ms:
                 why = f"it did not wake within {patience_ms // 1000} s"
                 yield facts.MachineWakeFailed(name, why if attempt.packets else NO_NEIGHBOUR)
+        for name in [name for name, one in self.asleep.items() if one.trouble == NO_NEIGHBOUR]:
+            if any(self.neighbours_of(name)):
+                yield facts.MachineWakeable(name)
         self.send_packets(now)
 
     def send_packets(self, now: Now) -> None:
