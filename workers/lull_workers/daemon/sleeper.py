@@ -50,6 +50,7 @@ class Sleeper:
     def tick(self) -> None:
         if (settings := self._loop.setup().settings.sleep) != self._settings:
             self._settings, self._inability, self.core.obstacle = settings, None, ""
+            self._retry_at = 0.0
             self.core.hibernate = classad.parse(settings.hibernate) if settings else None
             self._news.set()
         if self._adapter != self._advertised:
@@ -110,7 +111,7 @@ class Sleeper:
                 time.sleep(_SETTLING_S)
         except OSError as error:
             logger.warning("cannot sleep: %s", error)
-            core.obstacle = f"it has failed to sleep: {error}"
+            core.obstacle = f"it has failed to sleep, and tries again within an hour: {error}"
             self._retry_at = time.monotonic() + _AFTER_FAILURE_S
 
         def come_back() -> None:
