@@ -33,6 +33,12 @@ LIVE_ATTRIBUTES = (
     "DetectedCpus",
     "DetectedMemory",
 )
+# A desktop is one slot, whose amounts stay whole while it has jobs. So these are other names.
+TOTALS = {
+    f"{prefix}{amount}": amount
+    for prefix in ("Total", "TotalSlot")
+    for amount in ("Cpus", "Memory", "Disk")
+}
 SLOT_ATTRIBUTES = (
     "Name",
     "SlotID",

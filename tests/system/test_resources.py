@@ -57,3 +57,12 @@ def test_a_pool_starts_although_its_settings_name_a_gpu_that_is_missing(driver, 
     site.environ["LD_LIBRARY_PATH"] = str(driver)
     site.up(desk="MACHINE_RESOURCE_GPUs = GPU-1111, GPU-dead")
     assert site.run("condor_status", "-af", "DetectedGPUs").stdout == "GPU-1111\n"
+
+
+def test_jobs_and_policies_read_the_totals_that_a_listing_shows(site):
+    site.up(small="NUM_CPUS = 1\nMEMORY = 900", large="NUM_CPUS = 3\nSTART = TotalSlotCpus == 3")
+    wanted = {"TotalCpus > 1": "large", "TotalMemory == 900 && TotalDisk > 0": "small"}
+    for test, name in wanted.items():
+        shown = site.run("condor_status", "-constraint", test, "-af", "Machine").stdout
+        ran = site.run("condor_run", "-a", f"requirements = {test}", "echo $LULL_MACHINE").stdout
+        assert shown == ran == f"{name}\n"

@@ -195,6 +195,7 @@ def machine_ad(
     for name, used in in_use.items():
         total = policy.amount(name, free, None, now_ms // 1000) or 0
         values |= {name: total, f"Total{name}": total, f"Free{name}": max(total - used, 0)}
+    values |= totals(values)
     values |= {"NumJobs": len(attempts), "LastHeardFrom": sample.heard_ms // 1000}
     if machine.set_aside:
         values["SetAside"] = machine.set_aside.reason
@@ -212,6 +213,11 @@ def machine_ad(
     elif sample.stays_awake:
         values["StaysAwake"] = sample.stays_awake
     return with_texts(machine.ad, values)
+
+
+def totals(values: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """The totals as numbers, for an ad that people and scripts read."""
+    return {total: values[amount] for total, amount in policy.TOTALS.items()}
 
 
 def _while_asleep(asleep: Asleep) -> dict[str, Scalar]:

@@ -50,9 +50,12 @@ def expression_of(config: Config, name: str) -> classad.Expr:
 
 def _undefined_macro(config: Config, name: str) -> InputError | None:
     """An undefined macro in the value, which is the likely reason if the value does not parse."""
-    definition = config.definition(_spelling(config, name))
-    for macro in re.findall(r"\$\((\w+)\)", definition.text if definition else ""):
-        if not config.definition(macro):
+    macros = [_spelling(config, name)]
+    for macro in macros:  # which grows by those that each one uses
+        if definition := config.definition(macro):
+            used = dict.fromkeys(re.findall(r"\$\((\w+)\)", definition.text))
+            macros += [one for one in used if one not in macros]
+        elif macro != macros[0]:
             defined = [found.name for found in config.macros.definitions.values()]
             return InputError(
                 f"$({macro}) is not defined", did_you_mean(macro, defined, "Define it.")

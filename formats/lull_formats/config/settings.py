@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from lull_formats import classad
+from lull_formats import classad, policy
 from lull_formats.config.checked import (
     bad_setting,
     expression_of,
@@ -26,7 +26,6 @@ from lull_formats.config.reader import Config
 from lull_formats.config.resources import GPU_SETTING, gpu_attributes, resource_attributes
 from lull_formats.config.sleep import SleepSettings, sleep_settings
 from lull_formats.errors import InputError, did_you_mean, excerpt
-from lull_formats.policy import LIVE_ATTRIBUTES
 
 _NUMERIC_SETTINGS = (
     "StartIdleTime",
@@ -66,6 +65,7 @@ class DesktopSettings(Struct, frozen=True):
     owner_bounds: OwnerBounds = OwnerBounds()
     sleep: SleepSettings | None = None
     allowed_fat_drives: tuple[str, ...] = ()
+    uses_rapl: bool = True
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -84,6 +84,7 @@ class DesktopSettings(Struct, frozen=True):
             "Rank": _text(config, "RANK") if value_of(config, "RANK") else "0.0",
             "Cpus": _amount(config, "NUM_CPUS", "DETECTED_CPUS"),
             "Memory": _memory(config),
+            **policy.TOTALS,
         }
         # Only if set: HTCondor's default WANT_SUSPEND would switch off a SUSPEND that is meant.
         for name in ("WANT_SUSPEND", "WANT_VACATE", "KILL", "CpuBusy"):
@@ -136,6 +137,7 @@ class DesktopSettings(Struct, frozen=True):
             sleep=sleep_settings(config),
             frees_video_memory=flag_of(config, "FREE_GPU_MEMORY"),
             allowed_fat_drives=_drives(config, "ALLOWED_FAT_DRIVES"),
+            uses_rapl=flag_of(config, "USE_RAPL"),
         )
 
 
@@ -169,7 +171,7 @@ def _condition(config: Config, name: str) -> str:
 
 
 def _check_number(config: Config, name: str) -> None:
-    expr, known = expression_of(config, name), {known.lower() for known in LIVE_ATTRIBUTES}
+    expr, known = expression_of(config, name), {known.lower() for known in policy.LIVE_ATTRIBUTES}
     if not (
         classad.names_in(expr) <= known
         and isinstance(classad.constant_value(expr), int | float | None)
@@ -182,7 +184,7 @@ def _amount(config: Config, name: str, detected: str) -> str:
         return _text(config, detected)
     expr = expression_of(config, name)
     amount = classad.constant_value(expr)
-    known = {attribute.lower() for attribute in LIVE_ATTRIBUTES} | set(config.macros.definitions)
+    known = {*map(str.lower, policy.LIVE_ATTRIBUTES), *config.macros.definitions}
     if amount is None and classad.names_in(expr) <= known:
         return classad.unparse(expr.tree)
     if isinstance(amount, bool) or not (isinstance(amount, int | float) and 0 <= amount < 2**40):

@@ -1,11 +1,13 @@
 """The settings that let a desktop sleep."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from lull_formats import classad, policy, sleep_states
+from lull_formats.classad import tree
 from lull_formats.config.checked import (
     bad_setting,
     expression_of,
@@ -47,7 +49,8 @@ def sleep_settings(config: Config) -> SleepSettings | None:
     for name in ("SleepIdleTime", "SleepDelay"):
         number_of(config, name, "Give a number of seconds, such as 30 * $(MINUTE).")
     expr = expression_of(config, "HIBERNATE")
-    if not (state := _when_long_unused(expr)):
+    state = _when_long_unused(expr)
+    if not (state and all(map(sleep_states.named, _quoted_results(expr.tree)))):
         advice = 'It must give "NONE", "RAM", "DISK" or "SHUTDOWN", with the quotes.'
         raise bad_setting(config, "HIBERNATE", advice)
     override = flag_of(config, "HIBERNATION_OVERRIDE_WOL")
@@ -62,3 +65,16 @@ def _when_long_unused(expr: classad.Expr) -> SleepState | Literal["NONE"] | None
     if value is classad.UNDEFINED:
         return None if any(map(sleep_states.named, classad.names_in(expr))) else "NONE"
     return sleep_states.named(value)
+
+
+def _quoted_results(node: tree.Node) -> Iterator[str]:
+    """The strings in all its branches, also in those that it takes only at certain hours."""
+    match node:
+        case tree.Constant(str(text)):
+            yield text
+        case tree.Parentheses(inner):
+            yield from _quoted_results(inner)
+        case tree.Choice(_, then, otherwise):
+            yield from (*_quoted_results(then), *_quoted_results(otherwise))
+        case tree.Call(function, (_, *branches)) if function.lower() == "ifthenelse":
+            yield from (text for branch in branches for text in _quoted_results(branch))

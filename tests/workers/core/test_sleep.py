@@ -89,7 +89,8 @@ def test_heartbeats_say_why_it_stays_awake(tmp_path):
     _, sleep = desktop(tmp_path, "HIBERNATE_CHECK_INTERVAL = 1\nHIBERNATE = Wanted")
     beat = requests.Heartbeat("boot", 0, Sample())
     assert sleep.wanted(at(0)) is None
-    assert sleep.stamp(beat).sample.stays_awake == "HIBERNATE gives undefined"
+    said = sleep.stamp(beat).sample.stays_awake
+    assert said == "HIBERNATE gives undefined, and the machine has no Wanted"
     sleep.receive(orders.Sleep(0, "it is drained"), at(0))
     assert sleep.stamp(beat).sample.stays_awake == "it is drained"
 
@@ -138,3 +139,27 @@ def test_half_of_htcondors_settings_and_its_own_daemons_are_warned_of(tmp_path):
     config = read(tmp_path, 'HIBERNATE = "RAM"\nUNHIBERNATE = True')
     first, second = advice_on(config, DesktopSettings.of(config))
     assert "UNHIBERNATE has no effect" in first and "Set HIBERNATE_CHECK_INTERVAL too" in second
+
+
+@pytest.mark.parametrize(
+    "test",
+    ["Cpus == TotalCpus", "Memory == TotalSlotMemory", "NumDynamicSlots == 0", "CanHibernate"],
+)
+def test_hibernate_may_read_what_htcondors_slots_have(tmp_path, test):
+    rule = f'HIBERNATE = ifThenElse({test}, "RAM", "NONE")'
+    _, sleep = desktop(tmp_path, f"HIBERNATE_CHECK_INTERVAL = 1\n{rule}")
+    assert sleep.wanted(at(0)) == "S3"
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ('HIBERNATE = ifThenElse(ClockMin > 1200, "RAMM", "NONE")', 'It must give "NONE", "RAM"'),
+        ('HIBERNATE = ClockDay == 0 ? "RAM" : (ClockDay == 6 ? "of" : 0)', "It must give"),
+        ('Due = $(CpuIdle) && True\nHIBERNATE = $(Due) ? "RAM" : 0', "$(CpuIdle) is not defined"),
+    ],
+)
+def test_a_mistake_deep_in_hibernate_is_named(tmp_path, lines, cause):
+    with pytest.raises(InputError) as refusal:
+        desktop(tmp_path, f"HIBERNATE_CHECK_INTERVAL = 1\n{lines}")
+    assert cause in str(refusal.value)

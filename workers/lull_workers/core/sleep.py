@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lull_events.model import ads, orders, requests
 from lull_formats import classad, policy, sleep_states
+from lull_formats.classad import tree
 from lull_formats.sleep_states import SleepState
 from lull_workers.core.attempt import Now
 from lull_workers.core.worker_state import WorkerState
@@ -17,6 +18,7 @@ from lull_workers.core.worker_state import WorkerState
 _REAL_KEYS = ("evdev", "terminal")
 _LONGEST_OBSTACLE = 300
 _GPU_QUIET_MS = 300_000
+_WITHOUT_JOBS = {"NumJobs": 0, "NumDynamicSlots": 0, "CanHibernate": True}
 
 
 class Sleep:
@@ -64,11 +66,11 @@ class Sleep:
             return None
         current, since_ms = self._entered
         slot = ads.slot(state.name, 1, current, "Idle", now.wall_s_at(since_ms))
-        machine = ads.with_values(state.machine(1, None, now), slot)
+        machine = ads.with_values(state.machine(1, None, now), slot | _WITHOUT_JOBS)
         value = classad.evaluate(self.hibernate, machine, None, now.wall_s)
         if (named := sleep_states.named(value)) and named != "NONE":
             return named
-        self.obstacle = "" if named else f"HIBERNATE gives {classad.show_value(value)}"
+        self.obstacle = "" if named else _fault_of(self.hibernate, machine, value)
         return None
 
     def ask(self, wanted: SleepState, now: Now) -> requests.AskToSleep:
@@ -112,3 +114,11 @@ class Sleep:
         self.granted, self._entered = None, ("Claimed", now.steady_ms)
         self.tick(now)
         return [orders.Introduce()]
+
+
+def _fault_of(hibernate: classad.Expr, machine: classad.Ad, value: classad.Value) -> str:
+    names = {node.name for node in tree.walk(hibernate.tree) if isinstance(node, tree.Name)}
+    absent = classad.names_in(hibernate) - {*machine, "currenttime"}
+    lacking = sorted(name for name in names if name.lower() in absent)
+    cause = f", and the machine has no {' or '.join(lacking)}" if lacking else ""
+    return f"HIBERNATE gives {classad.show_value(value)}{cause}"

@@ -296,7 +296,7 @@ class WorkerState(MachineState):
         if coarse:  # it would reveal when the owner's load began
             del values["CpuBusyTime"]
         values |= {"Cpus": order.cpus, "Memory": order.memory_mb}
-        values |= {"TotalCpus": cpus, "TotalMemory": memory_mb}
+        values |= ads.totals(values) | {"TotalCpus": cpus, "TotalMemory": memory_mb}
         begin = Begin(
             assignment,
             launch,
