@@ -17,7 +17,7 @@ from tests.system.web import scraped
 from tests.waiting import wait_until
 
 CPUS = os.cpu_count()
-WATTS = f"POWER_IDLE_WATTS = {100 * CPUS}\nPOWER_BUSY_WATTS = {300 * CPUS}\n"
+WATTS = f"POWER_IDLE_WATTS = {100 * CPUS}\nPOWER_BUSY_WATTS = {300 * CPUS}\nUSE_RAPL = False\n"
 # Other programs on this machine would count as the owner's load.
 WITH_RAPL = """
 import sys
@@ -105,7 +105,7 @@ def test_short_jobs_and_long_ones_share_what_rapl_has_counted(site):
             tree.draw(60 * (time.monotonic() - began) - tree.used_j)
 
     site.customize_python(WITH_RAPL.format(folder=str(tree.folder)))
-    site.up(desk="NUM_CPUS = 2")
+    site.up(desk=f"NUM_CPUS = 2\n{WATTS}USE_RAPL = True")
     (drawing := threading.Thread(target=draw_60_watts)).start()
     try:
         submit(site, UNTIL_TOLD)

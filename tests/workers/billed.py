@@ -5,6 +5,7 @@ import queue
 import threading
 
 from lull_events.model.measures import Sample
+from lull_formats.config import DesktopSettings
 from lull_workers.base.protocol import Assignment
 from lull_workers.core.machine_state import MachineState
 from lull_workers.daemon.energy_bills import EnergyBills
@@ -12,10 +13,10 @@ from lull_workers.daemon.gpu_watch import GpuWatch
 from tests.workers.supervised import Supervised
 
 
-def new_bills(ad, **gpu_uuids):
+def new_bills(ad, uses_rapl=True, **gpu_uuids):
     state = MachineState("desk", {}, Sample(), 0)
     state.gpus.uuids = gpu_uuids
-    return EnergyBills(state, lambda: ad)
+    return EnergyBills(state, lambda: DesktopSettings(ad, (), False, uses_rapl=uses_rapl))
 
 
 class BilledDesktop(Supervised):

@@ -112,12 +112,28 @@ def test_a_series_of_short_jobs_is_billed_without_a_reading_for_each(tree, monke
     assert not readings
 
 
-def test_stated_watts_win_over_rapl(tree):
-    assert short_job(new_bills(STATED), 1, tree, joules=6) == Energy(stated_mj=30, cpu_ms=3)
+def test_stated_watts_count_only_where_rapl_is_turned_off_or_cannot_be_read(tree):
+    metered = short_job(new_bills(STATED), 1, tree, joules=6)
+    assert metered.rapl_mj and not metered.stated_mj
+    stated = Energy(stated_mj=30, cpu_ms=3)
+    assert short_job(new_bills(STATED, uses_rapl=False), 1, tree, joules=6) == stated
+    tree.draw = lambda joules: shutil.rmtree(tree.folder, ignore_errors=True)
+    assert [short_job(new_bills(STATED), 1, tree, joules=6) for _ in range(2)] == [stated] * 2
+
+
+def test_stated_watts_stand_in_while_rapl_gives_no_price(tree):
+    (bills := new_bills(STATED)).begin(Assignment("1.0", 1, 1, 1, 128, {}))
+    paid = []
+    for wall_ms in (29_000, 30_000):
+        bills.measured(("1.0", 1), Usage(wall_ms, 1000))
+        paid.append(bills._accounts["1.0", 1].paid)
+    assert paid == [None, Energy(stated_mj=10_000, wall_ms=30_000, cpu_ms=1000)]
+    end = bills.billed(requests.Ended("1.0", 1, requests.Exited(0), Usage(31_000, 2000)))
+    assert end.usage.energy == Energy(stated_mj=20_000, wall_ms=31_000, cpu_ms=2000)
 
 
 def test_a_checkpoint_is_billed_and_a_dead_supervisor_is_not():
-    (bills := new_bills(STATED)).begin(Assignment("1.0", 1, 1, 1, 128, {}))
+    (bills := new_bills(STATED, uses_rapl=False)).begin(Assignment("1.0", 1, 1, 1, 128, {}))
     so_far = Usage(5000, 4000, energy=Energy(stated_mj=7, wall_ms=4000, cpu_ms=3000))
     saved = bills.billed(requests.Checkpointed("1.0", 1, 1, "0" * 64, 9, so_far, "it was due"))
     assert saved.usage.energy == Energy(stated_mj=10_007, wall_ms=5000, cpu_ms=4000)

@@ -4,7 +4,7 @@ Each supervisor keeps a copy of its job's bill, from which the next worker goes 
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,11 +12,13 @@ from msgspec.structs import replace
 from lull_events.model import requests
 from lull_events.model.measures import Energy, Usage
 from lull_events.model.requests import AttemptUpdate
+from lull_formats.config import DesktopSettings
 from lull_workers.base.clock import awake_ms
 from lull_workers.base.gpu import GpuReading
 from lull_workers.base.protocol import Assignment, DesiredState, Instruction, Key
 from lull_workers.base.thresholds import QUIET_CPUS
 from lull_workers.core.energy_prices import (
+    WINDOW_MS,
     MeteredPrice,
     Price,
     charged,
@@ -27,6 +29,8 @@ from lull_workers.core.energy_prices import (
 from lull_workers.core.gpu_energy import CardEnergy
 from lull_workers.core.machine_state import MachineState
 from lull_workers.daemon.rapl_watch import RaplWatch
+
+_PATIENCE_MS = 6 * WINDOW_MS  # RAPL's first price takes two quiet windows
 
 
 @dataclass
@@ -39,8 +43,8 @@ class _Account:
 
 
 class EnergyBills:
-    def __init__(self, state: MachineState, settings_ad: Callable[[], Mapping[str, str]]) -> None:
-        self._state, self._settings_ad = state, settings_ad
+    def __init__(self, state: MachineState, settings: Callable[[], DesktopSettings]) -> None:
+        self._state, self._settings = state, settings
         self._cpus = os.cpu_count() or 1
         self._accounts: dict[Key, _Account] = {}
         self._rapl, self._metered = RaplWatch(), MeteredPrice()
@@ -52,7 +56,7 @@ class EnergyBills:
             self.tick()
 
     def tick(self) -> None:
-        if self._accounts and not self._stated():
+        if self._accounts and self._settings().uses_rapl:
             self._read_meter()
         else:
             self._rest()
@@ -94,7 +98,7 @@ class EnergyBills:
             case requests.Paused():
                 self._stop_gpus(account)
             case requests.Checkpointed(usage=used):
-                price = self._stated() or self._metered.price
+                price = self._metered.price if self._rapl.is_following else self._stated()
                 saved = charged(used.energy or Energy(), used, account.assignment.cpus, price)
                 return replace(update, usage=reported(used, saved))
             case requests.Ended(usage=used):
@@ -110,7 +114,7 @@ class EnergyBills:
 
     def _stated(self) -> Price | None:
         held = sum(account.assignment.cpus for account in self._accounts.values())
-        return stated_price(self._settings_ad(), self._cpus, held)
+        return stated_price(self._settings().ad, self._cpus, held)
 
     def _read_meter(self) -> None:
         if interval := self._rapl.read():
@@ -124,12 +128,20 @@ class EnergyBills:
 
     def _settle(self, account: _Account, used: Usage, is_last: bool) -> Energy:
         paid = account.paid or used.energy or Energy()
-        price = self._stated() or self._metered_price(*unpaid(paid, used), is_last)
+        price = self._price(*unpaid(paid, used), is_last)
         paid = charged(paid, used, account.assignment.cpus, price)
         whole_mj, account.gpus_mj = divmod(account.gpus_mj, 1)
         paid = replace(paid, nvml_mj=paid.nvml_mj + int(whole_mj))
         account.paid = paid if any(paid.parts_mj) else None
         return paid
+
+    def _price(self, wall_ms: int, cpu_ms: int, is_last: bool) -> Price | None:
+        """RAPL's, or else the stated one. None while RAPL's may be about to come."""
+        if self._rapl.is_following:
+            price = self._metered_price(wall_ms, cpu_ms, is_last)
+            if price or not (is_last or wall_ms >= _PATIENCE_MS):
+                return price
+        return self._stated()
 
     def _metered_price(self, wall_ms: int, cpu_ms: int, is_last: bool) -> Price | None:
         if is_last and not self._metered.price:

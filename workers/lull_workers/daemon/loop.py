@@ -118,7 +118,7 @@ class Worker:
             is_shared=setup.joined is not None,
         )
         self._state.gpus.reserve_mb = setup.settings.reserved_gpu_memory_mb
-        self._energy = EnergyBills(self._state, lambda: self._setup.settings.ad)
+        self._energy = EnergyBills(self._state, lambda: self._setup.settings)
         self._host = desktop_host.DesktopHost(
             folder, self._state, self._is_owner, self._soon, self._perform
         )

@@ -46,7 +46,7 @@ class RaplWatch:
             new = _Reading(now_ms, steady_ms() - now_ms, _busy_ms(), counters)
         except (OSError, ValueError) as error:
             if str(error) != self._trouble:
-                logger.info("the processors' energy is unknown without stated watts: %s", error)
+                logger.info("energy is billed only by stated watts: %s", error)
             self._meter, self._last, self._trouble = None, None, str(error)
             self._retry_at_ms = now_ms + _RETRY_MS
             return None
