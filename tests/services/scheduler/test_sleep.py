@@ -59,9 +59,9 @@ def run(pool, seconds, **beat):
 
 
 def submit_singly(pool, count, **attributes):
-    """Each has a program of its own, and so is worth a slot at once."""
+    """Each is unlike the others, and so is worth a slot at once."""
     for _ in range(count):
-        pool.submit(Cmd=f'"/bin/{len(pool.log)}"', **attributes)
+        pool.submit(Rank=str(len(pool.log)), **attributes)
 
 
 def waking(pool):
@@ -251,6 +251,15 @@ def test_a_neighbours_absence_marks_only_the_needed_desktop_and_only_while_it_la
     assert waking(office) == {"a"}
 
 
+def test_a_failure_to_wake_outlasts_a_neighbours_absence(office):
+    asleep(office, "a"), office.submit(), run(office, 94)
+    office.send("desktop:keeper", requests.Leaving())
+    office.clock_ms += RETRY_MS
+    run(office, 4), office.send("user:ada", requests.Remove(["1"])), come_back(office, "keeper")
+    run(office, 4)
+    assert office.state.machines["a"].asleep.trouble == "it did not wake within 90 s"
+
+
 def test_a_user_may_wake_only_what_the_pool_has_let_sleep(office):
     asleep(office, "a"), join(office, "off"), office.send("desktop:off", requests.Leaving())
     woken = facts.MachineWaking("a", "on request (by user ada)")
@@ -315,15 +324,27 @@ def test_a_loop_of_submissions_wakes_as_one_cluster_does(office, are_long):
     assert waking(office) == ({"b", "c"} if are_long else set())
 
 
-def test_a_long_row_of_short_submissions_gets_another_desktop(pool):
-    join(pool, "keeper"), asleep(pool, "a"), asleep(pool, "b")
-    for _ in range(40):
-        pool.submit()
-    woken = []
-    for number in range(32):
-        run(pool, 2), pool.finish(f"{number + 1}.0")
-        woken.append(len(waking(pool)))
-    assert woken == [0] * 29 + [1] * 3
+@pytest.mark.parametrize(("count", "woken"), [(50, 1), (200, 3)])
+def test_a_loop_of_short_jobs_gets_a_slot_for_each_two_minutes_of_work(office, count, woken):
+    join(office, "busy"), office.submit(), run(office, 20)  # its long job says nothing of theirs
+    for name in "abcdefgh":
+        asleep(office, name)
+    for number in range(count):
+        office.submit(Cmd=f'"/bin/{number}"')
+    seen = set()
+    while len(office.state.clusters) > 1:
+        seen |= (now := waking(office))
+        for job in [one.id for one in office.state.jobs.values() if one.attempt][1:]:
+            office.finish(job)
+        for name in now:
+            come_back(office, name)
+    assert len(seen) == woken
+
+
+def test_a_users_short_jobs_do_not_delay_one_that_needs_another_desktop(pool):
+    join(pool, "keeper"), asleep(pool, "big", Memory="9000", Start="TARGET.RequestMemory > 2000")
+    pool.submit(500), pool.submit(RequestMemory="8000")
+    assert waking(pool) == {"big"}
 
 
 def test_jobs_with_a_start_delay_wake_one_desktop_at_a_time(pool):

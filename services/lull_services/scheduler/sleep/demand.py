@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import groupby, islice
 from statistics import fmean
+from weakref import WeakKeyDictionary
 
 from lull_events.model import ids
 from lull_events.model.records import PoolState
@@ -17,49 +18,36 @@ FIRST_RESULTS_S = 10  # for which a cluster's first jobs may run, to show whethe
 _MOST_SAMPLED = 20
 _MOST_GROUPS = 20_000
 
-_Program = tuple[str, str | None]  # the owner, and the executable
-
 
 class Demand:
     def __init__(self, state: PoolState, matchmaker: Matchmaker, forecast: Forecast) -> None:
         self._state = state
         self._matchmaker = matchmaker
         self._forecast = forecast
-        self._oldest_at_ms = 0
-        self._oldest_s: dict[_Program, float] = {}
+        # The clusters that have waited together in a class, and when they were last counted.
+        self._together = WeakKeyDictionary[JobClass, tuple[set[int], int]]()
 
     def of(self, job_class: JobClass, now_ms: int) -> int:
-        slots, untried = 0, dict[_Program, list[int]]()
+        slots, untried = 0, {}
         for cluster, waiting in self._waiting(job_class):
             if cluster in self._matchmaker.running or self._forecast.mean_s(cluster) is not None:
                 slots += self._slots(cluster, waiting, now_ms)
             elif waiting:
-                untried.setdefault(self._program_of(cluster), []).append(cluster)
-        return slots + sum(self._first_slots(*alike, now_ms) for alike in untried.items())
+                untried[cluster] = waiting
+        return slots + (self._first_slots(job_class, untried, now_ms) if untried else 0)
 
-    def _program_of(self, cluster: int) -> _Program:
-        record = self._state.clusters[cluster]
-        return record.owner, record.ads.cell("Cmd", 0)
-
-    def _first_slots(self, program: _Program, clusters: list[int], now_ms: int) -> int:
-        """A loop or a workflow submits one program as many clusters, which count as one at first.
-
-        Short ones leave no times behind, so a long wait stands for much work.
-        """
-        age_s = self._oldest_by_program(now_ms).get(program)
-        if (age_s or 0) >= FIRST_RESULTS_S:
-            return len(clusters)
-        waited_ms = now_ms - self._state.clusters[clusters[0]].submitted_ms
-        return int(age_s is None or waited_ms >= WORTH_WAKING_S * 1000)
-
-    def _oldest_by_program(self, now_ms: int) -> dict[_Program, float]:
-        """The seconds that each program's oldest job has run. All classes of a round share it."""
-        if self._oldest_at_ms != now_ms:
-            self._oldest_at_ms, self._oldest_s = now_ms, {}
-            for cluster in self._matchmaker.running:
-                program, ages_s = self._program_of(cluster), self._ages_s(cluster, now_ms)
-                self._oldest_s[program] = max([self._oldest_s.get(program, 0), *ages_s])
-        return self._oldest_s
+    def _first_slots(self, job_class: JobClass, untried: dict[int, int], now_ms: int) -> int:
+        """A loop or a workflow submits many clusters, which count as one until each has started."""
+        earlier, counted_ms = self._together.get(job_class, (set(), 0))
+        is_fresh = now_ms < counted_ms + FIRST_RESULTS_S * 1000
+        started = earlier & self._matchmaker.running.keys() if is_fresh else set()
+        self._together[job_class] = started | untried.keys(), now_ms
+        ages_s = [age_s for cluster in started for age_s in self._ages_s(cluster, now_ms)]
+        if not ages_s:
+            return 1
+        if max(ages_s) >= FIRST_RESULTS_S:
+            return len(untried)
+        return min(_shared(sum(untried.values()), len(ages_s), fmean(ages_s)), len(untried))
 
     def _ages_s(self, cluster: int, now_ms: int) -> list[float]:
         """For how long some of its jobs have been running."""
@@ -86,7 +74,7 @@ class Demand:
         yield from counts.items()
 
     def _slots(self, cluster: int, waiting: int, now_ms: int) -> int:
-        """Short jobs share a slot, and the slots that they have already take their part."""
+        """For a cluster of which some job has started. Short jobs share a slot."""
         if waiting and self._state.clusters[cluster].ads.has(start_delays.ATTRIBUTE):
             return 1  # the next may start only later
         running = self._matchmaker.running.get(cluster, ())
@@ -95,6 +83,10 @@ class Demand:
         if (mean_s := self._forecast.mean_s(cluster)) is None:
             return waiting if max(ages_s, default=0) >= FIRST_RESULTS_S else 0
         # The first to finish are the shortest, so the ages of the others count too.
-        for_one_slot = math.ceil(WORTH_WAKING_S / max(mean_s, fmean(ages_s or [0]), 0.001))
-        slots = (waiting - len(running) * (for_one_slot - 1)) // for_one_slot
-        return max(slots, first)
+        return max(_shared(waiting, len(running), max(mean_s, fmean(ages_s or [0]))), first)
+
+
+def _shared(waiting: int, running: int, each_s: float) -> int:
+    """The further slots for jobs of that length. Those that they have already take their part."""
+    for_one_slot = math.ceil(WORTH_WAKING_S / max(each_s, 0.001))
+    return max((waiting - running * (for_one_slot - 1)) // for_one_slot, 0)

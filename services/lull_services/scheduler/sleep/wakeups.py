@@ -129,7 +129,7 @@ class Wakeups(Part):
         if not asleep or asleep.is_waking:
             return []
         if not any(self.neighbours_of(name)):
-            return [facts.MachineWakeFailed(name, NO_NEIGHBOUR)] * (asleep.trouble != NO_NEIGHBOUR)
+            return [facts.MachineWakeFailed(name, NO_NEIGHBOUR)] * (not asleep.trouble)
         self._woken_for[name] = ids.split_id(job)[0], now.steady_ms
         return [facts.MachineWaking(name, f"job {job} waits for it")]
 
@@ -153,7 +153,8 @@ class Wakeups(Part):
             patience_ms = _BOOT_MS if self.asleep[name].state in ("S4", "S5") else _RESUME_MS
             if now.steady_ms >= attempt.began_ms + patience_ms:
                 why = f"it did not wake within {patience_ms // 1000} s"
-                yield facts.MachineWakeFailed(name, why if attempt.packets else NO_NEIGHBOUR)
+                untried = self.asleep[name].trouble or NO_NEIGHBOUR  # a real failure is kept
+                yield facts.MachineWakeFailed(name, why if attempt.packets else untried)
         for name in [name for name, one in self.asleep.items() if one.trouble == NO_NEIGHBOUR]:
             if any(self.neighbours_of(name)):
                 yield facts.MachineWakeable(name)
