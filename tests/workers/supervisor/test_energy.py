@@ -132,8 +132,9 @@ def test_stated_watts_stand_in_while_rapl_gives_no_price(tree):
     assert end.usage.energy == Energy(stated_mj=20_000, wall_ms=31_000, cpu_ms=2000)
 
 
-def test_a_checkpoint_is_billed_and_a_dead_supervisor_is_not():
-    (bills := new_bills(STATED, uses_rapl=False)).begin(Assignment("1.0", 1, 1, 1, 128, {}))
+@pytest.mark.parametrize("uses_rapl", [False, True])
+def test_a_checkpoint_is_billed_and_a_dead_supervisor_is_not(tree, uses_rapl):
+    (bills := new_bills(STATED, uses_rapl)).begin(Assignment("1.0", 1, 1, 1, 128, {}))
     so_far = Usage(5000, 4000, energy=Energy(stated_mj=7, wall_ms=4000, cpu_ms=3000))
     saved = bills.billed(requests.Checkpointed("1.0", 1, 1, "0" * 64, 9, so_far, "it was due"))
     assert saved.usage.energy == Energy(stated_mj=10_007, wall_ms=5000, cpu_ms=4000)

@@ -98,9 +98,7 @@ class EnergyBills:
             case requests.Paused():
                 self._stop_gpus(account)
             case requests.Checkpointed(usage=used):
-                price = self._metered.price if self._rapl.is_following else self._stated()
-                saved = charged(used.energy or Energy(), used, account.assignment.cpus, price)
-                return replace(update, usage=reported(used, saved))
+                return replace(update, usage=reported(used, self._saved(account, used)))
             case requests.Ended(usage=used):
                 has_exited = isinstance(update.outcome, requests.Exited)
                 if has_exited and not account.has_started:  # a short job's end tells of its start
@@ -111,6 +109,14 @@ class EnergyBills:
                     update = replace(update, usage=reported(used, paid))
                 del self._accounts[key]
         return update
+
+    def _saved(self, account: _Account, used: Usage) -> Energy:
+        """The energy of the work in a checkpoint."""
+        so_far, cpus = used.energy or Energy(), account.assignment.cpus
+        price = self._metered.price if self._rapl.is_following else None
+        if not price and (price := self._stated()):  # so RAPL must not bill that time again
+            account.paid = charged(account.paid or so_far, used, cpus, price)
+        return charged(so_far, used, cpus, price)
 
     def _stated(self) -> Price | None:
         held = sum(account.assignment.cpus for account in self._accounts.values())
