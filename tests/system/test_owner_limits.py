@@ -56,3 +56,17 @@ def test_a_desktop_that_refuses_is_named_and_the_others_are_served(site):
     assert "desk1: the administrator asks for at least 3 CPUs" in done.stderr
     assert done.stdout.startswith("desk2: The owner's limits: 2 CPU(s).")
     assert "allows only the hours Sat." in done.stdout
+
+
+def test_a_joined_worker_that_is_down_is_named_beside_a_personal_pool(site):
+    site.up(desk1="")
+    (joined := site.home / "joined/physics").mkdir(parents=True)
+    (joined / "policy.json").touch()
+    for command in ("pause", "history"):
+        done = site.run("lull", "owner", command, status=1)
+        assert "worker for pool 'physics' is down" in done.stderr
+    assert site.json("owner", "status", "--desktop", "desk1")[0]["paused_until_s"] == 0
+    (joined / "policy.json").rename(aside := joined / "aside")
+    site.stop()
+    aside.rename(joined / "policy.json")
+    assert "'physics' is down" in site.run("lull", "owner", "history", status=1).stderr

@@ -35,7 +35,13 @@ def test_two_pools_are_chosen_by_name_and_share_nothing(site, up, monkeypatch):
     assert "Did you mean" in site.run("lull", "down", "--pool", "clustre", status=1).stderr
     assert "node" in site.run("condor_reconfig", "-pool", "cluster", "-all").stdout
     paused = site.run("lull", "owner", "pause").stdout
-    assert "desk in local is" in paused and "node in cluster is" in paused  # on one machine
+    assert "desk@local is" in paused and "node@cluster is" in paused  # they are on one machine
+    resumed = site.run("lull", "owner", "resume", "--desktop", "node@cluster").stdout
+    assert resumed == "node@cluster follows its policy again.\n"
+    wrong = site.run("lull", "owner", "resume", "--desktop", "node@local", status=1).stderr
+    assert "has no desktop 'node@local'" in wrong
+    runs = [(one["machine"], one["pool"]) for one in site.json("owner", "history")]
+    assert sorted(runs) == [("desk", "local"), ("node", "cluster")]
 
     site.run("lull", "down")
     assert site.json("pools") == [

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lull.client.user_folder import UserFolder, is_home_chosen, joined_pools, worker_is_down
+from lull_events.host import identity
 from lull_events.host.files import joined_pools_folder
 from lull_events.store.connection import NotAllowed, PoolDown
 from lull_formats.errors import LullError, did_you_mean
@@ -25,33 +26,59 @@ def own_folders() -> list[Path]:
     return []
 
 
-def _own_addresses() -> dict[str, str]:
-    return {addresses.address_of("owner", folder): folder.name for folder in own_folders()}
+class Desktop(NamedTuple):
+    """A personal pool's desktop and a joined one are usually both named after the machine."""
+
+    machine: str  # empty for a worker of somebody else's, until it answers
+    pool: str
+
+    @classmethod
+    def of(cls, status: Status) -> "Desktop":
+        return cls(status.machine, status.pool)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.machine}@{self.pool}"
+
+    def is_meant_by(self, name: str | None) -> bool:
+        return name in (None, self.machine, self.full_name)
 
 
-def _addresses() -> dict[str, str | None]:
-    """Each worker's address, with its desktop's name. None for another user's worker."""
+def _own_desktops() -> dict[Path, Desktop]:
+    return {folder: Desktop(folder.name, folder.parents[1].name) for folder in own_folders()}
+
+
+def _own_addresses() -> dict[str, Desktop]:
+    return {addresses.address_of("owner", folder): one for folder, one in _own_desktops().items()}
+
+
+def _addresses() -> dict[str, Desktop]:
     own = _own_addresses()
     if not (own or is_home_chosen()):
-        return dict.fromkeys(addresses.on_this_machine("owner"))
-    joined = (joined_pools_folder() / pool / "desktop" for pool in joined_pools())
-    return dict.fromkeys(addresses.address_of("owner", folder) for folder in joined) | own
+        return dict.fromkeys(addresses.on_this_machine("owner"), Desktop("", ""))
+    joined = {joined_pools_folder() / pool / "desktop": pool for pool in joined_pools()}
+    return {addresses.address_of("owner", at): Desktop("", one) for at, one in joined.items()} | own
 
 
 class WorkerStatuses(NamedTuple):
     answered: dict[str, Status]  # by address
     silent: list[str]  # the names of the workers that hang
+    down: list[str]  # the joined pools whose worker does not run
     refusals: list[str]
     has_several_pools: bool = False
 
     def name_of(self, status: Status) -> str:
-        return f"{status.machine} in {status.pool}" if self.has_several_pools else status.machine
+        return Desktop.of(status).full_name if self.has_several_pools else status.machine
 
     def raise_if_any_failed(self) -> None:
         """Raises if a worker refused or did not answer. Call it after showing the others."""
-        silences = [f"{name} does not answer. {SILENT_ADVICE}" for name in self.silent]
-        if self.refusals or silences:
-            raise (NotAllowed if self.refusals else LullError)(" ".join(self.refusals + silences))
+        troubles = [
+            *self.refusals,
+            *(f"{name} does not answer. {SILENT_ADVICE}" for name in self.silent),
+            *(str(worker_is_down(pool)) for pool in self.down),
+        ]
+        if troubles:
+            raise (NotAllowed if self.refusals else LullError)(" ".join(troubles))
 
 
 def statuses(name: str | None) -> WorkerStatuses:
@@ -60,15 +87,15 @@ def statuses(name: str | None) -> WorkerStatuses:
     It asks those of this user's pools, and of the pools that the machine has joined. With neither
     a pool of the user's nor LULL_HOME, it asks all on the machine.
     """
-    found, silent = {}, []
-    for address, known_as in _addresses().items():
+    found, silent, absent = {}, [], []
+    for address, desktop in _addresses().items():
         try:
             if status := control.call(address, AskStatus()).status:
                 found[address] = status
         except (TimeoutError, BlockingIOError):  # the latter if the worker's backlog is full
-            silent.append(known_as)
+            silent.append(desktop)
         except (OSError, ValueError):
-            continue
+            absent.append(desktop)
     if not (found or silent):
         if pools := joined_pools():
             raise worker_is_down(pools[0])
@@ -76,49 +103,56 @@ def statuses(name: str | None) -> WorkerStatuses:
             advice = "Start one with 'lull up --detach', or unset LULL_HOME for this machine's own."
             raise PoolDown(f"no worker is running in {UserFolder.default().path}. {advice}")
         raise PoolDown("no worker is running on this machine. Start one with 'lull up --detach'.")
-    names = [*(status.machine for status in found.values()), *filter(None, silent)]
-    if name and name not in names and None not in silent:
-        raise _no_such_desktop(name, names)
-    wanted = [one for one in silent if name in (None, one) or (not one and name not in names)]
+    known = [*map(Desktop.of, found.values()), *(one for one in silent if one.machine)]
+    is_known = bool(name) and any(one.is_meant_by(name) for one in known)
+    if name and not is_known and all(one.machine for one in silent):
+        raise _no_such_desktop(name, known)
+    wanted = [one for one in silent if (one.is_meant_by(name) if one.machine else not is_known)]
     return WorkerStatuses(
-        {address: status for address, status in found.items() if name in (None, status.machine)},
-        [one or "a worker on this machine" for one in wanted],
+        {address: one for address, one in found.items() if Desktop.of(one).is_meant_by(name)},
+        [one.machine or "a worker on this machine" for one in wanted],
+        down=[] if name else _lending([one.pool for one in absent if not one.machine]),
         refusals=[],
-        has_several_pools=len({status.pool for status in found.values()}) > 1,
+        has_several_pools=len({one.pool for one in known}) > 1,
     )
 
 
-def _no_such_desktop(name: str, names: list[str]) -> LullError:
+def _lending(pools: list[str]) -> list[str]:
+    """Those among the joined pools in which this machine does more than submit."""
+    return sorted(({*pools} & {*joined_pools()}) - {*identity.pools()}) if pools else []
+
+
+def _no_such_desktop(name: str, known: list[Desktop]) -> LullError:
+    has_several_pools = len({one.pool for one in known}) > 1
+    names = [one.full_name if has_several_pools else one.machine for one in known]
     advice = did_you_mean(name, names, f"It has {', '.join(names)}.")
     return LullError(f"this machine has no desktop '{name}'. {advice}")
 
 
 def job_runs(
     name: str | None, since_s: int, until_s: int
-) -> tuple[list[tuple[str, JobRun]], WorkerStatuses]:
+) -> tuple[list[tuple[Desktop, JobRun]], WorkerStatuses]:
     """The jobs that have run here. The user's own desktops' records are read without a worker."""
-    folders = own_folders()
-    names, workers = [folder.name for folder in folders], WorkerStatuses({}, [], [])
+    own = _own_desktops()
     try:
         workers = statuses(name)
     except LullError:
-        if not folders:
+        if not own:
             raise
-        if name and name not in names:
-            raise _no_such_desktop(name, names) from None
+        if name and not any(one.is_meant_by(name) for one in own.values()):
+            raise _no_such_desktop(name, list(own.values())) from None
+        workers = WorkerStatuses({}, [], [] if name else _lending(joined_pools()), [])
     found = [
-        (folder.name, run)
-        for folder in folders
-        if name in (None, folder.name)
+        (desktop, run)
+        for folder, desktop in own.items()
+        if desktop.is_meant_by(name)
         for run in _recorded(folder, since_s, until_s)
     ]
     for address, status in workers.answered.items():
-        if name in (None, status.machine):
-            request = AskHistory(since_s, until_s)
-            is_read = address in _own_addresses()
-            past = [] if is_read else control.call(address, request, timeout_s=30).visits
-            current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
-            found += [(status.machine, run) for run in (*past, *current)]
+        request, is_read = AskHistory(since_s, until_s), address in _own_addresses()
+        past = [] if is_read else control.call(address, request, timeout_s=30).visits
+        current = [job.visit for job in status.jobs if job.visit.began_s <= until_s]
+        found += [(Desktop.of(status), run) for run in (*past, *current)]
     return sorted(found, key=lambda pair: pair[1].began_s), workers
 
 
@@ -149,7 +183,7 @@ def tell(name: str | None, call_for: Callable[[Status], Call]) -> WorkerStatuses
             reply = control.call(address, call_for(status), _SAVING_S)
         except (OSError, ValueError):
             del desktops.answered[address]
-            desktops.silent.append(status.machine)
+            desktops.silent.append(desktops.name_of(status))
             continue
         desktops.answered[address] = reply.status or status
         if reply.refusal:

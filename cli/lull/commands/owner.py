@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lull_workers.base.control_messages import LimitsStatus, Status
 
 desktop_option = click.option(
-    "--desktop", metavar="NAME", help="Which desktop, if there are several."
+    "--desktop", metavar="NAME", help="Which desktop, if there are several: NAME, or NAME@POOL."
 )
 
 
@@ -115,10 +115,11 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
     span = (_parse_time(at), _parse_time(at) + 59) if at else (now_s - seconds_in(last), now_s + 1)
     runs, workers = local_workers.job_runs(desktop, *span)
     if as_json:
-        print_json([{"machine": name, **msgspec.to_builtins(run)} for name, run in runs])
+        print_json([one._asdict() | msgspec.to_builtins(run) for one, run in runs])
         return workers.raise_if_any_failed()
-    rows = []
-    for name, run in runs:
+    rows, has_several_pools = [], len({one.pool for one, _ in runs}) > 1
+    for one, run in runs:
+        name = one.full_name if has_several_pools else one.machine
         cpu_s = (run.usage.user_cpu_ms + run.usage.system_cpu_ms) / 1000
         end = (local_time(run.ended_s), f"{cpu_s:.1f}") if run.ended_s else ("still here", "")
         peak_mb = run.usage.peak_memory_kb // 1024 or ""
@@ -222,7 +223,8 @@ def limit(
     workers = local_workers.tell(desktop, change) if changes else local_workers.statuses(desktop)
     found = [(status, limits_of(status)) for status in workers.answered.values()]
     if as_json:
-        print_json([{"machine": one.machine, **msgspec.to_builtins(its)} for one, its in found])
+        named = ((local_workers.Desktop.of(one)._asdict(), its) for one, its in found)
+        print_json([names | msgspec.to_builtins(its) for names, its in named])
     for one, limits in () if as_json else found:
         least = limits.least
         print(printable(f"{workers.name_of(one)}: {_limits_in_words(limits)}"))

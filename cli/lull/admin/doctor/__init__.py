@@ -15,7 +15,7 @@ from lull.admin.doctor import probes, sources, verdicts
 from lull.admin.doctor.verdicts import Finding, Verdict
 from lull.admin.join.joining import JoinedMachine
 from lull.client.session import Session
-from lull.client.user_folder import UserFolder, is_home_chosen, joined_pools
+from lull.client.user_folder import UserFolder, is_home_chosen, joined_pools, worker_is_down
 from lull_events.host import identity, this_machine
 from lull_events.model import requests
 from lull_events.model.access import Token
@@ -81,9 +81,12 @@ def _of_workers(name: str | None) -> Iterator[Finding]:
     for silent in workers.silent:
         detail = f"The worker does not answer. {local_workers.SILENT_ADVICE}"
         yield Finding(silent, "worker", "broken", detail)
+    for pool in workers.down:
+        yield Finding(this_machine.name(), "worker", "weaker", str(worker_is_down(pool)))
     for address, status in workers.answered.items():
-        yield Finding(status.machine, "job", *verdicts.self_test(probes.self_test(address)))
-        yield from _of_worker(status)
+        name = workers.name_of(status)
+        yield Finding(name, "job", *verdicts.self_test(probes.self_test(address)))
+        yield from (finding._replace(desktop=name) for finding in _of_worker(status))
 
 
 def _of_worker(status: Status) -> Iterator[Finding]:
