@@ -1,7 +1,7 @@
 """Finds the workers on this machine, and sends them their owner's requests."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,9 @@ class Desktop(NamedTuple):
     def full_name(self) -> str:
         return f"{self.machine}@{self.pool}"
 
+    def name_among(self, pools: Set[str]) -> str:
+        return self.full_name if len(pools) > 1 else self.machine
+
     def is_meant_by(self, name: str | None) -> bool:
         return name in (None, self.machine, self.full_name)
 
@@ -65,10 +68,10 @@ class WorkerStatuses(NamedTuple):
     silent: list[str]  # the names of the workers that hang
     down: list[str]  # the joined pools whose worker does not run
     refusals: list[str]
-    has_several_pools: bool = False
+    pools: Set[str] = frozenset()  # of all the workers, also those that were not asked for
 
     def name_of(self, status: Status) -> str:
-        return Desktop.of(status).full_name if self.has_several_pools else status.machine
+        return Desktop.of(status).name_among(self.pools)
 
     def raise_if_any_failed(self) -> None:
         """Raises if a worker refused or did not answer. Call it after showing the others."""
@@ -92,7 +95,7 @@ def statuses(name: str | None) -> WorkerStatuses:
         try:
             if status := control.call(address, AskStatus()).status:
                 found[address] = status
-        except (TimeoutError, BlockingIOError):  # the latter if the worker's backlog is full
+        except control.HANGS:
             silent.append(desktop)
         except (OSError, ValueError):
             absent.append(desktop)
@@ -113,7 +116,7 @@ def statuses(name: str | None) -> WorkerStatuses:
         [one.machine or "a worker on this machine" for one in wanted],
         down=[] if name else _lending([one.pool for one in absent if not one.machine]),
         refusals=[],
-        has_several_pools=len({one.pool for one in known}) > 1,
+        pools={one.pool for one in known},
     )
 
 
@@ -123,8 +126,8 @@ def _lending(pools: list[str]) -> list[str]:
 
 
 def _no_such_desktop(name: str, known: list[Desktop]) -> LullError:
-    has_several_pools = len({one.pool for one in known}) > 1
-    names = [one.full_name if has_several_pools else one.machine for one in known]
+    pools = {one.pool for one in known}
+    names = [one.name_among(pools) for one in known]
     advice = did_you_mean(name, names, f"It has {', '.join(names)}.")
     return LullError(f"this machine has no desktop '{name}'. {advice}")
 

@@ -117,9 +117,9 @@ def history(at: str | None, last: str, desktop: str | None, as_json: bool) -> No
     if as_json:
         print_json([one._asdict() | msgspec.to_builtins(run) for one, run in runs])
         return workers.raise_if_any_failed()
-    rows, has_several_pools = [], len({one.pool for one, _ in runs}) > 1
+    rows, pools = [], {one.pool for one, _ in runs}
     for one, run in runs:
-        name = one.full_name if has_several_pools else one.machine
+        name = one.name_among(pools)
         cpu_s = (run.usage.user_cpu_ms + run.usage.system_cpu_ms) / 1000
         end = (local_time(run.ended_s), f"{cpu_s:.1f}") if run.ended_s else ("still here", "")
         peak_mb = run.usage.peak_memory_kb // 1024 or ""

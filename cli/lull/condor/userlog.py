@@ -40,7 +40,10 @@ _CPU = r"(\d{1,9}) (\d\d):(\d\d):(\d\d)"
 
 
 class Reader:
-    """Reads a log in pieces, and goes on where it stopped as the log grows."""
+    """Reads a log in pieces, and goes on where it stopped as the log grows.
+
+    A log that grows must be opened without a buffer, which would swallow the seek.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._unfinished = file, b""

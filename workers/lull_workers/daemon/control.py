@@ -16,6 +16,7 @@ from lull_events.host.identity import listening
 from lull_workers.base.control_messages import Call, OwnersCall, Reply, Subscribe, Summary
 from lull_workers.system import addresses, job_marker, local_socket
 
+HANGS = (TimeoutError, BlockingIOError)  # what a call raises; the latter if the backlog is full
 TRAYS = "lull-trays/"  # the start of the addresses at which icons wait for workers to start
 _TIME_LIMIT_S = 2.0
 _LONGEST_CALL = 4000

@@ -86,25 +86,25 @@ def _of_workers(name: str | None) -> Iterator[Finding]:
     for address, status in workers.answered.items():
         name = workers.name_of(status)
         yield Finding(name, "job", *verdicts.self_test(probes.self_test(address)))
-        yield from (finding._replace(desktop=name) for finding in _of_worker(status))
+        yield from _of_worker(name, status)
 
 
-def _of_worker(status: Status) -> Iterator[Finding]:
+def _of_worker(name: str, status: Status) -> Iterator[Finding]:
     if status.no_orders:
         detail = f"The worker cannot receive orders, so it gets no jobs: {status.no_orders}"
-        yield Finding(status.machine, "orders", "broken", detail)
+        yield Finding(name, "orders", "broken", detail)
     if not status.yields:
-        yield Finding(status.machine, "policy", "good", _NEVER_YIELDS)
+        yield Finding(name, "policy", "good", _NEVER_YIELDS)
     if status.sleep and (why := status.sleep.inability):
-        yield Finding(status.machine, "sleep", "weaker", f"It never sleeps, since {why}.")
+        yield Finding(name, "sleep", "weaker", f"It never sleeps, since {why}.")
     elif status.sleep:
-        yield Finding(status.machine, "sleep", "good", "The system can put it to sleep.")
-    yield from _limits(status.machine, status.weaknesses)
+        yield Finding(name, "sleep", "good", "The system can put it to sleep.")
+    yield from _limits(name, status.weaknesses)
     for check, verdict in sources.verdicts(status, IS_LINUX):
-        yield Finding(status.machine, check, *verdict)
+        yield Finding(name, check, *verdict)
     if path := status.scratch:
         disk = probes.with_timeout(probes.disk_under, [path])[path]
-        yield Finding(status.machine, "scratch", *verdicts.scratch(path, disk))
+        yield Finding(name, "scratch", *verdicts.scratch(path, disk))
 
 
 def _limits(desktop: str, weaknesses: list[str]) -> list[Finding]:

@@ -17,6 +17,7 @@ from lull_formats.errors import InputError
 from lull_services.web import wording
 from lull_workers.base.control_messages import AskGiven, AskStatus, Call, Given, SetLimits, Status
 from lull_workers.base.pause_end import MORNING
+from lull_workers.daemon import control
 from lull_workers.tray import view, workers
 from lull_workers.tray.view import Action
 
@@ -68,7 +69,7 @@ def _desktops() -> tuple[list[Desktop], bool]:
                 week = workers.call(address, AskGiven(now_s - _WEEK_S, now_s + 1)).given
                 key = f"{status.pool}/{status.machine}"
                 found.append(Desktop(key, address, status, night, week))
-        except (TimeoutError, BlockingIOError):  # the latter if the worker's backlog is full
+        except control.HANGS:
             is_one_silent = True
         except (OSError, ValueError):
             continue

@@ -15,8 +15,8 @@ from lull_services.scheduler.matching.matchmaker import Matchmaker
 
 WORTH_WAKING_S = 120  # of work for each slot
 FIRST_RESULTS_S = 10  # for which a cluster's first jobs may run, to show whether they are short
+MOST_GROUPS = 20_000  # of a cluster's jobs, to look through for those that wait
 _MOST_SAMPLED = 20
-_MOST_GROUPS = 20_000
 
 
 class Demand:
@@ -66,7 +66,7 @@ class Demand:
             for *_, first, stop in alike:
                 if (first := max(first, procs[-1][1] if procs else 0)) < stop:
                     ids.append(procs, first, stop)
-            groups = islice(self._state.groups_of(cluster, procs), _MOST_GROUPS)
+            groups = islice(self._state.groups_of(cluster, procs), MOST_GROUPS)
             idle = (
                 count for job, count in groups if (job.status, job.attempts) == ("idle", attempts)
             )

@@ -15,6 +15,7 @@ from lull_services.scheduler.dispatch import Dispatcher
 from lull_services.scheduler.matching.matchmaker import Matchmaker
 from lull_services.scheduler.part import Now, Part
 from lull_services.scheduler.rules.checks import Refusal
+from lull_services.scheduler.sleep.demand import MOST_GROUPS
 from lull_services.state.apply import Step
 
 NO_NEIGHBOUR = "no desktop on its subnet is awake to wake it"
@@ -23,7 +24,6 @@ RETRY_MS = 3_600_000  # until a wake-up that failed, or was of no use, is tried 
 _RESUME_MS, _BOOT_MS = 90_000, 300_000  # that a desktop may take to come back
 # Until it takes jobs. Waking makes some load, and a boot counts as the owner's input.
 _READY_AFTER_RESUME_MS, _READY_AFTER_BOOT_MS = 120_000, 20 * 60_000
-_MOST_GROUPS = 20_000  # of a cluster's jobs, to look through for one that waits
 
 
 class _Try(Struct):
@@ -49,6 +49,7 @@ class Wakeups(Part):
         self.returned: dict[str, Returned] = {}
         self._tries: dict[str, _Try] = {}
         self._failed_ms: dict[str, int] = {}
+        self._alone: set[str] = set()  # reported as having no neighbour
         self._woken_for: dict[str, tuple[int, int]] = {}  # a cluster and when, until it has a job
         self._subnets: dict[str, Subnet] = {}  # of the desktops that are online
         self._online: defaultdict[Subnet, set[str]] = defaultdict(set)
@@ -79,6 +80,10 @@ class Wakeups(Part):
             self._failed_ms.setdefault(name, now.steady_ms)
         else:
             self._failed_ms.pop(name, None)
+        if asleep and asleep.trouble == NO_NEIGHBOUR:
+            self._alone.add(name)
+        else:
+            self._alone.discard(name)
         if not machine.online:
             self.returned.pop(name, None)
         elif was:
@@ -93,7 +98,7 @@ class Wakeups(Part):
         """Whether the cluster for which the desktop was woken has a job waiting."""
         cluster, _ = self._woken_for[name]
         procs = self._state.procs.get(cluster)
-        groups = islice(self._state.groups_of(cluster, procs), _MOST_GROUPS) if procs else ()
+        groups = islice(self._state.groups_of(cluster, procs), MOST_GROUPS) if procs else ()
         return any(job.status == "idle" for job, _ in groups)
 
     def neighbours_of(self, name: str) -> Iterator[MachineRecord]:
@@ -155,7 +160,7 @@ class Wakeups(Part):
                 why = f"it did not wake within {patience_ms // 1000} s"
                 untried = self.asleep[name].trouble or NO_NEIGHBOUR  # a real failure is kept
                 yield facts.MachineWakeFailed(name, why if attempt.packets else untried)
-        for name in [name for name, one in self.asleep.items() if one.trouble == NO_NEIGHBOUR]:
+        for name in sorted(self._alone):
             if any(self.neighbours_of(name)):
                 yield facts.MachineWakeable(name)
         self.send_packets(now)
