@@ -62,12 +62,15 @@ def _marked(folders: Folders) -> Iterator[tuple[Service, psutil.Process]]:
 def running(folders: Folders) -> dict[Service, psutil.Process]:
     if sys.platform != "linux":  # only Linux has local pools
         return {}
-    found = {}
-    for service, process in _marked(folders):
+    found, marked = {}, list(_marked(folders))
+    marks = {process.pid: service for service, process in marked}
+    for service, process in marked:
         with contextlib.suppress(ProcessLookupError, psutil.Error):
             # A worker's helpers may lead sessions too, as does a job's process before its exec.
             is_helper = any(word.startswith("lull_workers.") for word in process.cmdline())
-            if os.getsid(process.pid) == process.pid and not is_helper:
+            # Until its exec, a service that is being started still has the keeper's mark.
+            is_fork = marks.get(process.ppid()) == service
+            if os.getsid(process.pid) == process.pid and not (is_helper or is_fork):
                 found[service] = process
     return found
 
