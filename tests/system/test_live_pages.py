@@ -127,10 +127,13 @@ def test_a_shared_pool_without_desktops_says_how_one_joins(site, browser):
 def test_the_pages_of_a_busy_pool_pass_axe(browser):
     """Workflows' pages, the pinning page and the public one have theirs in their own tests."""
     paths = ("/", "/jobs", "/jobs?state=finished", "/jobs/1.0", "/clusters/1", "/machines")
-    with simulated_pool(desktops=30) as (_, link), tab(browser, link) as page:
+    with simulated_pool(desktops=30) as (server, link), tab(browser, link) as page:
+        # The page of a frozen job's desktop asks the scheduler why, and nobody turns this one.
+        jobs_on = server.state.jobs_by_machine()
+        desk = min(name for name in jobs_on if [one.status for one in jobs_on[name]] == ["running"])
         assert page.goto("/").status == 401
         assert_accessible(page)
         page.goto(link)
-        for path in (*paths, "/machines/desk001", "/accounting", "/nowhere"):
+        for path in (*paths, f"/machines/{desk}", "/accounting", "/nowhere"):
             assert page.goto(path).status == (404 if path == "/nowhere" else 200)
             assert_accessible(page)
